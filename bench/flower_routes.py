@@ -6,7 +6,7 @@ Each parses the protobuf records and calls Flower's own aggregation, and nothing
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from fleet import Fleet
@@ -19,14 +19,10 @@ from flwr.server.strategy import aggregate
 from flwr.serverapp.strategy import FedMedian, FedTrimmedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from flwr.supercore.task_identity import TaskIdentity
-from numpy.typing import NDArray
+from harness import Contender, Result
 
 # The default of both Flower and Streamer.
 TRIM = 0.2
-
-Result = NDArray[Any]
-# Does the work once, and gives the seconds it took and its result.
-Contender = Callable[[], tuple[float, Result]]
 
 
 def flower_routes(fleet: Fleet, method: str) -> dict[str, Contender]:
@@ -49,7 +45,7 @@ def timed(work: Callable[[], Result]) -> Contender:
     def run() -> tuple[float, Result]:
         start = time.perf_counter()
         result = work()
-        return time.perf_counter() - start, result
+        return 1e3 * (time.perf_counter() - start), result
 
     return run
 

@@ -1,0 +1,122 @@
+"""The rows that start from serialized updates in memory, on one core."""
+
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from fleet import Fleet
+from flower_routes import flower_routes
+from harness import STREAMER, Contender, Field, Result, Row, Setting
+
+HERE = Path(__file__).resolve().parent
+COMPILER = os.environ.get("CC", "cc")
+
+
+@dataclass(frozen=True)
+class Work:
+    clients: int
+    parameters: int
+    # A whole round by this aggregate.method, or else the kernel alone with this many updates a call.
+    method: str = ""
+    together: int = 0
+
+
+@cache
+def build(folder: Path) -> None:
+    subprocess.run(["go", "build", "-o", folder / "contender", "./contender"], cwd=HERE, check=True)
+    flags = ["-O3", "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
+    subprocess.run([COMPILER, *flags, "-o", folder / "accumulate", HERE / "c" / "accumulate.c"], check=True)
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Child processes inherit the core. Only Linux can pin."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@contextmanager
+def program(command: list[object], result: Path) -> Iterator[Contender]:
+    """Starts a contender that speaks the protocol in contender/main.go. The result's path goes last."""
+    arguments = [str(argument) for argument in [*command, result]]
+    environment = os.environ | {"GOMAXPROCS": "1"}
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=environment
+    ) as process:
+
+        def run() -> tuple[float, Result]:
+            assert process.stdin and process.stdout
+            process.stdin.write(b"\n")
+            seconds = process.stdout.readline()
+            if not seconds:
+                sys.exit(f"{Path(arguments[0]).name} stopped with status {process.wait()}")
+            return 1e3 * float(seconds), np.fromfile(result, "<f8")
+
+        yield run
+
+
+@contextmanager
+def field(name: str, work: Work, setting: Setting) -> Iterator[Field]:
+    if setting.quick:
+        work = replace(work, clients=work.clients // 5, parameters=work.parameters // 10)
+    folder = setting.folder
+    build(folder)
+    fleet, data = Fleet.draw(work.clients, work.parameters), folder / "updates"
+    streamer: list[object] = [folder / "contender", "-parameters", work.parameters]
+    if setting.profiles:
+        streamer += ["-profile", setting.profiles / f"{name}.prof"]
+    with ExitStack() as stack:
+        stack.enter_context(one_core())
+        if work.method:
+            fleet.write_records(data)
+            streamer += ["-records", data, "-method", work.method]
+            peers = flower_routes(fleet, work.method)
+        else:
+            fleet.write_matrix(data)
+            streamer += ["-matrix", data, "-together", work.together]
+            loop = program([folder / "accumulate", data, work.parameters], folder / "peer-result")
+            peers = {"C loop": stack.enter_context(loop)}
+        yield {STREAMER: stack.enter_context(program([*streamer, "-result"], folder / "result"))} | peers
+
+
+def row(name: str, target: float, work: Work) -> Row:
+    return Row(name, f"{work.clients:,} × {work.parameters:,}", target, partial(field, name, work))
+
+
+ROWS = [
+    row("mean-small", 50, Work(10_000, 1_000, method="mean")),
+    row("mean-large", 6, Work(1_000, 200_000, method="mean")),
+    row("median", 10, Work(100, 1_000_000, method="median")),
+    row("trimmed-mean", 10, Work(100, 1_000_000, method="trimmed_mean")),
+    row("kernel-1-small", 0.9, Work(10_000, 1_000, together=1)),
+    row("kernel-1-large", 0.9, Work(1_000, 200_000, together=1)),
+    row("kernel-8-small", 0.9, Work(10_000, 1_000, together=8)),
+    row("kernel-8-large", 0.9, Work(1_000, 200_000, together=8)),
+]
+
+
+def versions(setting: Setting) -> list[str]:
+    def first_line(*command: str | Path) -> str:
+        return subprocess.run(command, cwd=HERE, check=True, capture_output=True, text=True).stdout.splitlines()[0]
+
+    build(setting.folder)
+    return [
+        f"{first_line('go', 'env', 'GOVERSION')} with {first_line(setting.folder / 'contender', '-describe')} kernels",
+        f"Flower {version('flwr')} on Python {platform.python_version()} and NumPy {version('numpy')}",
+        first_line(COMPILER, "--version"),
+    ]
