@@ -9,7 +9,7 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-const checkpointVersion = 1
+const checkpointVersion = 2
 
 // checkpoint is a history, and the outputs as they were before its newest
 // round was released. Recovery releases that round again, so a new sink gets it.
@@ -60,7 +60,7 @@ func (e *environment) readCheckpoint(stored any) (checkpoint, error) {
 	if err != nil || header.Tip.Empty() {
 		return checkpoint{}, fmt.Errorf("%w: it is not a pipeline's checkpoint", ErrProgramStateDamaged)
 	}
-	header.Book.IDs, _ = tree["ids"].([]byte)
+	header.Book.IDs = tree["ids"]
 	header.Book.Waiting, _ = tree["waiting"].([]byte)
 	h := &history{facts: header.facts}
 	if h.book, err = header.Book.Open(); err != nil {

@@ -27,7 +27,7 @@ type collection struct {
 	chunkSets *feed.ChunkSets
 	queue     *admit.Queue
 
-	policy admit.Policy
+	policy *admit.Policy
 	// windows is nil unless rounds are windows, and then takes the policy's place.
 	windows  *windowing
 	bench    *workbench

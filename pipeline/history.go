@@ -87,7 +87,7 @@ func checkInitial(recorded string, model schemas.Model) error {
 }
 
 // advance moves on by a committed round.
-func (h *history) advance(entry *ledger.Entry, tip ledger.Tip, rules admit.Rules, next server, ids []admit.ID) error {
+func (h *history) advance(entry *ledger.Entry, tip ledger.Tip, rules admit.Rules, next server, ids admit.IDs) error {
 	if next.budget.pipeline != h.server.budget.pipeline {
 		return fmt.Errorf("round %d was concluded without the privacy budget", entry.Round)
 	}
@@ -135,7 +135,7 @@ func (h *history) apply(ctx context.Context, r *refolder, entry *ledger.Entry, t
 	return h.advance(entry, tip, rules, next, ids)
 }
 
-func (h *history) recompute(ctx context.Context, r *refolder, entry *ledger.Entry, rules admit.Rules) (server, []admit.ID, error) {
+func (h *history) recompute(ctx context.Context, r *refolder, entry *ledger.Entry, rules admit.Rules) (server, admit.IDs, error) {
 	rule, err := r.env.recordedRule(entry.Rule, h.server.rule)
 	if err != nil {
 		return server{}, nil, err
@@ -147,11 +147,11 @@ func (h *history) recompute(ctx context.Context, r *refolder, entry *ledger.Entr
 	if err := r.env.checkSecret(rule, entry); err != nil {
 		return server{}, nil, err
 	}
-	var ids []admit.ID
+	var ids admit.IDs
 	hasher := admit.NewHasher(entry.Pipeline)
 	next, err := r.fold(ctx, h.server, rule, entry, rules, func(update *schemas.Update, err error) error {
-		if id, ok := hasher.Resend(update, rules); ok {
-			ids = append(ids, id)
+		if id, ok := hasher.Resend(update, rules.Mode); ok {
+			ids = ids.With(id)
 		}
 		return err
 	})

@@ -44,8 +44,8 @@ func (o *owner) offer(ctx context.Context, at position) error {
 	if o.open++; o.open == 1 {
 		o.readClock()
 	}
-	o.policy.Admit(verdict, o.now)
-	if o.policy.Due(o.now, false) == ledger.Goal {
+	o.policy.Admit(o.now)
+	if o.policy.Full() {
 		o.closing = ledger.Goal
 	}
 	if o.env.Exchange != nil && o.coordinator == nil {

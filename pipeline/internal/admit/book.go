@@ -55,7 +55,7 @@ func (b *Book) Earliest() map[sources.Partition]int64 {
 }
 
 // Commit moves on by one round, in which the updates with those IDs counted.
-func (b *Book) Commit(entry *ledger.Entry, rules Rules, ids []ID) error {
+func (b *Book) Commit(entry *ledger.Entry, rules Rules, ids IDs) error {
 	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Resume.Cursors)
 	if err != nil {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
@@ -84,22 +84,22 @@ type SavedBook struct {
 	Resume  ledger.Resume   `json:"resume"`
 	Windows *ledger.Windows `json:"windows,omitempty"`
 	// These two can be large, so they are stored beside the JSON.
-	IDs     []byte `json:"-"`
+	IDs     any    `json:"-"`
 	Waiting []byte `json:"-"`
 }
 
-// Save copies the book.
+// Save gives the book in a form that later rounds do not change.
 func (b *Book) Save() SavedBook {
 	return SavedBook{
 		Round: b.round, Closed: b.closed, Resume: b.resume, Windows: b.windows.save(),
-		IDs: b.ids.encode(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.resume.Cursors),
+		IDs: b.ids.save(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.resume.Cursors),
 	}
 }
 
 // Open makes the book again.
 func (s SavedBook) Open() (*Book, error) {
 	b := &Book{round: s.Round, closed: s.Closed, resume: s.Resume}
-	if err := errors.Join(b.ids.decode(s.IDs), b.windows.apply(s.Windows)); err != nil {
+	if err := errors.Join(b.ids.load(s.IDs), b.windows.apply(s.Windows)); err != nil {
 		return nil, err
 	}
 	waiters, err := ledger.DecodeWaiters(s.Waiting, s.Resume.Cursors)

@@ -7,24 +7,6 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// Policy decides which round an update belongs to, and when the oldest open
-// round closes.
-type Policy interface {
-	// Judge changes nothing, so that an update which then fails its checks
-	// does not use up its client's turn.
-	Judge(update *schemas.Update, waiting int) Verdict
-	// Admit counts an update that was judged fit to fold.
-	Admit(verdict Verdict, now time.Time)
-	// Due says whether the oldest open round closes, or "" if not yet. At the
-	// end of the input every deadline has passed. A round that is due for any
-	// cause but its goal first reads what has arrived by now.
-	Due(now time.Time, atEnd bool) ledger.Cause
-	// Deadline is when the clock alone may next change Due's answer.
-	Deadline() (at time.Time, ok bool)
-	// Close ends the oldest open round, and gives the IDs to commit with it.
-	Close() []ID
-}
-
 // Verdict is what to do with an update: reject it, let it wait for Round, or
 // else fold it into Round.
 type Verdict struct {
@@ -32,69 +14,75 @@ type Verdict struct {
 	Wait      bool
 	Round     int64
 	Discount  float64
+}
 
+// Policy decides which sync or async round an update belongs to, and when the
+// open round closes.
+type Policy struct {
+	rules   Rules
+	book    *Book
+	hasher  *Hasher
+	counted roll
+	first   time.Time
+
+	// These are of the update that was last judged fit. Outside the Verdict, they
+	// leave it small enough for registers.
 	client, resend ID
 	remember       bool
 }
 
-// counting is the policy of sync and async rounds, which close by a count.
-type counting struct {
-	rules   Rules
-	book    *Book
-	hasher  *Hasher
-	clients map[ID]struct{}
-	ids     []ID
-	first   time.Time
-}
-
 // NewPolicy makes the policy for the rounds after those in a book.
-func NewPolicy(rules Rules, book *Book, hasher *Hasher) Policy {
-	return &counting{rules: rules, book: book, hasher: hasher, clients: make(map[ID]struct{}, min(rules.Goal, 1<<16))}
+func NewPolicy(rules Rules, book *Book, hasher *Hasher) *Policy {
+	return &Policy{rules: rules, book: book, hasher: hasher, counted: newRoll(rules.Goal)}
 }
 
-func (c *counting) Judge(u *schemas.Update, waiting int) Verdict {
-	open := c.book.round + 1
-	v := Verdict{Round: open, Discount: c.rules.Discount(u.Round, open)}
+// Judge counts nothing, so that an update which then fails its checks does not
+// use up its client's turn.
+func (p *Policy) Judge(u *schemas.Update, waiting int) Verdict {
+	open := p.book.round + 1
 	if u.Round > open {
-		v.Round, v.Rejection = u.Round, c.tooEarly(u.Round, waiting)
-		v.Wait = v.Rejection == nil
-		return v
+		rejection := p.tooEarly(u.Round, waiting)
+		return Verdict{Rejection: rejection, Wait: rejection == nil, Round: u.Round}
 	}
-	if v.resend, v.remember = c.hasher.Resend(u, c.rules); v.remember && c.book.ids.has(v.resend) {
-		v.Rejection = schemas.Reject(schemas.ReasonDuplicate, "this update has counted in an earlier round")
-		return v
+	// Hashing first lets the two searches wait for memory together.
+	resend, remember := p.hasher.Resend(u, p.rules.Mode)
+	client := p.hasher.device(u.ClientID)
+	if remember && p.book.ids.has(resend) {
+		return Verdict{Rejection: schemas.Reject(schemas.ReasonDuplicate, "this update has counted in an earlier round")}
 	}
+	discount := 1.0
 	if u.Round != 0 && u.Round < open {
-		if v.Rejection = c.tooOld(u.Round); v.Rejection != nil {
-			return v
+		if rejection := p.tooOld(u.Round); rejection != nil {
+			return Verdict{Rejection: rejection}
 		}
+		discount = p.rules.Discount(u.Round, open)
 	}
-	v.client = c.hasher.device(u.ClientID)
-	if _, counted := c.clients[v.client]; counted {
-		v.Rejection = schemas.Reject(schemas.ReasonDuplicate, "this client already counts in round %d", open)
+	if p.counted.has(client) {
+		return Verdict{Rejection: schemas.Reject(schemas.ReasonDuplicate, "this client already counts in round %d", open)}
 	}
-	return v
+	p.client, p.resend, p.remember = client, resend, remember
+	return Verdict{Round: open, Discount: discount}
 }
 
-func (c *counting) tooEarly(round int64, waiting int) *schemas.Rejection {
-	open := c.book.round + 1
+func (p *Policy) tooEarly(round int64, waiting int) *schemas.Rejection {
+	open := p.book.round + 1
 	switch {
-	case round-open > c.rules.MaxAhead:
-		return schemas.Reject(schemas.ReasonEarly, "round %d is more than max_ahead (%d) past the open round %d", round, c.rules.MaxAhead, open)
-	case waiting >= c.rules.MaxWaiting:
-		return schemas.Reject(schemas.ReasonEarly, "round %d is not open, and max_waiting (%d) updates wait already", round, c.rules.MaxWaiting)
+	case round-open > p.rules.MaxAhead:
+		return schemas.Reject(schemas.ReasonEarly, "round %d is more than max_ahead (%d) past the open round %d", round, p.rules.MaxAhead, open)
+	case waiting >= p.rules.MaxWaiting:
+		return schemas.Reject(schemas.ReasonEarly, "round %d is not open, and max_waiting (%d) updates wait already", round, p.rules.MaxWaiting)
 	default:
 		return nil
 	}
 }
 
-func (c *counting) tooOld(round int64) *schemas.Rejection {
-	open := c.book.round + 1
+func (p *Policy) tooOld(round int64) *schemas.Rejection {
+	open := p.book.round + 1
 	// After max_staleness is raised, a resend from before the remembered rounds
 	// could not be told from a new update.
-	limit := min(c.rules.MaxStaleness, int64(len(c.book.ids.rounds)))
+	limit := min(p.rules.MaxStaleness, int64(len(p.book.ids.rounds)))
 	switch {
-	case c.rules.Mode == Sync || round <= c.book.closed:
+	case p.rules.Mode == Sync || round <= p.book.closed:
 		return schemas.Reject(schemas.ReasonLate, "round %d has closed, and round %d is open", round, open)
 	case open-round > limit:
 		return schemas.Reject(schemas.ReasonStale, "round %d is %d behind the open round, and the limit is %d", round, open-round, limit)
@@ -103,26 +91,32 @@ func (c *counting) tooOld(round int64) *schemas.Rejection {
 	}
 }
 
-func (c *counting) Admit(v Verdict, now time.Time) {
-	if len(c.clients) == 0 {
-		c.first = now
+// Admit counts the update that was last judged fit to fold.
+func (p *Policy) Admit(now time.Time) {
+	if p.counted.len() == 0 {
+		p.first = now
 	}
-	c.clients[v.client] = struct{}{}
-	if v.remember {
-		c.ids = append(c.ids, v.resend)
+	p.counted.add(p.client)
+	if p.remember {
+		p.counted.remember(p.resend)
 	}
 }
 
-func (c *counting) Due(now time.Time, atEnd bool) ledger.Cause {
-	count := len(c.clients)
-	if count >= c.rules.Goal {
+// Full reports whether the open round has reached its goal.
+func (p *Policy) Full() bool { return p.counted.len() >= p.rules.Goal }
+
+// Due says whether the open round closes, or "" if not yet. At the end of the
+// input every deadline has passed. A round that is due for any cause but its
+// goal first reads what has arrived by now.
+func (p *Policy) Due(now time.Time, atEnd bool) ledger.Cause {
+	if p.Full() {
 		return ledger.Goal
 	}
-	deadline, running := c.Deadline()
+	deadline, running := p.Deadline()
 	switch overdue := running && !now.Before(deadline); {
-	case !c.canCloseShort() || (!overdue && !atEnd):
+	case !p.canCloseShort() || (!overdue && !atEnd):
 		return ""
-	case count < c.rules.Min:
+	case p.counted.len() < p.rules.Min:
 		return ledger.Abandoned
 	case overdue:
 		return ledger.Deadline
@@ -131,20 +125,17 @@ func (c *counting) Due(now time.Time, atEnd bool) ledger.Cause {
 	}
 }
 
-func (c *counting) canCloseShort() bool {
-	return len(c.clients) >= c.rules.Min || (len(c.clients) > 0 && c.rules.OnShortfall == Abandon)
+func (p *Policy) canCloseShort() bool {
+	return p.counted.len() >= p.rules.Min || (p.counted.len() > 0 && p.rules.OnShortfall == Abandon)
 }
 
-func (c *counting) Deadline() (time.Time, bool) {
-	if c.rules.Deadline == 0 || !c.canCloseShort() {
+// Deadline is when the clock alone may next change Due's answer.
+func (p *Policy) Deadline() (time.Time, bool) {
+	if p.rules.Deadline == 0 || !p.canCloseShort() {
 		return time.Time{}, false
 	}
-	return c.first.Add(c.rules.Deadline), true
+	return p.first.Add(p.rules.Deadline), true
 }
 
-func (c *counting) Close() []ID {
-	ids := c.ids
-	c.ids = nil
-	clear(c.clients)
-	return ids
-}
+// Close ends the open round, and gives the IDs to commit with it.
+func (p *Policy) Close() IDs { return p.counted.close() }

@@ -278,7 +278,7 @@ func (w *Windows) Changes() *ledger.Windows {
 }
 
 // Batch gives the ID that the rows of a resent batch would share, if they have one.
-func (w *Windows) Batch(u *schemas.Update) (id ID, named bool) { return w.hasher.Resend(u, Rules{}) }
+func (w *Windows) Batch(u *schemas.Update) (id ID, named bool) { return w.hasher.Resend(u, Sync) }
 
 type earliestFirst []int64
 
