@@ -97,6 +97,9 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 	answer, err := parseFetchAnswer(frame)
 	var batch *Batch
 	if err == nil {
+		if size := largestBatch(answer.batches); size > 0 {
+			head.batchSize.Store(int64(size))
+		}
 		batch, err = unpack(answer, request.Offset, request.MaxBytes)
 	}
 	if err == nil && answer.borrowed {
@@ -118,12 +121,13 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 }
 
 func fetchMessage(request FetchRequest, head *leader) *fetch.Request {
+	limit := int32(fetchLimit(request.MaxBytes, int(head.batchSize.Load())))
 	return &fetch.Request{
 		ReplicaID: consumerReplica, IsolationLevel: readCommitted, SessionEpoch: -1,
-		MaxWaitTime: milliseconds(request.Wait), MinBytes: 1, MaxBytes: int32(request.MaxBytes),
+		MaxWaitTime: milliseconds(request.Wait), MinBytes: 1, MaxBytes: limit,
 		Topics: []fetch.RequestTopic{{Topic: request.Topic, Partitions: []fetch.RequestPartition{{
 			Partition: request.Partition, CurrentLeaderEpoch: head.epoch, FetchOffset: request.Offset,
-			LogStartOffset: -1, PartitionMaxBytes: int32(request.MaxBytes),
+			LogStartOffset: -1, PartitionMaxBytes: limit,
 		}}}},
 	}
 }

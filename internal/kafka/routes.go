@@ -31,6 +31,8 @@ type leader struct {
 	// settled is set once the leader is known to have caught up with the end
 	// offset of its predecessor. Until then a fetch may report a lower one.
 	settled atomic.Bool
+	// batchSize is that of the largest batch in the last fetch that had any.
+	batchSize atomic.Int64
 }
 
 func brokerAddress(host string, port int32) string {
