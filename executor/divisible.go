@@ -38,6 +38,8 @@ type DivisibleForm interface {
 // form must be a DivisibleForm with no gathered vector.
 type PartialFold interface {
 	Fold
+	// TrustChecks promises that a Checker has passed every update that is added.
+	TrustChecks()
 	// Partial flushes, and gives a lane as a tree like that of State.Save. It is
 	// valid until the fold's next call.
 	Partial(Lane) (any, error)
@@ -74,6 +76,8 @@ func (c *Checker) Check(update *schemas.Update) (err error) {
 	c.input.scratch.reset()
 	return err
 }
+
+func (f *fold) TrustChecks() { f.input.Checked = true }
 
 func (f *fold) divisibleForm() (DivisibleForm, error) {
 	form, ok := f.form.(DivisibleForm)

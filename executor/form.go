@@ -61,6 +61,9 @@ type Input struct {
 	// Update and Discount are the arguments of Fold.Add.
 	Update   *schemas.Update
 	Discount float64
+	// Checked says that a Checker has passed this update, so a form may leave out
+	// the checks that only cost time.
+	Checked bool
 	// Terms has an empty Term for each vector. Point its Data into the update's
 	// variables or into Scratch.
 	Terms []Term

@@ -96,7 +96,7 @@ func (v *variable) accept(sent *schemas.Variable, input *executor.Input) ([]byte
 	case !sent.DType.Valid() || len(sent.Data) != v.length*sent.DType.Size():
 		return nil, schemas.Reject(schemas.ReasonMalformed, "variable %s has %d bytes for %d elements of %s",
 			quote(v.Name), len(sent.Data), v.length, sent.DType)
-	case !kernels.Finite(sent.DType, sent.Data):
+	case !input.Checked && !kernels.Finite(sent.DType, sent.Data):
 		return nil, schemas.Reject(schemas.ReasonNonFinite, "variable %s holds NaN or infinity", quote(v.Name))
 	case v.limited && sent.DType == schemas.Float64 && kernels.MaxAbs(sent.DType, sent.Data) > maxMagnitude:
 		return nil, schemas.Reject(schemas.ReasonNonFinite, "variable %s holds a number beyond ±%g, which could overflow the round",
