@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -29,6 +30,7 @@ var (
 	partitions = flag.Int("partitions", 12, "the number of partitions")
 	clients    = flag.Int("clients", 1000, "the number of clients a round on each partition")
 	rounds     = flag.Int("rounds", 2, "the number of rounds")
+	topic      = flag.String("topic", "", "keep the backlog under this `name`, and use it again if it is there")
 	repeats    = flag.Int("repeats", 3, "how often to run each fleet; the run with the median total is shown")
 )
 
@@ -49,15 +51,16 @@ func main() {
 
 // bench is a backlog on a topic, which each trial reads under a name of its own.
 type bench struct {
-	client     *kafka.Client
-	dir, topic string
-	trials     int
+	client           *kafka.Client
+	dir, name, topic string
+	trials           int
 	// release is the first trial's last one, which every other must equal.
 	release []byte
 }
 
 func run(ctx context.Context) (err error) {
-	b := &bench{topic: fmt.Sprint("scaling-", time.Now().UnixMilli())}
+	b := &bench{name: fmt.Sprint("scaling-", time.Now().UnixMilli())}
+	b.topic = cmp.Or(*topic, b.name)
 	if b.client, err = kafka.Dial(ctx, cluster.Config{Brokers: strings.Split(*brokers, ",")}); err != nil {
 		return err
 	}
@@ -96,6 +99,9 @@ func (b *bench) writeModel() error {
 // fill writes every round's updates, one to a record.
 func (b *bench) fill(ctx context.Context) error {
 	if err := b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions}); err != nil {
+		return err
+	}
+	if bounds, err := b.client.Bounds(ctx, b.topic); err != nil || bounds[0].End > 0 {
 		return err
 	}
 	random, values, began := rand.New(rand.NewPCG(1, 1)), make([]float32, *parameters), time.Now().UnixMilli()

@@ -53,7 +53,7 @@ func (b *bench) trial(ctx context.Context, workers int) (fleetCost, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	b.trials++
-	name := fmt.Sprint(b.topic, "-", b.trials)
+	name := fmt.Sprint(b.name, "-", b.trials)
 	config := filepath.Join(b.dir, name+".yaml")
 	if err := os.WriteFile(config, fmt.Appendf(nil, configText, name, *brokers, b.topic, *clients**partitions, workers > 0), 0o600); err != nil {
 		return fleetCost{}, err
