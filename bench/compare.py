@@ -3,14 +3,20 @@
 import argparse
 import os
 import platform
+import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
+import draining
 import in_memory
+import latency
+import peak_memory
+import round_rate
 from harness import HEADING, TOLERANCE, Setting, measure, report
 
 # Each has ROWS, and versions(setting) to name its peers.
-GROUPS = [in_memory]
+GROUPS = [in_memory, draining, latency, round_rate, peak_memory]
 
 
 def machine() -> str:
@@ -26,17 +32,21 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="use a small part of the data and judge no target")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="ROW", help=", ".join(names))
     parser.add_argument("--turns", type=int, help="measured turns for each contender (default: by row, or 1 if quick)")
-    parser.add_argument("--profile", type=Path, metavar="DIR", help="write Streamer's CPU profiles here")
+    parser.add_argument("--profile", type=Path, metavar="DIR", help="write the in-memory rows' CPU profiles here")
+    parser.add_argument("--brokers", metavar="HOST:PORT", help="use this Kafka cluster, and not a throwaway broker")
     options = parser.parse_args()
     if options.turns is not None and options.turns < 1:
         parser.error("--turns must be 1 or more")
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name:
-        setting = Setting(Path(name), options.quick, options.profile)
+    # Being terminated must stop the servers too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name, ExitStack() as cleanup:
+        setting = Setting(Path(name), options.quick, options.profile, options.brokers, cleanup)
         groups = [group for group in GROUPS if any(row.name in options.only for row in group.ROWS)]
-        print("; ".join([machine(), *(text for group in groups for text in group.versions(setting))]) + ".")
+        versions = dict.fromkeys(text for group in groups for text in group.versions(setting))
+        print("; ".join([machine(), *versions]) + ".")
         print("Costs are the median and range of the turns. The ratio is the best peer's over Streamer's.\n")
         print(HEADING, flush=True)
         for row in (row for group in groups for row in group.ROWS if row.name in options.only):

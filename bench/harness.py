@@ -3,7 +3,7 @@
 import statistics
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,10 @@ class Setting:
     quick: bool
     # Where Streamer's CPU profiles go, if anywhere.
     profiles: Path | None
+    # A Kafka cluster to use in place of a throwaway broker.
+    brokers: str | None
+    # Stops what rows share, at the end of the run.
+    cleanup: ExitStack
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,12 @@ class Row:
     turns: int = 9
 
 
+def agree(peer: str, theirs: Result, ours: Result | None) -> None:
+    difference = np.abs(theirs - ours).max() / np.abs(theirs).max()
+    if not difference <= TOLERANCE:
+        sys.exit(f"{peer} and {STREAMER} disagree by {difference:.2g} of the largest element")
+
+
 def measure(field: Field, turns: int) -> dict[str, list[float]]:
     """Lets the contenders take turns, so that a busy spell hits them alike. The first turn only warms up."""
     costs: dict[str, list[float]] = {name: [] for name in field}
@@ -53,11 +63,8 @@ def measure(field: Field, turns: int) -> dict[str, list[float]]:
             costs[name].append(cost)
         ours = results.pop(STREAMER)
         for name, result in results.items():
-            if result is None:
-                continue
-            difference = np.abs(result - ours).max() / np.abs(result).max()
-            if not difference <= TOLERANCE:
-                sys.exit(f"{name} and {STREAMER} disagree by {difference:.2g} of the largest element")
+            if result is not None:
+                agree(name, result, ours)
     return {name: each[1:] for name, each in costs.items()}
 
 
