@@ -38,7 +38,7 @@ func (o *owner) offer(ctx context.Context, at position) error {
 	}
 	admitted.Add(at.offset, at.row, at.chunks)
 	if granter, remote := o.bench.fold.(fleet.Granter); remote {
-		granter.Grant(admitted.Partition, at.offset, at.row, at.chunks)
+		granter.Grant(at.partition, at.offset, at.row, at.chunks)
 	}
 	o.bench.notes.note(at, update.ClientID, nil)
 	if o.open++; o.open == 1 {

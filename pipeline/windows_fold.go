@@ -206,7 +206,7 @@ func (f *windowFold) foldRow(ctx context.Context, at position) error {
 	}
 	f.admit(at, 1)
 	if granter, remote := f.bench.fold.(fleet.Granter); remote {
-		granter.Grant(at.partition.Value(), at.offset, at.row, at.chunks)
+		granter.Grant(at.partition, at.offset, at.row, at.chunks)
 	}
 	f.bench.notes.note(at, update.ClientID, nil)
 	return nil

@@ -71,7 +71,7 @@ func (l *Lane) cursor() ledger.Cursor {
 
 func (l *Lane) remember() {
 	if l.batch != nil && l.head > 0 {
-		l.last = l.originals.fingerprint(&l.batch.Records[l.head-1])
+		l.last = l.originals.newestFingerprint(l.batch.Records[:l.head])
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 // Proxy is a source whose records are small stand-ins for those in the log.
 type Proxy interface {
 	sources.Source
-	// Original gives the real record's size and Hash.
+	// Original gives the real record's size and Hash. The hash may be 0, for none,
+	// unless the record is the first of its batch.
 	Original(*sources.Record) (size int, hash uint32)
 	// Join gives the stand-in for the chunked value completed at an offset.
 	Join(ctx context.Context, partition sources.Partition, offset int64, chunks *ledger.Chunks) ([]byte, error)
@@ -38,6 +39,14 @@ func (o originals) valueSize(r *sources.Record) int {
 	}
 	size, _ := o.proxy.Original(r)
 	return size
+}
+
+// newestFingerprint is of one of the records, which begin their batch.
+func (o originals) newestFingerprint(records []sources.Record) ledger.Fingerprint {
+	if last := o.fingerprint(&records[len(records)-1]); last.Hash != 0 {
+		return last
+	}
+	return o.fingerprint(&records[0])
 }
 
 func (o originals) fingerprint(r *sources.Record) ledger.Fingerprint {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -44,7 +45,7 @@ func (e remoteExecutor) Begin(form executor.Form) (executor.Fold, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.fold = &remoteFold{
-		coordinator: c, stage: c.stage, local: local,
+		coordinator: c, stage: c.stage, local: local, fresh: map[unique.Handle[sources.Partition]]*ledger.Admitted{},
 		shares: map[sources.Partition]*share{}, finished: make(chan error, 1),
 	}
 	return c.fold, nil
@@ -69,6 +70,8 @@ func BeginPartial(on executor.Executor, form executor.Form) (executor.PartialFol
 type remoteFold struct {
 	coordinator *Coordinator
 	stage       Stage
+	// fresh has the grants since the last flush. Only the fold's driver uses it.
+	fresh map[unique.Handle[sources.Partition]]*ledger.Admitted
 
 	// mutex is held while posting, so that a partition's grants stay in order.
 	mutex    sync.Mutex
@@ -89,7 +92,7 @@ type share struct {
 
 // Granter is a fold that needs the position of each update that it has added.
 type Granter interface {
-	Grant(partition sources.Partition, offset int64, row int, chunks *ledger.Chunks)
+	Grant(partition unique.Handle[sources.Partition], offset int64, row int, chunks *ledger.Chunks)
 }
 
 func (f *remoteFold) Add(executor.Lane, *schemas.Update, float64) error {
@@ -99,22 +102,35 @@ func (f *remoteFold) Add(executor.Lane, *schemas.Update, float64) error {
 	return nil
 }
 
-func (f *remoteFold) Grant(partition sources.Partition, offset int64, row int, chunks *ledger.Chunks) {
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	s := f.shares[partition]
-	if s == nil {
-		s = &share{all: ledger.Admitted{Partition: partition}, unsent: ledger.Admitted{Partition: partition}}
-		f.shares[partition] = s
+func (f *remoteFold) Grant(partition unique.Handle[sources.Partition], offset int64, row int, chunks *ledger.Chunks) {
+	positions := f.fresh[partition]
+	if positions == nil {
+		positions = &ledger.Admitted{Partition: partition.Value()}
+		f.fresh[partition] = positions
 	}
-	s.all.Add(offset, row, chunks)
-	s.unsent.Add(offset, row, chunks)
+	positions.Add(offset, row, chunks)
+}
+
+// shareFresh needs the mutex.
+func (f *remoteFold) shareFresh() {
+	for _, positions := range f.fresh {
+		partition := positions.Partition
+		s := f.shares[partition]
+		if s == nil {
+			s = &share{all: ledger.Admitted{Partition: partition}, unsent: ledger.Admitted{Partition: partition}}
+			f.shares[partition] = s
+		}
+		s.all.Extend(positions)
+		s.unsent.Extend(positions)
+		positions.Runs, positions.Chunks = positions.Runs[:0], nil
+	}
 }
 
 // Flush sends the grants.
 func (f *remoteFold) Flush() error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
+	f.shareFresh()
 	f.post(grantLinger, func(s *share) bool { return len(s.unsent.Runs) > 0 })
 	return nil
 }
@@ -181,6 +197,7 @@ func (f *remoteFold) Finish() (executor.Result, error) {
 	for patience := answerWithin; ; patience = min(2*patience, joinWithin) {
 		f.mutex.Lock()
 		if !f.closing {
+			f.shareFresh()
 			if f.closing, f.missing = true, len(f.shares); f.missing == 0 {
 				f.finished <- nil
 			}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
@@ -14,7 +13,8 @@ import (
 
 // A summary stands for a record's value: its size and fingerprint as two
 // uint32s, then for each row a flag byte, the client id, the update id, the
-// round, the time and any rejection.
+// round, the time and any rejection. Only the first and last records of a batch
+// have a fingerprint, which costs a tenth of the work on a small update.
 const summaryPrefix = 8
 
 const (
@@ -27,9 +27,13 @@ const (
 	timed
 )
 
-const maxDetail = 1024
+// What follows a record's summary.
+const (
+	onlyRows = iota
+	withEnvelope
+)
 
-var errGarbled = errors.New("a worker's summary is garbled")
+const maxDetail = 1024
 
 // Checker is the checks of a fold, without the folding.
 type Checker interface {
@@ -46,8 +50,8 @@ type summarizer struct {
 	value   []byte
 }
 
-// appendBatch writes the batch's bounds, then each record's offset, timestamp,
-// key, headers, rejection and summary. Keys and headers go only where needed.
+// appendBatch writes the batch's bounds, then each record's offset, timestamp and
+// summary. One that has no rows to show also has its key, headers and rejection.
 func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, error) {
 	out = appendInts(out, batch.Next, batch.End, int64(len(batch.Records)))
 	var offset, timestamp int64
@@ -55,26 +59,36 @@ func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, erro
 		record := &batch.Records[i]
 		_, chunked, badHeaders := chunk.Find(record.Headers)
 		s.value = binary.LittleEndian.AppendUint32(s.value[:0], uint32(len(record.Value)))
-		s.value = binary.LittleEndian.AppendUint32(s.value, feed.Hash(record))
-		err, key, headers := record.Fault, record.Key, record.Headers
-		if err == nil && !chunked && badHeaders == nil {
-			headers = nil
-			if s.value, err = s.appendRows(s.value, record.Key, record.Value); err == nil {
-				key = nil
-			}
+		var hash uint32
+		if i == 0 || i == len(batch.Records)-1 {
+			hash = feed.Hash(record)
 		}
-		rejection, err := asRejection(err)
-		if err != nil {
+		s.value = binary.LittleEndian.AppendUint32(s.value, hash)
+		err, headers := record.Fault, record.Headers
+		plain := err == nil && !chunked && badHeaders == nil
+		if plain {
+			s.value, err = s.appendRows(s.value, record.Key, record.Value)
+			plain, headers = err == nil, nil
+		}
+		out = appendBytes(appendInts(out, record.Offset-offset, record.Timestamp-timestamp), s.value)
+		if plain {
+			out = appendInts(out, onlyRows)
+		} else if out, err = appendEnvelope(out, record.Key, headers, err); err != nil {
 			return nil, err
 		}
-		out = appendInts(appendBytes(appendInts(out, record.Offset-offset, record.Timestamp-timestamp), key), int64(len(headers)))
-		for _, header := range headers {
-			out = appendBytes(appendBytes(out, header.Key), header.Value)
-		}
-		out = appendBytes(appendRejection(out, rejection), s.value)
 		offset, timestamp = record.Offset, record.Timestamp
 	}
 	return out, nil
+}
+
+func appendEnvelope(out, key []byte, headers []sources.Header, fault error) ([]byte, error) {
+	rejection, err := asRejection(fault)
+	out = appendBytes(appendInts(out, withEnvelope), key)
+	out = appendInts(out, int64(len(headers)))
+	for _, header := range headers {
+		out = appendBytes(appendBytes(out, header.Key), header.Value)
+	}
+	return appendRejection(out, rejection), err
 }
 
 func (s *summarizer) appendRows(out, key, value []byte) ([]byte, error) {
@@ -120,6 +134,9 @@ func (s *summarizer) appendRows(out, key, value []byte) ([]byte, error) {
 }
 
 func asRejection(err error) (*schemas.Rejection, error) {
+	if err == nil {
+		return nil, nil
+	}
 	if rejection, ok := errors.AsType[*schemas.Rejection](err); ok {
 		return rejection, nil
 	}
@@ -143,126 +160,3 @@ func appendRejection(out []byte, r *schemas.Rejection) []byte {
 	}
 	return appendBytes(appendBytes(out, string(r.Reason)), strings.ToValidUTF8(r.Detail[:min(len(r.Detail), maxDetail)], ""))
 }
-
-// parser reads what the append functions wrote, and keeps the first fault.
-type parser struct {
-	data []byte
-	err  error
-}
-
-func (p *parser) int() int64 {
-	n, size := binary.Varint(p.data)
-	if size <= 0 {
-		p.err, p.data = errGarbled, nil
-		return 0
-	}
-	p.data = p.data[size:]
-	return n
-}
-
-// count reads a number of things that each take at least a byte.
-func (p *parser) count() int {
-	n := p.int()
-	if n < 0 || n > int64(len(p.data)) {
-		p.err, p.data = errGarbled, nil
-		return 0
-	}
-	return int(n)
-}
-
-func (p *parser) bytes() []byte {
-	n := p.count()
-	taken := p.data[:n:n]
-	p.data = p.data[n:]
-	return taken
-}
-
-func (p *parser) rejection() *schemas.Rejection {
-	reason := p.bytes()
-	if len(reason) == 0 {
-		return nil
-	}
-	return &schemas.Rejection{Reason: schemas.Reason(reason), Detail: string(p.bytes())}
-}
-
-// parseBatch gives a batch of summaries. Its Size is that of the originals, so
-// that the feed's budget bounds what the workers hold.
-func parseBatch(data []byte) (*sources.Batch, error) {
-	p := parser{data: data}
-	batch := &sources.Batch{Next: p.int(), End: p.int()}
-	batch.Records = make([]sources.Record, p.count())
-	var offset, timestamp int64
-	for i := range batch.Records {
-		offset += p.int()
-		timestamp += p.int()
-		record := &batch.Records[i]
-		record.Offset, record.Timestamp, record.Key = offset, timestamp, p.bytes()
-		for range p.count() {
-			record.Headers = append(record.Headers, sources.Header{Key: p.bytes(), Value: p.bytes()})
-		}
-		if rejection := p.rejection(); rejection != nil {
-			record.Fault = rejection
-		}
-		if record.Value = p.bytes(); len(record.Value) < summaryPrefix {
-			return nil, errGarbled
-		}
-		batch.Size += int(binary.LittleEndian.Uint32(record.Value))
-	}
-	return batch, p.err
-}
-
-// Decoder reads summaries as schemas.Decoder reads records. Its updates have no
-// variables.
-type Decoder struct {
-	rows []summaryRow
-	// unsound is the worker's verdict on the row last read.
-	unsound *schemas.Rejection
-}
-
-type summaryRow struct {
-	flags      byte
-	client, id []byte
-	round      int64
-	time       time.Time
-	rejection  *schemas.Rejection
-}
-
-var noColumns = new(schemas.Columns)
-
-// Decode opens a summary.
-func (d *Decoder) Decode(_, value []byte) (rows int, err error) {
-	p := parser{data: value[summaryPrefix:]}
-	var last *schemas.Rejection
-	for d.rows = d.rows[:0]; len(p.data) > 0; {
-		row := summaryRow{flags: p.data[0]}
-		p.data = p.data[1:]
-		row.client, row.id, row.round = p.bytes(), p.bytes(), p.int()
-		if row.flags&timed != 0 {
-			row.time = time.Unix(p.int(), p.int()).UTC()
-		}
-		if row.flags&(unreadable|unsound) != 0 {
-			if row.flags&asBefore == 0 {
-				last = p.rejection()
-			}
-			row.rejection = last
-		}
-		d.rows = append(d.rows, row)
-	}
-	return len(d.rows), p.err
-}
-
-// Row fills in an update's envelope.
-func (d *Decoder) Row(i int, u *schemas.Update) error {
-	row := &d.rows[i]
-	u.ClientID, u.UpdateID, u.Round, u.Time, u.Columns = row.client, row.id, row.round, row.time, noColumns
-	if d.unsound = row.rejection; row.flags&unreadable != 0 && row.rejection != nil {
-		return row.rejection
-	}
-	return nil
-}
-
-// Recycle does nothing, since a Decoder has no scratch memory.
-func (d *Decoder) Recycle() {}
-
-// Held is always 0.
-func (d *Decoder) Held() int { return 0 }

@@ -74,7 +74,14 @@ func (a *Admitted) Count() int {
 // Extend adds the positions of a later list.
 func (a *Admitted) Extend(later *Admitted) {
 	for _, run := range later.Runs {
-		for offset := run.Offset; offset < run.Offset+run.Records; offset++ {
+		last := run.Offset + run.Records - 1
+		for offset := run.Offset; offset <= last; offset++ {
+			if offset == run.Offset+2 && len(later.Chunks) == 0 {
+				// The records up to the last would only lengthen the run of the one before.
+				a.Pack()
+				a.Runs[len(a.Runs)-1].Records += last - offset
+				offset = last
+			}
 			for row := run.Row; row < run.Row+run.Rows; row++ {
 				a.Add(offset, row, later.Chunks[offset])
 			}
