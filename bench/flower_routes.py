@@ -4,11 +4,9 @@ Each parses the protobuf records and calls Flower's own aggregation, and nothing
 """
 
 import logging
-import time
-from collections.abc import Callable
+from functools import partial
 from typing import cast
 
-import numpy as np
 from fleet import Fleet
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays, serde
@@ -19,50 +17,41 @@ from flwr.server.strategy import aggregate
 from flwr.serverapp.strategy import FedMedian, FedTrimmedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from flwr.supercore.task_identity import TaskIdentity
-from harness import Contender, Result
+from route import Route, Tensors
 
 # The default of both Flower and Streamer.
 TRIM = 0.2
 
 
-def flower_routes(fleet: Fleet, method: str) -> dict[str, Contender]:
+def flower_routes(fleet: Fleet, method: str) -> dict[str, Route]:
     logging.getLogger("flwr").setLevel(logging.ERROR)
     # Messages take these from the running app, and there is none.
     TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
     current, legacy = [], []
-    for weight, values in zip(fleet.weights, fleet.values, strict=True):
-        content = RecordDict({"arrays": ArrayRecord([values]), "metrics": MetricRecord({"num-examples": weight})})
+    for weight, model in fleet.updates():
+        tensors = list(model.values())
+        content = RecordDict({"arrays": ArrayRecord(tensors), "metrics": MetricRecord({"num-examples": weight})})
         current.append(serde.recorddict_to_proto(content).SerializeToString())
-        fit = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([values]), weight, {})
+        fit = FitRes(Status(Code.OK, ""), ndarrays_to_parameters(tensors), weight, {})
         legacy.append(serde.fit_res_to_proto(fit).SerializeToString())
     return {
-        "Flower (Message API)": timed(lambda: by_message_api(current, method)),
-        "Flower (legacy API)": timed(lambda: by_legacy_api(legacy, method)),
+        "Flower (Message API)": partial(by_message_api, current, method),
+        "Flower (legacy API)": partial(by_legacy_api, legacy, method),
     }
 
 
-def timed(work: Callable[[], Result]) -> Contender:
-    def run() -> tuple[float, Result]:
-        start = time.perf_counter()
-        result = work()
-        return 1e3 * (time.perf_counter() - start), result
-
-    return run
-
-
-def by_message_api(records: list[bytes], method: str) -> Result:
+def by_message_api(records: list[bytes], method: str) -> Tensors:
     contents = [serde.recorddict_from_proto(RecordDictProto.FromString(record)) for record in records]
     if method == "mean":
-        return aggregate_arrayrecords(contents, "num-examples").to_numpy_ndarrays()[0]
+        return aggregate_arrayrecords(contents, "num-examples").to_numpy_ndarrays()
     strategy = FedMedian() if method == "median" else FedTrimmedAvg(beta=TRIM)
     arrays, _ = strategy.aggregate_train(1, [Message(content, 1, "train") for content in contents])
-    return cast(ArrayRecord, arrays).to_numpy_ndarrays()[0]
+    return cast(ArrayRecord, arrays).to_numpy_ndarrays()
 
 
-def by_legacy_api(records: list[bytes], method: str) -> Result:
+def by_legacy_api(records: list[bytes], method: str) -> Tensors:
     fits = [serde.fit_res_from_proto(ClientMessage.FitRes.FromString(record)) for record in records]
     if method == "mean":
-        return aggregate.aggregate_inplace([(cast(ClientProxy, None), fit) for fit in fits])[0]
+        return aggregate.aggregate_inplace([(cast(ClientProxy, None), fit) for fit in fits])
     models = [(parameters_to_ndarrays(fit.parameters), fit.num_examples) for fit in fits]
-    layers = aggregate.aggregate_median(models) if method == "median" else aggregate.aggregate_trimmed_avg(models, TRIM)
-    return np.asarray(layers[0])
+    return aggregate.aggregate_median(models) if method == "median" else aggregate.aggregate_trimmed_avg(models, TRIM)

@@ -15,6 +15,7 @@ import numpy as np
 from fleet import Fleet
 from flower_routes import flower_routes
 from harness import STREAMER, Contender, Field, Result, Row, Setting
+from route import Route, timed
 
 HERE = Path(__file__).resolve().parent
 COMPILER = os.environ.get("CC", "cc")
@@ -27,6 +28,8 @@ class Work:
     # A whole round by this aggregate.method, or else the kernel alone with this many updates a call.
     method: str = ""
     together: int = 0
+    tensors: int = 1
+    chunked: bool = False
 
 
 @cache
@@ -70,37 +73,49 @@ def program(command: list[object], result: Path) -> Iterator[Contender]:
         yield run
 
 
+def routes(fleet: Fleet, method: str) -> dict[str, Route]:
+    if method != "mean":
+        return flower_routes(fleet, method)
+    # PyTorch takes seconds and hundreds of megabytes to import, which other rows should not pay.
+    from flare_routes import flare_routes
+
+    return flower_routes(fleet, method) | flare_routes(fleet)
+
+
 @contextmanager
 def field(name: str, work: Work, setting: Setting) -> Iterator[Field]:
     if setting.quick:
         work = replace(work, clients=work.clients // 5, parameters=work.parameters // 10)
     folder = setting.folder
     build(folder)
-    fleet, data = Fleet.draw(work.clients, work.parameters), folder / "updates"
+    fleet, data = Fleet.draw(work.clients, work.parameters, work.tensors), folder / "updates"
     streamer: list[object] = [folder / "contender", "-parameters", work.parameters]
     if setting.profiles:
         streamer += ["-profile", setting.profiles / f"{name}.prof"]
     with ExitStack() as stack:
         stack.enter_context(one_core())
         if work.method:
-            fleet.write_records(data)
-            streamer += ["-records", data, "-method", work.method]
-            peers = flower_routes(fleet, work.method)
+            fleet.write_records(data, work.chunked)
+            streamer += ["-records", data, "-method", work.method, "-tensors", work.tensors]
+            peers = {peer: timed(route) for peer, route in routes(fleet, work.method).items()}
         else:
             fleet.write_matrix(data)
             streamer += ["-matrix", data, "-together", work.together]
             loop = program([folder / "accumulate", data, work.parameters], folder / "peer-result")
             peers = {"C loop": stack.enter_context(loop)}
+        del fleet
         yield {STREAMER: stack.enter_context(program([*streamer, "-result"], folder / "result"))} | peers
 
 
-def row(name: str, target: float, work: Work) -> Row:
-    return Row(name, f"{work.clients:,} × {work.parameters:,}", target, partial(field, name, work))
+def row(name: str, target: float, work: Work, turns: int = Row.turns) -> Row:
+    size = f"{work.clients:,} × {work.parameters:,}" + (f" in {work.tensors} tensors" if work.tensors > 1 else "")
+    return Row(name, size, target, partial(field, name, work), turns=turns)
 
 
 ROWS = [
     row("mean-small", 50, Work(10_000, 1_000, method="mean")),
     row("mean-large", 6, Work(1_000, 200_000, method="mean")),
+    row("mean-chunked", 3, Work(50, 11_000_000, method="mean", tensors=100, chunked=True), turns=5),
     row("median", 10, Work(100, 1_000_000, method="median")),
     row("trimmed-mean", 10, Work(100, 1_000_000, method="trimmed_mean")),
     row("kernel-1-small", 0.9, Work(10_000, 1_000, together=1)),
@@ -118,5 +133,6 @@ def versions(setting: Setting) -> list[str]:
     return [
         f"{first_line('go', 'env', 'GOVERSION')} with {first_line(setting.folder / 'contender', '-describe')} kernels",
         f"Flower {version('flwr')} on Python {platform.python_version()} and NumPy {version('numpy')}",
+        f"NVIDIA FLARE {version('nvflare')} with PyTorch {version('torch')}",
         first_line(COMPILER, "--version"),
     ]

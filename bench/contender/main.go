@@ -22,11 +22,12 @@ import (
 type work func() (result []float64, took time.Duration, err error)
 
 var (
-	records    = flag.String("records", "", "run a round on this `file` of updates, each after its length as a uint32")
+	records    = flag.String("records", "", "run a round on this `file` of records")
 	method     = flag.String("method", "mean", "the round's aggregate.method")
 	matrix     = flag.String("matrix", "", "accumulate this `file` of float32 rows, each a weight and then the parameters")
 	together   = flag.Int("together", 1, "the number of rows for each call of the kernel")
 	parameters = flag.Int("parameters", 0, "the size of the model")
+	tensors    = flag.Int("tensors", 1, "the number of equal tensors in the model")
 	resultPath = flag.String("result", "", "the `file` to write the result to")
 	profile    = flag.String("profile", "", "write a CPU profile to this `file`")
 	describe   = flag.Bool("describe", false, "name the kernels in use and exit")
@@ -76,10 +77,10 @@ func run() error {
 
 func prepare() (work, error) {
 	switch {
-	case *parameters < 1 || *together < 1 || *resultPath == "":
-		return nil, errors.New("give -result, and positive -parameters and -together")
+	case *parameters < 1 || *tensors < 1 || *together < 1 || *resultPath == "":
+		return nil, errors.New("give -result, and positive -parameters, -tensors and -together")
 	case *records != "":
-		return prepareRound(*records, *method, *parameters)
+		return prepareRound(*records, *method, *parameters, *tensors)
 	default:
 		return prepareKernel(*matrix, *parameters, *together)
 	}

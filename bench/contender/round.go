@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -14,18 +13,11 @@ import (
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
-	"github.com/fedstreamer/streamer/sources"
-)
-
-const (
-	// partitions is what a new updates topic gets.
-	partitions = 4
-	variable   = "w"
 )
 
 // prepareRound gives one whole run of a pipeline, from serialized updates in
 // memory to the release.
-func prepareRound(path, method string, parameters int) (work, error) {
+func prepareRound(path, method string, parameters, tensors int) (work, error) {
 	source, clients, err := readRecords(path)
 	if err != nil {
 		return nil, err
@@ -36,7 +28,7 @@ func prepareRound(path, method string, parameters int) (work, error) {
 	}
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	factory := executor.NewFactory(executor.FactoryOptions{Logger: logger})
-	model := schemas.Model{variable: schemas.Zeros(schemas.Float32, parameters)}
+	model := blankModel(parameters, tensors)
 	return func() ([]float64, time.Duration, error) {
 		sink := sinks.NewMemory()
 		start := time.Now()
@@ -57,36 +49,30 @@ func prepareRound(path, method string, parameters int) (work, error) {
 		if summary.Committed != 1 || summary.Admitted != int64(clients) {
 			return nil, 0, fmt.Errorf("expected one round of %d updates, but got %+v", clients, summary)
 		}
-		result, err := releasedModel(sink)
-		return result, took, err
+		return releasedModel(sink), took, nil
 	}, nil
 }
 
-// readRecords deals the records out to the partitions in turn, one a millisecond.
-func readRecords(path string) (source *sources.Memory, count int, err error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, 0, err
+// blankModel names its tensors as bench/fleet.py does.
+func blankModel(parameters, tensors int) schemas.Model {
+	if tensors == 1 {
+		return schemas.Model{"w": schemas.Zeros(schemas.Float32, parameters)}
 	}
-	source = sources.NewMemory(partitions)
-	for ; len(data) > 0; count++ {
-		if len(data) < 4 || int(binary.LittleEndian.Uint32(data)) > len(data)-4 {
-			return nil, 0, fmt.Errorf("%s is cut short after %d records", path, count)
-		}
-		end := 4 + int(binary.LittleEndian.Uint32(data))
-		source.Append(int32(count%partitions), sources.Record{Timestamp: int64(count + 1), Value: data[4:end]})
-		data = data[end:]
+	model := schemas.Model{}
+	for i := range tensors {
+		model[fmt.Sprintf("w%04d", i)] = schemas.Zeros(schemas.Float32, parameters/tensors)
 	}
-	return source, count, nil
+	return model
 }
 
-func releasedModel(sink *sinks.Memory) ([]float64, error) {
+// releasedModel joins the tensors in the order of their names.
+func releasedModel(sink *sinks.Memory) (values []float64) {
 	for _, release := range sink.Values() {
 		for _, leaf := range schemas.Flatten(release.Value) {
-			if tensor, ok := leaf.Value.(schemas.Tensor); ok && leaf.Path.String() == "model/"+variable {
-				return tensor.Floats(), nil
+			if tensor, ok := leaf.Value.(schemas.Tensor); ok && strings.HasPrefix(leaf.Path.String(), "model/") {
+				values = append(values, tensor.Floats()...)
 			}
 		}
 	}
-	return nil, errors.New("no model was released")
+	return values
 }
