@@ -75,13 +75,13 @@ func (e *memoryExchange) client(name string) *exchangeClient {
 	return &exchangeClient{memoryExchange: e, name: name}
 }
 
-func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) error {
+func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) (int64, error) {
 	var message bytes.Buffer
 	if err := write(&message); err != nil {
-		return err
+		return 0, err
 	}
 	if err := c.until(ctx, func() bool { return !c.paused }); err != nil {
-		return err
+		return 0, err
 	}
 	land := func() {
 		c.change(func() {
@@ -92,6 +92,8 @@ func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write 
 	c.mutex.Lock()
 	faulty, fault, delay := c.random.Float64() < c.faultRate, c.random.IntN(4), time.Duration(c.random.Int64N(int64(8*time.Second)))
 	lost := c.losingGrants && bytes.Contains(message.Bytes(), []byte(`"kind":"grant"`))
+	// A delayed message lands later still.
+	end := int64(len(c.logs[channel]) + 1)
 	c.mutex.Unlock()
 	switch {
 	case lost:
@@ -104,9 +106,9 @@ func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write 
 		time.AfterFunc(delay, land)
 	case fault == 2 || channel == fleet.Briefs:
 		// A brief is the one message that must be stored once it is acknowledged.
-		return sources.ErrUnavailable
+		return 0, sources.ErrUnavailable
 	}
-	return nil
+	return end, nil
 }
 
 func (c *exchangeClient) End(_ context.Context, channel fleet.Channel) (int64, error) {

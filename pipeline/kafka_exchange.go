@@ -70,9 +70,9 @@ func (e *KafkaExchange) topic(channel fleet.Channel) string {
 }
 
 // Send appends a message, in chunks if it is large.
-func (e *KafkaExchange) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) error {
-	_, err := e.client.ProduceValue(ctx, e.topic(channel), 0, nil, rand.Text(), write)
-	return err
+func (e *KafkaExchange) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) (end int64, err error) {
+	last, err := e.client.ProduceValue(ctx, e.topic(channel), 0, nil, rand.Text(), write)
+	return last + 1, err
 }
 
 // End is the offset after the messages sent so far.

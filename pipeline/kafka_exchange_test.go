@@ -33,15 +33,18 @@ func openTestExchange(t *testing.T) *KafkaExchange {
 func TestKafkaExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) {
 	t.Parallel()
 	exchange, ctx := openTestExchange(t), t.Context()
-	require.NoError(t, exchange.Send(ctx, fleet.Reports, writeBytes([]byte("old"))))
+	sent, err := exchange.Send(ctx, fleet.Reports, writeBytes([]byte("old")))
+	require.NoError(t, err)
 	end, err := exchange.End(ctx, fleet.Reports)
 	require.NoError(t, err)
+	require.Equal(t, end, sent)
 	require.NoError(t, exchange.Trim(ctx, fleet.Reports, end))
 
 	var senders sync.WaitGroup
 	for sender := range byte(3) {
 		senders.Go(func() {
-			assert.NoError(t, exchange.Send(ctx, fleet.Reports, writeBytes(bytes.Repeat([]byte{sender}, 2*chunk.Size+1))))
+			_, err := exchange.Send(ctx, fleet.Reports, writeBytes(bytes.Repeat([]byte{sender}, 2*chunk.Size+1)))
+			assert.NoError(t, err)
 		})
 	}
 	var heard []byte

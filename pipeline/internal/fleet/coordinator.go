@@ -50,6 +50,8 @@ type Coordinator struct {
 	link    link
 	orders  *outbox
 	decoder Decoder
+	// briefsEnd is the position after the last brief sent, or 0 before the first.
+	briefsEnd int64
 	// ctx lives as long as the term, and ends with the cause of any failure.
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
@@ -111,15 +113,21 @@ func (c *Coordinator) Workers() map[sources.Partition]string {
 }
 
 // Brief opens a round on the workers.
-func (c *Coordinator) Brief(state executor.State, round int64) error {
-	at, err := c.link.end(c.ctx, Briefs)
-	if err != nil {
+func (c *Coordinator) Brief(state executor.State, round int64) (err error) {
+	if c.briefsEnd == 0 {
+		if c.briefsEnd, err = c.link.end(c.ctx, Briefs); err != nil {
+			return err
+		}
+	}
+	stage := Stage{Pipeline: c.options.Claim.Pipeline, Term: c.options.Claim.Position, Round: round, BriefAt: c.briefsEnd}
+	brief := message{Kind: kindBrief, Stage: stage, Settings: &c.options.Settings, body: c.options.Rule.Brief(state)}
+	if c.briefsEnd, err = c.link.send(c.ctx, Briefs, brief); err != nil {
 		return err
 	}
-	stage := Stage{Pipeline: c.options.Claim.Pipeline, Term: c.options.Claim.Position, Round: round, BriefAt: at}
-	brief := message{Kind: kindBrief, Stage: stage, Settings: &c.options.Settings, body: c.options.Rule.Brief(state)}
-	if err := c.link.send(c.ctx, Briefs, brief); err != nil {
-		return err
+	if c.briefsEnd <= stage.BriefAt {
+		// The log was made anew, so workers would look in the wrong place.
+		c.briefsEnd = 0
+		return c.Brief(state, round)
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()

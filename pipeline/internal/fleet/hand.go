@@ -48,6 +48,9 @@ func (h *hand) run(ctx context.Context) error {
 			case kindGrant:
 				err = h.grant(ctx, order)
 			}
+			if order.Closing && h.closings.Add(-1) == 0 {
+				h.answers.flush()
+			}
 		}
 		if err != nil && !errors.Is(err, errOutdated) {
 			return err
@@ -181,7 +184,14 @@ func (h *hand) reportPartial(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	err = h.report(ctx, partial)
+	if copied, small := copyIfSmall(partial.body); small {
+		positions := ledger.Admitted{Partition: h.partition}
+		positions.Extend(&h.folded)
+		partial.body, partial.Positions, partial.Worker = copied, &positions, h.Worker
+		h.answers.post(backlogLinger, partial)
+	} else {
+		err = h.report(ctx, partial)
+	}
 	h.reported = time.Now()
 	return err
 }

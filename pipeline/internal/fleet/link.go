@@ -17,10 +17,12 @@ type link struct {
 	retrier retry.Retrier
 }
 
-func (l link) send(ctx context.Context, channel Channel, messages ...message) error {
-	return l.retrier.WhileUnavailable(ctx, "send "+string(channel), func() error {
-		return l.Send(ctx, channel, func(w io.Writer) error { return writeBundle(w, messages) })
+func (l link) send(ctx context.Context, channel Channel, messages ...message) (end int64, err error) {
+	err = l.retrier.WhileUnavailable(ctx, "send "+string(channel), func() error {
+		end, err = l.Send(ctx, channel, func(w io.Writer) error { return writeBundle(w, messages) })
+		return err
 	})
+	return end, err
 }
 
 func (l link) end(ctx context.Context, channel Channel) (end int64, err error) {

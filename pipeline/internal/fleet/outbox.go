@@ -13,7 +13,8 @@ const (
 	// Partitions under load run out at about the same time.
 	readLinger   = time.Millisecond
 	answerLinger = 8 * time.Millisecond
-	// An answer waits for the worker's other reads of a backlog, which are sure to end soon.
+	// An answer waits for the worker's other reads of a backlog, and a small partial
+	// for its other partials. Those are sure to end soon.
 	backlogLinger = 250 * time.Millisecond
 	// A grant that closes nothing usually rides with the next read.
 	grantLinger = 500 * time.Millisecond
@@ -53,17 +54,28 @@ func (o *outbox) post(linger time.Duration, messages ...message) {
 	defer o.mutex.Unlock()
 	now := time.Now()
 	if due := now.Add(linger); len(o.queue) == 0 || due.Before(o.due) {
-		o.due = due
-		select {
-		case o.hurry <- struct{}{}:
-		default:
-		}
+		o.setDue(due)
 	}
 	for len(o.queue) > 0 && now.Sub(o.queue[0].posted) > worthSending {
 		o.queue = o.queue[1:]
 	}
 	for _, m := range messages {
 		o.queue = append(o.queue, letter{m, now})
+	}
+}
+
+// flush has what is waiting sent now.
+func (o *outbox) flush() {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	o.setDue(time.Now())
+}
+
+func (o *outbox) setDue(due time.Time) {
+	o.due = due
+	select {
+	case o.hurry <- struct{}{}:
+	default:
 	}
 }
 
@@ -91,7 +103,7 @@ func (o *outbox) run(ctx context.Context) error {
 	for {
 		bundle, wait := o.take()
 		if bundle != nil {
-			if err := o.link.send(ctx, o.channel, bundle...); err != nil {
+			if _, err := o.link.send(ctx, o.channel, bundle...); err != nil {
 				return err
 			}
 			continue

@@ -37,8 +37,9 @@ const (
 // Exchange joins a coordinator and its workers. An error that wraps
 // sources.ErrUnavailable is tried again.
 type Exchange interface {
-	// Send appends a message of any size. Write may be called more than once.
-	Send(ctx context.Context, channel Channel, write func(io.Writer) error) error
+	// Send appends a message of any size, and gives the position after it. Write
+	// may be called more than once.
+	Send(ctx context.Context, channel Channel, write func(io.Writer) error) (end int64, err error)
 	// End is the position after the messages sent so far.
 	End(ctx context.Context, channel Channel) (int64, error)
 	// Follow visits the messages from a position on, until an error. It may

@@ -66,7 +66,9 @@ type shift struct {
 	answers *outbox
 	// backlogReads counts the reads under way that need not wait for updates.
 	backlogReads atomic.Int64
-	tasks        *errgroup.Group
+	// closings counts the closing grants that have yet to be carried out.
+	closings atomic.Int64
+	tasks    *errgroup.Group
 
 	// briefingTurn guards briefed. It is held for as long as a brief takes to arrive.
 	briefingTurn chan struct{}
@@ -96,6 +98,9 @@ func (s *shift) run(ctx context.Context) error {
 	s.tasks.Go(func() error {
 		return s.link.listen(ctx, Orders, func() error { return s.hello(ctx, s.Partitions...) }, func(order message) error {
 			if h := hands[order.Partition]; h != nil {
+				if order.Closing {
+					s.closings.Add(1)
+				}
 				select {
 				case h.orders <- order:
 				case <-ctx.Done():
@@ -119,7 +124,8 @@ func (s *shift) hello(ctx context.Context, partitions ...sources.Partition) erro
 
 func (s *shift) report(ctx context.Context, m message) error {
 	m.Worker = s.Worker
-	return s.link.send(ctx, Reports, m)
+	_, err := s.link.send(ctx, Reports, m)
+	return err
 }
 
 // errOutdated marks an order of a round or a term that is over.

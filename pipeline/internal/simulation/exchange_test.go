@@ -39,34 +39,39 @@ func readHeaders(data []byte) (headers []header, err error) {
 
 type exchangeClient struct{ *process }
 
-func (c exchangeClient) Send(_ context.Context, name protocol.Channel, write func(io.Writer) error) error {
+func (c exchangeClient) Send(_ context.Context, name protocol.Channel, write func(io.Writer) error) (end int64, err error) {
 	var data bytes.Buffer
 	if err := write(&data); err != nil {
-		return err
+		return 0, err
 	}
 	headers, err := readHeaders(data.Bytes())
 	if err != nil {
-		return err
+		return 0, err
 	}
 	crew := c.world.crew
 	if term := headers[0].Stage.Term; name == protocol.Briefs && (c.briefed == nil || term != *c.briefed) {
 		// With no model, a term reads its round again once it has found a schema.
 		c.briefed, c.rejected = &term, nil
 	}
-	return c.write(fmt.Sprint("send ", name, " ", headers), true, func() {
+	err = c.write(fmt.Sprint("send ", name, " ", headers), true, func() {
 		if name != protocol.Briefs && !crew.calm && crew.chance(crew.plan.faultRate/2) {
 			crew.counts["lost message"]++
 			crew.note("the message is lost")
 			return
 		}
 		crew.channels[name].messages = append(crew.channels[name].messages, data.Bytes())
-		if headers[0].Kind == "partial" {
+		end = int64(len(crew.channels[name].messages))
+		for _, header := range headers {
+			if header.Kind != "partial" {
+				continue
+			}
 			crew.counts["partial"]++
-			if !slices.ContainsFunc(crew.workers, func(w *worker) bool { return w.process == c.process && slices.Contains(crew.shareOf(w), headers[0].At) }) {
+			if !slices.ContainsFunc(crew.workers, func(w *worker) bool { return w.process == c.process && slices.Contains(crew.shareOf(w), header.At) }) {
 				crew.counts["partial from a replaced worker"]++
 			}
 		}
 	})
+	return end, err
 }
 
 func (c exchangeClient) End(_ context.Context, name protocol.Channel) (end int64, err error) {

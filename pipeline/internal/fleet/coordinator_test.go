@@ -1,0 +1,40 @@
+package fleet
+
+import (
+	"context"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/executor"
+)
+
+// briefLog only counts its messages.
+type briefLog struct {
+	Exchange
+	end int64
+}
+
+func (l *briefLog) End(context.Context, Channel) (int64, error) { return l.end, nil }
+
+func (l *briefLog) Send(context.Context, Channel, func(io.Writer) error) (int64, error) {
+	l.end++
+	return l.end, nil
+}
+
+type emptyBriefs struct{ executor.Divisible }
+
+func (emptyBriefs) Brief(executor.State) any { return nil }
+
+func TestAStagePointsAtItsBriefEvenInALogThatWasMadeAnew(t *testing.T) {
+	log := &briefLog{end: 40}
+	c := &Coordinator{options: CoordinatorOptions{Rule: emptyBriefs{}}, link: link{Exchange: log}, ctx: t.Context()}
+	for round := range int64(4) {
+		if round == 2 {
+			log.end = 0
+		}
+		require.NoError(t, c.Brief(nil, round+1))
+		require.Equal(t, log.end-1, c.stage.BriefAt)
+	}
+}
