@@ -43,7 +43,7 @@ const schemaFound ledger.Cause = "schema found"
 // What a coordinator's feed may have in flight. Its workers hold those bytes.
 const (
 	minFleetBudget       = 128 << 20
-	fleetPartitionBudget = 8 << 20
+	fleetPartitionBudget = 16 << 20
 )
 
 func (o *owner) openRounds(ctx context.Context, bounds map[sources.Partition]sources.Bounds) error {

@@ -74,6 +74,10 @@ func run(ctx context.Context) (err error) {
 	}
 	fleets := []int{0, 1, 2, 4}
 	results := make([][]fleetCost, len(fleets))
+	// The first read of a topic costs more.
+	if _, err := b.trial(ctx, 0); err != nil {
+		return err
+	}
 	// The fleets take turns, so that a slow spell of the machine falls on all.
 	for range *repeats {
 		for i, workers := range fleets {
