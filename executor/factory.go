@@ -42,9 +42,7 @@ type FactoryOptions struct {
 // concurrent use.
 type LocalFactory struct {
 	options FactoryOptions
-	// resident counts the bytes of the totals that open folds hold in memory.
-	resident atomic.Int64
-	totals   sync.Pool
+	memory  memory
 
 	mutex sync.Mutex
 	// cache has the most recently used executor last.
@@ -135,24 +133,6 @@ func (f *LocalFactory) logIfChanged(chosen plan, clients int) {
 		f.options.Logger.Info("execution plan", "plan", chosen.kind, "reason", chosen.reason, "clients", clients,
 			"update_bytes", chosen.updateBytes, "memory", f.options.Memory, "threads", chosen.threads)
 	}
-}
-
-// takeTotal gives memory for a lane's total, or nil if the budget is spent.
-func (f *LocalFactory) takeTotal(words int, budget int64) *[]float64 {
-	if f.resident.Add(int64(words)*wordSize) > budget {
-		f.resident.Add(-int64(words) * wordSize)
-		return nil
-	}
-	if total, ok := f.totals.Get().(*[]float64); ok && len(*total) == words {
-		return total
-	}
-	total := make([]float64, words)
-	return &total
-}
-
-func (f *LocalFactory) returnTotal(total *[]float64) {
-	f.resident.Add(-int64(len(*total)) * wordSize)
-	f.totals.Put(total)
 }
 
 type localExecutor struct {

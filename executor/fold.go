@@ -25,6 +25,7 @@ var errFoldEnded = errors.New("the fold has ended")
 
 type fold struct {
 	executor *localExecutor
+	memory   *memory
 	form     Form
 	layout   layout
 	plan     plan
@@ -59,7 +60,7 @@ type lane struct {
 func newFold(executor *localExecutor, form Form, layout layout, plan plan) *fold {
 	options := executor.factory.options
 	return &fold{
-		executor: executor, form: form, layout: layout, plan: plan,
+		executor: executor, memory: &executor.factory.memory, form: form, layout: layout, plan: plan,
 		spans: layout.spans(plan.slice),
 		input: Input{
 			Terms:   make([]Term, len(layout.vectors)),
@@ -67,7 +68,7 @@ func newFold(executor *localExecutor, form Form, layout layout, plan plan) *fold
 		},
 		workspaces: make([]workspace, plan.threads),
 		spill:      scratchFile{dir: options.SpillDir},
-		tape:       tape{file: scratchFile{dir: options.SpillDir}, limit: int(min(options.Memory/8, maxTapeBuffer))},
+		tape:       newTape(executor.factory, plan.tapeBudget),
 	}
 }
 
@@ -142,7 +143,7 @@ func (f *fold) findLane(name Lane) (*lane, int) {
 func (f *fold) addLane(name Lane, position int) *lane {
 	l := &lane{name: name}
 	if !f.plan.totalsOnDisk {
-		l.total = f.executor.factory.takeTotal(f.layout.words, f.plan.totalsBudget)
+		l.total = f.memory.take(&f.memory.totals, f.layout.words, f.plan.totalsBudget)
 	}
 	if l.total == nil {
 		l.disk = newDiskLane(&f.spill, &f.layout, len(f.lanes))
@@ -280,12 +281,12 @@ func (f *fold) Close() {
 	}
 	for _, l := range f.lanes {
 		if l.total != nil {
-			f.executor.factory.returnTotal(l.total)
+			f.memory.giveBack(&f.memory.totals, l.total)
 		}
 	}
 	f.input.scratch.reset()
 	f.spill.close()
-	f.tape.file.close()
+	f.tape.close()
 	f.executor.openFolds.Add(-1)
 	*f = fold{executor: f.executor, err: errFoldEnded, closed: true}
 }

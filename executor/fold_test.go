@@ -135,7 +135,7 @@ func TestEveryPlanFoldsLanesInOrder(t *testing.T) {
 				assert.Equal(t, []string{"362415"}, result.Stats["gathered"])
 			}
 			assert.ErrorIs(t, fold.Add(Lane{}, digit(1), 1), errFoldEnded)
-			assert.Zero(t, factory.resident.Load())
+			assert.Zero(t, factory.memory.lent.Load())
 		}
 	}
 }
@@ -147,7 +147,7 @@ func TestLanesBeyondTheBudgetSpill(t *testing.T) {
 	for lane := range 5 {
 		require.NoError(t, open.Add(Lane{Partition: int32(lane)}, digit(lane+1), 1))
 	}
-	assert.Equal(t, factory.options.Memory, factory.resident.Load())
+	assert.Equal(t, factory.options.Memory, factory.memory.lent.Load())
 	assert.NotNil(t, open.(*fold).spill.file)
 	names, err := os.ReadDir(dir)
 	require.NoError(t, err)
@@ -165,7 +165,7 @@ func TestManyLanesOfASmallModelTakeLittleMemory(t *testing.T) {
 		for lane := range lanes {
 			require.NoError(t, open.Add(Lane{Partition: int32(lane)}, digit(1), 1))
 		}
-		assert.EqualValues(t, inMemory*length*wordSize, factory.resident.Load())
+		assert.EqualValues(t, inMemory*length*wordSize, factory.memory.lent.Load())
 		open.Close()
 	}
 }
@@ -207,4 +207,28 @@ func TestScratchBeyondTheBudgetIsAFile(t *testing.T) {
 		assert.Equal(t, bytes.Repeat([]byte{byte(i)}, 40), data)
 	}
 	assert.Len(t, scratch.spools, 1)
+}
+
+func TestGatheredUpdatesSpillOnlyBeyondTheBudget(t *testing.T) {
+	const length, memory = 1 << 20, 64 << 20
+	factory, _ := newTestFactory(FactoryOptions{Memory: memory, SpillDir: t.TempDir()})
+	for count, spills := range map[int]bool{36: false, 44: true} {
+		open := begin(t, factory, count, orderForm{length: length, gathers: true})
+		for range count {
+			require.NoError(t, open.Add(Lane{}, digit(1), 1))
+		}
+		assert.Equal(t, spills, open.(*fold).tape.file.file != nil)
+		assert.LessOrEqual(t, factory.memory.lent.Load(), int64(memory/4*3))
+		open.Close()
+	}
+}
+
+func TestGatheringASmallModelTakesLittleMemory(t *testing.T) {
+	const length = smallModelBytes / 2
+	factory, _ := newTestFactory(FactoryOptions{SpillDir: t.TempDir()})
+	open := begin(t, factory, 40, orderForm{length: length, gathers: true})
+	for range 40 {
+		require.NoError(t, open.Add(Lane{}, digit(1), 1))
+	}
+	assert.LessOrEqual(t, factory.memory.lent.Load(), int64(smallModelTape))
 }

@@ -3,49 +3,13 @@ package executor
 import "fmt"
 
 const (
-	maxTapeBuffer   = 8 << 20
 	maxGatherBuffer = 64 << 20
+	// maxGatherSlice, in bytes of one update, is enough to make a system call worthwhile.
+	maxGatherSlice = 128 << 10
 )
 
-// tape holds the gathered vectors of every update, in order of arrival. Its
-// end is in memory, so a small round never touches the disk.
-type tape struct {
-	file    scratchFile
-	written int64
-	tail    []byte
-	limit   int
-}
-
-func (t *tape) append(data []byte) error {
-	if len(t.tail)+len(data) > t.limit {
-		if err := t.write(t.tail); err != nil {
-			return err
-		}
-		t.tail = t.tail[:0]
-		if len(data) > t.limit {
-			return t.write(data)
-		}
-	}
-	t.tail = append(t.tail, data...)
-	return nil
-}
-
-func (t *tape) write(data []byte) error {
-	err := t.file.write(data, t.written)
-	t.written += int64(len(data))
-	return err
-}
-
-// read gives part of what one call appended, in buffer if it is on disk.
-func (t *tape) read(buffer []byte, offset int64) ([]byte, error) {
-	if offset >= t.written {
-		return t.tail[offset-t.written:][:len(buffer)], nil
-	}
-	return buffer, t.file.read(buffer, offset)
-}
-
 func (f *fold) gather(l *lane, terms []Term) error {
-	l.gathered = append(l.gathered, f.tape.written+int64(len(f.tape.tail)))
+	l.gathered = append(l.gathered, f.tape.length)
 	for i, term := range terms {
 		if f.layout.vectors[i].Reduction != nil {
 			continue
@@ -66,8 +30,8 @@ func (t *totals) Gathered(index int, visit func(start int, updates [][]byte) err
 	for _, l := range t.lanes {
 		count += len(l.gathered)
 	}
-	budget := min(t.executor.factory.options.Memory/2, maxGatherBuffer)
-	slice := alignSlice(budget / int64(max(count, 1)*vector.size))
+	budget := min(t.executor.factory.options.Memory/8, maxGatherBuffer)
+	slice := alignSlice(min(budget/int64(max(count, 1)), maxGatherSlice) / int64(vector.size))
 	for start := 0; start < vector.Len; start += slice {
 		size := min(slice, vector.Len-start) * vector.size
 		buffer := resize(&t.buffer, count*size)

@@ -14,10 +14,11 @@ const (
 	// sliceCost is about what a thread holds per coordinate of its slice, in
 	// the executor's buffers and the form's.
 	sliceCost = 128
-	// A small model's totals get a small budget, or many partitions would make
+	// A small model gets small budgets, or many partitions or clients would make
 	// the process hundreds of times the model's size.
 	smallModelBytes  = 1 << 20
 	smallModelBudget = 64 << 20
+	smallModelTape   = 8 << 20
 )
 
 type planKind string
@@ -38,14 +39,17 @@ type plan struct {
 	slice int
 	// totalsOnDisk is set if no lane should keep its total in memory.
 	totalsOnDisk bool
-	// totalsBudget bounds the bytes of the totals that are kept in memory.
-	totalsBudget int64
+	// A lane's total, or a page of the tape, stays in memory if all that the
+	// factory has lent then comes to no more bytes than its budget.
+	totalsBudget, tapeBudget int64
 }
 
 func choosePlan(l layout, clients int, options FactoryOptions) plan {
 	p := plan{updateBytes: l.reducedBytes + l.gatheredBytes, threads: options.Threads, totalsBudget: options.Memory}
+	// The rest is for reading the tape back, and for the form's own work.
+	p.tapeBudget = options.Memory / 4 * 3
 	if p.updateBytes <= smallModelBytes {
-		p.totalsBudget = min(options.Memory, smallModelBudget)
+		p.totalsBudget, p.tapeBudget = min(p.totalsBudget, smallModelBudget), min(p.tapeBudget, smallModelTape)
 	}
 	p.totalsOnDisk = int64(l.words)*wordSize*int64(min(max(clients, 1), usualLanes)) > options.Memory
 	small := float64(p.updateBytes)*float64(clients) < parallelRoundBytes

@@ -62,4 +62,4 @@ func (t *totals) Parallel(tasks int, do func(task int) error) error {
 	return forkJoin(t.plan.threads, tasks, func(_, task int) error { return do(task) })
 }
 
-func (t *totals) Spare() int64 { return t.executor.factory.options.Memory / 4 }
+func (t *totals) Spare() int64 { return t.executor.factory.options.Memory / 8 }

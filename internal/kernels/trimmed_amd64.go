@@ -58,10 +58,11 @@ func vectorTrimmedSums(sums []float64, t schemas.DType, clients [][]byte, cut in
 	s.pad()
 	for start := 0; start < n; start += columns {
 		gatherAVX2(int(t), start, &s.tile[0], &clients[0], len(clients))
+		ahead := start*t.Size() + 2*rowBytes
 		if tileType == schemas.Float64 {
-			sortFloat64AVX2(s.tile, s.network)
+			sortFloat64AVX2(s.tile, s.network, clients, ahead)
 		} else {
-			sortFloat32AVX2(s.tile, s.network)
+			sortFloat32AVX2(s.tile, s.network, clients, ahead)
 		}
 		accumulateAVX2(int(tileType), columns, &sums[start], &s.kept[0], len(s.kept))
 	}
@@ -133,7 +134,7 @@ func alignedBytes(size int) []byte {
 func gatherAVX2(t, start int, tile *byte, clients *[]byte, clientCount int)
 
 //go:noescape
-func sortFloat32AVX2(tile []byte, network []merge)
+func sortFloat32AVX2(tile []byte, network []merge, clients [][]byte, ahead int)
 
 //go:noescape
-func sortFloat64AVX2(tile []byte, network []merge)
+func sortFloat64AVX2(tile []byte, network []merge, clients [][]byte, ahead int)

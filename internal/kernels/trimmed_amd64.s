@@ -3,8 +3,8 @@
 #include "load_amd64.h"
 
 // There are too many clients for the CPU's prefetchers to follow, so each
-// row's copy asks for a later tile's. A prefetch past the end is harmless.
-#define AHEAD 256
+// row's copy asks for the next tile's. A prefetch past the end is harmless.
+#define AHEAD 128
 #define SLICE_SIZE 24
 
 #define COPY_FLOAT16(i, y) VCVTPH2PS (16*i)(SI), y
@@ -96,6 +96,8 @@ done:
 	WRITE_GROUP(column, DX, Y4, Y12, Y6, Y7)
 
 // SORT takes the tile in DI, its size in AX, the network in R8 and its length in BX.
+// Memory would be idle meanwhile, so each merge asks for one client's later row. The
+// clients are in R9, their number in R10, and that row's offset in R11.
 #define SORT(MIN, MAX) \
 	MOVQ DI, SI;                 \
 group:                           \
@@ -113,6 +115,13 @@ merge:                           \
 	MOVL merge_high(R8), DX;     \
 	ADDQ DI, SI;                 \
 	ADDQ DI, DX;                 \
+	SUBQ $1, R10;                \
+	JLT  fetched;                \
+	MOVQ (R9), R12;              \
+	PREFETCHT1 (R12)(R11*1);     \
+	PREFETCHT1 64(R12)(R11*1);   \
+	ADDQ $SLICE_SIZE, R9;        \
+fetched:                         \
 	MERGE_GROUPS(MIN, MAX, 0);   \
 	MERGE_GROUPS(MIN, MAX, 32);  \
 	MERGE_GROUPS(MIN, MAX, 64);  \
@@ -121,22 +130,28 @@ merge:                           \
 	JMP  merge;                  \
 done:
 
-// func sortFloat32AVX2(tile []byte, network []merge)
-TEXT ·sortFloat32AVX2(SB), NOSPLIT, $0-48
+// func sortFloat32AVX2(tile []byte, network []merge, clients [][]byte, ahead int)
+TEXT ·sortFloat32AVX2(SB), NOSPLIT, $0-80
 	MOVQ tile_base+0(FP), DI
 	MOVQ tile_len+8(FP), AX
 	MOVQ network_base+24(FP), R8
 	MOVQ network_len+32(FP), BX
+	MOVQ clients_base+48(FP), R9
+	MOVQ clients_len+56(FP), R10
+	MOVQ ahead+72(FP), R11
 	SORT(VMINPS, VMAXPS)
 	VZEROUPPER
 	RET
 
-// func sortFloat64AVX2(tile []byte, network []merge)
-TEXT ·sortFloat64AVX2(SB), NOSPLIT, $0-48
+// func sortFloat64AVX2(tile []byte, network []merge, clients [][]byte, ahead int)
+TEXT ·sortFloat64AVX2(SB), NOSPLIT, $0-80
 	MOVQ tile_base+0(FP), DI
 	MOVQ tile_len+8(FP), AX
 	MOVQ network_base+24(FP), R8
 	MOVQ network_len+32(FP), BX
+	MOVQ clients_base+48(FP), R9
+	MOVQ clients_len+56(FP), R10
+	MOVQ ahead+72(FP), R11
 	SORT(VMINPD, VMAXPD)
 	VZEROUPPER
 	RET
