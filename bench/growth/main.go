@@ -1,0 +1,98 @@
+// Command growth shows that cost grows no faster than the job, and that a
+// million clients fit in memory. docs/performance.md has the figures.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// quickShare is how many times smaller the jobs of a quick run are.
+const quickShare = 50
+
+type options struct {
+	turns int
+	quick bool
+	dir   string
+}
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "growth:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	var names []string
+	for _, axis := range axes {
+		names = append(names, axis.name)
+	}
+	names = append(names, "memory")
+	var o options
+	flag.IntVar(&o.turns, "turns", 5, "measured turns at each size")
+	flag.BoolVar(&o.quick, "quick", false, "use small jobs and judge no target")
+	only := flag.String("only", strings.Join(names, ","), "the rows to measure")
+	profile := flag.String("profile", "", "write a CPU profile to this file")
+	flag.Parse()
+	chosen := strings.Split(*only, ",")
+	if o.turns < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }) {
+		return errors.New("-turns must be 1 or more, and -only must list some of " + strings.Join(names, ","))
+	}
+	if *profile != "" {
+		file, err := os.Create(*profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	if o.dir, err = os.MkdirTemp("", "streamer-growth-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(o.dir)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	fmt.Println("| Ten times the | From | ms before | ms after | Ratio | Target |\n|---|---|---|---|---|---|")
+	for _, axis := range axes {
+		if slices.Contains(chosen, axis.name) {
+			if err := o.reportGrowth(ctx, axis); err != nil {
+				return fmt.Errorf("%s: %w", axis.name, err)
+			}
+		}
+	}
+	if slices.Contains(chosen, "memory") {
+		return o.reportMemory(ctx)
+	}
+	return nil
+}
+
+func (o options) scaled(size int) int {
+	if o.quick {
+		return max(size/quickShare, 2)
+	}
+	return size
+}
+
+func (o options) verdict(figure, limit float64, unit string) string {
+	switch {
+	case o.quick:
+		return "not judged"
+	case figure <= limit:
+		return fmt.Sprintf("%g%s met", limit, unit)
+	default:
+		return fmt.Sprintf("%g%s MISSED", limit, unit)
+	}
+}
