@@ -51,7 +51,7 @@ func (o *owner) openRounds(ctx context.Context, bounds map[sources.Partition]sou
 	o.now = o.env.now()
 	o.collection = collection{
 		factory: o.env.Factory, bench: newWorkbench(), rejects: newRejects(o.env),
-		queue: admit.NewQueue(book), chunkSets: feed.NewChunkSets(book.Resume().Unfinished, o.now),
+		queue: admit.NewQueue(book), chunkSets: feed.NewChunkSets(book.Unfinished(), o.now),
 		policy:   admit.NewPolicy(o.rules, book, admit.NewHasher(o.history.Tip.Pipeline)),
 		admitted: map[unique.Handle[sources.Partition]]*ledger.Admitted{},
 	}

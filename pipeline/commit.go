@@ -51,7 +51,7 @@ func (o *owner) commit(ctx context.Context) error {
 
 // closeRound gathers what only this process knows about the round.
 func (o *owner) closeRound() *ledger.Entry {
-	resume := ledger.Resume{Cursors: o.feed.Cursors(), Unfinished: o.chunkSets.Unfinished()}
+	resume := ledger.Resume{Cursors: o.feed.Cursors()}
 	admitted := slices.SortedFunc(maps.Values(o.admitted), func(a, b *ledger.Admitted) int { return a.Compare(b.Partition) })
 	for _, partition := range admitted {
 		partition.Pack()
@@ -65,7 +65,7 @@ func (o *owner) closeRound() *ledger.Entry {
 	}
 	return &ledger.Entry{
 		Kind: ledger.Round, Cause: o.closing, Admitted: admitted, Resume: resume, Waiting: o.queue.Close(resume.Cursors),
-		Rejected: o.rejects.closeRound(), Rounds: o.recordedRules, SchemaFrom: o.schemaFrom, Windows: windows,
+		Rejected: o.rejects.closeRound(), Rounds: o.recordedRules, SchemaFrom: o.schemaFrom, Windows: windows, Unfinished: o.chunkSets.Changes(),
 	}
 }
 

@@ -62,7 +62,7 @@ func (e *environment) appendRollback(ctx context.Context, tip ledger.Tip, entry 
 		var spent *ledger.Privacy
 		err := e.follow(ctx, tip, func(newer *ledger.Entry, after ledger.Tip) error {
 			if tip = after; newer.Kind == ledger.Round {
-				entry.Resume, entry.Rounds, spent = newer.Resume, newer.Rounds, newer.Privacy
+				entry.Resume.Cursors, entry.Rounds, spent = newer.Resume.Cursors, newer.Rounds, newer.Privacy
 			}
 			return nil
 		})

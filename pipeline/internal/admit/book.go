@@ -15,26 +15,30 @@ import (
 type Book struct {
 	round int64
 	// closed is the newest round for which every update is late.
-	closed  int64
-	resume  ledger.Resume
-	ids     recentIDs
-	waiting waiting
-	windows windowIndex
+	closed     int64
+	cursors    []ledger.Cursor
+	unfinished unfinishedIndex
+	ids        recentIDs
+	waiting    waiting
+	windows    windowIndex
 }
 
 // NewBook starts at an origin.
-func NewBook(origin *ledger.Entry) *Book { return &Book{resume: origin.Resume} }
+func NewBook(origin *ledger.Entry) *Book { return &Book{cursors: origin.Resume.Cursors} }
 
 // Resume is where reading goes on.
-func (b *Book) Resume() ledger.Resume { return b.resume }
+func (b *Book) Resume() ledger.Resume { return ledger.Resume{Cursors: b.cursors} }
+
+// Unfinished copies the values that lack chunks, the one silent longest first.
+func (b *Book) Unfinished() []ledger.ChunkSet { return b.unfinished.list() }
 
 // Earliest gives each partition's lowest offset that later rounds may need.
 func (b *Book) Earliest() map[sources.Partition]int64 {
 	earliest := map[sources.Partition]int64{}
-	for _, cursor := range b.resume.Cursors {
+	for _, cursor := range b.cursors {
 		earliest[cursor.Partition] = cursor.Offset
 	}
-	for _, set := range b.resume.Unfinished {
+	for _, set := range b.unfinished.sets {
 		for _, offset := range set.Offsets {
 			earliest[set.Partition] = min(earliest[set.Partition], offset)
 		}
@@ -66,7 +70,12 @@ func (b *Book) Commit(entry *ledger.Entry, rules Rules, ids IDs) error {
 	if err := b.windows.apply(entry.Windows); err != nil {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
 	}
-	b.round, b.resume = entry.Round, entry.Resume
+	b.round, b.cursors = entry.Round, entry.Resume.Cursors
+	if entry.Version == 1 {
+		b.unfinished = unfinishedIndex{}
+		b.unfinished.apply(ledger.Unfinished{Heard: entry.Resume.Unfinished})
+	}
+	b.unfinished.apply(entry.Unfinished)
 	if rules.Mode == Sync || entry.Cause == ledger.Rollback {
 		b.closed = entry.Round
 	}
@@ -91,14 +100,15 @@ type SavedBook struct {
 // Save gives the book in a form that later rounds do not change.
 func (b *Book) Save() SavedBook {
 	return SavedBook{
-		Round: b.round, Closed: b.closed, Resume: b.resume, Windows: b.windows.save(),
-		IDs: b.ids.save(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.resume.Cursors),
+		Round: b.round, Closed: b.closed, Resume: ledger.Resume{Cursors: b.cursors, Unfinished: b.Unfinished()}, Windows: b.windows.save(),
+		IDs: b.ids.save(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.cursors),
 	}
 }
 
 // Open makes the book again.
 func (s SavedBook) Open() (*Book, error) {
-	b := &Book{round: s.Round, closed: s.Closed, resume: s.Resume}
+	b := &Book{round: s.Round, closed: s.Closed, cursors: s.Resume.Cursors}
+	b.unfinished.apply(ledger.Unfinished{Heard: s.Resume.Unfinished})
 	if err := errors.Join(b.ids.load(s.IDs), b.windows.apply(s.Windows)); err != nil {
 		return nil, err
 	}

@@ -84,10 +84,15 @@ func (w *waiting) upcoming(skip int) iter.Seq[ledger.Waiter] {
 
 // all yields the waiters in the order they were read.
 func (w *waiting) all() iter.Seq[ledger.Waiter] {
-	everyone := make([]*queued, 0, w.count)
+	// With the serial beside the pointer, sorting does not wait for memory.
+	type ranked struct {
+		serial int64
+		waiter *ledger.Waiter
+	}
+	everyone := make([]ranked, 0, w.count)
 	gather := func(queue []queued) {
 		for i := range queue {
-			everyone = append(everyone, &queue[i])
+			everyone = append(everyone, ranked{queue[i].serial, &queue[i].Waiter})
 		}
 	}
 	gather(w.due)
@@ -96,10 +101,10 @@ func (w *waiting) all() iter.Seq[ledger.Waiter] {
 			gather(block)
 		}
 	}
-	slices.SortFunc(everyone, func(a, b *queued) int { return bySerial(*a, *b) })
+	slices.SortFunc(everyone, func(a, b ranked) int { return cmp.Compare(a.serial, b.serial) })
 	return func(yield func(ledger.Waiter) bool) {
 		for _, q := range everyone {
-			if !yield(q.Waiter) {
+			if !yield(*q.waiter) {
 				return
 			}
 		}

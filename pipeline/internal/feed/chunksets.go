@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
@@ -23,28 +24,28 @@ const (
 
 // ChunkSets follows chunked values until their last chunk arrives.
 type ChunkSets struct {
-	byName map[setName]*list.Element
+	byName map[ledger.SetName]*list.Element
 	// quietest holds *chunkSet, the one that has been silent longest first.
 	quietest list.List
 	chunks   int
-}
-
-type setName struct {
-	partition sources.Partition
-	identity  string
+	// done lists the recorded sets that have left since the last Changes.
+	done []ledger.SetName
 }
 
 type chunkSet struct {
 	ledger.ChunkSet
 	heard time.Time
+	// recorded is set once the ledger has the set. fresh holds the offsets that it
+	// lacks, and is nil unless the set was heard since the last Changes.
+	recorded bool
+	fresh    map[int]int64
 }
 
-// NewChunkSets goes on from a ledger entry's unfinished values.
+// NewChunkSets goes on from the ledger's unfinished values, which it keeps.
 func NewChunkSets(unfinished []ledger.ChunkSet, now time.Time) *ChunkSets {
-	c := &ChunkSets{byName: map[setName]*list.Element{}}
+	c := &ChunkSets{byName: map[ledger.SetName]*list.Element{}}
 	for _, set := range unfinished {
-		set.Offsets = maps.Clone(set.Offsets)
-		c.byName[setName{set.Partition, set.Identity}] = c.quietest.PushBack(&chunkSet{set, now})
+		c.byName[set.SetName] = c.quietest.PushBack(&chunkSet{ChunkSet: set, heard: now, recorded: true})
 		c.chunks += len(set.Offsets)
 	}
 	return c
@@ -59,20 +60,22 @@ func (c *ChunkSets) Len() int { return len(c.byName) }
 func (c *ChunkSets) Add(lane *Lane, info chunk.Info, now time.Time) (whole *ledger.Chunks, done func()) {
 	partition, record := lane.Partition, lane.Record()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %q %q", info.Count, info.CRC, info.ID, record.Key))
-	name := setName{partition, hex.EncodeToString(sum[:12])}
+	name := ledger.SetName{Partition: partition, Identity: hex.EncodeToString(sum[:12])}
 	element, known := c.byName[name]
 	if !known {
 		element = c.quietest.PushBack(&chunkSet{ChunkSet: ledger.ChunkSet{
-			Partition: partition, Identity: name.identity, Count: info.Count, Offsets: map[int]int64{},
+			SetName: name, Count: info.Count, Offsets: map[int]int64{},
 			Client: string(record.Key[:min(len(record.Key), maxClientText)]),
 		}})
 		c.byName[name] = element
 	}
 	c.quietest.MoveToBack(element)
 	set := element.Value.(*chunkSet)
-	set.heard = now
+	if set.heard = now; set.fresh == nil {
+		set.fresh = map[int]int64{}
+	}
 	if _, repeated := set.Offsets[info.Index]; !repeated {
-		set.Offsets[info.Index] = record.Offset
+		set.Offsets[info.Index], set.fresh[info.Index] = record.Offset, record.Offset
 		set.Size += int64(lane.Size())
 		c.chunks++
 	}
@@ -88,8 +91,11 @@ func (c *ChunkSets) Add(lane *Lane, info chunk.Info, now time.Time) (whole *ledg
 
 func (c *ChunkSets) remove(element *list.Element) {
 	set := c.quietest.Remove(element).(*chunkSet)
-	delete(c.byName, setName{set.Partition, set.Identity})
+	delete(c.byName, set.SetName)
 	c.chunks -= len(set.Offsets)
+	if set.recorded {
+		c.done = append(c.done, set.SetName)
+	}
 }
 
 // Expire gives up the values that are over the budget, and those that have been
@@ -108,7 +114,21 @@ func (c *ChunkSets) Expire(before time.Time, hasBacklog func(sources.Partition) 
 	return expired
 }
 
-// Unfinished copies the sets for a ledger entry.
+// Changes gives what a commit must record, and starts afresh.
+func (c *ChunkSets) Changes() ledger.Unfinished {
+	changes := ledger.Unfinished{Done: c.done}
+	for element := c.quietest.Back(); element != nil && element.Value.(*chunkSet).fresh != nil; element = element.Prev() {
+		set := element.Value.(*chunkSet)
+		news := set.ChunkSet
+		news.Offsets, set.fresh, set.recorded = set.fresh, nil, true
+		changes.Heard = append(changes.Heard, news)
+	}
+	slices.Reverse(changes.Heard)
+	c.done = nil
+	return changes
+}
+
+// Unfinished copies the sets.
 func (c *ChunkSets) Unfinished() []ledger.ChunkSet {
 	var sets []ledger.ChunkSet
 	for element := c.quietest.Front(); element != nil; element = element.Next() {

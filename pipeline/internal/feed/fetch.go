@@ -30,7 +30,7 @@ func (f *Feed) read(lane *Lane) {
 		return
 	}
 	lane.reading = true
-	request := sources.Request{Partition: lane.Partition, Offset: offset, MaxBytes: min(max(f.options.Budget/(4*len(f.lanes)), minRead), maxRead)}
+	request := sources.Request{Partition: lane.Partition, Offset: offset, MaxBytes: f.readSize()}
 	backlog, pause := offset < lane.end, time.Duration(0)
 	if !f.options.Inline {
 		request.Wait, pause = longPoll, retry.Backoff(lane.failures)
@@ -39,6 +39,13 @@ func (f *Feed) read(lane *Lane) {
 		batch, err := f.fetch(request, backlog, pause)
 		return func() error { return f.arrive(lane, request, batch, err) }, func() { release(batch) }
 	})
+}
+
+// readSize is never more than a lane's share of the budget, since show would
+// only copy that much and drop the rest.
+func (f *Feed) readSize() int {
+	share := max(f.options.Budget/len(f.lanes), 1)
+	return min(max(share/4, minRead), maxRead, share)
 }
 
 func (f *Feed) fetch(request sources.Request, backlog bool, pause time.Duration) (*sources.Batch, error) {

@@ -1,10 +1,11 @@
 package ledger
 
 import (
-	"encoding/json"
+	"bytes"
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -106,19 +107,35 @@ func (a *Admitted) Earliest() int64 {
 	return earliest
 }
 
-// MarshalJSON writes the four numbers.
+// MarshalJSON writes the four numbers. An entry may have a run for each update,
+// so this and UnmarshalJSON do without reflection.
 func (r Run) MarshalJSON() ([]byte, error) {
-	return json.Marshal([4]int64{r.Offset, r.Records, int64(r.Row), int64(r.Rows)})
+	text := append(make([]byte, 0, 32), '[')
+	for _, n := range [...]int64{r.Offset, r.Records, int64(r.Row), int64(r.Rows)} {
+		text = append(strconv.AppendInt(text, n, 10), ',')
+	}
+	text[len(text)-1] = ']'
+	return text, nil
 }
 
+var errImpossibleRun = errors.New("impossible run of positions")
+
 // UnmarshalJSON reads the four numbers.
-func (r *Run) UnmarshalJSON(data []byte) error {
+func (r *Run) UnmarshalJSON(data []byte) (err error) {
+	rest, isList := bytes.CutPrefix(data, []byte("["))
 	var n [4]int64
-	if err := json.Unmarshal(data, &n); err != nil {
-		return err
+	for i, end := range []byte(",,,]") {
+		at := bytes.IndexByte(rest, end)
+		if at < 0 {
+			return errImpossibleRun
+		}
+		if n[i], err = strconv.ParseInt(string(bytes.TrimSpace(rest[:at])), 10, 64); err != nil {
+			return errImpossibleRun
+		}
+		rest = rest[at+1:]
 	}
-	if n[0] < 0 || n[1] < 1 || n[2] < 0 || n[3] < 1 {
-		return errors.New("impossible run of positions")
+	if !isList || n[0] < 0 || n[1] < 1 || n[2] < 0 || n[3] < 1 {
+		return errImpossibleRun
 	}
 	*r = Run{Offset: n[0], Records: n[1], Row: int(n[2]), Rows: int(n[3])}
 	return nil

@@ -14,7 +14,7 @@ import (
 )
 
 // Version is the format that this code writes, and the newest that it reads.
-const Version = 1
+const Version = 2
 
 // Kind says what an entry does.
 type Kind string
@@ -63,6 +63,7 @@ type Entry struct {
 	Admitted   []*Admitted              `json:"admitted,omitempty"`
 	Resume     Resume                   `json:"resume,omitzero"`
 	Waiting    WaitingChange            `json:"waiting,omitzero"`
+	Unfinished Unfinished               `json:"unfinished,omitzero"`
 	Windows    *Windows                 `json:"windows,omitempty"`
 	Schema     []schemas.Spec           `json:"schema,omitempty"`
 	SchemaFrom string                   `json:"schema_from,omitempty"`
@@ -97,7 +98,8 @@ type Restored struct {
 
 // Resume is where reading goes on after an entry.
 type Resume struct {
-	Cursors    []Cursor   `json:"cursors,omitempty"`
+	Cursors []Cursor `json:"cursors,omitempty"`
+	// Unfinished is the whole index. Only checkpoints and entries of version 1 have it.
 	Unfinished []ChunkSet `json:"unfinished,omitempty"`
 }
 
@@ -114,18 +116,6 @@ type Cursor struct {
 type Fingerprint struct {
 	Offset int64  `json:"offset"`
 	Hash   uint32 `json:"hash"`
-}
-
-// ChunkSet is a chunked value of which only some chunks have been read.
-type ChunkSet struct {
-	sources.Partition
-	// Identity is a hash of the key, id, checksum and chunk count.
-	Identity string `json:"identity"`
-	Client   string `json:"client,omitempty"`
-	Count    int    `json:"count"`
-	Size     int64  `json:"size"`
-	// Offsets maps a chunk's number, from 1, to where it is.
-	Offsets map[int]int64 `json:"offsets"`
 }
 
 // WaitingChange is what a round did to the index of waiting updates.

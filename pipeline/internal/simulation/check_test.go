@@ -51,7 +51,7 @@ func (w *world) checkSink(sink *sinkStore, want []int64, released map[int64]rele
 }
 
 func (w *world) checkRounds(released map[int64]release) {
-	oracle := &admission{world: w, previous: w.ledger.rounds[0], parts: map[*message]map[int]int64{}}
+	oracle := &admission{world: w, previous: w.ledger.rounds[0], parts: map[*message]map[int]int64{}, recorded: map[setName]chunkSet{}}
 	servers := make([]server, 1)
 	copy(servers[0].w[:], w.plan.initial)
 	for _, e := range w.ledger.rounds[1:] {

@@ -24,11 +24,12 @@ type entry struct {
 		Partition int32
 		Runs      [][4]int64
 	}
-	Resume struct {
-		Cursors    []position
-		Unfinished []struct {
-			Count   int
-			Offsets map[int]int64
+	Resume     struct{ Cursors []position }
+	Unfinished struct {
+		Done  []setName
+		Heard []struct {
+			setName
+			chunkSet
 		}
 	}
 	Waiting struct {
@@ -40,6 +41,16 @@ type entry struct {
 	// These come from watching the writer, so that the entry cannot vouch for itself.
 	settings   settings
 	rejections []pipeline.Rejected
+}
+
+type setName struct {
+	Partition int32
+	Identity  string
+}
+
+type chunkSet struct {
+	Count   int
+	Offsets map[int]int64
 }
 
 type position struct {

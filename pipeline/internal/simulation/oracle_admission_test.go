@@ -24,6 +24,8 @@ type admission struct {
 	waiting    []row
 	// parts holds the offsets of each unfinished message's chunks, by part.
 	parts map[*message]map[int]int64
+	// recorded is the same as the ledger tells it.
+	recorded map[setName]chunkSet
 }
 
 type row struct {
@@ -263,7 +265,21 @@ func (a *admission) checkUnfinished(e *entry) {
 	for _, parts := range a.parts {
 		want = append(want, fmt.Sprint(parts))
 	}
-	for _, set := range e.Resume.Unfinished {
+	for _, name := range e.Unfinished.Done {
+		_, known := a.recorded[name]
+		a.require(known, "round %d is done with %v, which the ledger lacks", e.Round, name)
+		delete(a.recorded, name)
+	}
+	for _, set := range e.Unfinished.Heard {
+		offsets := maps.Clone(set.Offsets)
+		for part, offset := range a.recorded[set.setName].Offsets {
+			_, repeated := offsets[part]
+			a.require(!repeated, "round %d records chunk %d of %v again", e.Round, part, set.setName)
+			offsets[part] = offset
+		}
+		a.recorded[set.setName] = chunkSet{set.Count, offsets}
+	}
+	for _, set := range a.recorded {
 		// A round may close between the rows of a joined value, whose set then stays.
 		if len(set.Offsets) < set.Count {
 			got = append(got, fmt.Sprint(set.Offsets))
