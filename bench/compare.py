@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import signal
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,7 +28,7 @@ def machine() -> str:
 
 
 def main() -> None:
-    names = [row.name for group in GROUPS for row in group.ROWS]
+    names = [row.name for group in GROUPS for row in group.ROWS] + ["growth"]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="use a small part of the data and judge no target")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="ROW", help=", ".join(names))
@@ -53,7 +54,10 @@ def main() -> None:
             with row.field(setting) as field:
                 costs = measure(field, options.turns or (1 if options.quick else row.turns))
             print(report(row, costs, judged=not options.quick), flush=True)
-    print(f"\nEvery result agreed with Streamer's within {TOLERANCE:g}.")
+    print(f"\nEvery result agreed with Streamer's within {TOLERANCE:g}.\n", flush=True)
+    if "growth" in options.only:
+        flags = [f"-quick={options.quick}", f"-turns={options.turns or (1 if options.quick else 5)}"]
+        subprocess.run(["go", "run", "./growth", *flags], cwd=Path(__file__).parent, check=True)
 
 
 if __name__ == "__main__":
