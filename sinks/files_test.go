@@ -3,7 +3,6 @@ package sinks_test
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/atomicfile"
 	"github.com/fedstreamer/streamer/internal/modelfile"
+	"github.com/fedstreamer/streamer/internal/processtest"
 	"github.com/fedstreamer/streamer/internal/tfevents"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
@@ -105,7 +105,7 @@ func TestFileSinksLeaveNothingOfAFailedWrite(t *testing.T) {
 	// The limit holds for a whole process, and `go test` has this one write a log.
 	const inChild = "SINKS_TEST_CHILD"
 	if os.Getenv(inChild) == "" {
-		child := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$")
+		child := processtest.Self(t, "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), inChild+"=1")
 		output, err := child.CombinedOutput()
 		require.NoError(t, err, "%s", output)

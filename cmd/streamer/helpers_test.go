@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/kafkatest"
+	"github.com/fedstreamer/streamer/internal/processtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -108,9 +109,7 @@ func fail(t *testing.T, status int, args ...string) string {
 // spawn runs a command as a process of its own.
 func spawn(t *testing.T, args ...string) (process *exec.Cmd, stdout, stderr *output) {
 	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	process, stdout, stderr = exec.Command(self, args...), new(output), new(output)
+	process, stdout, stderr = processtest.Self(t, args...), new(output), new(output)
 	process.Env = append(os.Environ(), "STREAMER_TEST_MAIN=1")
 	process.Stdout, process.Stderr = stdout, stderr
 	require.NoError(t, process.Start())

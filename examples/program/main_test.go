@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/kafkatest"
+	"github.com/fedstreamer/streamer/internal/processtest"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 // killAfter runs the program until it has reported that many rounds, and gives
 // the first of them.
 func killAfter(t *testing.T, dir string, rounds int) (first int) {
-	command := exec.CommandContext(t.Context(), os.Args[0], "-dir", dir, "-rounds", "100000")
+	command := processtest.Self(t, "-dir", dir, "-rounds", "100000")
 	command.Env, command.Stderr = append(os.Environ(), asProgram+"=1"), os.Stderr
 	output, err := command.StdoutPipe()
 	require.NoError(t, err)

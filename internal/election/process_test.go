@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,7 +58,7 @@ func campaignUntilKilled(brokers, name string) error {
 func TestAPausedOrKilledOwnerIsReplaced(t *testing.T) {
 	t.Parallel()
 	g := newGroup(t)
-	child := exec.CommandContext(t.Context(), os.Args[0], childArgument, strings.Join(g.cluster.Brokers, ","), g.name)
+	child := processtest.Self(t, childArgument, strings.Join(g.cluster.Brokers, ","), g.name)
 	input, err := child.StdinPipe()
 	require.NoError(t, err)
 	pipe, err := child.StdoutPipe()

@@ -1,4 +1,4 @@
-// Package processtest helps tests that disturb child processes.
+// Package processtest helps tests that start and disturb child processes.
 package processtest
 
 import (
