@@ -151,7 +151,7 @@ func (f *fold) AddPartial(name Lane, partial any) error {
 		return fmt.Errorf("the partial of lane %s/%d: %w", name.Topic, name.Partition, err)
 	}
 	l = f.addLane(name, position)
-	l.accumulator = accumulator
+	l.accumulator, l.blank = accumulator, false
 	if l.disk == nil {
 		copy(bytesOf(*l.total), total)
 		return nil

@@ -51,6 +51,9 @@ type lane struct {
 	// total is nil if the lane is on disk.
 	total *[]float64
 	disk  *diskLane
+	// A blank total holds anything. Each span is zeroed just before its first
+	// terms, which spares a large total one trip through memory.
+	blank bool
 	// queue holds, for each update not yet folded, a term for every vector.
 	queue []Term
 	// gathered locates the lane's updates on the tape.
@@ -141,16 +144,12 @@ func (f *fold) findLane(name Lane) (*lane, int) {
 }
 
 func (f *fold) addLane(name Lane, position int) *lane {
-	l := &lane{name: name}
+	l := &lane{name: name, blank: true}
 	if !f.plan.totalsOnDisk {
 		l.total = f.memory.take(&f.memory.totals, f.layout.words, f.plan.totalsBudget)
 	}
 	if l.total == nil {
 		l.disk = newDiskLane(&f.spill, &f.layout, len(f.lanes))
-	} else {
-		for _, s := range f.spans {
-			s.Reduction.Zero(s.of(*l.total))
-		}
 	}
 	f.lanes = slices.Insert(f.lanes, position, l)
 	return l
@@ -227,6 +226,9 @@ func (f *fold) drain(l *lane) {
 }
 
 func (f *fold) accumulate(l *lane, s *span, w *workspace) {
+	if l.blank {
+		s.Reduction.Zero(s.of(*l.total))
+	}
 	terms := w.terms[:0]
 	for i := s.vector; i < len(l.queue); i += len(f.layout.vectors) {
 		if term := &l.queue[i]; len(term.Data) > 0 {
@@ -240,10 +242,10 @@ func (f *fold) accumulate(l *lane, s *span, w *workspace) {
 	w.terms = terms
 }
 
-// emptyQueue also lets go of the callers' buffers.
+// emptyQueue follows the folding of every span. It lets go of the callers' buffers.
 func (l *lane) emptyQueue() {
 	clear(l.queue)
-	l.queue = l.queue[:0]
+	l.queue, l.blank = l.queue[:0], false
 }
 
 func (f *fold) Finish() (Result, error) {

@@ -140,6 +140,22 @@ func TestEveryPlanFoldsLanesInOrder(t *testing.T) {
 	}
 }
 
+func TestReusedTotalKeepsNothingOfItsLastRound(t *testing.T) {
+	for _, threads := range []int{1, 3} {
+		factory, _ := newTestFactory(FactoryOptions{Threads: threads})
+		for round := 1; round < 9; round++ {
+			fold := begin(t, factory, 1000, orderForm{length: 300_000})
+			for range 2 {
+				require.NoError(t, fold.Add(Lane{}, digit(round), 1))
+				require.NoError(t, fold.Flush())
+			}
+			result, err := fold.Finish()
+			require.NoError(t, err)
+			assert.Equal(t, []float64{float64(11 * round)}, result.Stats["reduced"])
+		}
+	}
+}
+
 func TestLanesBeyondTheBudgetSpill(t *testing.T) {
 	dir := t.TempDir()
 	factory, _ := newTestFactory(FactoryOptions{Memory: 4 * 100 * wordSize, SpillDir: dir})

@@ -163,11 +163,7 @@ func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite 
 	if heldBack != 0 && v.trainable && v.additive() && rule.settings.Updates == values {
 		kernels.Accumulate(total, v.DType, []kernels.Term{{Data: current, Scale: heldBack}})
 	}
-	if divisor != 1 {
-		for j := range total {
-			total[j] /= divisor
-		}
-	}
+	kernels.Divide(total, divisor)
 	if !v.trainable || rule.replaces {
 		return kernels.Narrow(data, v.DType, total)
 	}

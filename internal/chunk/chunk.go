@@ -5,7 +5,6 @@ package chunk
 import (
 	"bytes"
 	"fmt"
-	"hash"
 	"hash/crc32"
 	"strconv"
 )
@@ -44,8 +43,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // Checksum is the CRC-32C of data.
 func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
-// NewHash computes Checksum piece by piece.
-func NewHash() hash.Hash32 { return crc32.New(castagnoli) }
+// Extend gives the Checksum of some bytes and then data, from that of the former.
+func Extend(sum uint32, data []byte) uint32 { return crc32.Update(sum, castagnoli, data) }
 
 // Find reads a record's headers. A record is a chunk if it has HeaderChunk.
 func Find(headers []Header) (info Info, isChunk bool, err error) {

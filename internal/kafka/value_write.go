@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
@@ -18,20 +17,20 @@ var errChangedValue = errors.New("the value changed while it was being written")
 func (c *Client) ProduceValue(ctx context.Context, topic string, partition int32, key []byte, id string, write func(io.Writer) error) (int64, error) {
 	buffer := bytePool.get(chunk.Size)
 	defer bytePool.put(buffer)
-	whole := measurer{head: buffer[:0], sum: chunk.NewHash()}
+	whole := measurer{head: buffer[:0]}
 	if err := write(&whole); err != nil {
 		return -1, err
 	}
 	if whole.size <= chunk.Size {
 		return c.Produce(ctx, topic, partition, Message{Key: key, Value: whole.head})
 	}
-	info := chunk.Info{ID: id, Index: 1, Count: int((whole.size + chunk.Size - 1) / chunk.Size), CRC: whole.sum.Sum32()}
+	info := chunk.Info{ID: id, Index: 1, Count: int((whole.size + chunk.Size - 1) / chunk.Size), CRC: whole.sum}
 	if _, _, err := chunk.Find(info.Headers()); err != nil {
 		return -1, fmt.Errorf("cannot split %d bytes for topic %s: %w", whole.size, topic, err)
 	}
 
 	offset := int64(-1)
-	chunks := splitter{buffer: buffer[:0], sum: chunk.NewHash(), left: whole.size, send: func(data []byte) (err error) {
+	chunks := splitter{buffer: buffer[:0], left: whole.size, send: func(data []byte) (err error) {
 		offset, err = c.Produce(ctx, topic, partition, Message{Key: key, Value: data, Headers: info.Headers()})
 		info.Index++
 		return err
@@ -43,7 +42,7 @@ func (c *Client) ProduceValue(ctx context.Context, topic string, partition int32
 		return -1, chunks.err
 	case err != nil:
 		return -1, err
-	case chunks.left != 0 || chunks.sum.Sum32() != info.CRC:
+	case chunks.left != 0 || chunks.sum != info.CRC:
 		return -1, errChangedValue
 	}
 	err = chunks.send(chunks.buffer)
@@ -54,20 +53,21 @@ func (c *Client) ProduceValue(ctx context.Context, topic string, partition int32
 type measurer struct {
 	head []byte
 	size int64
-	sum  hash.Hash32
+	sum  uint32
 }
 
 func (m *measurer) Write(data []byte) (int, error) {
 	m.head = append(m.head, data[:min(len(data), chunk.Size-len(m.head))]...)
 	m.size += int64(len(data))
-	return m.sum.Write(data)
+	m.sum = chunk.Extend(m.sum, data)
+	return len(data), nil
 }
 
 // splitter sends every chunk but the last, which stays in its buffer until the
 // whole is known to be right.
 type splitter struct {
 	buffer []byte
-	sum    hash.Hash32
+	sum    uint32
 	left   int64
 	send   func([]byte) error
 	err    error
@@ -87,5 +87,6 @@ func (s *splitter) Write(data []byte) (int, error) {
 	if s.err != nil {
 		return 0, s.err
 	}
-	return s.sum.Write(data)
+	s.sum = chunk.Extend(s.sum, data)
+	return len(data), nil
 }

@@ -50,6 +50,16 @@ func Add(acc, other []float64) {
 	}
 }
 
+// Divide does values[i] /= divisor.
+func Divide(values []float64, divisor float64) {
+	if divisor == 1 {
+		return
+	}
+	for i := vectorDivide(values, divisor); i < len(values); i++ {
+		values[i] /= divisor
+	}
+}
+
 // Min lowers acc to data wherever that is less. Neither may hold a NaN. Since
 // -0 counts as less than +0, the order of calls never matters.
 func Min(acc []float64, t schemas.DType, data []byte) {

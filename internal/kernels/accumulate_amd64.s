@@ -17,14 +17,19 @@
 	PREFETCHT0 512(SI)(CX*size); \
 	PREFETCHT0 576(SI)(CX*size)
 
-#define ADD_PRODUCT(LOAD, i, sum) \
+#define ADD_ROUNDED(LOAD, i, sum) \
 	LOAD(i, SI, Y8);    \
 	VMULPD Y13, Y8, Y8; \
 	VADDPD Y8, sum, sum
 
+// ADD_EXACT gives the same bits if the product needs no rounding.
+#define ADD_EXACT(LOAD, i, sum) \
+	LOAD(i, SI, Y8); \
+	VFMADD231PD Y13, Y8, sum
+
 // ACCUMULATE keeps 32 sums in registers while it adds every term to them, so
 // that the accumulator is read and written once. The rest goes four at a time.
-#define ACCUMULATE(LOAD, size, wide, wideTerm, narrow, narrowTerm) \
+#define ACCUMULATE(ADD_PRODUCT, LOAD, size, wide, wideTerm, narrow, narrowTerm) \
 wide:                          \
 	LEAQ    32(CX), DX;        \
 	CMPQ    DX, BX;            \
@@ -83,10 +88,46 @@ TEXT ·accumulateAVX2(SB), NOSPLIT, $0-40
 	IMULQ $Term__size, R9
 	ADDQ  R8, R9
 	DISPATCH
-	ACCUMULATE(LOAD_FLOAT16, 2, float16, float16Term, float16Rest, float16RestTerm)
-	ACCUMULATE(LOAD_BFLOAT16, 2, bfloat16, bfloat16Term, bfloat16Rest, bfloat16RestTerm)
-	ACCUMULATE(LOAD_FLOAT32, 4, float32, float32Term, float32Rest, float32RestTerm)
-	ACCUMULATE(LOAD_FLOAT64, 8, float64, float64Term, float64Rest, float64RestTerm)
+	ACCUMULATE(ADD_ROUNDED, LOAD_FLOAT16, 2, float16, float16Term, float16Rest, float16RestTerm)
+	ACCUMULATE(ADD_ROUNDED, LOAD_BFLOAT16, 2, bfloat16, bfloat16Term, bfloat16Rest, bfloat16RestTerm)
+	ACCUMULATE(ADD_ROUNDED, LOAD_FLOAT32, 4, float32, float32Term, float32Rest, float32RestTerm)
+	ACCUMULATE(ADD_ROUNDED, LOAD_FLOAT64, 8, float64, float64Term, float64Rest, float64RestTerm)
+
+done:
+	VZEROUPPER
+	RET
+
+// func accumulateExactAVX2(t, n int, acc *float64, terms *Term, termCount int)
+TEXT ·accumulateExactAVX2(SB), NOSPLIT, $0-40
+	MOVQ  t+0(FP), AX
+	MOVQ  n+8(FP), BX
+	MOVQ  acc+16(FP), DI
+	MOVQ  terms+24(FP), R8
+	MOVQ  termCount+32(FP), R9
+	IMULQ $Term__size, R9
+	ADDQ  R8, R9
+	DISPATCH
+	ACCUMULATE(ADD_EXACT, LOAD_FLOAT16, 2, float16, float16Term, float16Rest, float16RestTerm)
+	ACCUMULATE(ADD_EXACT, LOAD_BFLOAT16, 2, bfloat16, bfloat16Term, bfloat16Rest, bfloat16RestTerm)
+	ACCUMULATE(ADD_EXACT, LOAD_FLOAT32, 4, float32, float32Term, float32Rest, float32RestTerm)
+	ACCUMULATE(ADD_EXACT, LOAD_FLOAT64, 8, float64, float64Term, float64Rest, float64RestTerm)
+
+done:
+	VZEROUPPER
+	RET
+
+// func divideAVX2(n int, values *float64, divisor float64)
+TEXT ·divideAVX2(SB), NOSPLIT, $0-24
+	MOVQ         n+0(FP), BX
+	MOVQ         values+8(FP), DI
+	VBROADCASTSD divisor+16(FP), Y1
+	XORQ         CX, CX
+
+loop:
+	VMOVUPD (DI)(CX*8), Y0
+	VDIVPD  Y1, Y0, Y0
+	VMOVUPD Y0, (DI)(CX*8)
+	NEXT(loop, 4)
 
 done:
 	VZEROUPPER

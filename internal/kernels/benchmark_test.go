@@ -69,3 +69,14 @@ func BenchmarkTrimmedMean(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkCopyAndChecksum(b *testing.B) {
+	const size, piece = 100 * 960 << 10, 960 << 10
+	src, dst := slices.Repeat([]byte{1}, size), slices.Repeat([]byte{2}, size)
+	b.SetBytes(size)
+	for b.Loop() {
+		for at := 0; at < size; at += piece {
+			CopyAndChecksum(dst[at:][:piece], src[at:][:piece], 0)
+		}
+	}
+}

@@ -3,7 +3,8 @@
 // Client data is little-endian bytes at any alignment. Each kernel gives as
 // much of its input as it can to vector code and finishes in portable Go, and
 // the two give the same bits. For that, every product is wrapped in float64(),
-// which stops the compiler from fusing it with an addition.
+// which stops the compiler from fusing it with an addition. The vector code
+// fuses only products that need no rounding.
 //
 // Lengths that disagree are the caller's bug, and panic.
 package kernels

@@ -45,6 +45,9 @@ func TestAccumulateAddsRoundedProductsInOrder(t *testing.T) {
 				for k := range terms {
 					tensor := randomTensor(random, dtype, n)
 					terms[k] = Term{Data: tensor.Data, Scale: random.Float64()}
+					if n%2 == 1 {
+						terms[k].Scale = float64(1 + random.IntN(999))
+					}
 					for i, x := range tensor.Floats() {
 						want[i] += float64(terms[k].Scale * x)
 					}
@@ -63,6 +66,39 @@ func TestAccumulateDoesNotFuse(t *testing.T) {
 		data := schemas.NewTensor(slices.Repeat([]float64{1 + 0x1p-30}, 39)).Data
 		Accumulate(acc, dtype, []Term{{Data: data, Scale: 1 - 0x1p-30}})
 		assert.Equal(t, make([]float64, 39), acc)
+	})
+}
+
+// Scales of up to 29 bits may be fused, and those just beside them may not.
+func TestAccumulateRoundsAlikeAtAnyScale(t *testing.T) {
+	onEveryPath(t, floatTypes, func(t *testing.T, dtype schemas.DType, random *rand.Rand) {
+		for _, scale := range []float64{0, 1, -999, 1<<29 - 1, 1<<30 - 1, 0x3p-500, 0x3p-1074, 0x3p499, 0x1p1023} {
+			for _, n := range lengths {
+				tensor := randomTensor(random, dtype, n)
+				got, want := make([]float64, n), make([]float64, n)
+				for i, x := range tensor.Floats() {
+					// This leaves only the product's rounding error, if that was kept.
+					got[i] = max(-math.MaxFloat64, min(-float64(scale*x), math.MaxFloat64))
+					want[i] = got[i] + float64(scale*x)
+				}
+				Accumulate(got, dtype, []Term{{Data: tensor.Data, Scale: scale}})
+				requireSameBits(t, want, got)
+			}
+		}
+	})
+}
+
+func TestDivide(t *testing.T) {
+	onEveryPath(t, []schemas.DType{schemas.Float64}, func(t *testing.T, dtype schemas.DType, random *rand.Rand) {
+		for _, n := range lengths {
+			got, divisor := randomTensor(random, dtype, n+1).Floats()[1:], random.NormFloat64()
+			want := slices.Clone(got)
+			for i := range want {
+				want[i] /= divisor
+			}
+			Divide(got, divisor)
+			requireSameBits(t, want, got)
+		}
 	})
 }
 
@@ -174,6 +210,7 @@ func TestLengthsThatDisagreePanic(t *testing.T) {
 	for name, call := range map[string]func(){
 		"Accumulate":         func() { Accumulate(values, schemas.Float32, []Term{{Data: whole}, {Data: short}}) },
 		"Add":                func() { Add(values, values[1:]) },
+		"CopyAndChecksum":    func() { CopyAndChecksum(short, whole, 0) },
 		"Min":                func() { Min(values, schemas.Float32, short) },
 		"Max":                func() { Max(values, schemas.Float32, short) },
 		"Widen":              func() { Widen(values, schemas.Float32, short) },

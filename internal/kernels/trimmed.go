@@ -22,11 +22,7 @@ func TrimmedMean(dst []float64, t schemas.DType, clients [][]byte, cut int) {
 	if done := vectorTrimmedSums(dst, t, clients, cut); done < len(dst) {
 		trimmedSumsFrom(done, dst, t, clients, cut)
 	}
-	if kept > 1 {
-		for i := range dst {
-			dst[i] /= float64(kept)
-		}
-	}
+	Divide(dst, float64(kept))
 }
 
 func trimmedSumsFrom(start int, sums []float64, t schemas.DType, clients [][]byte, cut int) {

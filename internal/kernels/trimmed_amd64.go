@@ -64,7 +64,8 @@ func vectorTrimmedSums(sums []float64, t schemas.DType, clients [][]byte, cut in
 		} else {
 			sortFloat32AVX2(s.tile, s.network, clients, ahead)
 		}
-		accumulateAVX2(int(tileType), columns, &sums[start], &s.kept[0], len(s.kept))
+		// Every scale is 1.
+		accumulateExactAVX2(int(tileType), columns, &sums[start], &s.kept[0], len(s.kept))
 	}
 	return n
 }
@@ -125,9 +126,8 @@ func mergeNetwork(groups, first, last int) []merge {
 
 // alignedBytes starts on a cache line, so that no vector straddles two.
 func alignedBytes(size int) []byte {
-	const line = 64
-	memory := make([]byte, size+line)
-	return memory[-uintptr(unsafe.Pointer(&memory[0]))%line:][:size]
+	memory := make([]byte, size+cacheLine)
+	return memory[-uintptr(unsafe.Pointer(&memory[0]))%cacheLine:][:size]
 }
 
 //go:noescape

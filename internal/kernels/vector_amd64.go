@@ -1,6 +1,8 @@
 package kernels
 
 import (
+	"math"
+
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/fedstreamer/streamer/schemas"
@@ -17,7 +19,11 @@ const (
 	typeFloat64 = int(schemas.Float64)
 )
 
-func vectorSupported() bool { return cpuid.CPU.Supports(cpuid.AVX2, cpuid.F16C) }
+const cacheLine = 64
+
+func vectorSupported() bool {
+	return cpuid.CPU.Supports(cpuid.AVX2, cpuid.F16C, cpuid.FMA3, cpuid.SSE42)
+}
 
 // prefix is how many of n elements an assembly loop with that step takes.
 func prefix(t schemas.DType, n, step int) int {
@@ -53,8 +59,32 @@ func vectorNarrow(dst []byte, t schemas.DType, src []float64) int {
 
 func vectorAccumulate(acc []float64, t schemas.DType, terms []Term) int {
 	n := prefix(t, len(acc), 4)
-	if n > 0 {
+	switch {
+	case n == 0:
+	case productsAreExact(t, terms):
+		accumulateExactAVX2(int(t), n, &acc[0], &terms[0], len(terms))
+	default:
 		accumulateAVX2(int(t), n, &acc[0], &terms[0], len(terms))
+	}
+	return n
+}
+
+// productsAreExact holds for the usual weights, which are counts. An element's
+// 24 bits times a scale's 29 fit in a float64, so a fused add changes no bit.
+func productsAreExact(t schemas.DType, terms []Term) bool {
+	for i := range terms {
+		scale := math.Abs(terms[i].Scale)
+		if math.Float64bits(scale)%(1<<24) != 0 || !(scale >= 0x1p-500 && scale <= 0x1p500) {
+			return false
+		}
+	}
+	return t != schemas.Float64
+}
+
+func vectorDivide(values []float64, divisor float64) int {
+	n := prefix(schemas.Float64, len(values), 4)
+	if n > 0 {
+		divideAVX2(n, &values[0], divisor)
 	}
 	return n
 }
@@ -124,6 +154,12 @@ func narrowAVX2(t, n int, dst *byte, src *float64)
 func accumulateAVX2(t, n int, acc *float64, terms *Term, termCount int)
 
 //go:noescape
+func accumulateExactAVX2(t, n int, acc *float64, terms *Term, termCount int)
+
+//go:noescape
+func divideAVX2(n int, values *float64, divisor float64)
+
+//go:noescape
 func addAVX2(n int, acc, other *float64)
 
 //go:noescape
@@ -143,3 +179,6 @@ func maxAbsAVX2(t, n int, data *byte) float64
 
 //go:noescape
 func maxAbsDistanceAVX2(t, n int, a, b *byte) float64
+
+//go:noescape
+func vectorPrefetch(head []byte, last *byte)

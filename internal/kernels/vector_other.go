@@ -13,6 +13,9 @@ func vectorWiden([]float64, schemas.DType, []byte) int                       { r
 func vectorNarrow([]byte, schemas.DType, []float64) int                      { return 0 }
 func vectorAccumulate([]float64, schemas.DType, []Term) int                  { return 0 }
 func vectorAdd([]float64, []float64) int                                     { return 0 }
+func vectorDivide([]float64, float64) int                                    { return 0 }
+func vectorCopyAndChecksum(_, _ []byte, crc uint32) (uint32, int)            { return crc, 0 }
+func vectorPrefetch([]byte, *byte)                                           {}
 func vectorMin([]float64, schemas.DType, []byte) int                         { return 0 }
 func vectorMax([]float64, schemas.DType, []byte) int                         { return 0 }
 func vectorSquares(*Lanes, schemas.DType, []byte, int) int                   { return 0 }

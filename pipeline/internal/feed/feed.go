@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -101,6 +102,7 @@ func (f *Feed) Advance(lane *Lane) {
 	lane.Row, lane.records, lane.bytes = 0, lane.records+1, lane.bytes+int64(lane.Size())
 	if lane.head++; lane.head < len(lane.batch.Records) {
 		lane.next, lane.timestamp = lane.Record().Offset, lane.Record().Timestamp
+		kernels.Prefetch(lane.Record().Value)
 		heap.Fix(&f.heads, 0)
 		return
 	}

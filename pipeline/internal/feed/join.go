@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/internal/spool"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -31,29 +31,15 @@ func (j *Joined) Close() {
 	}
 }
 
-// spare holds *[]byte. Without reuse each update would be garbage of its own
-// size, and the heap's peak would rise with the number of clients.
-var spare sync.Pool
-
-func (l Log) newJoined(size int64) (*Joined, error) {
-	if size > spool.HeapLimit {
-		buffer, err := spool.New(l.SpoolDir, size)
-		if err != nil {
-			return nil, fmt.Errorf("%w of %d bytes: %w", ErrNoRoom, size, err)
-		}
-		return &Joined{Value: buffer.Bytes(), free: func() { _ = buffer.Close() }}, nil
-	}
-	buffer, _ := spare.Get().(*[]byte)
-	if buffer == nil || int64(len(*buffer)) < size || int64(len(*buffer)) > 2*size {
-		// Updates of one model differ a little, by their ids.
-		buffer = new(make([]byte, size+size/64))
-	}
-	return &Joined{Value: (*buffer)[:size], free: func() { spare.Put(buffer) }}, nil
-}
-
 // Join reads a value's chunks from the log. A wrong checksum is a
 // *schemas.Rejection.
 func (l Log) Join(ctx context.Context, partition sources.Partition, offset int64, chunks *ledger.Chunks) (*Joined, error) {
+	var room joinRoom
+	defer room.close()
+	return l.join(ctx, &room, partition, offset, chunks)
+}
+
+func (l Log) join(ctx context.Context, room *joinRoom, partition sources.Partition, offset int64, chunks *ledger.Chunks) (*Joined, error) {
 	if proxy, ok := l.Source.(Proxy); ok {
 		joined := new(Joined)
 		return joined, l.Retrier.WhileUnavailable(ctx, "join a chunked update", func() (err error) {
@@ -61,9 +47,9 @@ func (l Log) Join(ctx context.Context, partition sources.Partition, offset int64
 			return err
 		})
 	}
-	joined, err := l.newJoined(chunks.Size)
+	joined, err := room.take(l.SpoolDir, chunks.Size)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w of %d bytes: %w", ErrNoRoom, chunks.Size, err)
 	}
 	if err := l.fill(ctx, joined, partition, chunks.Offsets); err != nil {
 		joined.Close()
@@ -75,7 +61,7 @@ func (l Log) Join(ctx context.Context, partition sources.Partition, offset int64
 func (l Log) fill(ctx context.Context, joined *Joined, partition sources.Partition, offsets []int64) error {
 	scanner := l.Scan(partition, nil)
 	defer scanner.Close()
-	rest, sum, stated := joined.Value, chunk.NewHash(), uint32(0)
+	rest, sum, stated := joined.Value, uint32(0), uint32(0)
 	for i, offset := range offsets {
 		record, err := scanner.At(ctx, offset, consecutive(offsets[i:]))
 		if err != nil {
@@ -85,11 +71,18 @@ func (l Log) fill(ctx context.Context, joined *Joined, partition sources.Partiti
 			info, _, _ := chunk.Find(record.Headers)
 			joined.Key, stated = bytes.Clone(record.Key), info.CRC
 		}
-		sum.Write(record.Value)
-		rest = rest[copy(rest, record.Value):]
+		part := record.Value[:min(len(record.Value), len(rest))]
+		if len(joined.Value) > spool.HeapLimit {
+			sum = kernels.CopyAndChecksum(rest[:len(part)], part, sum)
+		} else {
+			// A small value is better left in the cache.
+			copy(rest, part)
+			sum = chunk.Extend(sum, part)
+		}
+		rest = rest[len(part):]
 	}
-	if sum.Sum32() != stated {
-		return schemas.Reject(schemas.ReasonMalformed, "the joined chunks have checksum %08x, but their header says %08x", sum.Sum32(), stated)
+	if sum != stated {
+		return schemas.Reject(schemas.ReasonMalformed, "the joined chunks have checksum %08x, but their header says %08x", sum, stated)
 	}
 	return nil
 }

@@ -32,6 +32,7 @@ type Shelf struct {
 	// joined holds recent values, oldest first, whose rows may span rounds.
 	joined     []joinedAt
 	joinedSize int
+	room       joinRoom
 }
 
 type place struct {
@@ -124,7 +125,7 @@ func (s *Shelf) Joined(ctx context.Context, partition unique.Handle[sources.Part
 	for len(s.joined) > 0 && (len(s.joined) >= 64 || int64(s.joinedSize)+chunks.Size > joinedBytes) {
 		s.drop(0)
 	}
-	joined, err := s.log.Join(ctx, partition.Value(), offset, chunks)
+	joined, err := s.log.join(ctx, &s.room, partition.Value(), offset, chunks)
 	if err != nil {
 		return nil, err
 	}
@@ -152,4 +153,5 @@ func (s *Shelf) Close() {
 	for len(s.joined) > 0 {
 		s.drop(0)
 	}
+	s.room.close()
 }

@@ -1,0 +1,15 @@
+#include "textflag.h"
+
+// func vectorPrefetch(head []byte, last *byte)
+TEXT ·vectorPrefetch(SB), NOSPLIT, $0-32
+	MOVQ       head_base+0(FP), SI
+	MOVQ       head_len+8(FP), BX
+	MOVQ       last+24(FP), DI
+	PREFETCHT0 (DI)
+
+line:
+	PREFETCHT0 (SI)
+	ADDQ       $64, SI
+	SUBQ       $64, BX
+	JGT        line
+	RET
