@@ -37,7 +37,7 @@ def serialize(fleet: Fleet, to_tensor: Callable[[Any], Any]) -> list[bytes]:
         tensors = {name: to_tensor(values) for name, values in model.items()}
         update = DXO(DataKind.WEIGHTS, tensors, {MetaKey.NUM_STEPS_CURRENT_ROUND: weight})
         messages.append(fobs.dumps(update.to_shareable()))
-    return messages
+    return messages * fleet.repeats
 
 
 def mean(messages: list[bytes]) -> Tensors:

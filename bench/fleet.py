@@ -23,15 +23,17 @@ class Fleet:
     values: NDArray[np.float32]
     # How many equal tensors a row is cut into.
     tensors: int = 1
+    # How many clients send each row. Peers can then share its serialized form, which saves memory.
+    repeats: int = 1
 
     @staticmethod
-    def draw(clients: int, parameters: int, tensors: int = 1) -> "Fleet":
+    def draw(clients: int, parameters: int) -> "Fleet":
         random = np.random.default_rng(1)
         weights = random.integers(1, 1000, clients).tolist()
-        return Fleet(weights, random.standard_normal((clients, parameters), np.float32), tensors)
+        return Fleet(weights, random.standard_normal((clients, parameters), np.float32))
 
     def updates(self) -> Iterator[tuple[int, Model]]:
-        """Gives each client's weight and model. The names sort in the order of the values."""
+        """Gives each row's weight and model. The names sort in the order of the values."""
         names = ["w"] if self.tensors == 1 else [f"w{index:04}" for index in range(self.tensors)]
         for weight, values in zip(self.weights, self.values, strict=True):
             yield weight, dict(zip(names, np.split(values, self.tensors), strict=True))
@@ -39,7 +41,7 @@ class Fleet:
     def write_records(self, path: Path, chunked: bool = False) -> None:
         """Writes the Kafka records of plain pyarrow clients, in the format that contender/records.go reads."""
         with path.open("wb") as file:
-            for client, (weight, model) in enumerate(self.updates()):
+            for client, (weight, model) in enumerate([*self.updates()] * self.repeats):
                 value = encode(f"c{client}", weight, model)
                 for piece, headers in split(value, f"u{client}") if chunked else [(value, {})]:
                     fields = [piece, *(text.encode() for header in headers.items() for text in header)]

@@ -35,8 +35,8 @@ def flower_routes(fleet: Fleet, method: str) -> dict[str, Route]:
         fit = FitRes(Status(Code.OK, ""), ndarrays_to_parameters(tensors), weight, {})
         legacy.append(serde.fit_res_to_proto(fit).SerializeToString())
     return {
-        "Flower (Message API)": partial(by_message_api, current, method),
-        "Flower (legacy API)": partial(by_legacy_api, legacy, method),
+        "Flower (Message API)": partial(by_message_api, current * fleet.repeats, method),
+        "Flower (legacy API)": partial(by_legacy_api, legacy * fleet.repeats, method),
     }
 
 

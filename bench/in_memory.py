@@ -30,6 +30,7 @@ class Work:
     together: int = 0
     tensors: int = 1
     chunked: bool = False
+    repeats: int = 1
 
 
 @cache
@@ -88,7 +89,10 @@ def field(name: str, work: Work, setting: Setting) -> Iterator[Field]:
         work = replace(work, clients=work.clients // 5, parameters=work.parameters // 10)
     folder = setting.folder
     build(folder)
-    fleet, data = Fleet.draw(work.clients, work.parameters, work.tensors), folder / "updates"
+    fleet = replace(
+        Fleet.draw(work.clients // work.repeats, work.parameters), tensors=work.tensors, repeats=work.repeats
+    )
+    data = folder / "updates"
     streamer: list[object] = [folder / "contender", "-parameters", work.parameters]
     if setting.profiles:
         streamer += ["-profile", setting.profiles / f"{name}.prof"]
@@ -103,7 +107,6 @@ def field(name: str, work: Work, setting: Setting) -> Iterator[Field]:
             streamer += ["-matrix", data, "-together", work.together]
             loop = program([folder / "accumulate", data, work.parameters], folder / "peer-result")
             peers = {"C loop": stack.enter_context(loop)}
-        del fleet
         yield {STREAMER: stack.enter_context(program([*streamer, "-result"], folder / "result"))} | peers
 
 
@@ -115,7 +118,7 @@ def row(name: str, target: float, work: Work, turns: int = Row.turns) -> Row:
 ROWS = [
     row("mean-small", 50, Work(10_000, 1_000, method="mean")),
     row("mean-large", 6, Work(1_000, 200_000, method="mean")),
-    row("mean-chunked", 3, Work(50, 11_000_000, method="mean", tensors=100, chunked=True), turns=5),
+    row("mean-chunked", 3, Work(50, 11_000_000, method="mean", tensors=100, chunked=True, repeats=5), turns=5),
     row("median", 10, Work(100, 1_000_000, method="median")),
     row("trimmed-mean", 10, Work(100, 1_000_000, method="trimmed_mean")),
     row("kernel-1-small", 0.9, Work(10_000, 1_000, together=1)),

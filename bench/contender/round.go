@@ -49,7 +49,7 @@ func prepareRound(path, method string, parameters, tensors int) (work, error) {
 		if summary.Committed != 1 || summary.Admitted != int64(clients) {
 			return nil, 0, fmt.Errorf("expected one round of %d updates, but got %+v", clients, summary)
 		}
-		return releasedModel(sink), took, nil
+		return releasedModel(sink, parameters), took, nil
 	}, nil
 }
 
@@ -66,7 +66,8 @@ func blankModel(parameters, tensors int) schemas.Model {
 }
 
 // releasedModel joins the tensors in the order of their names.
-func releasedModel(sink *sinks.Memory) (values []float64) {
+func releasedModel(sink *sinks.Memory, parameters int) []float64 {
+	values := make([]float64, 0, parameters)
 	for _, release := range sink.Values() {
 		for _, leaf := range schemas.Flatten(release.Value) {
 			if tensor, ok := leaf.Value.(schemas.Tensor); ok && strings.HasPrefix(leaf.Path.String(), "model/") {
