@@ -8,7 +8,7 @@ import google_crc32c
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
-from fedstreamer import Denied, StreamerError, Unavailable, _kafka_reader
+from fedstreamer import Denied, StreamerError, Unavailable, _kafka_reader, kafka
 from fedstreamer.kafka import KafkaClient, read_releases
 
 
@@ -33,7 +33,9 @@ def chunks(round_, hint, checksum=None):
 @pytest.fixture
 def append(brokers, name):
     topic = f"{name}.model"
-    admin, producer = AdminClient({"bootstrap.servers": brokers}), Producer({"bootstrap.servers": brokers})
+    # Lingering makes each append one batch, of which a reader sees all or nothing.
+    admin = AdminClient({"bootstrap.servers": brokers})
+    producer = Producer({"bootstrap.servers": brokers, "linger.ms": 10_000})
     admin.create_topics([NewTopic(topic, 1)])[topic].result(60)
 
     def append(records):
@@ -75,6 +77,37 @@ def test_fetching_reads_only_the_end_of_a_long_topic(project, append, monkeypatc
     append([record for round_ in range(1000, 2000) for record in whole(round_, 2002 + round_)])
     assert client.fetch(999, timeout=60).round == 1999
     assert read == [4001]
+
+
+@pytest.mark.parametrize("hurried", [True, False])
+def test_only_a_hurried_device_keeps_its_place_and_both_get_the_newest(project, append, monkeypatch, hurried):
+    monkeypatch.setattr(kafka, "_HURRIED_SECONDS", 600 if hurried else 0)
+    admin, updates = AdminClient({"bootstrap.servers": project.brokers}), f"{project.name}.updates"
+    admin.create_topics([NewTopic(updates, 1)])[updates].result(60)
+    client = project.over_kafka("a")
+
+    def next_round(after, records):
+        client.send({"w": 1.0}, round=after + 1)
+        append(records)
+        return client.fetch(after, timeout=60).round
+
+    append(whole(0, 0))
+    assert client.fetch(timeout=60).round == 0
+    assert next_round(0, whole(1, 1)) == 1
+    assert next_round(1, whole(2, 2)) == 2
+    searches, bounds = [], _kafka_reader.Reader.bounds
+    monkeypatch.setattr(_kafka_reader.Reader, "bounds", lambda *args: searches.append(1) or bounds(*args))
+    assert next_round(2, whole(2, 2) + chunks(3, 4)) == 3
+    assert bool(searches) != hurried
+    assert bool(client._reader._consumer.assignment()) == hurried
+
+    assert next_round(3, whole(4) + whole(6) + whole(5)) == 6
+    client.send({"w": 1.0}, round=7)
+    with pytest.raises(TimeoutError):
+        client.fetch(6, timeout=0)
+    assert not client._reader._consumer.assignment()
+    assert next_round(6, whole(7)) == 7
+    assert client.fetch(timeout=60).round == 7
 
 
 def test_a_missing_topic_is_named_and_not_created(project):

@@ -1,8 +1,7 @@
 """Finds and follows the releases in partition 0 of a topic."""
 
 import time
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -35,15 +34,32 @@ class Reader:
         self._consumer = Consumer(connection.settings(defaults))
         # No value that is complete before the offset _resume has a round above _highest.
         self._resume, self._highest = 0, -1
+        # The offset of the consumer's next record, while it is fetching.
+        self._position: int | None = None
 
     def close(self) -> None:
         self._consumer.close()
 
-    def newest(self, after: int, deadline: Deadline) -> Value:
-        if after < self._highest:
-            self._resume, self._highest = 0, -1
-        found = None
+    def newest(self, after: int, deadline: Deadline, *, hurried: bool) -> Value:
+        """A hurried call leaves the consumer fetching, so that the next hurried one need not ask where the end is."""
+        try:
+            if hurried and after == self._highest and self._position == self._resume:
+                found, more = self._wait(after, deadline)
+                return self._newest(after, deadline, found) if more else found
+            if after < self._highest:
+                self._resume, self._highest = 0, -1
+            return self._newest(after, deadline, None)
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            if not hurried:
+                self._stop()
+
+    def _newest(self, after: int, deadline: Deadline, found: Value | None) -> Value:
         while True:
+            # A search must not take an old fetch's end for the present one, nor bounds() swallow a record.
+            self._stop()
             start, end = self.bounds(deadline)
             if end < self._resume:
                 self._resume, self._highest = 0, -1
@@ -54,18 +70,17 @@ class Reader:
             if not more:
                 return found
 
-    def values(self, after: int, start: int, end: int | None, timeout: float | None) -> Generator[Value, None, None]:
+    def values(self, after: int, start: int, end: int | None, timeout: float | None) -> Iterator[Value]:
         """Yields each round that is higher than all before it."""
         joiner, deadline = Joiner(), Deadline(timeout)
-        with closing(self._records(start, end)) as records:
-            for record in records:
-                if record is None and end is None and deadline.passed():
-                    raise self._timeout(after)
-                if record is not None and (value := joiner.add(record, after)):
-                    after = value.round
-                    joiner.forget_through(after)
-                    yield value
-                    deadline = Deadline(timeout)
+        for record in self._records(start, end):
+            if record is None and end is None and deadline.passed():
+                raise self._timeout(after)
+            if record is not None and (value := joiner.add(record, after)):
+                after = value.round
+                joiner.forget_through(after)
+                yield value
+                deadline = Deadline(timeout)
 
     def bounds(self, deadline: Deadline | None) -> tuple[int, int]:
         """Gives the first offset and the end. A missing topic is awaited until the deadline, if there is one."""
@@ -98,32 +113,30 @@ class Reader:
         while start > floor and (hint is None or hint < start):
             start = max(floor, start - step if hint is None else hint)
             joiner, step = Joiner(), step * 2
-            with closing(self._records(start, end)) as records:
-                for record in filter(None, records):
-                    if record.offset == start and (position := record.position()) and position[0] > 1:
-                        step = max(position[0] - 1, step if end - start > 2 * position[1] else 1)
-                    if (value := joiner.add(record)) is None:
-                        continue
-                    if value.hint is not None:
-                        hint = max(hint or 0, value.hint)
-                    if value.round > (self._highest if found is None else found.round):
-                        found = value
+            for record in filter(None, self._records(start, end)):
+                if record.offset == start and (position := record.position()) and position[0] > 1:
+                    step = max(position[0] - 1, step if end - start > 2 * position[1] else 1)
+                if (value := joiner.add(record)) is None:
+                    continue
+                if value.hint is not None:
+                    hint = max(hint or 0, value.hint)
+                if value.round > (self._highest if found is None else found.round):
+                    found = value
         self._advance(joiner, end, found)
         return found
 
     def _wait(self, after: int, deadline: Deadline) -> tuple[Value, bool]:
         """Gives the next round above `after`, and whether more records lie behind it."""
         joiner = Joiner()
-        with closing(self._records(self._resume, None)) as records:
-            for record in records:
-                if record is None:
-                    if deadline.passed():
-                        break
-                elif (value := joiner.add(record, self._highest)) is not None:
-                    self._advance(joiner, record.offset + 1, value)
-                    if value.round > after:
-                        _, end = self._consumer.get_watermark_offsets(self._at(0), cached=True)
-                        return value, end > record.offset + 1
+        for record in self._records(self._resume, None):
+            if record is None:
+                if deadline.passed():
+                    break
+            elif (value := joiner.add(record, self._highest)) is not None:
+                self._advance(joiner, record.offset + 1, value)
+                if value.round > after:
+                    _, end = self._consumer.get_watermark_offsets(self._at(0), cached=True)
+                    return value, end > record.offset + 1
         raise self._timeout(after)
 
     def _advance(self, joiner: Joiner, next_offset: int, found: Value | None) -> None:
@@ -132,36 +145,41 @@ class Reader:
         joiner.forget_through(self._highest)
         self._resume = joiner.resume_offset(next_offset)
 
-    def _records(self, start: int, end: int | None) -> Generator[Record | None, None, None]:
+    def _records(self, start: int, end: int | None) -> Iterator[Record | None]:
         """Yields records up to `end`, and None whenever there is nothing to read."""
         if end is not None and start >= end:
             return
-        self._consumer.assign([self._at(start)])
-        try:
-            patience = Deadline(self._connection.retry_for)
-            while True:
-                message = self._consumer.poll(_POLL_SECONDS)
-                error = None if message is None else message.error()
-                if message is not None and error is None:
-                    record = _record(message)
-                    yield record
-                    if end is not None and record.offset + 1 >= end:
-                        return
-                    patience = Deadline(self._connection.retry_for)
-                    continue
-                if error is not None and error.code() == KafkaError._PARTITION_EOF:
-                    if end is not None:
-                        return
-                    continue
-                if error is not None and error.code() in _UNREADABLE:
-                    raise StreamerError(f"cannot read {self._topic}: {error.str()}")
-                self._connection.check(self._topic, error)
-                if end is not None and patience.passed():
-                    raise self._connection.unavailable(self._topic, error)
-                yield None
-        finally:
-            # Otherwise the library would download every release while the device trains.
+        if start != self._position:
+            self._consumer.assign([self._at(start)])
+            self._position = start
+        patience = Deadline(self._connection.retry_for)
+        while True:
+            message = self._consumer.poll(_POLL_SECONDS)
+            error = None if message is None else message.error()
+            if message is not None and error is None:
+                record = _record(message)
+                self._position = record.offset + 1
+                yield record
+                if end is not None and record.offset + 1 >= end:
+                    return
+                patience = Deadline(self._connection.retry_for)
+                continue
+            if error is not None and error.code() == KafkaError._PARTITION_EOF:
+                if end is not None:
+                    return
+                continue
+            if error is not None and error.code() in _UNREADABLE:
+                raise StreamerError(f"cannot read {self._topic}: {error.str()}")
+            self._connection.check(self._topic, error)
+            if end is not None and patience.passed():
+                raise self._connection.unavailable(self._topic, error)
+            yield None
+
+    def _stop(self) -> None:
+        """Otherwise the library would download every release while the device trains."""
+        if self._position is not None:
             self._consumer.unassign()
+            self._position = None
 
     def _at(self, offset: int) -> TopicPartition:
         return TopicPartition(self._topic, 0, offset)

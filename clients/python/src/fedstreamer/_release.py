@@ -3,12 +3,14 @@
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ._stencil import Stencil
 from ._tensors import BFLOAT16, Array, flatten, to_torch
 from .errors import StreamerError
 
@@ -37,7 +39,9 @@ class Release:
 def decode_release(data: bytes | memoryview) -> Release:
     """Reads the whole value of a release. An Arrow model shares memory with `data`."""
     try:
-        leaves = dict(_json_leaves(data) if data[:1] == b"{" else _arrow_leaves(data))
+        leaves = (
+            dict(_json_leaves(data)) if data[:1] == b"{" else _arrow_leaves(memoryview(data).cast("B").toreadonly())
+        )
         release = Release(int(leaves.pop("round")), {}, {}, {}, {})
         for path, leaf in leaves.items():
             section, _, name = path.partition("/")
@@ -67,7 +71,23 @@ def _json_leaves(data: bytes | memoryview) -> Iterator[tuple[str, Any]]:
             yield path, math.nan if leaf is None and path.startswith("metrics/") else leaf
 
 
-def _arrow_leaves(data: bytes | memoryview) -> Iterator[tuple[str, Any]]:
+# The last release that was all arrays: its stencil and their paths.
+_last: tuple[Stencil, list[str]] | None = None
+
+
+def _arrow_leaves(data: memoryview) -> dict[str, Any]:
+    global _last
+    if (last := _last) and (arrays := last[0].read(data)):
+        return dict(zip(last[1], arrays, strict=True))
+    leaves = dict(_parse(data))
+    if all(isinstance(leaf, np.ndarray) for leaf in leaves.values()):
+        # The arrays of a compressed stream are copies.
+        with suppress(LookupError):
+            _last = Stencil(data, list(leaves.values())), list(leaves)
+    return leaves
+
+
+def _parse(data: memoryview) -> Iterator[tuple[str, Any]]:
     batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
     batch.validate(full=True)
     if batch.num_rows != 1:

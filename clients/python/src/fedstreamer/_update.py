@@ -4,11 +4,12 @@ import json
 import operator
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ._stencil import Stencil
 from ._tensors import BFLOAT16, Array, Variables, flatten, is_float, to_array, to_arrays
 from .errors import Rejected
 
@@ -16,7 +17,12 @@ from .errors import Rejected
 QUANTIZE_FROM = 1024
 MAX_ID_BYTES = 1024
 
-Column = tuple[Any, Any]
+
+class Column(NamedTuple):
+    name: str
+    array: Array
+    # Whether the array is the bytes of one string.
+    text: bool = False
 
 
 def encode(
@@ -42,13 +48,13 @@ def encode(
     columns += [_number_column(f"metrics/{name}", _metric(name, value)) for name, value in flatten(metrics)]
     for name, array in to_arrays(variables).items():
         if not is_float(array):
-            columns.append(_tensor_column(f"model/{name}", array))
+            columns.append(Column(f"model/{name}", array))
         elif not np.isfinite(array).all():
             raise Rejected("non_finite", f"variable {name!r} holds NaN or an infinity")
         elif quantize(name) if callable(quantize) else quantize and array.size >= QUANTIZE_FROM:
             columns += _quantized_columns(f"model/{name}", array)
         else:
-            columns.append(_tensor_column(f"model/{name}", array))
+            columns.append(Column(f"model/{name}", array))
     return _stream(columns)
 
 
@@ -68,14 +74,45 @@ def _metric(name: str, value: Any) -> float:
 def _id_column(name: str, text: str) -> Column:
     if not 0 < len(text.encode()) <= MAX_ID_BYTES:
         raise ValueError(f"{name} must have 1 to {MAX_ID_BYTES} bytes, not {len(text.encode())}")
-    return pa.field(name, pa.string()), pa.array([text])
+    return Column(name, np.frombuffer(text.encode(), np.uint8), text=True)
 
 
 def _number_column(name: str, number: float) -> Column:
-    return _tensor_column(name, np.asarray(number))
+    return Column(name, np.asarray(number))
 
 
-def _tensor_column(name: str, array: Array) -> Column:
+def _quantized_columns(name: str, array: Array) -> list[Column]:
+    values = array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+    largest = max(float(values.max(initial=0)), -float(values.min(initial=0))) or 1.0
+    # Dividing by the largest first cannot overflow, however tiny that is.
+    scaled = np.asarray(values / largest)
+    scaled *= 127
+    codes = np.rint(scaled, out=scaled).astype(np.int8)
+    return [Column(f"{name}/quantized", codes), _number_column(f"{name}/scale", largest / 127)]
+
+
+# The last update's stencil, and the columns' names, types and shapes that it is for.
+_last: tuple[Stencil, list[object]] | None = None
+
+
+def _stream(columns: list[Column]) -> memoryview:
+    global _last
+    form: list[object] = [(name, array.dtype, array.shape, text) for name, array, text in columns]
+    if (last := _last) and last[1] == form:
+        return last[0].write([column.array for column in columns])
+    stream = _serialize(columns)
+    written = pa.ipc.open_stream(pa.py_buffer(stream)).read_next_batch()
+    views = [
+        np.ndarray(array.shape, array.dtype, values.buffers()[-1])
+        for (_, array, _), values in zip(columns, written.columns, strict=True)
+    ]
+    _last = Stencil(stream, views), form
+    return stream
+
+
+def _to_arrow(name: str, array: Array, text: bool) -> tuple[Any, Any]:
+    if text:
+        return pa.field(name, pa.string()), pa.array([array.tobytes()], pa.string())
     metadata = {}
     if array.dtype == BFLOAT16:
         array, metadata = array.view(np.uint16), {"dtype": "bfloat16"}
@@ -88,18 +125,8 @@ def _tensor_column(name: str, array: Array) -> Column:
     return pa.field(name, column.type, metadata=metadata), column
 
 
-def _quantized_columns(name: str, array: Array) -> list[Column]:
-    values = array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
-    largest = max(float(values.max(initial=0)), -float(values.min(initial=0))) or 1.0
-    # Dividing by the largest first cannot overflow, however tiny that is.
-    scaled = np.asarray(values / largest)
-    scaled *= 127
-    codes = np.rint(scaled, out=scaled).astype(np.int8)
-    return [_tensor_column(f"{name}/quantized", codes), _number_column(f"{name}/scale", largest / 127)]
-
-
-def _stream(columns: list[Column]) -> memoryview:
-    fields, arrays = zip(*columns, strict=True)
+def _serialize(columns: list[Column]) -> memoryview:
+    fields, arrays = zip(*(_to_arrow(*column) for column in columns), strict=True)
     batch = pa.record_batch(list(arrays), schema=pa.schema(fields))
 
     def write(sink: Any) -> None:

@@ -17,6 +17,9 @@ except ModuleNotFoundError as error:
 
 __all__ = ["KafkaClient", "read_releases"]
 
+# A device that sends and is back within this time would spend much of a round on finding its place in the topic.
+_HURRIED_SECONDS = 0.5
+
 
 class KafkaClient(Client):
     """A device that may talk to the brokers.
@@ -43,16 +46,21 @@ class KafkaClient(Client):
         self._model_topic = model_topic or f"{name}.model"
         self._reader: Reader | None = None
         self._writer: Writer | None = None
+        # Both count from the last fetch.
+        self._sent, self._hurry = False, Deadline(0)
 
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
         self._reader = self._reader or Reader(self._connection, self._model_topic)
-        return decode_release(self._reader.newest(after, Deadline(timeout)).data)
+        value = self._reader.newest(after, Deadline(timeout), hurried=self._sent and not self._hurry.passed())
+        self._sent, self._hurry = False, Deadline(_HURRIED_SECONDS)
+        return decode_release(value.data)
 
     def _deliver(self, body: memoryview, client_id: str | None, update_id: str) -> Receipt:
         if client_id is None:
             raise ValueError("an update over Kafka needs a client_id: give one to KafkaClient or to send")
         self._writer = self._writer or Writer(self._connection, self._updates_topic)
         partition, offset = self._writer.write(client_id, body)
+        self._sent = True
         return Receipt(self._updates_topic, partition, offset, update_id, client_id)
 
     def close(self) -> None:
@@ -79,6 +87,5 @@ def read_releases(
     """
     with closing(Reader(Connection(brokers, config, retry_for), topic)) as reader:
         start, end = reader.bounds(Deadline(timeout) if follow else None)
-        with closing(reader.values(after, start, None if follow else end, timeout)) as values:
-            for value in values:
-                yield decode_release(value.data)
+        for value in reader.values(after, start, None if follow else end, timeout):
+            yield decode_release(value.data)
