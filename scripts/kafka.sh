@@ -25,6 +25,7 @@ number of brokers it was started with.
   --brokers  KAFKA_BROKERS  1
              KAFKA_VERSION  4.1.1
              KAFKA_HEAP     512m
+             KAFKA_JAVA     flags for the JVM, in place of those for a quick start
              KAFKA_SETTINGS a file of server properties that override ours
 
 CACHE is ${XDG_CACHE_HOME:-~/.cache}/streamer/kafka.
@@ -62,9 +63,9 @@ if [[ -f $dir/cluster ]]; then
 fi
 [[ $port =~ ^[1-9][0-9]*$ && $brokers =~ ^[1-9]$ ]] || die "--port takes a number, and --brokers 1 to 9"
 
-# These flags trade peak speed for a quick start.
-java_flags=(-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -cp "$libs/*"
-  "-Dlog4j2.configurationFile=$libs/log4j2.properties")
+# The default trades peak speed for a quick start.
+read -ra java_flags <<<"${KAFKA_JAVA:--XX:TieredStopAtLevel=1 -XX:+UseSerialGC}"
+java_flags+=(-XX:-UsePerfData -cp "$libs/*" "-Dlog4j2.configurationFile=$libs/log4j2.properties")
 
 fetch() {
   command -v java >/dev/null || die "java is missing: install Java 17 or later"
