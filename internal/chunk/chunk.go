@@ -5,8 +5,9 @@ package chunk
 import (
 	"bytes"
 	"fmt"
-	"hash/crc32"
 	"strconv"
+
+	"github.com/fedstreamer/streamer/internal/kernels"
 )
 
 // The names of the record headers.
@@ -38,13 +39,11 @@ type Info struct {
 // Header is a record header.
 type Header = struct{ Key, Value []byte }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // Checksum is the CRC-32C of data.
-func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+func Checksum(data []byte) uint32 { return Extend(0, data) }
 
 // Extend gives the Checksum of some bytes and then data, from that of the former.
-func Extend(sum uint32, data []byte) uint32 { return crc32.Update(sum, castagnoli, data) }
+func Extend(sum uint32, data []byte) uint32 { return kernels.Checksum(data, sum) }
 
 // Find reads a record's headers. A record is a chunk if it has HeaderChunk.
 func Find(headers []Header) (info Info, isChunk bool, err error) {

@@ -4,6 +4,12 @@ import "hash/crc32"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// Checksum gives the CRC-32C that follows crc, at first 0, after data.
+func Checksum(data []byte, crc uint32) uint32 {
+	crc, done := vectorChecksum(data, crc)
+	return crc32.Update(crc, castagnoli, data[done:])
+}
+
 // CopyAndChecksum copies src to dst, and gives the CRC-32C that follows crc
 // after those bytes. It is for a destination far larger than the cache, which
 // it writes around.

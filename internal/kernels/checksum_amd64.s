@@ -1,54 +1,57 @@
 #include "textflag.h"
 
-// A prefetch past the end is harmless.
-#define AHEAD 512
+// FOLD moves 32 bytes of remainder on by 128 bytes, and adds the data there.
+#define FOLD(at, sum) \
+	VPCLMULQDQ $0x00, Y4, sum, Y5 \
+	VPCLMULQDQ $0x11, Y4, sum, sum \
+	VPXOR      at(SI), Y5, Y5      \
+	VPXOR      Y5, sum, sum
 
-#define LINE(offset, state) \
-	PREFETCHT0 AHEAD(SI)(offset);     \
-	CRC32Q     0(SI)(offset), state;  \
-	CRC32Q     8(SI)(offset), state;  \
-	CRC32Q     16(SI)(offset), state; \
-	CRC32Q     24(SI)(offset), state; \
-	CRC32Q     32(SI)(offset), state; \
-	CRC32Q     40(SI)(offset), state; \
-	CRC32Q     48(SI)(offset), state; \
-	CRC32Q     56(SI)(offset), state; \
-	VMOVDQU    0(SI)(offset), Y0;     \
-	VMOVDQU    32(SI)(offset), Y1;    \
-	VMOVNTDQ   Y0, 0(DI)(offset);     \
-	VMOVNTDQ   Y1, 32(DI)(offset)
+// func checksumAVX2(state uint32, data *byte, size int) uint32
+// size is a multiple of 128, and at least 256.
+TEXT ·checksumAVX2(SB), NOSPLIT, $128-28
+	MOVL state+0(FP), AX
+	MOVQ data+8(FP), SI
+	MOVQ size+16(FP), CX
+	LEAQ -128(SI)(CX*1), CX
 
-// func copyAndChecksumAVX2(dst, src *byte, part int, states *[4]uint32)
-TEXT ·copyAndChecksumAVX2(SB), NOSPLIT, $0-32
-	MOVQ dst+0(FP), DI
-	MOVQ src+8(FP), SI
-	MOVQ part+16(FP), DX
-	MOVQ states+24(FP), AX
-	MOVL 0(AX), R8
-	MOVL 4(AX), R9
-	MOVL 8(AX), R10
-	MOVL 12(AX), R11
+	VMOVD   AX, X0
+	VPXOR   (SI), Y0, Y0
+	VMOVDQU 32(SI), Y1
+	VMOVDQU 64(SI), Y2
+	VMOVDQU 96(SI), Y3
 
-	// CX is 0, BX three parts, and R12 the end of the first.
-	XORQ CX, CX
-	LEAQ (DX)(DX*2), BX
-	LEAQ (SI)(DX*1), R12
+	// x^(1024+32) and x^(1024-32) modulo the polynomial, reflected and doubled.
+	MOVQ        $0x6992cea2, AX
+	MOVQ        $0x0d3b6092, BX
+	VMOVQ       AX, X4
+	VPINSRQ     $1, BX, X4, X4
+	VINSERTI128 $1, X4, Y4, Y4
 
-lines:
-	LINE(CX*1, R8)
-	LINE(DX*1, R9)
-	LINE(DX*2, R10)
-	LINE(BX*1, R11)
-	ADDQ $64, SI
-	ADDQ $64, DI
-	CMPQ SI, R12
-	JCS  lines
+fold:
+	ADDQ       $128, SI
+	PREFETCHT0 2048(SI)
+	PREFETCHT0 2112(SI)
+	FOLD(0, Y0)
+	FOLD(32, Y1)
+	FOLD(64, Y2)
+	FOLD(96, Y3)
+	CMPQ       SI, CX
+	JB         fold
 
-	// Other threads may read the copy next.
-	SFENCE
-	MOVL R8, 0(AX)
-	MOVL R9, 4(AX)
-	MOVL R10, 8(AX)
-	MOVL R11, 12(AX)
+	// The 128 bytes that are left have the checksum of the whole.
+	VMOVDQU Y0, (SP)
+	VMOVDQU Y1, 32(SP)
+	VMOVDQU Y2, 64(SP)
+	VMOVDQU Y3, 96(SP)
 	VZEROUPPER
+	XORL    AX, AX
+	XORL    BX, BX
+
+finish:
+	CRC32Q (SP)(BX*8), AX
+	INCQ   BX
+	CMPQ   BX, $16
+	JB     finish
+	MOVL   AX, ret+24(FP)
 	RET
