@@ -1,0 +1,2 @@
+// Package imports tests the rules in docs/architecture.md about what may import what.
+package imports
