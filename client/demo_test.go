@@ -39,7 +39,7 @@ func startDemo() (url, token string, stop func()) {
 	cfg := must(config.Load(filepath.Join(dir, "streamer.yaml"), "source.kafka.brokers="+kafka.Addr()))
 
 	ctx, cancel := context.WithCancel(context.Background())
-	server, gateway := must(wiring.Open(ctx, cfg, quiet)), must(wiring.OpenGateway(ctx, cfg, quiet))
+	server, gateway := must(wiring.Open(ctx, cfg, wiring.Input{}, quiet)), must(wiring.OpenGateway(ctx, cfg, quiet))
 	server.Config.Election = nil
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	var running sync.WaitGroup

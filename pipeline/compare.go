@@ -1,11 +1,7 @@
 package pipeline
 
 import (
-	"cmp"
-	"errors"
 	"math"
-	"slices"
-	"unique"
 
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -34,86 +30,6 @@ type Difference struct {
 	// or what the rule did, such as "clipped".
 	Production string `json:"production"`
 	Trial      string `json:"trial"`
-}
-
-const (
-	counted    = "counted"
-	notCounted = "not counted"
-)
-
-// treatments notes what became of each update of one round.
-type treatments struct {
-	updates map[updatePlace]treatment
-	// explained is keyed by client, since each counts at most once.
-	explained map[string]string
-}
-
-type updatePlace struct {
-	partition unique.Handle[sources.Partition]
-	offset    int64
-	row       int
-}
-
-type treatment struct{ client, outcome string }
-
-func newTreatments() *treatments {
-	return &treatments{updates: map[updatePlace]treatment{}, explained: map[string]string{}}
-}
-
-// note does nothing on a nil receiver, which is what a live pipeline has.
-func (t *treatments) note(at position, client []byte, err error) {
-	if t != nil {
-		t.record(at, client, err)
-	}
-}
-
-func (t *treatments) record(at position, client []byte, err error) {
-	outcome := counted
-	if rejection := (*schemas.Rejection)(nil); errors.As(err, &rejection) {
-		outcome = string(rejection.Reason)
-	}
-	t.updates[updatePlace{at.partition, at.offset, at.row}] = treatment{clip(string(client), maxClientText), outcome}
-}
-
-func (t *treatments) explain(client []byte, how string) {
-	name := clip(string(client), maxClientText)
-	if earlier := t.explained[name]; earlier != "" {
-		how = earlier + ", " + how
-	}
-	t.explained[name] = how
-}
-
-func (t *treatments) of(at updatePlace) (outcome string, took bool) {
-	noted, found := t.updates[at]
-	if noted.outcome == counted {
-		return cmp.Or(t.explained[noted.client], counted), true
-	} else if found {
-		return noted.outcome, false
-	}
-	return notCounted, false
-}
-
-func differences(production, trial *treatments) []Difference {
-	var all []Difference
-	check := func(at updatePlace, client string) {
-		was, tookThen := production.of(at)
-		now, tookNow := trial.of(at)
-		if was != now && (tookThen || tookNow) {
-			all = append(all, Difference{at.partition.Value(), at.offset, at.row, client, was, now})
-		}
-	}
-	for at, noted := range production.updates {
-		check(at, noted.client)
-	}
-	for at, noted := range trial.updates {
-		if _, checked := production.updates[at]; !checked {
-			check(at, noted.client)
-		}
-	}
-	slices.SortFunc(all, func(a, b Difference) int {
-		return cmp.Or(a.Compare(b.Partition), cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Row, b.Row))
-	})
-	return all
 }
 
 // transition is one side's model before and after a round.

@@ -1,9 +1,7 @@
 package pipeline
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 
@@ -48,27 +46,3 @@ func OpenFileStores(config FileStoresConfig) (*FileStores, error) {
 type readOnlyLedger struct{ Ledger }
 
 func (readOnlyLedger) Append(context.Context, []byte) error { return errReadOnly }
-
-type fileRejects struct {
-	path   string
-	origin func(offset int64, row int) string
-}
-
-func (r fileRejects) WriteRejects(_ context.Context, rejected []Rejected) error {
-	var lines bytes.Buffer
-	encoder := json.NewEncoder(&lines)
-	encoder.SetEscapeHTML(false)
-	for _, one := range rejected {
-		line := struct {
-			Rejected
-			Origin string `json:"origin,omitempty"`
-		}{Rejected: one}
-		if r.origin != nil {
-			line.Origin = r.origin(one.Offset, one.Row)
-		}
-		if err := encoder.Encode(line); err != nil {
-			return err
-		}
-	}
-	return linefile.Append(r.path, lines.Bytes())
-}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 )
@@ -25,7 +24,7 @@ func (r kafkaRejects) WriteRejects(ctx context.Context, rejected []Rejected) err
 	}
 	messages := make([]kafka.Message, len(rejected))
 	for i, rejection := range rejected {
-		rejection.Detail, rejection.ClientID = shortenRejectText(rejection.Detail), shortenRejectText(rejection.ClientID)
+		rejection.Detail, rejection.ClientID = clip(rejection.Detail, maxRejectText), clip(rejection.ClientID, maxRejectText)
 		value, err := json.Marshal(rejection)
 		if err != nil {
 			return err
@@ -36,11 +35,4 @@ func (r kafkaRejects) WriteRejects(ctx context.Context, rejected []Rejected) err
 		return fmt.Errorf("writing rejections: %w", err)
 	}
 	return nil
-}
-
-func shortenRejectText(text string) string {
-	if len(text) <= maxRejectText {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxRejectText], "") + "…"
 }

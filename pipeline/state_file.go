@@ -206,29 +206,3 @@ func (m *FileProgramStateManager) versionOf(name string) (version int64, ours bo
 	version, err := strconv.ParseInt(digits, 10, 64)
 	return version, prefixed && err == nil && version >= 0 && strconv.FormatInt(version, 10) == digits
 }
-
-type keepPolicy struct {
-	total int
-	first bool
-	every int64
-}
-
-// surplus picks, from versions in rising order, those to delete.
-func (p keepPolicy) surplus(versions []int64) (surplus []int64) {
-	if len(versions) == 0 {
-		return nil
-	}
-	spared, older := 1, versions[:len(versions)-1]
-	if p.first && len(older) > 0 {
-		spared, older = 2, older[1:]
-	}
-	kept := spared
-	for _, version := range slices.Backward(older) {
-		if version%p.every == 0 && (p.total <= 0 || kept < p.total) {
-			kept++
-		} else {
-			surplus = append(surplus, version)
-		}
-	}
-	return surplus
-}

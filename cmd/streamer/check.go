@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -93,7 +94,7 @@ func describeConfig(cfg *config.Config, model schemas.Model) (lines []checkLine)
 func describeTraining(cfg *config.Config, model schemas.Model, line func(label, format string, args ...any)) {
 	line("updates", "%s from %s", cfg.Training.Updates, describeSource(cfg))
 
-	rounds := fmt.Sprintf("%s, closing at %s", cfg.Rounds.Mode, count(cfg.Rounds.Goal, "update"))
+	rounds := fmt.Sprintf("%s, closing at %s", cfg.Rounds.Mode, plural.Count(cfg.Rounds.Goal, "update"))
 	if least := cfg.Rounds.Min; cfg.Rounds.Deadline > 0 && least > 0 && least < cfg.Rounds.Goal {
 		rounds += fmt.Sprintf(", or %d after %s", least, cfg.Rounds.Deadline)
 	}
@@ -106,7 +107,7 @@ func describeTraining(cfg *config.Config, model schemas.Model, line func(label, 
 		for _, variable := range model {
 			elements += variable.Len()
 		}
-		line("model", "%s with %s in all", count(len(model), "variable"), count(elements, "element"))
+		line("model", "%s with %s in all", plural.Count(len(model), "variable"), plural.Count(elements, "element"))
 	}
 	line("rule", "%s", cfg.DescribeRule())
 }
@@ -122,7 +123,7 @@ func describeQueries(cfg *config.Config, line func(label, format string, args ..
 		if len(query.Where) > 0 {
 			text += " where " + strings.Join(query.Where, " and ")
 		}
-		line("query", "%s: %s, for at least %s", query.Name, text, count(query.MinClients, "device"))
+		line("query", "%s: %s, for at least %s", query.Name, text, plural.Count(query.MinClients, "device"))
 	}
 }
 

@@ -118,7 +118,7 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	opened, err := wiring.Open(ctx, cfg, d.app.logger)
+	opened, err := wiring.Open(ctx, cfg, wiring.Input{Stdin: d.app.stdin, Follow: true}, d.app.logger)
 	if err != nil {
 		return err
 	}

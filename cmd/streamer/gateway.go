@@ -11,10 +11,6 @@ import (
 	"github.com/fedstreamer/streamer/internal/wiring"
 )
 
-func gatewayCommands(app *app) []*cobra.Command {
-	return []*cobra.Command{newGatewayCommand(app), newTokenCommand(app)}
-}
-
 func newGatewayCommand(app *app) *cobra.Command {
 	var overrides []string
 	command := &cobra.Command{

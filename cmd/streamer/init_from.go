@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -79,24 +78,6 @@ func nameFor(path string) string {
 	stem, _, _ := strings.Cut(strings.ToLower(filepath.Base(path)), ".")
 	name := strings.Trim(regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(stem[:min(len(stem), 60)], "-"), "-")
 	return yamlText(cmp.Or(name, "example"))
-}
-
-var plainYAML = regexp.MustCompile(`^[\pL_/][\pL\pN_./()-]*$`)
-
-// yamlText also keeps "${" from naming an environment variable.
-func yamlText(text string) string {
-	if plainYAML.MatchString(text) && !strings.EqualFold(text, "null") {
-		return text
-	}
-	return strconv.Quote(strings.ReplaceAll(text, "${", "$${"))
-}
-
-func yamlList(texts []string) string {
-	items := make([]string, len(texts))
-	for i, text := range texts {
-		items[i] = yamlText(text)
-	}
-	return "[" + strings.Join(items, ", ") + "]"
 }
 
 func (g guess) writeColumns(text *strings.Builder) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
@@ -99,7 +100,7 @@ func (p *producer) sendAll(ctx context.Context, client *kafka.Client, paths []st
 				// Unlike a server's stop, this leaves the job undone.
 				err = fmt.Errorf("%s: interrupted", file.name)
 			}
-			return fmt.Errorf("%w (sent before this: %d of %s, and %s of this one)", err, i, count(len(paths), "file"), count(file.rows, "row"))
+			return fmt.Errorf("%w (sent before this: %d of %s, and %s of this one)", err, i, plural.Count(len(paths), "file"), plural.Count(file.rows, "row"))
 		}
 		if file.records == 0 {
 			p.app.logger.Warn("the file has no rows", "file", file.name)
@@ -108,7 +109,7 @@ func (p *producer) sendAll(ctx context.Context, client *kafka.Client, paths []st
 		time.Sleep(time.Millisecond)
 	}
 	p.meter.clear()
-	return p.app.print("Sent %s to %s.\n", count(len(paths), "file"), p.topic.Name)
+	return p.app.print("Sent %s to %s.\n", plural.Count(len(paths), "file"), p.topic.Name)
 }
 
 // outgoing is a file that is being sent.

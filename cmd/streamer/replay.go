@@ -150,7 +150,7 @@ func checkApart(out string, cfg *config.Config) error {
 	for _, name := range replayreport.Files() {
 		file := resolved(filepath.Join(out, name))
 		for _, path := range owned {
-			if inside, err := filepath.Rel(resolved(path), file); err == nil && filepath.IsLocal(inside) {
+			if config.Within(resolved(path), file) {
 				return usagef("--out %s would write to the pipeline's own %s: choose another folder", out, path)
 			}
 		}

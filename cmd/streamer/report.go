@@ -2,7 +2,10 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"strings"
+	"syscall"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -33,4 +36,16 @@ func printable(text string) string {
 		}
 		return unicode.ReplacementChar
 	}, text)
+}
+
+// errOutputClosed ends a command whose reader has seen enough. It is no failure.
+var errOutputClosed = errors.New("standard output was closed")
+
+// print writes to standard output.
+func (a *app) print(format string, args ...any) error {
+	_, err := fmt.Fprintf(a.stdout, format, args...)
+	if errors.Is(err, syscall.EPIPE) {
+		return errOutputClosed
+	}
+	return err
 }

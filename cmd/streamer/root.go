@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/progress"
 )
 
 const (
@@ -29,18 +26,6 @@ type app struct {
 	logger *slog.Logger
 	level  slog.LevelVar
 	asJSON bool
-}
-
-// logWriter keeps log lines from running into a progress bar.
-type logWriter struct{ *app }
-
-func (w logWriter) Write(line []byte) (int, error) {
-	erase := ""
-	if progress.IsTerminal(w.stderr) {
-		erase = "\r\x1b[K"
-	}
-	_, err := fmt.Fprintf(w.stderr, "%s%s", erase, line)
-	return len(line), err
 }
 
 // usageError is a wrong call, which exits with status 2.
@@ -70,18 +55,6 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 
 func oneLine(text string) string {
 	return strings.NewReplacer("\n\nDid you mean this?\n\t", "; did you mean ", "\n\t", " or ", "\n", "; ").Replace(strings.TrimSpace(text))
-}
-
-// errOutputClosed ends a command whose reader has seen enough. It is no failure.
-var errOutputClosed = errors.New("standard output was closed")
-
-// print writes to standard output.
-func (a *app) print(format string, args ...any) error {
-	_, err := fmt.Fprintf(a.stdout, format, args...)
-	if errors.Is(err, syscall.EPIPE) {
-		return errOutputClosed
-	}
-	return err
 }
 
 func newRootCommand(app *app) *cobra.Command {
@@ -119,26 +92,14 @@ func newRootCommand(app *app) *cobra.Command {
 		newBrokerCommand(app),
 		newProduceCommand(app),
 		newTailCommand(app),
+		newWorkerCommand(app),
+		newGatewayCommand(app),
+		newTokenCommand(app),
+		newStatusCommand(app),
+		newExplainCommand(app),
 		newVersionCommand(app),
 	)
-	root.AddCommand(slices.Concat(fleetCommands(app), gatewayCommands(app), operatorCommands(app))...)
 	return root
-}
-
-func (a *app) startLogging(level, format string) error {
-	if err := a.level.UnmarshalText([]byte(level)); err != nil {
-		return fmt.Errorf("--log-level is debug, info, warn or error, not %q", level)
-	}
-	options := &slog.HandlerOptions{Level: &a.level}
-	switch format {
-	case "text":
-		a.logger = slog.New(slog.NewTextHandler(logWriter{a}, options))
-	case "json":
-		a.logger = slog.New(slog.NewJSONHandler(logWriter{a}, options))
-	default:
-		return fmt.Errorf("--log-format is text or json, not %q", format)
-	}
-	return nil
 }
 
 // arguments requires exactly the named arguments.
@@ -157,12 +118,4 @@ func arguments(names ...string) cobra.PositionalArgs {
 // addSetFlag adds --set, whose values config.Load takes.
 func addSetFlag(command *cobra.Command, overrides *[]string) {
 	command.Flags().StringArrayVar(overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
-}
-
-// count writes a number and a noun that agrees with it.
-func count[T int | int64](n T, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/internal/status"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
@@ -41,7 +42,7 @@ A source of files needs no broker, and without --until-end is followed for new f
 			if err != nil {
 				return err
 			}
-			opened, err := wiring.OpenWith(command.Context(), cfg, wiring.Input{Stdin: app.stdin, Follow: !untilEnd}, app.logger)
+			opened, err := wiring.Open(command.Context(), cfg, wiring.Input{Stdin: app.stdin, Follow: !untilEnd}, app.logger)
 			if err != nil {
 				return err
 			}
@@ -84,17 +85,17 @@ func runWatched(ctx context.Context, app *app, cfg *config.Config, opened *wirin
 }
 
 func describeSummary(summary pipeline.Summary, rejections string, reachedEnd bool) string {
-	text := fmt.Sprintf("Committed %s", count(summary.Committed, "round"))
+	text := fmt.Sprintf("Committed %s", plural.Count(summary.Committed, "round"))
 	if summary.Round > 0 {
 		text += fmt.Sprintf("; the newest is round %d", summary.Round)
 	}
 	total, reasons := describeRejections(summary)
-	text += fmt.Sprintf(".\nAdmitted %s and rejected %d", count(summary.Admitted, "update"), total)
+	text += fmt.Sprintf(".\nAdmitted %s and rejected %d", plural.Count(summary.Admitted, "update"), total)
 	if total > 0 {
 		text += fmt.Sprintf(" (%s); %s says why", reasons, rejections)
 	}
 	if summary.Unfinished > 0 {
-		text += fmt.Sprintf(".\nStill lacking chunks: %s", count(summary.Unfinished, "update"))
+		text += fmt.Sprintf(".\nStill lacking chunks: %s", plural.Count(summary.Unfinished, "update"))
 	}
 	switch held := summary.Open + summary.Waiting; {
 	case held == 0 && reachedEnd:
@@ -104,7 +105,7 @@ func describeSummary(summary pipeline.Summary, rejections string, reachedEnd boo
 		return text + ".\n"
 	}
 	return text + fmt.Sprintf(".\nLeft waiting for the next run: %s for round %d, and %d for later rounds.\n",
-		count(summary.Open, "update"), summary.Round+1, summary.Waiting)
+		plural.Count(summary.Open, "update"), summary.Round+1, summary.Waiting)
 }
 
 func describeRejections(summary pipeline.Summary) (total int64, reasons string) {

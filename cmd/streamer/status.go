@@ -12,16 +12,13 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/internal/status"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
 const notRunning = "No `streamer run` is going, so no round can close."
-
-func operatorCommands(app *app) []*cobra.Command {
-	return []*cobra.Command{newStatusCommand(app), newExplainCommand(app)}
-}
 
 func newStatusCommand(app *app) *cobra.Command {
 	var overrides []string
@@ -117,7 +114,7 @@ func inspectFiles(connection *wiring.Connection, snapshot *status.Snapshot) erro
 		snapshot.Problems = append(snapshot.Problems, notRunning)
 	}
 	if unread := files.Unread(); len(unread) > 0 {
-		snapshot.Notes = append(snapshot.Notes, fmt.Sprintf("New or changed since a run last looked: %s, starting with %s.", count(len(unread), "file"), unread[0]))
+		snapshot.Notes = append(snapshot.Notes, fmt.Sprintf("New or changed since a run last looked: %s, starting with %s.", plural.Count(len(unread), "file"), unread[0]))
 	}
 	return nil
 }

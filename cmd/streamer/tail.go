@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 func newTailCommand(app *app) *cobra.Command {
@@ -157,7 +158,7 @@ func (t *tailer) followPartitions(ctx context.Context, group *errgroup.Group) er
 				group.Go(func() error { return t.follow(ctx, partition, from) })
 			}
 		}
-		if err := pause(ctx); err != nil {
+		if err := wait.For(ctx, recheckInterval); err != nil {
 			return err
 		}
 	}
@@ -182,18 +183,9 @@ func (t *tailer) follow(ctx context.Context, partition int32, from int64) error 
 			t.app.logger.Warn("waiting for the broker", "partition", partition, "error", err)
 			warned = true
 		}
-		if err := pause(ctx); err != nil {
+		if err := wait.For(ctx, recheckInterval); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(recheckInterval):
-		return nil
 	}
 }
 

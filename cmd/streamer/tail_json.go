@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/arrowjson"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/internal/valuecodec"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -102,10 +103,10 @@ func summarizeLeaf(leaf any) any {
 	case schemas.Tensor:
 		return fmt.Sprintf("%s%v", leaf.DType, leaf.Shape)
 	case []byte:
-		return count(len(leaf), "byte")
+		return plural.Count(len(leaf), "byte")
 	case string:
 		if len(leaf) > summaryText {
-			return count(len(leaf), "byte") + " of text"
+			return plural.Count(len(leaf), "byte") + " of text"
 		}
 	case float32:
 		return summarizeLeaf(float64(leaf))

@@ -10,8 +10,6 @@ import (
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
-func fleetCommands(app *app) []*cobra.Command { return []*cobra.Command{newWorkerCommand(app)} }
-
 func newWorkerCommand(app *app) *cobra.Command {
 	var overrides []string
 	command := &cobra.Command{

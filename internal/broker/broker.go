@@ -17,6 +17,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/fedstreamer/streamer/internal/loopback"
 )
 
 // ErrLocked means that another broker is using the folder.
@@ -48,7 +50,7 @@ type Broker struct {
 
 // Start loads the folder's data and serves it.
 func Start(options Options) (*Broker, error) {
-	address, err := loopback(options.Listen)
+	address, err := resolveLocal(options.Listen)
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +85,12 @@ func (b *Broker) Close() error {
 	return b.closeErr
 }
 
-func loopback(listen string) (*net.TCPAddr, error) {
+func resolveLocal(listen string) (*net.TCPAddr, error) {
 	host, _, err := net.SplitHostPort(listen)
 	if err != nil {
 		return nil, fmt.Errorf("the embedded broker needs a host:port such as 127.0.0.1:9092, not %q", listen)
 	}
-	if host == "localhost" || net.ParseIP(host).IsLoopback() {
+	if loopback.IsHost(host) {
 		address, err := net.ResolveTCPAddr("tcp", listen)
 		if err != nil {
 			return nil, fmt.Errorf("the embedded broker cannot listen on %q: %w", listen, err)

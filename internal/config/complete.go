@@ -67,7 +67,7 @@ func (c *Config) completeState() error {
 	if c.State.Dir == "" {
 		c.State.Dir = filepath.Join(c.dir, ".streamer", c.Name)
 	}
-	if c.Kafka.Embedded() && within(c.State.Dir, c.Kafka.Data) {
+	if c.Kafka.Embedded() && Within(c.State.Dir, c.Kafka.Data) {
 		return c.Errorf("state.dir", "holds the embedded broker's data (source.kafka.data), which must outlive it; give each its own folder")
 	}
 	if c.State.Every == 0 {
@@ -190,11 +190,6 @@ func (c *Config) relative(path string) string {
 		return from
 	}
 	return path
-}
-
-func within(dir, path string) bool {
-	from, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(from)
 }
 
 // Path gives the file or folder that a release writes, and its key within the

@@ -3,10 +3,9 @@
 package config
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -139,19 +138,12 @@ func Load(path string, overrides ...string) (*Config, error) {
 }
 
 func readText(path string) (string, error) {
-	file, err := os.Open(path)
+	data, err := textfile.ReadSmall(path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", errors.New("no such file; `streamer init` writes a starter config")
 	} else if err != nil {
-		return "", errors.Unwrap(err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if err != nil {
-		return "", errors.Unwrap(err)
-	}
-	if len(data) > maxFileSize {
-		return "", errors.New("the file is over the limit of 1 MiB")
+		// The caller names the file.
+		return "", cmp.Or(errors.Unwrap(err), err)
 	}
 	return textfile.Decode(data)
 }

@@ -3,8 +3,9 @@ package config
 import (
 	"errors"
 	"net"
-	"net/netip"
 	"strconv"
+
+	"github.com/fedstreamer/streamer/internal/loopback"
 )
 
 const minTokenLength = 16
@@ -34,13 +35,12 @@ func (c *Config) httpSettings() []*setting {
 
 func (c *Config) completeHTTP() error {
 	host, _, _ := net.SplitHostPort(c.HTTP.Listen)
-	address, _ := netip.ParseAddr(host)
 	switch h := c.HTTP; {
 	case h.Listen == "" && h != (HTTP{}):
 		return c.Errorf("http.listen", "is required, such as 127.0.0.1:8080")
 	case h.Token != "" && len(h.Token) < minTokenLength:
 		return c.Errorf("http.token", "must have at least %d characters", minTokenLength)
-	case h.Listen != "" && h.Token == "" && host != "localhost" && !address.IsLoopback():
+	case h.Listen != "" && h.Token == "" && !loopback.IsHost(host):
 		return c.Errorf("http.token", "is required, because %s is beyond loopback and the page shows client ids", h.Listen)
 	default:
 		return nil

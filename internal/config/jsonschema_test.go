@@ -10,7 +10,7 @@ import (
 
 func TestJSONSchemaIsCurrent(t *testing.T) {
 	const path = "../../docs/streamer.schema.json"
-	want, err := JSONSchema()
+	want, err := jsonSchema()
 	require.NoError(t, err)
 	if *update {
 		require.NoError(t, os.WriteFile(path, want, 0o644))

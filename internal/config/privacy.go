@@ -5,6 +5,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/plural"
 )
 
 // Privacy is the differential privacy of what is released.
@@ -67,17 +68,10 @@ func (p Privacy) Describe() string {
 	case rounds == 0:
 		return fmt.Sprintf("%s allows no round, since the first would cost ε = %.4g", budget, epsilonAfter(1))
 	case limit == 0:
-		return fmt.Sprintf("%s allows %s in all, for ε = %.4g", budget, countRounds(rounds), epsilonAfter(rounds))
+		return fmt.Sprintf("%s allows %s in all, for ε = %.4g", budget, plural.Count(rounds, "round"), epsilonAfter(rounds))
 	case limit <= rounds:
-		return fmt.Sprintf("%s allows any number of rounds: a device counts in at most %s, for ε = %.4g", budget, countRounds(limit), epsilonAfter(limit))
+		return fmt.Sprintf("%s allows any number of rounds: a device counts in at most %s, for ε = %.4g", budget, plural.Count(limit, "round"), epsilonAfter(limit))
 	default:
-		return fmt.Sprintf("%s allows a device only %s, so the pipeline stops before any device reaches max_participations", budget, countRounds(rounds))
+		return fmt.Sprintf("%s allows a device only %s, so the pipeline stops before any device reaches max_participations", budget, plural.Count(rounds, "round"))
 	}
-}
-
-func countRounds(n int64) string {
-	if n == 1 {
-		return "1 round"
-	}
-	return fmt.Sprint(n, " rounds")
 }

@@ -27,7 +27,7 @@ func TestReferencePageIsCurrent(t *testing.T) {
 	require.NoError(t, err)
 	prose, _, found := strings.Cut(string(page), marker)
 	require.True(t, found, "the page has lost its marker")
-	want := prose + marker + strings.TrimSpace(Reference()) + "\n"
+	want := prose + marker + strings.TrimSpace(referenceText()) + "\n"
 	if *update {
 		require.NoError(t, os.WriteFile(pagePath, []byte(want), 0o644))
 		return

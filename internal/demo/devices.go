@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -177,9 +178,6 @@ func (d *Devices) persist(ctx context.Context, attempt func(context.Context) err
 		case !errors.Is(err, kafka.ErrUnavailable) && !errors.Is(err, kafka.ErrNoTopic) && !errors.Is(err, errNotYet):
 			return err
 		}
-		select {
-		case <-patient.Done():
-		case <-time.After(pollInterval):
-		}
+		_ = wait.For(patient, pollInterval)
 	}
 }

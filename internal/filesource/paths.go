@@ -13,7 +13,7 @@ import (
 
 // Match lists the files that a path or glob names now.
 func (o Options) Match(pattern string) ([]string, error) {
-	if pattern == Stdin {
+	if pattern == stdinPath {
 		return nil, nil
 	}
 	paths, err := userfiles.Expand([]string{pattern})

@@ -18,11 +18,12 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// Stdin is the path that stands for standard input.
-const Stdin = "-"
+// stdinPath is the path that stands for standard input.
+const stdinPath = "-"
 
 const pollEvery = 500 * time.Millisecond
 
@@ -33,7 +34,7 @@ var partition = sources.Partition{Topic: "files"}
 type Options struct {
 	// Dir is the spool's folder.
 	Dir string
-	// Paths are absolute paths and globs, or Stdin.
+	// Paths are absolute paths and globs, or stdinPath.
 	Paths []string
 	// Base is the folder that names are relative to, so that it may be moved.
 	Base    string
@@ -109,12 +110,7 @@ func (s *Source) open(ctx context.Context) (err error) {
 
 // follow spends at most a fifth of its time on a large file that keeps growing.
 func (s *Source) follow(ctx context.Context, taker *taker) {
-	for pause := pollEvery; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := pollEvery; wait.For(ctx, pause) == nil; {
 		began := time.Now()
 		if err := taker.scan(ctx, false); err != nil {
 			s.change(func() { s.failure = err })

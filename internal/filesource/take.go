@@ -75,8 +75,8 @@ func (t *taker) takeAll(ctx context.Context, first bool) error {
 	for _, pattern := range t.Paths {
 		matched, err := t.Match(pattern)
 		switch {
-		case pattern == Stdin:
-			matched = []string{Stdin}
+		case pattern == stdinPath:
+			matched = []string{stdinPath}
 		case err == nil:
 		case first && len(t.draft.Files) == 0 && (!t.Follow || !t.isGlob(pattern)):
 			return fmt.Errorf("source.files.paths: %w", err)
@@ -116,7 +116,7 @@ func (t *taker) holdsOthers(path string, begun bool) bool {
 
 // take leaves a held file for a later scan. Only the first scan reads pipes.
 func (t *taker) take(ctx context.Context, path string, first, held bool) error {
-	if path == Stdin {
+	if path == stdinPath {
 		if !first {
 			return nil
 		}

@@ -23,6 +23,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -152,7 +153,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	})
 	group.Go(func() error { return s.followModel(ctx) })
 	group.Go(func() error {
-		for pause(ctx, probeEvery) {
+		for wait.For(ctx, probeEvery) == nil {
 			if err := s.probe(ctx); err != nil && ctx.Err() == nil {
 				s.warn("cannot reach Kafka", err)
 			}
@@ -198,25 +199,6 @@ func (s *Server) httpServer() *http.Server {
 	return server
 }
 
-func (s *Server) getHealth(c *call) error {
-	if _, err := s.updatePartitions(c.ctx()); err != nil {
-		return err
-	}
-	c.WriteHeader(http.StatusNoContent)
-	return nil
-}
-
-// probe learns whether Kafka answers, and how many partitions take updates.
-func (s *Server) probe(ctx context.Context) error {
-	limited, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	partitions, err := s.kafka.Partitions(limited, s.config.UpdatesTopic)
-	if ctx.Err() == nil {
-		s.partitions.Store(int32(len(partitions)))
-	}
-	return err
-}
-
 // updatePartitions asks Kafka only if it was down at the last probe.
 func (s *Server) updatePartitions(ctx context.Context) (int, error) {
 	for {
@@ -251,15 +233,5 @@ func (s *Server) warn(message string, err error) {
 	if last, warned := s.warnings.Load(message); !warned || time.Since(last.(time.Time)) >= warnEvery {
 		s.warnings.Store(message, time.Now())
 		s.config.Logger.Warn(message, "error", err)
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
 	}
 }

@@ -1,13 +1,13 @@
 package gateway
 
 import (
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/loopback"
 )
 
 func (s *Server) trusting() bool {
@@ -78,7 +78,7 @@ func (s *Server) credential(request *http.Request) (client, token string, err er
 // from a gateway that takes no credentials.
 func checkLocal(request *http.Request) error {
 	host := (&url.URL{Host: request.Host}).Hostname()
-	if request.Header.Get("Origin") != "" || (!strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()) {
+	if request.Header.Get("Origin") != "" || !loopback.IsHost(host) {
 		return forbidden("with no credentials configured, only programs that ask for a loopback host are served; set gateway.secret_file")
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 const (
@@ -68,7 +69,7 @@ func (s *Server) followModel(ctx context.Context) error {
 		case err == nil, ctx.Err() != nil:
 		case moved, errors.Is(err, kafka.ErrNoTopic), errors.Is(err, kafka.ErrUnavailable):
 			s.releases = nil
-			pause(ctx, followPause)
+			_ = wait.For(ctx, followPause)
 		default:
 			return err
 		}

@@ -88,7 +88,7 @@ func (p *Project) logger() *slog.Logger {
 
 // Run runs the pipeline over what the topics hold, after any adjustments.
 func (p *Project) Run(adjustments ...func(*pipeline.Config)) pipeline.Summary {
-	opened, err := wiring.Open(p.Context, p.Config(), p.logger())
+	opened, err := wiring.Open(p.Context, p.Config(), wiring.Input{}, p.logger())
 	require.NoError(p.t, err)
 	// An election would only slow a lone process down.
 	opened.Config.UntilEnd, opened.Config.Election = true, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -63,7 +64,7 @@ func (d *devices) sendForEver(ctx context.Context) (err error) {
 		default:
 			value, err = schemas.EncodeUpdates(d.anyUpdate())
 		}
-		err = errors.Join(err, d.send(ctx, value), sleep(ctx, sendEvery))
+		err = errors.Join(err, d.send(ctx, value), wait.For(ctx, sendEvery))
 	}
 	return err
 }

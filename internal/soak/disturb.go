@@ -18,6 +18,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 // disturb spreads the kills between the faults of the brokers, and ends with the failovers.
@@ -67,13 +68,13 @@ func (s *soak) killOnce(ctx context.Context, m *machine) error {
 	defer m.kill()
 	aim := rand.IntN(4)
 	if aim == 0 {
-		return errors.Join(sleep(ctx, rand.N(80*time.Millisecond)), m.checkAlive())
+		return errors.Join(wait.For(ctx, rand.N(80*time.Millisecond)), m.checkAlive())
 	}
 	if err := m.awaitLog(ctx, owning); err != nil {
 		return err
 	}
 	if aim == 1 {
-		return errors.Join(sleep(ctx, rand.N(250*time.Millisecond)), m.checkAlive())
+		return errors.Join(wait.For(ctx, rand.N(250*time.Millisecond)), m.checkAlive())
 	}
 	round, err := s.awaitCommit(ctx)
 	if err := errors.Join(err, m.checkAlive()); err != nil {
@@ -177,7 +178,7 @@ func (s *soak) failOver(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := errors.Join(sleep(ctx, standbyJoins+rand.N(time.Second)), standby.markLog(), owner.markLog()); err != nil {
+		if err := errors.Join(wait.For(ctx, standbyJoins+rand.N(time.Second)), standby.markLog(), owner.markLog()); err != nil {
 			return err
 		}
 		if err := s.replace(ctx, owner, standby, i%2 == 1); err != nil {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 const (
@@ -107,7 +109,7 @@ func (f *fleet) awaitCalm(ctx context.Context, coordinator *machine) error {
 	if err := errors.Join(f.awaitShares(ctx, f.workers), f.awaitReleases(ctx, coordinator)); err != nil {
 		return err
 	}
-	return sleep(ctx, time.Second+rand.N(time.Second))
+	return wait.For(ctx, time.Second+rand.N(time.Second))
 }
 
 // fail kills or pauses a worker, and gives what brings it back.
@@ -149,20 +151,20 @@ func (f *fleet) burst(ctx context.Context, killCoordinator bool) error {
 			if pause && rand.IntN(2) == 0 {
 				away = rand.N(longestPause)
 			}
-			if err := sleep(ctx, rand.N(spread)); err != nil {
+			if err := wait.For(ctx, rand.N(spread)); err != nil {
 				return err
 			}
 			revive, err := fail(worker, pause)
 			if err != nil {
 				return err
 			}
-			return errors.Join(sleep(ctx, away), revive())
+			return errors.Join(wait.For(ctx, away), revive())
 		})
 	}
 	coordinator := f.machines[0]
 	if killCoordinator {
 		faults.Go(func() error {
-			if err := errors.Join(sleep(ctx, rand.N(spread)), coordinator.checkAlive()); err != nil {
+			if err := errors.Join(wait.For(ctx, rand.N(spread)), coordinator.checkAlive()); err != nil {
 				return err
 			}
 			coordinator.kill()
@@ -184,13 +186,13 @@ func (f *fleet) cutOff(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := errors.Join(far.markLog(), near.stop(ctx), far.awaitLog(ctx, owning), near.start(), sleep(ctx, standbyJoins), f.awaitCalm(ctx, far)); err != nil {
+	if err := errors.Join(far.markLog(), near.stop(ctx), far.awaitLog(ctx, owning), near.start(), wait.For(ctx, standbyJoins), f.awaitCalm(ctx, far)); err != nil {
 		return err
 	}
 	mend, began := f.link.cut(), time.Now()
 	err := errors.Join(near.awaitLog(ctx, owning), f.awaitShares(ctx, f.workers[:workerCount-1]), f.awaitReleases(ctx, near))
 	fmt.Printf("releases went on %.1f s after the coordinator and a worker were cut off\n", time.Since(began).Seconds())
-	err = errors.Join(err, sleep(ctx, rand.N(longestPause)))
+	err = errors.Join(err, wait.For(ctx, rand.N(longestPause)))
 	mend()
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/sources"
@@ -51,7 +52,7 @@ func (e Explanation) describe() string {
 	case e.Status == audit.Rejected:
 		return fmt.Sprint("rejected as ", e.Reason)
 	case e.MissingChunks > 0:
-		return "lacks " + count(e.MissingChunks, "chunk", "chunks")
+		return "lacks " + plural.Count(e.MissingChunks, "chunk")
 	case e.Status == audit.Waiting:
 		return "waiting: in the open round, held for a later one, or not read yet"
 	default:

@@ -11,10 +11,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
-	"net/netip"
 	"strings"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/loopback"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -85,8 +85,7 @@ func isLoopback(hostPort string) bool {
 	if err != nil {
 		host = strings.Trim(hostPort, "[]")
 	}
-	address, _ := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || address.IsLoopback()
+	return loopback.IsHost(host)
 }
 
 func (s *Server) lookUp(w http.ResponseWriter, r *http.Request) {

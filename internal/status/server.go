@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -142,7 +143,7 @@ func (s *Server) snapshot() Snapshot {
 	snapshot.Ready = status.Phase != pipeline.Recovering && len(troubles) == 0
 	unserved := slices.DeleteFunc(slices.Clone(status.Partitions), func(p pipeline.PartitionStatus) bool { return p.Worker != "" || p.Next == p.End })
 	if s.distributed && len(unserved) > 0 {
-		troubles = append(troubles, fmt.Sprintf("No worker answers for %s with a backlog. Is `streamer worker` running?", count(len(unserved), "partition", "partitions")))
+		troubles = append(troubles, fmt.Sprintf("No worker answers for %s with a backlog. Is `streamer worker` running?", plural.Count(len(unserved), "partition")))
 	}
 	snapshot.Problems = append(troubles, snapshot.Problems...)
 	if budget := status.Budget; budget.Limit > 0 && status.Phase != pipeline.StandingBy {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/plural"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -33,7 +34,7 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	if alarm := Alarm(s); alarm != "" {
 		v.Problems = append(v.Problems, alarm)
 	} else if total, reason, most := commonest(s.TotalRejected); total > 0 {
-		v.Notes = append(v.Notes, fmt.Sprintf("%s rejected, %d of them as %s.", count(total, "update was", "updates were"), most, reason))
+		v.Notes = append(v.Notes, fmt.Sprintf("%s rejected, %d of them as %s.", plural.Either(total, "update was", "updates were"), most, reason))
 	}
 	switch budget := s.Budget; {
 	case budget.Exhausted:
@@ -42,13 +43,13 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 		v.Notes = append(v.Notes, fmt.Sprintf("Of the privacy budget of %v, ε = %.4g is spent.", budget.Limit, budget.Spent))
 	}
 	if lag := Lag(s); lag > 0 {
-		v.Notes = append(v.Notes, count(lag, "record is", "records are")+" not read yet.")
+		v.Notes = append(v.Notes, plural.Either(lag, "record is", "records are")+" not read yet.")
 	}
 	if s.Waiting > 0 && s.Rounds.Mode != "window" {
-		v.Notes = append(v.Notes, count(s.Waiting, "update waits", "updates wait")+" for a later round.")
+		v.Notes = append(v.Notes, plural.Either(s.Waiting, "update waits", "updates wait")+" for a later round.")
 	}
 	if s.Unfinished > 0 {
-		v.Notes = append(v.Notes, count(s.Unfinished, "update lacks", "updates lack")+" chunks.")
+		v.Notes = append(v.Notes, plural.Either(s.Unfinished, "update lacks", "updates lack")+" chunks.")
 	}
 	if s.Round > 1 {
 		v.Notes = append(v.Notes, fmt.Sprintf("Round %d closed %s ago.", s.Round-1, roughly(now.Sub(s.LastClosed))))
@@ -58,7 +59,7 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 
 func headline(s pipeline.Status, now time.Time) string {
 	rules := s.Rounds
-	has := fmt.Sprintf("Round %d has %d of %s", s.Round, s.Admitted, count(rules.Goal, "update", "updates"))
+	has := fmt.Sprintf("Round %d has %d of %s", s.Round, s.Admitted, plural.Count(rules.Goal, "update"))
 	abandons := rules.OnShortfall == "abandon"
 	switch {
 	case s.Phase == pipeline.StandingBy:
@@ -66,7 +67,7 @@ func headline(s pipeline.Status, now time.Time) string {
 	case s.Phase == pipeline.Recovering:
 		return "This process is recovering from its checkpoint and the ledger."
 	case s.Phase == pipeline.Committing:
-		return fmt.Sprintf("Round %d has closed with %s, and is being committed and released.", s.Round, count(s.Admitted, "update", "updates"))
+		return fmt.Sprintf("Round %d has closed with %s, and is being committed and released.", s.Round, plural.Count(s.Admitted, "update"))
 	case rules.Mode == "window":
 		return windowHeadline(s)
 	case s.Admitted >= rules.Goal:
@@ -97,7 +98,7 @@ func windowHeadline(s pipeline.Status) string {
 		return "No window is open: the next row opens one."
 	}
 	return fmt.Sprintf("The open windows have %s. One closes when %s a time past its end and a grace of %s, or when the clock is past that and it has been idle for %s.",
-		count(s.Waiting, "row", "rows"), count(s.Rounds.Min, "device has sent", "devices have sent"), s.Rounds.Grace, s.Rounds.Idle)
+		plural.Count(s.Waiting, "row"), plural.Either(s.Rounds.Min, "device has sent", "devices have sent"), s.Rounds.Grace, s.Rounds.Idle)
 }
 
 // AllRejected is an alarm if updates were rejected and none was admitted or
@@ -135,13 +136,6 @@ func Lag(s pipeline.Status) (lag int64) {
 		lag += partition.End - partition.Next
 	}
 	return lag
-}
-
-func count[T int | int64](n T, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprintf("%d %s", n, many)
 }
 
 func roughly(d time.Duration) time.Duration {

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 )
 
-// ErrBinary says that data is not text.
-var ErrBinary = errors.New("not a text file: it holds zero bytes")
+// errBinary says that data is not text.
+var errBinary = errors.New("not a text file: it holds zero bytes")
 
 const byteOrderMark = "\uFEFF"
 
@@ -31,7 +31,7 @@ func Decode(data []byte) (string, error) {
 		return "", err
 	}
 	if bytes.IndexByte(narrow, 0) >= 0 {
-		return "", ErrBinary
+		return "", errBinary
 	}
 	return lineEnds.Replace(String(narrow)), nil
 }

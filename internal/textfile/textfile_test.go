@@ -35,5 +35,5 @@ func TestShortAndBinaryInput(t *testing.T) {
 		assert.Equal(t, want, text)
 	}
 	_, err := Decode([]byte("PK\x03\x04\x00\x00"))
-	assert.ErrorIs(t, err, ErrBinary)
+	assert.ErrorIs(t, err, errBinary)
 }

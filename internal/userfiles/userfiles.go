@@ -21,8 +21,8 @@ import (
 const (
 	// recordSize is about the most that a record of several rows holds.
 	recordSize = 512 << 10
-	// MaxJSONValue is the most bytes of JSON that ConvertValue takes.
-	MaxJSONValue = 16 << 20
+	// maxJSONValue is the most bytes of JSON that ConvertValue takes.
+	maxJSONValue = 16 << 20
 )
 
 // ErrUnreadable marks an input that is no table at all, or is damaged Arrow.
@@ -118,8 +118,8 @@ func IsJSON(value []byte) bool {
 }
 
 func convertJSONValue(value []byte, columns Columns) (record []byte, err error) {
-	if len(value) > MaxJSONValue {
-		return nil, schemas.Reject(schemas.ReasonTooLarge, "the JSON has %d bytes, and the limit is %d; send Arrow", len(value), MaxJSONValue)
+	if len(value) > maxJSONValue {
+		return nil, schemas.Reject(schemas.ReasonTooLarge, "the JSON has %d bytes, and the limit is %d; send Arrow", len(value), maxJSONValue)
 	}
 	rows := newTyper(columns, &batcher{whole: true, emit: func(converted []byte) error {
 		record = converted

@@ -14,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/fedstreamer/streamer/internal/broker"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 const (
@@ -104,10 +105,8 @@ func (c *Connection) hostOrJoin(ctx context.Context, options broker.Options) (st
 		case !errors.Is(err, broker.ErrLocked) || time.Now().After(deadline):
 			return "", err
 		}
-		select {
-		case <-ctx.Done():
-			return "", ctx.Err()
-		case <-time.After(retryInterval):
+		if err := wait.For(ctx, retryInterval); err != nil {
+			return "", err
 		}
 	}
 }

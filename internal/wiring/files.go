@@ -28,7 +28,7 @@ func fileOptions(cfg *config.Config) filesource.Options {
 	own := []string{configFile, cfg.State.Dir, cfg.Kafka.Data, cfg.InitialModel, cfg.Privacy.SecretFile}
 	for _, release := range cfg.Releases {
 		// A release may go to the folder that is read, but then under its own names.
-		if _, path := release.Path(); release.CSV != nil || !slices.ContainsFunc(cfg.Files.Paths, func(read string) bool { return inside(path, read) }) {
+		if _, path := release.Path(); release.CSV != nil || !slices.ContainsFunc(cfg.Files.Paths, func(read string) bool { return config.Within(path, read) }) {
 			own = append(own, path)
 		} else {
 			own = append(own, filepath.Join(path, "release_*"))
@@ -37,14 +37,9 @@ func fileOptions(cfg *config.Config) filesource.Options {
 	return filesource.Options{
 		Dir: filepath.Join(cfg.State.Dir, "source"), Paths: cfg.Files.Paths, Base: cfg.Dir(), Columns: cfg.FileColumns(), Afresh: afresh(cfg),
 		Skip: func(path string) bool {
-			return slices.ContainsFunc(own, func(ours string) bool { return inside(ours, path) || glob.Match(ours, path) })
+			return slices.ContainsFunc(own, func(ours string) bool { return config.Within(ours, path) || glob.Match(ours, path) })
 		},
 	}
-}
-
-func inside(dir, path string) bool {
-	from, err := filepath.Rel(dir, path)
-	return dir != "" && err == nil && filepath.IsLocal(from)
 }
 
 func afresh(cfg *config.Config) string {

@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
 	"path/filepath"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/executor/optimizer"
-	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/modelfile"
 	"github.com/fedstreamer/streamer/pipeline"
@@ -37,37 +34,6 @@ func Factory(cfg *config.Config, spillDir string, logger *slog.Logger) executor.
 	})
 }
 
-// Check does all that can be done for a config without a broker or any write.
-// It gives the initial model, if there is one, and the config's warnings.
-func Check(cfg *config.Config) (schemas.Model, []*config.Error, error) {
-	if _, err := cfg.Cluster(); err != nil {
-		return nil, nil, err
-	}
-	if _, err := Secret(cfg); err != nil {
-		return nil, nil, err
-	}
-	model, err := Model(cfg)
-	if err != nil {
-		return nil, nil, err
-	}
-	if model != nil {
-		// Plain SGD accepts the same models, and allocates no state for them.
-		settings := cfg.Training
-		settings.Optimizer = optimizer.Settings{}
-		rule, err := training.New(settings)
-		if err != nil {
-			return nil, nil, cfg.Locate(err)
-		}
-		if _, err := rule.Start(model); err != nil {
-			return nil, nil, cfg.Errorf("model.init", "%v", err)
-		}
-	}
-	if err := checkXLA(cfg, model); err != nil {
-		return nil, nil, err
-	}
-	return model, cfg.Warnings(model), checkPaths(cfg)
-}
-
 // Pipeline is a pipeline that is ready for pipeline.Run, and must be closed.
 type Pipeline struct {
 	Config  pipeline.Config
@@ -79,13 +45,8 @@ type Pipeline struct {
 }
 
 // Open locks the state folder, connects, creates missing topics and opens the
-// sinks. It logs the config's warnings.
-func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (*Pipeline, error) {
-	return OpenWith(ctx, cfg, Input{Stdin: os.Stdin, Follow: true}, logger)
-}
-
-// OpenWith is Open with a choice of how to read a source of files.
-func OpenWith(ctx context.Context, cfg *config.Config, input Input, logger *slog.Logger) (*Pipeline, error) {
+// sinks. It logs the config's warnings. Only a source of files uses the input.
+func Open(ctx context.Context, cfg *config.Config, input Input, logger *slog.Logger) (*Pipeline, error) {
 	p := &Pipeline{}
 	if err := p.open(ctx, cfg, input, logger); err != nil {
 		return nil, errors.Join(err, p.Close())

@@ -2,6 +2,8 @@ package wiring
 
 import (
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/backends/xla"
+	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/config"
 )
 
@@ -15,4 +17,15 @@ func Rule(cfg *config.Config) (executor.Rule, error) {
 		return nil, cfg.Locate(err)
 	}
 	return rule, nil
+}
+
+func trainingRule(cfg *config.Config) (executor.Rule, error) {
+	if cfg.XLA.Enabled() {
+		return xlaRule(cfg)
+	}
+	native, err := training.New(cfg.Training)
+	if err != nil {
+		return nil, err
+	}
+	return xla.Recognizing(native), nil
 }

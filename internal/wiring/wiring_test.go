@@ -94,11 +94,11 @@ func TestAFailedOpenFreesItsLocks(t *testing.T) {
 	cfg := testConfig(t)
 	path := cfg.Releases[0].CSV.Path
 	require.NoError(t, os.WriteFile(path, []byte("other,columns\n1,2\n"), 0o600))
-	_, err := Open(t.Context(), cfg, quiet)
+	_, err := Open(t.Context(), cfg, Input{}, quiet)
 	require.ErrorContains(t, err, `release "csv out.csv"`)
 
 	require.NoError(t, os.Remove(path))
-	opened, err := Open(t.Context(), cfg, quiet)
+	opened, err := Open(t.Context(), cfg, Input{}, quiet)
 	require.NoError(t, err)
 	assert.NoError(t, opened.Close())
 }

@@ -3,12 +3,11 @@ package wiring
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla"
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/textfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -32,17 +31,9 @@ func xlaRule(cfg *config.Config) (executor.Rule, error) {
 }
 
 func compileStep(backend *xla.Backend, path string) (*xla.Step, error) {
-	file, err := os.Open(path)
+	text, err := textfile.ReadSmall(path, maxStepFile)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxStepFile+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxStepFile {
-		return nil, fmt.Errorf("the file is over the limit of %d MiB", maxStepFile>>20)
 	}
 	return backend.CompileStep(text)
 }

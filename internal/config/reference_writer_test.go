@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// Reference lists every key in Markdown, with a table for each top-level section.
-func Reference() string {
+// referenceText lists every key in Markdown, with a table for each top-level section.
+func referenceText() string {
 	var plain, nested []*setting
 	for _, s := range new(Config).settings() {
 		if s.members == nil {

@@ -7,9 +7,9 @@ import (
 
 type object = map[string]any
 
-// JSONSchema describes the config file to editors. It is as lenient as Load
+// jsonSchema describes the config file to editors. It is as lenient as Load
 // about spellings, and leaves ranges and the rules between keys to Load.
-func JSONSchema() ([]byte, error) {
+func jsonSchema() ([]byte, error) {
 	root := mappingSchema(new(Config).settings())
 	root["$schema"], root["title"] = "https://json-schema.org/draft/2020-12/schema", "Streamer config"
 	root["type"], root["patternProperties"] = "object", object{"^x-": true}

@@ -3,30 +3,13 @@ package wiring
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 
-	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/executor/backends/xla"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/textfile"
 )
 
-func trainingRule(cfg *config.Config) (executor.Rule, error) {
-	if cfg.XLA.Enabled() {
-		return xlaRule(cfg)
-	}
-	native, err := training.New(cfg.Training)
-	if err != nil {
-		return nil, err
-	}
-	return xla.Recognizing(native), nil
-}
-
-// maxSecretFile keeps a mistaken path, such as /dev/urandom, from being read for ever.
 const maxSecretFile = 64 << 10
 
 // Secret reads privacy.secret_file. It gives the zero Secret if the config has none.
@@ -45,17 +28,9 @@ func Secret(cfg *config.Config) (privacy.Secret, error) {
 }
 
 func readSecret(path string) (privacy.Secret, error) {
-	file, err := os.Open(path)
+	data, err := textfile.ReadSmall(path, maxSecretFile)
 	if err != nil {
 		return privacy.Secret{}, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSecretFile+1))
-	if err != nil {
-		return privacy.Secret{}, err
-	}
-	if len(data) > maxSecretFile {
-		return privacy.Secret{}, errors.New("the file is over the limit of 64 KiB")
 	}
 	// A secret in text stays the same however an editor saves it.
 	if text, err := textfile.Decode(data); err == nil {

@@ -1,0 +1,33 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/linefile"
+)
+
+type fileRejects struct {
+	path   string
+	origin func(offset int64, row int) string
+}
+
+func (r fileRejects) WriteRejects(_ context.Context, rejected []Rejected) error {
+	var lines bytes.Buffer
+	encoder := json.NewEncoder(&lines)
+	encoder.SetEscapeHTML(false)
+	for _, one := range rejected {
+		line := struct {
+			Rejected
+			Origin string `json:"origin,omitempty"`
+		}{Rejected: one}
+		if r.origin != nil {
+			line.Origin = r.origin(one.Offset, one.Row)
+		}
+		if err := encoder.Encode(line); err != nil {
+			return err
+		}
+	}
+	return linefile.Append(r.path, lines.Bytes())
+}
