@@ -27,6 +27,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "bench" / "programs"
 PARTITIONS = 4
 KAFKA_VERSION = os.environ.get("KAFKA_VERSION", "4.1.1")
+# As in Kafka's own start script.
+KAFKA_JAVA = "-Xms1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35"
 QUIET_FLOWER = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "FLWR_LOG_LEVEL": "ERROR"}
 # The seconds after which a row gives up waiting.
 PATIENCE = 180
@@ -43,7 +45,7 @@ def brokers(setting: Setting) -> str:
     if setting.brokers:
         return setting.brokers
     kafka = [str(part) for part in (ROOT / "scripts/kafka.sh", "--port", 29492, "--dir", setting.folder / "kafka")]
-    environment = os.environ | {"KAFKA_VERSION": KAFKA_VERSION}
+    environment = os.environ | {"KAFKA_VERSION": KAFKA_VERSION, "KAFKA_HEAP": "1g", "KAFKA_JAVA": KAFKA_JAVA}
     setting.cleanup.callback(subprocess.run, [*kafka, "kill"], check=False)
     return subprocess.check_output([*kafka, "start"], env=environment, text=True).strip()
 
