@@ -97,6 +97,7 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}
+	defer encoded.Free()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.withTopic(ctx, func() error {

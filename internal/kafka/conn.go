@@ -64,7 +64,7 @@ func (c *conn) exchange(ctx context.Context, request protocol.Message, timeout t
 	if err := c.stream.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return nil, err
 	}
-	if err := protocol.WriteRequest(c.stream, versions[key], c.correlation, clientID, request); err != nil {
+	if err := c.send(request); err != nil {
 		return nil, err
 	}
 	header, err := c.reader.Peek(8)
@@ -87,6 +87,13 @@ func (c *conn) exchange(ctx context.Context, request protocol.Message, timeout t
 	}
 	c.lastUsed = time.Now()
 	return frame, nil
+}
+
+func (c *conn) send(request protocol.Message) error {
+	if produce, is := request.(produceRequest); is {
+		return produce.write(c.stream, c.correlation)
+	}
+	return protocol.WriteRequest(c.stream, versions[request.ApiKey()], c.correlation, clientID, request)
 }
 
 // decodeAnswer parses a frame and gives it back to the pool.

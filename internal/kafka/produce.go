@@ -12,9 +12,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
-	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
 )
@@ -24,7 +22,6 @@ const (
 	maxProduceBytes = 1_000_000
 	// replicationTimeout is how long the leader waits for its followers.
 	replicationTimeout = 15 * time.Second
-	allReplicas        = -1
 )
 
 // Message is a record to write.
@@ -56,7 +53,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		for ; count < len(messages) && size+maxEncodedSize(messages[count]) <= maxProduceBytes; count++ {
 			size += maxEncodedSize(messages[count])
 		}
-		encoded := appendBatch(bytePool.get(4 + size)[:0], messages[:count], time.Now().UnixMilli())
+		encoded := appendBatch(bytePool.get(size)[:0], messages[:count], time.Now().UnixMilli())
 		var offset int64
 		err := retry(ctx, isPassingOrNew, func() error {
 			return c.withLeader(ctx, topic, partition, func(head *leader) (err error) {
@@ -81,12 +78,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 }
 
 func (c *Client) produceTo(ctx context.Context, head *leader, topic string, partition int32, encoded []byte) (int64, error) {
-	request := &rawproduce.Request{
-		Acks: allReplicas, Timeout: milliseconds(replicationTimeout),
-		Topics: []rawproduce.RequestTopic{{Topic: topic, Partitions: []rawproduce.RequestPartition{{
-			Partition: partition, RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(encoded)},
-		}}}},
-	}
+	request := produceRequest{TopicPartition{topic, partition}, encoded}
 	answer, err := call[*produce.Response](ctx, c, head.address, request, stallTimeout)
 	if _, lost := errors.AsType[*lostError](err); lost {
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)
@@ -104,7 +96,7 @@ func (c *Client) produceTo(ctx context.Context, head *leader, topic string, part
 		head.settled.Store(true)
 		return result.BaseOffset, nil
 	case errors.Is(err, kafkago.MessageSizeTooLarge), errors.Is(err, kafkago.RecordListTooLarge):
-		return 0, fmt.Errorf("a batch of %d bytes is too large; raise the topic's max.message.bytes: %w", len(encoded)-4, err)
+		return 0, fmt.Errorf("a batch of %d bytes is too large; raise the topic's max.message.bytes: %w", len(encoded), err)
 	case isPassing(err) && mayBeStored(result):
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)
 	default:
@@ -134,16 +126,16 @@ func maxEncodedSize(message Message) int {
 	return size
 }
 
-// appendBatch encodes an uncompressed batch after its four-byte size.
+// appendBatch encodes an uncompressed batch.
 func appendBatch(out []byte, messages []Message, now int64) []byte {
 	order := binary.BigEndian
-	start := len(out) + 4
+	start := len(out)
 	firstTime := cmp.Or(messages[0].Timestamp, now)
 	maxTime := firstTime
 	for _, message := range messages {
 		maxTime = max(maxTime, cmp.Or(message.Timestamp, now))
 	}
-	out = append(out, make([]byte, 4+attributesAt+2)...)
+	out = append(out, make([]byte, attributesAt+2)...)
 	out = order.AppendUint32(out, uint32(len(messages)-1))
 	out = order.AppendUint64(out, uint64(firstTime))
 	out = order.AppendUint64(out, uint64(maxTime))
@@ -167,7 +159,6 @@ func appendBatch(out []byte, messages []Message, now int64) []byte {
 	}
 
 	batch := out[start:]
-	order.PutUint32(out[start-4:], uint32(len(batch)))
 	order.PutUint32(batch[lengthAt:], uint32(len(batch)-lengthEnd))
 	order.PutUint32(batch[lengthEnd:], 0xffffffff) // no leader epoch
 	batch[magicAt] = batchMagic

@@ -23,7 +23,7 @@ func batchOf(first int64, values ...[]byte) testBatch {
 	for i, value := range values {
 		messages[i].Value = value
 	}
-	batch := appendBatch(nil, messages, 1)[4:]
+	batch := appendBatch(nil, messages, 1)
 	binary.BigEndian.PutUint64(batch, uint64(first))
 	return batch
 }
@@ -56,7 +56,7 @@ func (b testBatch) declaring(lastDelta, count int32) testBatch {
 }
 
 func marker(offset int64, producer, commit byte) testBatch {
-	batch := testBatch(appendBatch(nil, []Message{{Key: []byte{0, 0, 0, commit}, Value: make([]byte, 6)}}, 1)[4:])
+	batch := testBatch(appendBatch(nil, []Message{{Key: []byte{0, 0, 0, commit}, Value: make([]byte, 6)}}, 1))
 	binary.BigEndian.PutUint64(batch, uint64(offset))
 	return batch.with(flagControl, batch[batchHeaderSize:]).by(producer)
 }
@@ -203,7 +203,7 @@ func TestABatchPastALimitIsTooLarge(t *testing.T) {
 	megabyte := make([]byte, 1<<20)
 	oversized := map[string]testBatch{
 		"records":    filled(0, 1).declaring(0, MaxBatchItems+1),
-		"headers":    appendBatch(nil, []Message{{Headers: make([]Header, MaxBatchItems+1)}}, 1)[4:],
+		"headers":    appendBatch(nil, []Message{{Headers: make([]Header, MaxBatchItems+1)}}, 1),
 		"raw snappy": filled(0, 1).with(2, binary.AppendUvarint(nil, MaxBatchBytes+1)),
 	}
 	for _, name := range []string{"gzip", "xerial snappy", "lz4", "zstd"} {

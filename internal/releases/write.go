@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"sync"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -14,14 +15,24 @@ import (
 // Value is a release's bytes, which are held only if they fit one record.
 type Value struct {
 	size  int64
-	small bytes.Buffer
+	small *bytes.Buffer
 	write func(io.Writer) error
 }
 
+// buffers spares the collector a record's worth of garbage in every round.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // Measure calls write, which must give the same bytes every time.
 func Measure(write func(io.Writer) error) (*Value, error) {
-	value := &Value{write: write}
+	value := &Value{write: write, small: buffers.Get().(*bytes.Buffer)}
 	return value, write((*measurer)(value))
+}
+
+// Free gives the value's memory back. It must not be used afterwards.
+func (v *Value) Free() {
+	v.small.Reset()
+	buffers.Put(v.small)
+	v.small = nil
 }
 
 // Size is the value's length in bytes.

@@ -32,7 +32,9 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-const defaultBudget = 32 << 20
+// defaultBudget lets four partitions read maxRead at a time. A broker spends
+// as much on a request as on sending a megabyte.
+const defaultBudget = 48 << 20
 
 // Feed merges a source's partitions. One goroutine drives it.
 type Feed struct {

@@ -13,6 +13,8 @@ const (
 	minRead  = 64 << 10
 	maxRead  = 4 << 20
 	longPoll = 5 * time.Second
+	// A lane holds two batches. The third part of its share is for their overhead.
+	readsPerShare = 3
 )
 
 // read asks for a lane's next batch, unless it has enough. A lane with a head
@@ -22,7 +24,7 @@ func (f *Feed) read(lane *Lane) {
 	offset := lane.next
 	if lane.batch != nil {
 		offset = lane.batch.Next
-		if lane.ahead != nil || f.held > f.options.Budget/2 || f.options.Inline {
+		if lane.ahead != nil || f.held > f.options.Budget-f.options.Budget/readsPerShare || f.options.Inline {
 			return
 		}
 	}
@@ -45,7 +47,7 @@ func (f *Feed) read(lane *Lane) {
 // only copy that much and drop the rest.
 func (f *Feed) readSize() int {
 	share := max(f.options.Budget/len(f.lanes), 1)
-	return min(max(share/4, minRead), maxRead, share)
+	return min(max(share/readsPerShare, minRead), maxRead, share)
 }
 
 func (f *Feed) fetch(request sources.Request, backlog bool, pause time.Duration) (*sources.Batch, error) {
