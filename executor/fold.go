@@ -1,25 +1,13 @@
 package executor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-const (
-	// inlineBatch updates are folded in one pass over a total, while the checks
-	// have left them in the cache.
-	inlineBatch = 8
-	// A fold that is not flushed by these limits flushes itself.
-	maxQueuedBytes   = 16 << 20
-	maxQueuedUpdates = 1 << 14
-	// Fewer queued bytes than minParallelBytes are not worth waking a thread.
-	minParallelBytes = 256 << 10
-	minScratchHeap   = 1 << 20
-)
+const minScratchHeap = 1 << 20
 
 var errFoldEnded = errors.New("the fold has ended")
 
@@ -43,21 +31,6 @@ type fold struct {
 	// err, once set, is the answer to every later call.
 	err    error
 	closed bool
-}
-
-type lane struct {
-	name        Lane
-	accumulator any
-	// total is nil if the lane is on disk.
-	total *[]float64
-	disk  *diskLane
-	// A blank total holds anything. Each span is zeroed just before its first
-	// terms, which spares a large total one trip through memory.
-	blank bool
-	// queue holds, for each update not yet folded, a term for every vector.
-	queue []Term
-	// gathered locates the lane's updates on the tape.
-	gathered []int64
 }
 
 func newFold(executor *localExecutor, form Form, layout layout, plan plan) *fold {
@@ -112,49 +85,6 @@ func (f *fold) Add(name Lane, update *schemas.Update, discount float64) error {
 	return refusal
 }
 
-func (f *fold) overfull() bool {
-	return f.queued >= maxQueuedUpdates ||
-		f.input.scratch.taken >= min(maxQueuedBytes, f.input.scratch.heapLimit/2) ||
-		(f.queued >= inlineBatch && int64(f.queued)*f.layout.reducedBytes >= maxQueuedBytes)
-}
-
-// findLane gives the lane, or nil and the position where it belongs.
-func (f *fold) findLane(name Lane) (*lane, int) {
-	if f.last != nil && f.last.name == name {
-		return f.last, 0
-	}
-	low, high := 0, len(f.lanes)
-	for low < high {
-		middle := (low + high) / 2
-		l := f.lanes[middle]
-		order := cmp.Compare(l.name.Partition, name.Partition)
-		if l.name.Topic != name.Topic {
-			order = cmp.Compare(l.name.Topic, name.Topic)
-		}
-		switch {
-		case order == 0:
-			return l, middle
-		case order < 0:
-			low = middle + 1
-		default:
-			high = middle
-		}
-	}
-	return nil, low
-}
-
-func (f *fold) addLane(name Lane, position int) *lane {
-	l := &lane{name: name, blank: true}
-	if !f.plan.totalsOnDisk {
-		l.total = f.memory.take(&f.memory.totals, f.layout.words, f.plan.totalsBudget)
-	}
-	if l.total == nil {
-		l.disk = newDiskLane(&f.spill, &f.layout, len(f.lanes))
-	}
-	f.lanes = slices.Insert(f.lanes, position, l)
-	return l
-}
-
 // store takes over the terms of an update that the form has counted.
 func (f *fold) store(l *lane, terms []Term) error {
 	for i := range terms {
@@ -174,15 +104,7 @@ func (f *fold) store(l *lane, terms []Term) error {
 	case l.disk != nil:
 		return f.spillUpdate(l.disk, terms)
 	}
-	if len(l.queue) == 0 && f.plan.threads > 1 {
-		f.queuing = append(f.queuing, l)
-	}
-	l.queue = append(l.queue, terms...)
-	f.queued++
-	if f.plan.threads == 1 && len(l.queue) == inlineBatch*len(terms) {
-		f.drain(l)
-		f.queued -= inlineBatch
-	}
+	f.enqueue(l, terms)
 	return nil
 }
 
@@ -192,60 +114,6 @@ func (f *fold) Flush() error {
 	}
 	f.flush()
 	return nil
-}
-
-func (f *fold) flush() {
-	if f.plan.threads > 1 && int64(f.queued)*f.layout.reducedBytes >= minParallelBytes {
-		// The tasks cannot fail.
-		_ = forkJoin(f.plan.threads, len(f.queuing)*len(f.spans), func(thread, task int) error {
-			f.accumulate(f.queuing[task/len(f.spans)], &f.spans[task%len(f.spans)], &f.workspaces[thread])
-			return nil
-		})
-		for _, l := range f.queuing {
-			l.emptyQueue()
-		}
-	} else if f.queued > 0 {
-		for _, l := range f.lanes {
-			f.drain(l)
-		}
-	}
-	f.queuing, f.queued = f.queuing[:0], 0
-	clear(f.input.Terms)
-	f.input.scratch.reset()
-}
-
-// drain folds a lane's queue on this thread.
-func (f *fold) drain(l *lane) {
-	if len(l.queue) == 0 {
-		return
-	}
-	for i := range f.spans {
-		f.accumulate(l, &f.spans[i], &f.workspaces[0])
-	}
-	l.emptyQueue()
-}
-
-func (f *fold) accumulate(l *lane, s *span, w *workspace) {
-	if l.blank {
-		s.Reduction.Zero(s.of(*l.total))
-	}
-	terms := w.terms[:0]
-	for i := s.vector; i < len(l.queue); i += len(f.layout.vectors) {
-		if term := &l.queue[i]; len(term.Data) > 0 {
-			terms = append(terms, Term{Data: term.Data[s.start*s.size : s.end*s.size], Scale: term.Scale})
-		}
-	}
-	if len(terms) > 0 {
-		s.Reduction.Accumulate(s.of(*l.total), terms)
-	}
-	clear(terms)
-	w.terms = terms
-}
-
-// emptyQueue follows the folding of every span. It lets go of the callers' buffers.
-func (l *lane) emptyQueue() {
-	clear(l.queue)
-	l.queue, l.blank = l.queue[:0], false
 }
 
 func (f *fold) Finish() (Result, error) {

@@ -35,6 +35,9 @@ func (v *variable) reduction() executor.Reduction {
 
 type floatSum struct{ dtype schemas.DType }
 
+var _ executor.ScaledSum = floatSum{}
+
+func (floatSum) IsScaledSum()                 {}
 func (floatSum) Width() int                   { return 1 }
 func (floatSum) Zero(total []float64)         { clear(total) }
 func (floatSum) Merge(total, later []float64) { kernels.Add(total, later) }

@@ -52,10 +52,9 @@ func TestCheckRounds(t *testing.T) {
 }
 
 func TestFirstPatternWins(t *testing.T) {
-	settings := Settings{Variables: []Variable{{Match: "a*", Sync: schemas.SynchronizationNone}, {Match: "ab"}, {Match: "typo"}}}
+	settings := Settings{Variables: []Variable{{Match: "a*", Sync: schemas.SynchronizationNone}, {Match: "ab"}}}
 	s := serve(t, settings, schemas.Model{"ab": f64(1)}).round(send(schemas.Model{"ab": f64(2)}))
 	assert.Equal(t, f64(1), s.get("ab"))
-	assert.Equal(t, []string{"ab", "typo"}, settings.UnusedPatterns(s.State.Specs()))
 }
 
 func TestRecordedSettingsGiveTheSameRule(t *testing.T) {

@@ -114,22 +114,6 @@ func (s Settings) CheckRounds(fewest, goal int, async bool) error {
 	return nil
 }
 
-// UnusedPatterns lists the patterns that apply to none of the variables,
-// which usually means a typing mistake.
-func (s Settings) UnusedPatterns(specs []schemas.Spec) []string {
-	used := map[int]bool{}
-	for _, spec := range specs {
-		used[s.match(spec.Name)] = true
-	}
-	var unused []string
-	for i, variable := range s.Variables {
-		if !used[i] {
-			unused = append(unused, variable.Match)
-		}
-	}
-	return unused
-}
-
 func (s Settings) match(name string) int {
 	return slices.IndexFunc(s.Variables, func(v Variable) bool { return glob.Match(v.Match, name) })
 }

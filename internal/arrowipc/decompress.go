@@ -114,7 +114,7 @@ func (d *decompressor) expandZstd(plain, packed []byte) (err error) {
 	if d.zstd == nil {
 		// With the cap limit, no declared window or content size is allocated.
 		d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
-			zstd.WithDecoderMaxWindow(MaxDecompressed))
+			zstd.WithDecoderMaxWindow(maxDecompressed))
 		if err != nil {
 			return err
 		}

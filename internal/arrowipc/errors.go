@@ -15,18 +15,18 @@ import (
 
 // Limits on any input.
 const (
-	// MaxFields counts every column, struct member and list item of a schema.
-	MaxFields = 1 << 18
+	// maxFields counts every column, struct member and list item of a schema.
+	maxFields = 1 << 18
 	// MaxDepth bounds the nesting of fields and the rank of a stated shape.
 	MaxDepth = 64
-	// MaxSchemaSize is in bytes.
-	MaxSchemaSize = 64 << 20
-	// MaxBatches counts record and dictionary batches.
-	MaxBatches = 1 << 16
-	// MaxRows counts the rows of all batches.
-	MaxRows = 1 << 22
-	// MaxDecompressed is in bytes.
-	MaxDecompressed = 16 << 30
+	// maxSchemaSize is in bytes.
+	maxSchemaSize = 64 << 20
+	// maxBatches counts record and dictionary batches.
+	maxBatches = 1 << 16
+	// maxRows counts the rows of all batches.
+	maxRows = 1 << 22
+	// maxDecompressed is in bytes.
+	maxDecompressed = 16 << 30
 
 	// maxLength keeps sums and small multiples of lengths from overflowing.
 	maxLength = 1 << 48
@@ -40,7 +40,7 @@ const (
 func Budget(size int) int { return 64<<20 + min(64*size, 1<<30+8*size) }
 
 // rowLimit keeps a few bytes from standing for millions of rows.
-func rowLimit(size int) int { return min(MaxRows, 4096+4*size) }
+func rowLimit(size int) int { return min(maxRows, 4096+4*size) }
 
 // Cause classifies an Error.
 type Cause uint8

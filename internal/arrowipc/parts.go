@@ -14,7 +14,7 @@ func Starts(head []byte) bool {
 		return true
 	}
 	// Legacy framing has no mark: a padded length, then a small offset.
-	return len(head) >= 8 && le.Uint32(head)%4 == 0 && le.Uint32(head) < MaxSchemaSize &&
+	return len(head) >= 8 && le.Uint32(head)%4 == 0 && le.Uint32(head) < maxSchemaSize &&
 		le.Uint32(head[4:])%4 == 0 && le.Uint32(head[4:]) > 0 && le.Uint32(head[4:]) <= 32
 }
 

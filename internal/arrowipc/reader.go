@@ -85,7 +85,7 @@ func (r *Reader) reset(size int) {
 	r.arrays.reset()
 	r.buffers.reset()
 	r.segments.reset()
-	r.decompressor.total, r.decompressor.limit = 0, min(Budget(size), MaxDecompressed)
+	r.decompressor.total, r.decompressor.limit = 0, min(Budget(size), maxDecompressed)
 }
 
 func (r *Reader) open(data []byte) error {
@@ -111,8 +111,8 @@ func (r *Reader) open(data []byte) error {
 				r.repeat.remember(data, body)
 			}
 			return r.finish(stream, len(data))
-		case r.loaded == MaxBatches:
-			return tooLarge("it has more than %d batches", MaxBatches)
+		case r.loaded == maxBatches:
+			return tooLarge("it has more than %d batches", maxBatches)
 		case m.kind == batchMessage:
 			err = r.addBatch(&m)
 		case m.kind == dictionaryMessage:
@@ -176,8 +176,8 @@ func (r *Reader) addBatch(m *message) error {
 	if rows > 0 {
 		r.batches = append(r.batches, batch{r.rows, columns})
 	}
-	if r.rows += rows; r.rows > MaxRows {
-		return tooLarge("it has more than %d rows", MaxRows)
+	if r.rows += rows; r.rows > maxRows {
+		return tooLarge("it has more than %d rows", maxRows)
 	}
 	return nil
 }

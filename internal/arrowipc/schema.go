@@ -70,8 +70,8 @@ type schemaParser struct {
 }
 
 func parseSchema(m *message) (*Schema, error) {
-	if len(m.bytes) > MaxSchemaSize {
-		return nil, tooLarge("the schema takes %d bytes; the limit is %d", len(m.bytes), MaxSchemaSize)
+	if len(m.bytes) > maxSchemaSize {
+		return nil, tooLarge("the schema takes %d bytes; the limit is %d", len(m.bytes), maxSchemaSize)
 	}
 	if m.int16(m.header, 0, 0) != 0 {
 		return nil, malformed("the Arrow stream is big-endian; write it little-endian")
@@ -101,8 +101,8 @@ func (p *schemaParser) fields(parent table, index, depth int) ([]*Field, error) 
 	if count > 0 && depth > MaxDepth {
 		return nil, tooLarge("columns nest more than %d deep", MaxDepth)
 	}
-	if p.schema.fieldCount += count; p.schema.fieldCount > MaxFields {
-		return nil, tooLarge("the schema has more than %d columns and nested fields", MaxFields)
+	if p.schema.fieldCount += count; p.schema.fieldCount > maxFields {
+		return nil, tooLarge("the schema has more than %d columns and nested fields", maxFields)
 	}
 	if err := p.spend(count * fieldCharge); err != nil {
 		return nil, err

@@ -23,8 +23,8 @@ const (
 	Size = 960 << 10
 	// MaxCount is the most chunks that one value may have.
 	MaxCount = 1 << 16
-	// MaxIDBytes is the longest id.
-	MaxIDBytes = 1024
+	// maxIDBytes is the longest id.
+	maxIDBytes = 1024
 )
 
 // Info is what a chunk's headers say.
@@ -67,8 +67,8 @@ func Find(headers []Header) (info Info, isChunk bool, err error) {
 
 // Parse reads the values of the three headers.
 func Parse(id, chunk, crc []byte) (Info, error) {
-	if len(id) == 0 || len(id) > MaxIDBytes {
-		return Info{}, fmt.Errorf("header %s must have 1 to %d bytes, not %d", HeaderID, MaxIDBytes, len(id))
+	if len(id) == 0 || len(id) > maxIDBytes {
+		return Info{}, fmt.Errorf("header %s must have 1 to %d bytes, not %d", HeaderID, maxIDBytes, len(id))
 	}
 	before, after, _ := bytes.Cut(chunk, []byte("/"))
 	index, indexErr := strconv.ParseUint(string(before), 10, 63)

@@ -33,7 +33,7 @@ func TestAnIDAloneMakesNoChunk(t *testing.T) {
 func TestBadHeadersAreNamed(t *testing.T) {
 	for _, c := range [][4]string{
 		{"", "1/2", "00000000", HeaderID},
-		{strings.Repeat("x", MaxIDBytes+1), "1/2", "00000000", HeaderID},
+		{strings.Repeat("x", maxIDBytes+1), "1/2", "00000000", HeaderID},
 		{"a", "0/2", "00000000", HeaderChunk},
 		{"a", "3/2", "00000000", HeaderChunk},
 		{"a", "-1/2", "00000000", HeaderChunk},
