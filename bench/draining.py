@@ -17,7 +17,7 @@ import pyarrow as pa
 from confluent_kafka import Consumer, Producer, TopicPartition
 from deployment import PARTITIONS, PATIENCE, ROOT, brokers, kafka_version, pipeline, topic
 from fedstreamer.kafka import KafkaClient
-from fleet import Fleet
+from fleet import Fleet, serialize
 from harness import STREAMER, Field, Result, Row, Setting, agree
 
 # By default librdkafka checks no CRC, and pauses for a second whenever 64 MB are queued.
@@ -62,11 +62,9 @@ def backlog(setting: Setting, work: Work) -> Iterator[Backlog]:
             weights = np.roll(fleet.weights, round)
             rows = pa.record_batch({"client_id": ids, "round": [round] * len(ids), "weight": weights, "w": tensors})
             for client, key in enumerate(ids):
-                record = pa.BufferOutputStream()
-                with pa.ipc.new_stream(record, rows.schema) as writer:
-                    writer.write_batch(rows.slice(client, 1))
-                size += record.tell()
-                producer.produce(name, record.getvalue().to_pybytes(), key, client % PARTITIONS)
+                record = serialize(rows.slice(client, 1))
+                size += len(record)
+                producer.produce(name, record, key, client % PARTITIONS)
             producer.flush(PATIENCE)
         # Otherwise the first turns would compete with the disk's catching up.
         os.sync()

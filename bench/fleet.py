@@ -57,9 +57,12 @@ class Fleet:
                 file.write(struct.pack("<f", weight) + values.astype("<f4").tobytes())
 
 
-def encode(client: str, weight: int, model: Model) -> bytes:
+def encode(client: str, weight: int, model: Model, round: int = 1) -> bytes:
     tensors = {name: pa.FixedSizeListArray.from_arrays(pa.array(values), len(values)) for name, values in model.items()}
-    batch = pa.record_batch({"client_id": [client], "round": [1], "weight": [weight]} | tensors)
+    return serialize(pa.record_batch({"client_id": [client], "round": [round], "weight": [weight]} | tensors))
+
+
+def serialize(batch: pa.RecordBatch) -> bytes:
     record = pa.BufferOutputStream()
     with pa.ipc.new_stream(record, batch.schema) as writer:
         writer.write_batch(batch)

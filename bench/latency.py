@@ -7,11 +7,10 @@ from contextlib import closing, contextmanager
 from importlib.metadata import version
 
 import numpy as np
-import pyarrow as pa
 from confluent_kafka import Consumer, Producer, TopicPartition
 from deployment import PARTITIONS, PATIENCE, brokers, kafka_version, pipeline, topic
 from fedstreamer import decode_release
-from fleet import Fleet
+from fleet import Fleet, encode
 from harness import STREAMER, Field, Row, Setting, agree
 
 PARAMETERS = 200_000
@@ -83,14 +82,7 @@ def by_bare_record(setting: Setting, fleet: Fleet, samples: int) -> tuple[float,
 
 
 def update(fleet: Fleet, client: int, round: int) -> bytes:
-    tensor = pa.FixedSizeListArray.from_arrays(fleet.values[client], PARAMETERS)
-    batch = pa.record_batch(
-        {"client_id": [f"c{client}"], "round": [round], "weight": [fleet.weights[client]], "w": tensor}
-    )
-    record = pa.BufferOutputStream()
-    with pa.ipc.new_stream(record, batch.schema) as writer:
-        writer.write_batch(batch)
-    return bytes(record.getvalue())
+    return encode(f"c{client}", fleet.weights[client], {"w": fleet.values[client]}, round)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ type CSVOptions struct {
 	// KeyField names the key column. The default is "key".
 	KeyField string
 	// KeepLarge accepts the leaves that are written however large they are.
-	// Others are left out above MaxTextElements, with one warning.
+	// Others are left out above 1,024 elements, with one warning.
 	KeepLarge func(path string) bool
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger

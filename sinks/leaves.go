@@ -12,9 +12,9 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// MaxTextElements is the largest leaf that the CSV and log sinks write unless
+// maxTextElements is the largest leaf that the CSV and log sinks write unless
 // their KeepLarge option says so.
-const MaxTextElements = 1024
+const maxTextElements = 1024
 
 // flatten names a tree's leaves, and materializes those that wanted accepts.
 // A nil wanted accepts all.
@@ -112,7 +112,7 @@ type smallLeaves struct {
 func (s *smallLeaves) of(ctx context.Context, tree any) (schemas.Struct, error) {
 	var leftOut []string
 	tooLarge := func(leaf schemas.Field) bool {
-		if textElements(leaf.Value) <= MaxTextElements || (s.keepLarge != nil && s.keepLarge(leaf.Name)) {
+		if textElements(leaf.Value) <= maxTextElements || (s.keepLarge != nil && s.keepLarge(leaf.Name)) {
 			return false
 		}
 		leftOut = append(leftOut, leaf.Name)
@@ -127,7 +127,7 @@ func (s *smallLeaves) of(ctx context.Context, tree any) (schemas.Struct, error) 
 	if len(leftOut) > 0 {
 		s.warning.Do(func() {
 			s.logger.WarnContext(ctx, "Leaving out large values; name them in `only` to keep them",
-				"sink", s.sink, "max_elements", MaxTextElements, "count", len(leftOut), "first", leftOut[0])
+				"sink", s.sink, "max_elements", maxTextElements, "count", len(leftOut), "first", leftOut[0])
 		})
 	}
 	return leaves, nil

@@ -14,7 +14,7 @@ type LoggingOptions struct {
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// KeepLarge accepts the leaves that are logged however large they are.
-	// Others are left out above MaxTextElements, with one warning.
+	// Others are left out above 1,024 elements, with one warning.
 	KeepLarge func(path string) bool
 }
 

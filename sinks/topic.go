@@ -93,7 +93,7 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 	if value, err = schemas.MaterializeValue(ctx, value); err != nil {
 		return err
 	}
-	encoded, err := releases.Measure(func(w io.Writer) error { return t.encode(w, round, value) })
+	encoded, err := kafka.Measure(func(w io.Writer) error { return t.encode(w, round, value) })
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}
@@ -158,8 +158,8 @@ func (t *Topic) warnOfExpiry(ctx context.Context) {
 
 // checkRoom refuses a release that the topic would take chunks from while it
 // is the newest. A single record is safe in the newest segment.
-func (t *Topic) checkRoom(ctx context.Context, value *releases.Value) error {
-	if !value.Chunked() || value.Size() <= t.fits {
+func (t *Topic) checkRoom(ctx context.Context, value *kafka.Measured) error {
+	if value.Records() == 1 || value.Size() <= t.fits {
 		return nil
 	}
 	settings, err := t.client.TopicConfig(ctx, t.config.Name)

@@ -11,31 +11,77 @@ import (
 
 var errChangedValue = errors.New("the value changed while it was being written")
 
+// Measured is a value whose size and checksum are known. Its bytes are held only
+// if they fit one record.
+type Measured struct {
+	head  []byte
+	size  int64
+	sum   uint32
+	write func(io.Writer) error
+}
+
+// Measure calls write, which must give the same bytes every time. The caller
+// frees the result.
+func Measure(write func(io.Writer) error) (*Measured, error) {
+	value := &Measured{head: bytePool.get(chunk.Size)[:0], write: write}
+	if err := write((*measurer)(value)); err != nil {
+		value.Free()
+		return nil, err
+	}
+	return value, nil
+}
+
+// Free gives the value's memory back. It must not be used afterwards.
+func (m *Measured) Free() {
+	bytePool.put(m.head)
+	m.head = nil
+}
+
+// Size is the value's length in bytes.
+func (m *Measured) Size() int64 { return m.size }
+
+// Records is how many records the value takes.
+func (m *Measured) Records() int64 { return max(1, (m.size+chunk.Size-1)/chunk.Size) }
+
+type measurer Measured
+
+func (m *measurer) Write(data []byte) (int, error) {
+	m.head = append(m.head, data[:min(len(data), chunk.Size-len(m.head))]...)
+	m.size += int64(len(data))
+	m.sum = chunk.Extend(m.sum, data)
+	return len(data), nil
+}
+
 // ProduceValue writes a value of any size: as one record if it fits, and else
 // as chunks under the given id. It gives the offset of the last record. To avoid
 // holding a large value, it calls write twice, and must get the same bytes.
 func (c *Client) ProduceValue(ctx context.Context, topic string, partition int32, key []byte, id string, write func(io.Writer) error) (int64, error) {
-	buffer := bytePool.get(chunk.Size)
-	defer bytePool.put(buffer)
-	whole := measurer{head: buffer[:0]}
-	if err := write(&whole); err != nil {
+	value, err := Measure(write)
+	if err != nil {
 		return -1, err
 	}
-	if whole.size <= chunk.Size {
-		return c.Produce(ctx, topic, partition, Message{Key: key, Value: whole.head})
+	defer value.Free()
+	return c.ProduceMeasured(ctx, topic, partition, key, id, value)
+}
+
+// ProduceMeasured is ProduceValue for a value that has been measured. The
+// headers go with a value of one record, which has no id.
+func (c *Client) ProduceMeasured(ctx context.Context, topic string, partition int32, key []byte, id string, whole *Measured, headers ...Header) (int64, error) {
+	if whole.Records() == 1 {
+		return c.Produce(ctx, topic, partition, Message{Key: key, Value: whole.head, Headers: headers})
 	}
-	info := chunk.Info{ID: id, Index: 1, Count: int((whole.size + chunk.Size - 1) / chunk.Size), CRC: whole.sum}
+	info := chunk.Info{ID: id, Index: 1, Count: int(whole.Records()), CRC: whole.sum}
 	if _, _, err := chunk.Find(info.Headers()); err != nil {
 		return -1, fmt.Errorf("cannot split %d bytes for topic %s: %w", whole.size, topic, err)
 	}
 
 	offset := int64(-1)
-	chunks := splitter{buffer: buffer[:0], left: whole.size, send: func(data []byte) (err error) {
+	chunks := splitter{buffer: whole.head[:0], left: whole.size, send: func(data []byte) (err error) {
 		offset, err = c.Produce(ctx, topic, partition, Message{Key: key, Value: data, Headers: info.Headers()})
 		info.Index++
 		return err
 	}}
-	err := write(&chunks)
+	err := whole.write(&chunks)
 	switch {
 	case chunks.err != nil:
 		// This keeps ErrUnavailable, however write wrapped it.
@@ -47,20 +93,6 @@ func (c *Client) ProduceValue(ctx context.Context, topic string, partition int32
 	}
 	err = chunks.send(chunks.buffer)
 	return offset, err
-}
-
-// measurer learns a value's size and checksum, and keeps its first chunk.
-type measurer struct {
-	head []byte
-	size int64
-	sum  uint32
-}
-
-func (m *measurer) Write(data []byte) (int, error) {
-	m.head = append(m.head, data[:min(len(data), chunk.Size-len(m.head))]...)
-	m.size += int64(len(data))
-	m.sum = chunk.Extend(m.sum, data)
-	return len(data), nil
 }
 
 // splitter sends every chunk but the last, which stays in its buffer until the

@@ -44,7 +44,7 @@ func content(round int64, size int) []byte { return bytes.Repeat([]byte{byte(rou
 
 func (f fixture) append(w *Writer, size int, rounds ...int64) {
 	for _, round := range rounds {
-		value, err := Measure(func(w io.Writer) error { _, err := w.Write(content(round, size)); return err })
+		value, err := kafka.Measure(func(w io.Writer) error { _, err := w.Write(content(round, size)); return err })
 		require.NoError(f, err)
 		require.NoError(f, w.Append(f.Context(), round, value))
 	}

@@ -12,11 +12,11 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// ErrDeleted marks unread offsets that are gone.
-var ErrDeleted = errors.New("unread updates were deleted")
+// errDeleted marks unread offsets that are gone.
+var errDeleted = errors.New("unread updates were deleted")
 
-// ErrRecreated marks a topic that is not the one that the ledger describes.
-var ErrRecreated = errors.New("the updates topic was re-created or truncated")
+// errRecreated marks a topic that is not the one that the ledger describes.
+var errRecreated = errors.New("the updates topic was re-created or truncated")
 
 const surveyEvery = 2 * time.Second
 
@@ -125,14 +125,14 @@ func (f *Feed) checkOffset(partition sources.Partition, offset int64, bounds sou
 		return nil
 	default:
 		return fmt.Errorf("%w: offsets %d to %d of %s are gone, probably by retention. "+
-			"Raise the topic's retention, and set source.skip_deleted to go on without them", ErrDeleted, offset, bounds.Start-1, partition)
+			"Raise the topic's retention, and set source.skip_deleted to go on without them", errDeleted, offset, bounds.Start-1, partition)
 	}
 }
 
 func recreated(format string, args ...any) error {
 	return fmt.Errorf("%w: %s. The ledger's offsets do not fit it any more. "+
 		"Restore the topic, or keep the model and read a topic of another name (source.kafka.topic), or start afresh under another name",
-		ErrRecreated, fmt.Sprintf(format, args...))
+		errRecreated, fmt.Sprintf(format, args...))
 }
 
 // Mark asks for the end offsets as of now, unless a mark is set.
