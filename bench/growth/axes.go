@@ -15,11 +15,11 @@ var axes = []axis{
 	{"clients", 100_000, "clients in one round", func(size int) job {
 		return job{clients: size, rounds: 1, tensors: 1, partitions: 4}
 	}},
-	{"rounds", 200, "rounds of 100 clients", func(size int) job {
+	{"rounds", 100, "rounds of 100 clients", func(size int) job {
 		return job{clients: 100, rounds: size, tensors: 1, partitions: 4}
 	}},
-	{"tensors", 500, "tensors, 20 rounds of 50 clients", func(size int) job {
-		return job{clients: 50, rounds: 20, tensors: size, partitions: 4}
+	{"tensors", 500, "tensors, 10 rounds of 50 clients", func(size int) job {
+		return job{clients: 50, rounds: 10, tensors: size, partitions: 4}
 	}},
 	{"partitions", 100, "partitions with 25 clients each, 20 rounds", func(size int) job {
 		return job{clients: 25 * size, rounds: 20, tensors: 1, partitions: size}
@@ -30,7 +30,7 @@ var axes = []axis{
 	{"rejected", 30_000, "rejected records, among a third as many sound", func(size int) job {
 		return job{clients: size / 3, rounds: 1, tensors: 1, partitions: 4, spoiled: true}
 	}},
-	{"unfinished", 200, "uploads that never finish, one in each round", func(size int) job {
+	{"unfinished", 100, "uploads that never finish, one in each round", func(size int) job {
 		return job{clients: 100, rounds: size, tensors: 1, partitions: 4, cutOff: true}
 	}},
 }
