@@ -26,6 +26,10 @@ func (f *fold) findLane(name Lane) (*lane, int) {
 	if f.last != nil && f.last.name == name {
 		return f.last, 0
 	}
+	// With one topic whose partitions all have updates, a lane's position is its partition.
+	if at := int(name.Partition); at >= 0 && at < len(f.lanes) && f.lanes[at].name == name {
+		return f.lanes[at], at
+	}
 	low, high := 0, len(f.lanes)
 	for low < high {
 		middle := (low + high) / 2

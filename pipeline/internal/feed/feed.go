@@ -105,7 +105,7 @@ func (f *Feed) Advance(lane *Lane) {
 	if lane.head++; lane.head < len(lane.batch.Records) {
 		lane.next, lane.timestamp = lane.Record().Offset, lane.Record().Timestamp
 		kernels.Prefetch(lane.Record().Value)
-		heap.Fix(&f.heads, 0)
+		f.heads.sinkFirst()
 		return
 	}
 	heap.Pop(&f.heads)

@@ -90,6 +90,19 @@ func (h *oldestFirst) Pop() any {
 	return last
 }
 
+// sinkFirst is heap.Fix of the top without its indirect calls, since it runs for every record.
+func (h oldestFirst) sinkFirst() {
+	for at, child := 0, 1; child < len(h); at, child = child, 2*child+1 {
+		if child+1 < len(h) && h.Less(child+1, child) {
+			child++
+		}
+		if !h.Less(child, at) {
+			return
+		}
+		h.Swap(at, child)
+	}
+}
+
 // recordOverhead is about what a record costs beyond its bytes.
 const recordOverhead = 96
 
