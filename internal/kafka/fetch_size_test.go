@@ -23,11 +23,11 @@ func TestAFetchAsksForWholeBatchesOnceItKnowsTheirSize(t *testing.T) {
 		asked.Store(request.(*kmsg.FetchRequest).Topics[0].Partitions[0].PartitionMaxBytes)
 		return nil, nil, false
 	})
-	first, err := l.Client.Fetch(t.Context(), kafka.FetchRequest{Topic: l.topic, MaxBytes: limit})
+	first, err := l.Fetch(t.Context(), kafka.FetchRequest{Topic: l.topic, MaxBytes: limit})
 	require.NoError(t, err)
 	require.EqualValues(t, limit, asked.Load())
 
-	second, err := l.Client.Fetch(t.Context(), kafka.FetchRequest{Topic: l.topic, Offset: first.Next, MaxBytes: limit})
+	second, err := l.Fetch(t.Context(), kafka.FetchRequest{Topic: l.topic, Offset: first.Next, MaxBytes: limit})
 	require.NoError(t, err)
 	require.InEpsilon(t, 2*value, asked.Load(), 0.02)
 	require.Len(t, second.Records, 2)
