@@ -61,7 +61,8 @@ type Shift struct {
 	ShowProgress func(partition sources.Partition, offset int64)
 }
 
-const protocolVersion int64 = 1
+// protocolVersion covers the layout of summaries too.
+const protocolVersion int64 = 2
 
 // The kinds of message.
 const (

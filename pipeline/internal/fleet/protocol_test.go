@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +18,7 @@ func TestForeignRecordsAndOtherVersionsAreNamed(t *testing.T) {
 	_, err := readBundle([]byte("hello"))
 	assert.ErrorContains(t, err, "foreign record")
 	for want, tree := range map[string]map[string]any{
-		"protocol version 2":     {"version": protocolVersion + 1},
+		"protocol version 1":     {"version": int64(1)},
 		"1 headers and 0 bodies": {"version": protocolVersion, "headers": []byte("[{}]")},
 	} {
 		var data bytes.Buffer
@@ -69,4 +71,28 @@ func TestSummariesReadBackWholeOrNotAtAll(t *testing.T) {
 		_, err := parseBatch(data[:cut])
 		require.ErrorIs(t, err, errGarbled, "cut at %d", cut)
 	}
+}
+
+// A worker and a coordinator of different releases must refuse each other, and
+// not misread a summary.
+func TestTheLayoutOfSummariesChangesOnlyWithTheVersion(t *testing.T) {
+	layouts := map[int64]string{2: "1a2806" +
+		"140a10000000005857620802026b02026800126d616c666f726d6564046e6f" +
+		"02034e73697a65000000000008676f6f6402750e020662616400000c736368656d610e7265667573656400" +
+		"0202100000000004000000020000126d616c666f726d6564046e6f"}
+	model := schemas.Model{"w": schemas.Scalar(1.0)}
+	value, err := schemas.EncodeUpdates(
+		schemas.ClientUpdate{ClientID: "good", UpdateID: "u", Round: 7, Variables: model}, schemas.ClientUpdate{ClientID: "bad", Variables: model})
+	require.NoError(t, err)
+	fault := schemas.Reject(schemas.ReasonMalformed, "no")
+	s := summarizer{decoder: schemas.NewDecoder(), checker: refuser{}, ignored: func([]string) {}}
+	data, err := s.appendBatch(nil, &sources.Batch{Next: 13, End: 20, Records: []sources.Record{
+		{Offset: 10, Timestamp: 5, Key: []byte("k"), Headers: []sources.Header{{Key: []byte("h")}}, Fault: fault},
+		{Offset: 11, Timestamp: 3, Value: value},
+		{Offset: 12, Timestamp: 4, Fault: fault},
+	}})
+	require.NoError(t, err)
+	// The record's size is up to the Arrow writer.
+	data = bytes.Replace(data, binary.LittleEndian.AppendUint32(nil, uint32(len(value))), []byte("size"), 1)
+	assert.Equal(t, layouts[protocolVersion], hex.EncodeToString(data))
 }
