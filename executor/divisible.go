@@ -38,8 +38,8 @@ type DivisibleForm interface {
 // form must be a DivisibleForm with no gathered vector.
 type PartialFold interface {
 	Fold
-	// TrustChecks promises that a Checker has passed every update that is added.
-	TrustChecks()
+	// TrustChecks says whether a Checker has passed the updates that are added next.
+	TrustChecks(passed bool)
 	// Partial flushes, and gives a lane as a tree like that of State.Save. It is
 	// valid until the fold's next call.
 	Partial(Lane) (any, error)
@@ -77,7 +77,7 @@ func (c *Checker) Check(update *schemas.Update) (err error) {
 	return err
 }
 
-func (f *fold) TrustChecks() { f.input.Checked = true }
+func (f *fold) TrustChecks(passed bool) { f.input.Checked = passed }
 
 func (f *fold) divisibleForm() (DivisibleForm, error) {
 	form, ok := f.form.(DivisibleForm)

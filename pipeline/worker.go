@@ -62,11 +62,15 @@ func (w *workerFolder) Begin(form executor.Form, settings fleet.Settings, round 
 	if w.fold, err = fleet.BeginPartial(w.on, form); err != nil {
 		return err
 	}
-	// Only what a worker found sound is granted.
-	w.fold.TrustChecks()
 	w.refolder.bench.readFor(form)
 	w.refolder.bench.fold, w.round = w.fold, round
 	return nil
+}
+
+func (w *workerFolder) TrustChecks(passed bool) {
+	if w.fold != nil {
+		w.fold.TrustChecks(passed)
+	}
 }
 
 func (w *workerFolder) Fold(ctx context.Context, positions *ledger.Admitted) error {

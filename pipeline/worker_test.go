@@ -256,6 +256,54 @@ func TestWorkerThatMissedAGrantAsksForAllAgain(t *testing.T) {
 	})
 }
 
+func TestRecordThatChangedAfterItsSummaryIsCheckedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrew(t, pipeline.Config{Rounds: pipeline.Rounds{Goal: 2}, Model: modelOf(0)}, 0, 0)
+		c.append(0, sources.Record{Value: encode(t, update("a", 1, 1))})
+		first, coordinator, ended := c.addWorker(), c.coordinator(), make(chan error, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		go func() {
+			_, err := pipeline.Run(ctx, coordinator)
+			ended <- err
+		}()
+		time.Sleep(time.Second)
+		first.stop()
+		first.evict()
+
+		// The next worker finds a log that was cut back, and has grown again.
+		c.source = sources.NewMemory(crewPartitions)
+		fill(t, c.source, 0, update("a", 1, math.NaN()), update("b", 1, 3))
+		c.addWorker()
+		assert.ErrorContains(t, <-ended, "holds NaN")
+		assert.Empty(t, c.released.Values())
+	})
+}
+
+func TestRestartAfterRoundsOnWorkersKnowsItsTopic(t *testing.T) {
+	// The round ends on the first, a middle and the last record of a batch.
+	for goal := 1; goal <= 3; goal++ {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCrew(t, pipeline.Config{Rounds: pipeline.Rounds{Goal: goal}, Model: modelOf(0)}, 0, 0)
+			c.config.Checkpoints = fileState(t, t.TempDir())
+			other := sources.NewMemory(crewPartitions)
+			for i := range 3 {
+				round := int64(1 + i/goal*100)
+				fill(t, c.source, 0, update(fmt.Sprint(i), round, 1))
+				fill(t, other, 0, update(fmt.Sprint(i), round, 2))
+			}
+			c.addWorker()
+			require.EqualValues(t, 1, c.runToEnd().Round)
+			require.EqualValues(t, 1, c.runToEnd().Round)
+
+			recreated := c.coordinator()
+			recreated.Source, recreated.UntilEnd = other, true
+			_, err := pipeline.Run(t.Context(), recreated)
+			assert.ErrorContains(t, err, "holds another record than before")
+		})
+	}
+}
+
 func TestCoordinatorTrafficFollowsPartitionsAndUsedMessagesGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, clients, rounds = 2000, 200, 3

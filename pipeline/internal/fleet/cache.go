@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -14,8 +15,8 @@ const cacheBytes = 24 << 20
 // cache keeps one partition's batches between their summary and their grant, so
 // that an update crosses the network once.
 type cache struct {
-	sources.Source
-	mutex sync.Mutex
+	source sources.Source
+	mutex  sync.Mutex
 	// kept is oldest first.
 	kept []*keptBatch
 	size int
@@ -26,21 +27,24 @@ type keptBatch struct {
 	from int64
 	// users counts the cache itself, and each reader.
 	users int
+	// sound is set if this worker has found every row of it sound.
+	sound atomic.Bool
 }
 
-// Read serves a kept batch if it has the offset.
-func (c *cache) Read(ctx context.Context, request sources.Request) (*sources.Batch, error) {
+// read serves a kept batch if it has the offset, and says which. One without
+// records is not kept.
+func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Batch, *keptBatch, error) {
 	c.mutex.Lock()
 	for _, kept := range c.kept {
 		if kept.from <= request.Offset && request.Offset < kept.Next {
 			defer c.mutex.Unlock()
-			return c.lend(kept, request.Offset), nil
+			return c.lend(kept, request.Offset), kept, nil
 		}
 	}
 	c.mutex.Unlock()
-	batch, err := c.Source.Read(ctx, request)
+	batch, err := c.source.Read(ctx, request)
 	if err != nil || len(batch.Records) == 0 {
-		return batch, err
+		return batch, nil, err
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -49,7 +53,7 @@ func (c *cache) Read(ctx context.Context, request sources.Request) (*sources.Bat
 	}
 	kept := &keptBatch{Batch: batch, from: request.Offset, users: 1}
 	c.kept, c.size = append(c.kept, kept), c.size+batch.Size
-	return c.lend(kept, request.Offset), nil
+	return c.lend(kept, request.Offset), kept, nil
 }
 
 func (c *cache) lend(kept *keptBatch, offset int64) *sources.Batch {

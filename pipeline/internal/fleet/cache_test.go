@@ -32,9 +32,9 @@ func TestCacheReadsOnceWithinItsBudget(t *testing.T) {
 	for range 100 {
 		source.Append(0, sources.Record{Value: value})
 	}
-	c := &cache{Source: source}
+	c := &cache{source: source}
 	read := func(offset int64) *sources.Batch {
-		batch, err := c.Read(t.Context(), sources.Request{Partition: sources.Partition{Topic: "memory"}, Offset: offset, MaxBytes: size * 5 / 2})
+		batch, _, err := c.read(t.Context(), sources.Request{Partition: sources.Partition{Topic: "memory"}, Offset: offset, MaxBytes: size * 5 / 2})
 		require.NoError(t, err)
 		require.Equal(t, offset, batch.Records[0].Offset)
 		return batch

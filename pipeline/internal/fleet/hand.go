@@ -79,7 +79,7 @@ func (h *hand) read(ctx context.Context, order message) error {
 }
 
 func (h *hand) summarizeBatch(ctx context.Context, order message) ([]byte, error) {
-	batch, err := h.cache.Read(ctx, sources.Request{
+	batch, kept, err := h.cache.read(ctx, sources.Request{
 		Partition: h.partition, Offset: order.Offset, MaxBytes: order.MaxBytes, Wait: time.Duration(order.WaitMS) * time.Millisecond,
 	})
 	if err != nil {
@@ -90,8 +90,28 @@ func (h *hand) summarizeBatch(ctx context.Context, order message) ([]byte, error
 	}
 	h.end.Store(batch.End)
 	return h.summarize(ctx, order.Stage, func(s *summarizer) ([]byte, error) {
-		return s.appendBatch(make([]byte, 0, 64*len(batch.Records)+32), batch)
+		summaries, err := s.appendBatch(make([]byte, 0, 64*len(batch.Records)+32), batch)
+		if kept != nil && len(batch.Records) == len(kept.Records) {
+			kept.sound.Store(err == nil && s.allSound)
+		}
+		return summaries, err
 	})
+}
+
+// folderSource has a fold check all but the very bytes that this worker found
+// sound. A grant names only positions, and a log that was cut back may hold
+// other records there than those that were summarized.
+type folderSource struct {
+	sources.Source
+	hand *hand
+}
+
+func (s folderSource) Read(ctx context.Context, request sources.Request) (*sources.Batch, error) {
+	batch, kept, err := s.hand.cache.read(ctx, request)
+	if kept == nil || !kept.sound.Load() {
+		s.hand.folder.TrustChecks(false)
+	}
+	return batch, err
 }
 
 func (h *hand) join(ctx context.Context, order message) error {
@@ -166,6 +186,8 @@ func (h *hand) fold(ctx context.Context, positions *ledger.Admitted) error {
 	if h.failure != nil || len(positions.Runs) == 0 {
 		return nil
 	}
+	// The folder may hold a chunked value already, and then reads nothing.
+	h.folder.TrustChecks(len(positions.Chunks) == 0)
 	if err := h.folder.Fold(ctx, positions); err != nil {
 		if h.failure = failureOf(err); h.failure == nil || errors.Is(err, feed.ErrNoRoom) {
 			return err

@@ -48,6 +48,8 @@ type summarizer struct {
 	// ignored is told of columns that are not numbers.
 	ignored func([]string)
 	value   []byte
+	// allSound says that every record of the last batch had rows, all of them sound.
+	allSound bool
 }
 
 // appendBatch writes the batch's bounds, then each record's offset, timestamp and
@@ -55,6 +57,7 @@ type summarizer struct {
 func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, error) {
 	out = appendInts(out, batch.Next, batch.End, int64(len(batch.Records)))
 	var offset, timestamp int64
+	s.allSound = true
 	for i := range batch.Records {
 		record := &batch.Records[i]
 		_, chunked, badHeaders := chunk.Find(record.Headers)
@@ -70,6 +73,7 @@ func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, erro
 			s.value, err = s.appendRows(s.value, record.Key, record.Value)
 			plain, headers = err == nil, nil
 		}
+		s.allSound = s.allSound && plain
 		out = appendBytes(appendInts(out, record.Offset-offset, record.Timestamp-timestamp), s.value)
 		if plain {
 			out = appendInts(out, onlyRows)
@@ -116,6 +120,7 @@ func (s *summarizer) appendRows(out, key, value []byte) ([]byte, error) {
 		default:
 			last = *rejection
 		}
+		s.allSound = s.allSound && rejection == nil
 		if !u.Time.IsZero() {
 			flags |= timed
 		}

@@ -36,6 +36,9 @@ type WorkerOptions struct {
 type Folder interface {
 	// Begin drops any round in progress.
 	Begin(form executor.Form, settings Settings, round int64) error
+	// TrustChecks says whether the updates that are folded next have been checked.
+	// The source may call it from within Fold or Joined.
+	TrustChecks(passed bool)
 	Fold(ctx context.Context, positions *ledger.Admitted) error
 	// Partial is valid until the next Begin.
 	Partial(partition sources.Partition) (any, error)
@@ -91,8 +94,8 @@ func (s *shift) run(ctx context.Context) error {
 	s.tasks.Go(func() error { return s.answers.run(ctx) })
 	hands := map[sources.Partition]*hand{}
 	for _, partition := range s.Partitions {
-		h := &hand{shift: s, partition: partition, cache: &cache{Source: s.Source}, orders: make(chan message, 256)}
-		h.folder, hands[partition] = s.NewFolder(h.cache), h
+		h := &hand{shift: s, partition: partition, cache: &cache{source: s.Source}, orders: make(chan message, 256)}
+		h.folder, hands[partition] = s.NewFolder(folderSource{s.Source, h}), h
 		s.tasks.Go(func() error { return h.run(ctx) })
 	}
 	s.tasks.Go(func() error {
