@@ -27,6 +27,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "bench" / "programs"
 PARTITIONS = 4
 KAFKA_VERSION = os.environ.get("KAFKA_VERSION", "4.1.1")
+# The broker's controller takes this port plus 100.
+KAFKA_PORT = os.environ.get("KAFKA_PORT", "29492")
 # As in Kafka's own start script.
 KAFKA_JAVA = "-Xms1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35"
 QUIET_FLOWER = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "FLWR_LOG_LEVEL": "ERROR"}
@@ -44,7 +46,7 @@ def brokers(setting: Setting) -> str:
     """Starts a broker that lasts for the run, unless the run was given a cluster."""
     if setting.brokers:
         return setting.brokers
-    kafka = [str(part) for part in (ROOT / "scripts/kafka.sh", "--port", 29492, "--dir", setting.folder / "kafka")]
+    kafka = [str(ROOT / "scripts/kafka.sh"), "--port", KAFKA_PORT, "--dir", str(setting.folder / "kafka")]
     environment = os.environ | {"KAFKA_VERSION": KAFKA_VERSION, "KAFKA_HEAP": "1g", "KAFKA_JAVA": KAFKA_JAVA}
     setting.cleanup.callback(subprocess.run, [*kafka, "kill"], check=False)
     return subprocess.check_output([*kafka, "start"], env=environment, text=True).strip()
