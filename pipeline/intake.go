@@ -45,15 +45,18 @@ func (o *owner) takeNext(ctx context.Context) (took bool, err error) {
 func (o *owner) takeRecord(ctx context.Context, lane *feed.Lane) error {
 	record := lane.Record()
 	at := position{partition: lane.Handle, offset: record.Offset, size: lane.Size()}
-	info, chunked, err := chunk.Find(record.Headers)
-	switch {
-	case record.Fault != nil:
-		err = o.reject(ctx, at, record.Key, 0, record.Fault)
-	case err != nil:
-		err = o.reject(ctx, at, record.Key, 0, schemas.Reject(schemas.ReasonMalformed, "%v", err))
-	case chunked:
-		return o.takeChunk(ctx, lane, info)
-	default:
+	err := record.Fault
+	if err == nil && len(record.Headers) > 0 {
+		switch info, chunked, badHeaders := chunk.Find(record.Headers); {
+		case badHeaders != nil:
+			err = schemas.Reject(schemas.ReasonMalformed, "%v", badHeaders)
+		case chunked:
+			return o.takeChunk(ctx, lane, info)
+		}
+	}
+	if err != nil {
+		err = o.reject(ctx, at, record.Key, 0, err)
+	} else {
 		var finished bool
 		if _, finished, err = o.takeRows(ctx, lane, at, record.Key, record.Value); !finished {
 			return err

@@ -37,8 +37,8 @@ func (o *owner) offer(ctx context.Context, at position) error {
 		o.admitted[at.partition] = admitted
 	}
 	admitted.Add(at.offset, at.row, at.chunks)
-	if granter, remote := o.bench.fold.(fleet.Granter); remote {
-		granter.Grant(at.partition, at.offset, at.row, at.chunks)
+	if o.coordinator != nil {
+		o.bench.fold.(fleet.Granter).Grant(at.partition, at.offset, at.row, at.chunks)
 	}
 	o.bench.notes.note(at, update.ClientID, nil)
 	if o.open++; o.open == 1 {

@@ -8,5 +8,16 @@ func Prefetch(data []byte) {
 	}
 }
 
-// prefetchBytes covers an ordinary record's schema, ids and first elements.
-const prefetchBytes = 1024
+// PrefetchMore goes on where Prefetch ended, so that a record's elements arrive
+// while its header is decoded. A processor has too few loads in flight to ask for all at once.
+func PrefetchMore(data []byte) {
+	if len(data) > prefetchBytes {
+		vectorPrefetch(data[prefetchBytes:min(len(data), prefetchBytes+moreBytes)], &data[len(data)-1])
+	}
+}
+
+const (
+	// prefetchBytes covers an ordinary record's schema, ids and first elements.
+	prefetchBytes = 1024
+	moreBytes     = 3072
+)

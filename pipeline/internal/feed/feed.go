@@ -91,6 +91,7 @@ func (f *Feed) Head() *Lane {
 	}
 	lane := f.heads[0]
 	if !lane.parked {
+		kernels.PrefetchMore(lane.Record().Value)
 		return lane
 	}
 	heap.Pop(&f.heads)
