@@ -15,6 +15,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -135,9 +136,8 @@ func persist[T any](ctx context.Context, attempt func() (T, error)) (result T, e
 		}
 		trouble = err
 		// Jitter keeps a fleet from returning all at once.
-		select {
-		case <-ctx.Done():
-		case <-time.After(passing.pause + pause/2 + mathrand.N(pause/2)):
+		if wait.For(ctx, passing.pause+pause/2+mathrand.N(pause/2)) != nil {
+			break
 		}
 	}
 	if trouble != nil {

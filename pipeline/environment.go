@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/retry"
@@ -64,7 +65,7 @@ func newEnvironment(config Config) (*environment, error) {
 	if config.Ledger == nil {
 		config.Ledger = new(MemoryLedger)
 	}
-	return &environment{Config: config, now: time.Now, retrier: retry.Retrier{Logger: config.Logger, Sleep: retry.Sleep, OnTrouble: config.OnTrouble}}, nil
+	return &environment{Config: config, now: time.Now, retrier: retry.Retrier{Logger: config.Logger, Sleep: wait.For, OnTrouble: config.OnTrouble}}, nil
 }
 
 // noteIgnored warns of the first update that has such columns.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/schemas"
@@ -36,7 +37,7 @@ type Sighting struct {
 func FindUpdates(ctx context.Context, source sources.Source, client string, last int64, visit func(Sighting)) error {
 	quiet := slog.New(slog.DiscardHandler)
 	f := &finder{
-		log:     feed.Log{Source: source, Retrier: retry.Retrier{Logger: quiet, Sleep: retry.Sleep}},
+		log:     feed.Log{Source: source, Retrier: retry.Retrier{Logger: quiet, Sleep: wait.For}},
 		decoder: schemas.NewDecoder(), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
 	}
 	bounds, err := f.log.Bounds(ctx)

@@ -22,6 +22,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 const (
@@ -285,18 +286,9 @@ func retryFor(ctx context.Context, limit time.Duration, again func(error) bool, 
 		if !again(err) || time.Now().After(giveUp) {
 			return err
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := wait.For(ctx, pause); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(duration):
-		return nil
 	}
 }
 

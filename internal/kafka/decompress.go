@@ -63,10 +63,10 @@ func (a *arena) decompress(id int16, src []byte) (data []byte, work int, fault *
 	}
 	// Blocks grow with the arena, so that there are few of them.
 	for size := max(minBlock, 2*len(src), 2*len(a.free), a.size()/2); errors.Is(err, errNoRoom); size *= 4 {
-		if work == MaxBatchBytes {
-			return nil, work, schemas.Reject(schemas.ReasonTooLarge, "expands to more than %d MiB", MaxBatchBytes>>20)
+		if work == maxBatchBytes {
+			return nil, work, schemas.Reject(schemas.ReasonTooLarge, "expands to more than %d MiB", maxBatchBytes>>20)
 		}
-		work = min(size, MaxBatchBytes)
+		work = min(size, maxBatchBytes)
 		n, err = a.decodeInNewBlock(codec, src, work)
 	}
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 // ErrEvicted means that the group has gone on without this member.
@@ -126,7 +128,7 @@ func (m *Member) Commit(offsets map[TopicPartition]int64) {
 // every repeats a task until it fails for good.
 func (m *Member) every(ctx context.Context, interval time.Duration, task func(context.Context) error) error {
 	for {
-		if err := sleep(ctx, interval); err != nil {
+		if err := wait.For(ctx, interval); err != nil {
 			return err
 		}
 		if err := task(ctx); err != nil && !isPassing(err) {
@@ -145,7 +147,7 @@ func (m *Member) followRebalances(ctx context.Context) error {
 			}
 		case errors.Is(err, kafkago.MemberIDRequired):
 		case isPassing(err), isStale(err):
-			if err := sleep(ctx, pause); err != nil {
+			if err := wait.For(ctx, pause); err != nil {
 				return err
 			}
 		default:

@@ -14,7 +14,8 @@ var (
 // pool keeps slices for reuse. Unlike sync.Pool it is bounded, and never
 // answers a small request with a large slice.
 type pool[T any] struct {
-	// limit bounds the sum of the capacities kept.
+	// limit bounds the sum of the capacities kept whenever a new slice is made. So
+	// the pool adds at most that to the most that its users have held at once.
 	limit int
 
 	mu   sync.Mutex
@@ -38,6 +39,9 @@ func (p *pool[T]) get(n int) []T {
 			return slice[:n]
 		}
 	}
+	for p.held > p.limit {
+		p.dropOldest()
+	}
 	p.mu.Unlock()
 	return make([]T, n, rounded)
 }
@@ -50,8 +54,12 @@ func (p *pool[T]) put(slice []T) {
 	defer p.mu.Unlock()
 	p.free = append(p.free, slice)
 	p.held += cap(slice)
-	for p.held > p.limit || len(p.free) > maxPooledSlices {
-		p.held -= cap(p.free[0])
-		p.free = slices.Delete(p.free, 0, 1)
+	if len(p.free) > maxPooledSlices {
+		p.dropOldest()
 	}
+}
+
+func (p *pool[T]) dropOldest() {
+	p.held -= cap(p.free[0])
+	p.free = slices.Delete(p.free, 0, 1)
 }

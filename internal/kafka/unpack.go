@@ -29,10 +29,10 @@ const (
 )
 
 const (
-	// MaxBatchBytes is the most that a producer's batch may decompress to.
-	MaxBatchBytes = 64 << 20
-	// MaxBatchItems is the most records, and the most headers, that it may hold.
-	MaxBatchItems = 1 << 18
+	// maxBatchBytes is the most that a producer's batch may decompress to.
+	maxBatchBytes = 64 << 20
+	// maxBatchItems is the most records, and the most headers, that it may hold.
+	maxBatchItems = 1 << 18
 
 	recordSize = int(unsafe.Sizeof(Record{}))
 	headerSize = int(unsafe.Sizeof(Header{}))
@@ -135,7 +135,7 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 // countRecords estimates from headers that have not been checked yet.
 func countRecords(batches []byte) (count int) {
 	for data, rest := cutBatch(batches); len(data) >= batchHeaderSize; data, rest = cutBatch(rest) {
-		count += int(min(binary.BigEndian.Uint32(data[batchHeaderSize-4:]), MaxBatchItems))
+		count += int(min(binary.BigEndian.Uint32(data[batchHeaderSize-4:]), maxBatchItems))
 	}
 	return count
 }
@@ -213,8 +213,8 @@ func isAbortMarker(payload []byte) bool {
 }
 
 func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
-	if batch.count > MaxBatchItems {
-		return schemas.Reject(schemas.ReasonTooLarge, "has more than %d records", MaxBatchItems)
+	if batch.count > maxBatchItems {
+		return schemas.Reject(schemas.ReasonTooLarge, "has more than %d records", maxBatchItems)
 	}
 	in := cursor{rest: batch.payload}
 	codec := batch.attributes & codecMask
@@ -227,7 +227,7 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 			return fault
 		}
 	}
-	previous, headerLimit := batch.first-1, len(u.headers)+MaxBatchItems
+	previous, headerLimit := batch.first-1, len(u.headers)+maxBatchItems
 	for range batch.count {
 		fields := cursor{rest: in.take(in.varint())}
 		fields.take(1) // attributes
@@ -238,7 +238,7 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 		}
 		count := fields.varint()
 		if count > int64(headerLimit-len(u.headers)) {
-			return schemas.Reject(schemas.ReasonTooLarge, "has more than %d headers", MaxBatchItems)
+			return schemas.Reject(schemas.ReasonTooLarge, "has more than %d headers", maxBatchItems)
 		}
 		if start := len(u.headers); count > 0 {
 			for ; count > 0 && !fields.broken; count-- {

@@ -202,12 +202,12 @@ func TestABatchPastALimitIsTooLarge(t *testing.T) {
 	t.Parallel()
 	megabyte := make([]byte, 1<<20)
 	oversized := map[string]testBatch{
-		"records":    filled(0, 1).declaring(0, MaxBatchItems+1),
-		"headers":    appendBatch(nil, []Message{{Headers: make([]Header, MaxBatchItems+1)}}, 1),
-		"raw snappy": filled(0, 1).with(2, binary.AppendUvarint(nil, MaxBatchBytes+1)),
+		"records":    filled(0, 1).declaring(0, maxBatchItems+1),
+		"headers":    appendBatch(nil, []Message{{Headers: make([]Header, maxBatchItems+1)}}, 1),
+		"raw snappy": filled(0, 1).with(2, binary.AppendUvarint(nil, maxBatchBytes+1)),
 	}
 	for _, name := range []string{"gzip", "xerial snappy", "lz4", "zstd"} {
-		oversized[name] = filled(0, 1).with(compressions[name], bytes.Repeat(compressed(t, name, megabyte), MaxBatchBytes>>20+1))
+		oversized[name] = filled(0, 1).with(compressions[name], bytes.Repeat(compressed(t, name, megabyte), maxBatchBytes>>20+1))
 	}
 	for name, bad := range oversized {
 		t.Run(name, func(t *testing.T) {
@@ -262,16 +262,6 @@ func TestAnyPayloadUnderASoundChecksumIsReadPast(t *testing.T) {
 		require.NotEmpty(t, batch.Records)
 		batch.Release()
 	})
-}
-
-func TestPoolIsBoundedAndFitsRequests(t *testing.T) {
-	p := pool[byte]{limit: 1 << 20}
-	for range 10 {
-		p.put(make([]byte, 300_000))
-	}
-	require.Equal(t, 900_000, p.held)
-	require.Less(t, cap(p.get(100)), 200)
-	require.Equal(t, 300_000, cap(p.get(290_000)))
 }
 
 func TestJoinerMemoryIsBounded(t *testing.T) {

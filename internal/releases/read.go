@@ -16,6 +16,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/wait"
 )
 
 const (
@@ -142,10 +143,8 @@ func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(
 		case !errors.Is(err, kafka.ErrUnavailable):
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(retryPause):
+		if err := wait.For(ctx, retryPause); err != nil {
+			return err
 		}
 	}
 }

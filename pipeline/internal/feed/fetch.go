@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -51,7 +52,7 @@ func (f *Feed) readSize() int {
 }
 
 func (f *Feed) fetch(request sources.Request, backlog bool, pause time.Duration) (*sources.Batch, error) {
-	if err := retry.Sleep(f.ctx, pause); err != nil {
+	if err := wait.For(f.ctx, pause); err != nil {
 		return nil, err
 	}
 	if backlog && pause == 0 {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -172,7 +172,7 @@ func (f *Feed) startSurvey(pause time.Duration) {
 	number := f.survey.started
 	f.background(func() (func() error, func()) {
 		var bounds map[sources.Partition]sources.Bounds
-		err := retry.Sleep(f.ctx, pause)
+		err := wait.For(f.ctx, pause)
 		if err == nil {
 			bounds, err = f.options.Source.Bounds(f.ctx)
 		}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
+	"github.com/fedstreamer/streamer/internal/wait"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -15,7 +15,7 @@ const trimEvery = 30 * time.Second
 // keepTrimming deletes the messages that have been used, until the term ends.
 func (c *Coordinator) keepTrimming() {
 	ends, warned := map[Channel]int64{}, false
-	for retry.Sleep(c.ctx, trimEvery) == nil {
+	for wait.For(c.ctx, trimEvery) == nil {
 		err := c.trim(c.ctx, ends)
 		if err != nil && c.ctx.Err() == nil && !errors.Is(err, sources.ErrUnavailable) && !warned {
 			warned = true

@@ -24,21 +24,6 @@ func WorthLogging(failures int) bool {
 	return failures%32 == 0 || (failures < 32 && bits.OnesCount(uint(failures)) == 1 && bits.TrailingZeros(uint(failures))%2 == 0)
 }
 
-// Sleep waits, unless the context ends first.
-func Sleep(ctx context.Context, pause time.Duration) error {
-	if pause <= 0 {
-		return ctx.Err()
-	}
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // Retrier repeats an action with backoff.
 type Retrier struct {
 	Logger *slog.Logger
