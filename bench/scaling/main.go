@@ -29,7 +29,7 @@ var (
 	parameters = flag.Int("parameters", 25_000, "the number of float32 values in an update")
 	partitions = flag.Int("partitions", 12, "the number of partitions")
 	clients    = flag.Int("clients", 1000, "the number of clients a round on each partition")
-	rounds     = flag.Int("rounds", 2, "the number of rounds")
+	rounds     = flag.Int("rounds", 2, "the number of rounds to measure, with one more before and after")
 	topic      = flag.String("topic", "", "keep the backlog under this `name`, and use it again if it is there")
 	repeats    = flag.Int("repeats", 3, "how often to run each fleet; the run with the median total is shown")
 )
@@ -100,7 +100,7 @@ func (b *bench) writeModel() error {
 	return errors.Join(modelfile.WriteSafetensors(file, schemas.Model{"w": schemas.Zeros(schemas.Float32, *parameters)}, nil), file.Close())
 }
 
-// fill writes every round's updates, one to a record.
+// fill writes every round's updates, one to a record, unless the topic has some.
 func (b *bench) fill(ctx context.Context) error {
 	if err := b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions}); err != nil {
 		return err
@@ -113,7 +113,7 @@ func (b *bench) fill(ctx context.Context) error {
 		values[i] = random.Float32()
 	}
 	for partition := range *partitions {
-		for round := range *rounds {
+		for round := range *rounds + 2 {
 			messages := make([]kafka.Message, *clients)
 			for i := range messages {
 				values[random.IntN(len(values))] = random.Float32()

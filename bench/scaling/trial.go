@@ -77,7 +77,7 @@ func (b *bench) trial(ctx context.Context, workers int) (fleetCost, error) {
 	if err := await(ctx, coordinator, func() bool { return bytes.Contains(coordinator.logged(), []byte("waiting for updates")) }); err != nil {
 		return fleetCost{}, err
 	}
-	costs, err := measure(processes, func() error { return b.awaitLastRelease(ctx, name+".model") })
+	costs, err := b.measure(ctx, processes, name+".model")
 	if err != nil {
 		return fleetCost{}, fmt.Errorf("%w\n%s", err, coordinator.logged())
 	}
@@ -89,25 +89,41 @@ func (b *bench) trial(ctx context.Context, workers int) (fleetCost, error) {
 	return fleetCost{costs[workers], costs[:workers]}, nil
 }
 
-// measure gives what each process spends during some work.
-func measure(processes []*process, work func() error) (costs []cost, err error) {
-	costs = make([]cost, len(processes))
-	for i, p := range processes {
-		if costs[i], err = p.spent(); err != nil {
-			return nil, err
+var errMeasured = errors.New("measured")
+
+// measure gives what each process spends on the measured rounds. The round before
+// them grows its heap, and the one after keeps it reading ahead to the end.
+func (b *bench) measure(ctx context.Context, processes []*process, topic string) ([]cost, error) {
+	costs := make([]cost, len(processes))
+	err := releases.Follow(ctx, b.client, topic, func(release releases.Release) error {
+		last := release.Round == int64(1+*rounds)
+		switch {
+		case release.Round > 1 && costs[0] == cost{}:
+			return errors.New("round 1 was over before the measuring began; use more clients")
+		case release.Round != 1 && !last:
+			return nil
 		}
-	}
-	if err := work(); err != nil {
-		return nil, err
-	}
-	for i, p := range processes {
-		now, err := p.spent()
-		if err != nil {
-			return nil, err
+		for i, p := range processes {
+			now, err := p.spent()
+			if err != nil {
+				return err
+			}
+			costs[i] = cost{now.cpu - costs[i].cpu, now.read - costs[i].read, now.written - costs[i].written}
 		}
-		costs[i] = cost{now.cpu - costs[i].cpu, now.read - costs[i].read, now.written - costs[i].written}
+		switch {
+		case !last:
+			return nil
+		case b.release == nil:
+			b.release = bytes.Clone(release.Data)
+		case !bytes.Equal(b.release, release.Data):
+			return errors.New("the last release differs from that of one process")
+		}
+		return errMeasured
+	})
+	if errors.Is(err, errMeasured) {
+		return costs, nil
 	}
-	return costs, nil
+	return nil, err
 }
 
 func await(ctx context.Context, p *process, ready func() bool) error {
@@ -137,26 +153,6 @@ func awaitEvenShares(ctx context.Context, workers []*process) error {
 		}
 		return total == *partitions && (most-1)*len(workers) < total
 	})
-}
-
-var errReleased = errors.New("released")
-
-func (b *bench) awaitLastRelease(ctx context.Context, topic string) error {
-	err := releases.Follow(ctx, b.client, topic, func(release releases.Release) error {
-		switch {
-		case release.Round < int64(*rounds):
-			return nil
-		case b.release == nil:
-			b.release = bytes.Clone(release.Data)
-		case !bytes.Equal(b.release, release.Data):
-			return errors.New("the last release differs from that of one process")
-		}
-		return errReleased
-	})
-	if errors.Is(err, errReleased) {
-		return nil
-	}
-	return err
 }
 
 // process is killed when its context ends.
