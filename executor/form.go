@@ -62,7 +62,7 @@ type Input struct {
 	Update   *schemas.Update
 	Discount float64
 	// Checked says that a Checker has passed this update, so a form may leave out
-	// the checks that only cost time.
+	// the checks that would have rejected it.
 	Checked bool
 	// Terms has an empty Term for each vector. Point its Data into the update's
 	// variables or into Scratch.

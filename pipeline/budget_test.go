@@ -319,3 +319,18 @@ func TestWorkersFoldPrivateRoundsWithNoSecret(t *testing.T) {
 		assert.Equal(t, c.released.Values(), replay(t, c.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 	})
 }
+
+// Such an update passes a worker's check, since rejecting it would show who counted.
+func TestWorkersCountAPrivateUpdateThatIsNotFiniteAsOneProcessDoes(t *testing.T) {
+	for _, odd := range []float64{math.NaN(), math.Inf(1), math.MaxFloat64} {
+		synctest.Test(t, func(t *testing.T) {
+			config := privateConfig(t, 7, 0)
+			config.Rounds.Goal = 2
+			c := newCrew(t, config, 1, 0)
+			c.addWorker()
+			fill(t, c.source, 0, update("a", 1, 3, 4), update("b", 1, odd, 1))
+			assert.EqualValues(t, 2, c.runToEnd().Admitted)
+			assert.Equal(t, c.released.Values(), replay(t, c.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+		})
+	}
+}

@@ -85,7 +85,7 @@ func checkColumns(u *schemas.Update) error {
 
 // accept checks what a client sent for the variable, and gives it in the
 // variable's type.
-func (v *variable) accept(sent *schemas.Variable, input *executor.Input) ([]byte, error) {
+func (v *variable) accept(sent *schemas.Variable, knownFinite bool, input *executor.Input) ([]byte, error) {
 	fits := slices.Equal(sent.Shape, v.Shape) || (sent.Flat && len(sent.Shape) == 1 && sent.Shape[0] == v.length)
 	switch {
 	case sent.Null:
@@ -96,7 +96,7 @@ func (v *variable) accept(sent *schemas.Variable, input *executor.Input) ([]byte
 	case !sent.DType.Valid() || len(sent.Data) != v.length*sent.DType.Size():
 		return nil, schemas.Reject(schemas.ReasonMalformed, "variable %s has %d bytes for %d elements of %s",
 			quote(v.Name), len(sent.Data), v.length, sent.DType)
-	case !input.Checked && !kernels.Finite(sent.DType, sent.Data):
+	case !knownFinite && !kernels.Finite(sent.DType, sent.Data):
 		return nil, schemas.Reject(schemas.ReasonNonFinite, "variable %s holds NaN or infinity", quote(v.Name))
 	case v.limited && sent.DType == schemas.Float64 && kernels.MaxAbs(sent.DType, sent.Data) > maxMagnitude:
 		return nil, schemas.Reject(schemas.ReasonNonFinite, "variable %s holds a number beyond ±%g, which could overflow the round",

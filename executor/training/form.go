@@ -99,7 +99,7 @@ func (f *form) read(s *summary, input *executor.Input) error {
 		if column < 0 || (onRead && update.Variables[column].Null) {
 			continue
 		}
-		data, err := v.accept(&update.Variables[column], input)
+		data, err := v.accept(&update.Variables[column], input.Checked, input)
 		switch {
 		case err != nil:
 			return err

@@ -73,7 +73,8 @@ func (f *privateForm) Check(accumulator any, input *executor.Input) error {
 }
 
 // read never rejects an update for its values, since that would show in who
-// counted. One that is not finite counts as zero.
+// counted. One that is not finite counts as zero, so passing Check does not
+// show that it is finite.
 func (f *privateForm) read(s *summary, input *executor.Input) (finite bool, err error) {
 	if err := f.plain.match(s, input); err != nil {
 		return false, err
@@ -81,7 +82,7 @@ func (f *privateForm) read(s *summary, input *executor.Input) (finite bool, err 
 	finite = true
 	for vector, i := range f.plain.written {
 		var rejection *schemas.Rejection
-		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[s.binding.columns[i]], input)
+		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[s.binding.columns[i]], false, input)
 		if errors.As(err, &rejection) && rejection.Reason == schemas.ReasonNonFinite {
 			finite = false
 		} else if err != nil {
