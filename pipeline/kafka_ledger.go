@@ -62,12 +62,12 @@ func (l *kafkaLedger) checkUnbroken(ctx context.Context, first, last int64) erro
 	unbroken := false
 	err := l.client.ReadValues(ctx, l.topic, 0, first, false, func(value kafka.Value) error {
 		unbroken = value.FirstOffset == first && value.Offset == last
-		return errReadEnough
+		return errEnough
 	})
 	switch {
 	case unbroken:
 		return nil
-	case err != nil && !errors.Is(err, errReadEnough):
+	case err != nil && !errors.Is(err, errEnough):
 		return err
 	default:
 		return fmt.Errorf("%w: another writer came between the entry's chunks", sources.ErrUnavailable)

@@ -150,14 +150,14 @@ func (m *KafkaProgramStateManager) Load(ctx context.Context, version int64) (any
 			data = bytes.Clone(value.Data)
 		}
 		if value.Offset >= entry.Last {
-			return errReadEnough
+			return errEnough
 		}
 		return nil
 	})
 	switch {
 	case isKafkaOutOfRange(err):
 		return nil, fmt.Errorf("%s: %w", m.place(version), ErrProgramStateNotFound)
-	case err != nil && !errors.Is(err, errReadEnough):
+	case err != nil && !errors.Is(err, errEnough):
 		return nil, fmt.Errorf("loading %s: %w", m.place(version), err)
 	}
 	return decodeState(data, m.place(version))
@@ -199,6 +199,3 @@ func (m *KafkaProgramStateManager) checkWritable() error {
 func (m *KafkaProgramStateManager) place(version int64) string {
 	return fmt.Sprintf("version %d on topic %s", version, m.topic)
 }
-
-// errReadEnough ends a read early.
-var errReadEnough = errors.New("read enough")

@@ -9,7 +9,7 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// errEnough ends a reading of the ledger early, with no error.
+// errEnough ends a reading early, with no error.
 var errEnough = errors.New("read enough")
 
 // follow visits the entries that count after a tip, each with the tip it makes.
