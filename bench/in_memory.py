@@ -123,8 +123,10 @@ ROWS = [
     row("trimmed-mean", 10, Work(100, 1_000_000, method="trimmed_mean")),
     row("kernel-1-small", 0.9, Work(10_000, 1_000, together=1)),
     row("kernel-1-large", 0.9, Work(1_000, 200_000, together=1)),
+    row("kernel-1-huge", 0.9, Work(50, 11_000_000, together=1), turns=5),
     row("kernel-8-small", 0.9, Work(10_000, 1_000, together=8)),
     row("kernel-8-large", 0.9, Work(1_000, 200_000, together=8)),
+    row("kernel-8-huge", 0.9, Work(50, 11_000_000, together=8), turns=5),
 ]
 
 
