@@ -7,7 +7,7 @@ import (
 )
 
 var (
-	bytePool   = pool[byte]{limit: 40 << 20}
+	bytePool   = pool[byte]{limit: 20 << 20}
 	recordPool = pool[Record]{limit: 64 << 10}
 )
 

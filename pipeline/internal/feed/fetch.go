@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	minRead  = 64 << 10
-	maxRead  = 4 << 20
-	longPoll = 5 * time.Second
+	minRead = 64 << 10
+	maxRead = 4 << 20
+	// chunkShare makes reads of one chunk of the usual size.
+	chunkShare = readsPerShare << 20
+	longPoll   = 5 * time.Second
 	// A lane holds two batches. The third part of its share is for their overhead.
 	readsPerShare = 3
 )
@@ -33,7 +35,7 @@ func (f *Feed) read(lane *Lane) {
 		return
 	}
 	lane.reading = true
-	request := sources.Request{Partition: lane.Partition, Offset: offset, MaxBytes: f.readSize()}
+	request := sources.Request{Partition: lane.Partition, Offset: offset, MaxBytes: f.readSize(lane)}
 	backlog, pause := offset < lane.end, time.Duration(0)
 	if !f.options.Inline {
 		request.Wait, pause = longPoll, retry.Backoff(lane.failures)
@@ -45,9 +47,13 @@ func (f *Feed) read(lane *Lane) {
 }
 
 // readSize is never more than a lane's share of the budget, since show would
-// only copy that much and drop the rest.
-func (f *Feed) readSize() int {
+// only copy that much and drop the rest. Chunks are fetched again when they are
+// joined, so reading far ahead among them would only hold memory.
+func (f *Feed) readSize(lane *Lane) int {
 	share := max(f.options.Budget/len(f.lanes), 1)
+	if lane.amongChunks {
+		share = min(share, chunkShare)
+	}
 	return min(max(share/readsPerShare, minRead), maxRead, share)
 }
 
@@ -136,7 +142,7 @@ func (f *Feed) show(lane *Lane, batch *sources.Batch) {
 		batch = trim(batch, f.options.Budget/len(f.lanes), wanted)
 	}
 	if lane.parked = batch == nil; !lane.parked {
-		lane.batch, lane.head = batch, 0
+		lane.begin(batch)
 		f.held += batch.Size
 	}
 	heap.Push(&f.heads, lane)

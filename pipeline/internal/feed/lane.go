@@ -5,6 +5,7 @@ import (
 	"math"
 	"unique"
 
+	"github.com/fedstreamer/streamer/internal/chunk"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -30,6 +31,9 @@ type Lane struct {
 	parked, wanted bool
 	// ahead is the batch after this one.
 	ahead *sources.Batch
+
+	// amongChunks is set if the last batch began with a chunk.
+	amongChunks bool
 
 	reading  bool
 	failures int
@@ -63,6 +67,14 @@ func (l *Lane) Progress() (next, end, records, bytes int64) {
 
 // HasBacklog reports whether records are known to lie ahead.
 func (l *Lane) HasBacklog() bool { return l.next < min(l.end, l.limit) }
+
+// begin makes a batch's first record the head.
+func (l *Lane) begin(batch *sources.Batch) {
+	l.batch, l.head = batch, 0
+	_, chunked, _ := chunk.Find(l.Record().Headers)
+	// A proxy's records hold next to no memory.
+	l.amongChunks = chunked && l.originals.proxy == nil
+}
 
 func (l *Lane) cursor() ledger.Cursor {
 	l.remember()
