@@ -1,8 +1,10 @@
 """The real gateway, at times behind a proxy that breaks things."""
 
 import http.client
+import ssl
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -115,7 +117,7 @@ def test_receipts_and_refusals(project):
         GatewayClient(url, "wrong").fetch()
 
 
-def test_client_certificates(project):
+def test_client_certificates(project, monkeypatch):
     def certificate(name):
         files = project.folder / f"{name}.pem", project.folder / f"{name}.key"
         command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
@@ -132,3 +134,16 @@ def test_client_certificates(project):
     for wrong in (trust, trust | stranger, device):
         with pytest.raises(Denied):
             GatewayClient(url, retry_for=30, **wrong).fetch()
+
+    # In TLS 1.3 the refusal follows the handshake, and the gateway may hang up before the request is written.
+    sendall = ssl.SSLSocket.sendall
+
+    def send_late(self, data):
+        for part in (data[:1], data[1:]):
+            time.sleep(0.1)
+            sendall(self, part)
+
+    monkeypatch.setattr(ssl.SSLSocket, "sendall", send_late)
+    for wrong in (trust, trust | stranger):
+        with pytest.raises(Denied):
+            GatewayClient(url, retry_for=2, **wrong).fetch()

@@ -7,11 +7,13 @@ import random
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import urllib3
-from urllib3 import BaseHTTPResponse
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPSConnectionPool
+from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import HTTPError, InvalidHeader, SSLError
 
 from ._deadline import Deadline
@@ -37,6 +39,17 @@ class Later(Exception):
         self.pause = pause
 
 
+class _TlsConnection(HTTPSConnection):
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        """A server that hangs up during a request may have said why, which reading its answer brings out."""
+        with suppress(ssl.SSLEOFError):
+            super().request(*args, **kwargs)
+
+
+class _TlsPool(HTTPSConnectionPool):
+    ConnectionCls = _TlsConnection
+
+
 class Session:
     def __init__(
         self,
@@ -58,6 +71,7 @@ class Session:
         elif ca_file or cert_file:
             raise ValueError(f"certificates need an https:// URL, not {url!r}")
         self._pool = urllib3.PoolManager(ssl_context=context, retries=False)
+        self._pool.pool_classes_by_scheme = {"http": HTTPConnectionPool, "https": _TlsPool}
 
     def close(self) -> None:
         self._pool.clear()
