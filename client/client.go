@@ -15,7 +15,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
 )

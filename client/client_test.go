@@ -19,7 +19,7 @@ import (
 
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/pipelinetest"
+	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
 )

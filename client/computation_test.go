@@ -12,7 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/backends/mapreduce"
 	"github.com/fedstreamer/streamer/executor/backends/native"
 	"github.com/fedstreamer/streamer/executor/federated"
-	"github.com/fedstreamer/streamer/internal/pipelinetest"
+	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/broker"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 )
 

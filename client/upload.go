@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -3,7 +3,7 @@ package executor
 import (
 	"fmt"
 
-	"github.com/fedstreamer/streamer/internal/spool"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 // spoolBlock is large enough that a spool puts it in a file.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor/internal/graph"
-	"github.com/fedstreamer/streamer/internal/lazy"
+	"github.com/fedstreamer/streamer/internal/system/lazy"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

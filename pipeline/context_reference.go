@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/internal/lazy"
+	"github.com/fedstreamer/streamer/internal/system/lazy"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

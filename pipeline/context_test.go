@@ -14,7 +14,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/backends/native"
 	"github.com/fedstreamer/streamer/executor/federated"
-	"github.com/fedstreamer/streamer/internal/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"

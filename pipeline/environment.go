@@ -12,10 +12,10 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

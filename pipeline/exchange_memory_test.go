@@ -10,8 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // memoryExchange holds the channels and the group of an Exchange. At its fault
@@ -24,9 +25,9 @@ type memoryExchange struct {
 	faultRate float64
 	// losingGrants loses every message that has one.
 	losingGrants bool
-	logs         map[fleet.Channel][][]byte
-	trimmed      map[fleet.Channel]int64
-	bytes        map[fleet.Channel]int
+	logs         map[store.Channel][][]byte
+	trimmed      map[store.Channel]int64
+	bytes        map[store.Channel]int
 	members      []*exchangeClient
 	// changed is closed, and replaced, at each change.
 	changed chan struct{}
@@ -35,7 +36,7 @@ type memoryExchange struct {
 func newMemoryExchange(source sources.Source, seed uint64, faultRate float64) *memoryExchange {
 	return &memoryExchange{
 		source: source, random: rand.New(rand.NewPCG(seed, 1)), faultRate: faultRate, changed: make(chan struct{}),
-		logs: map[fleet.Channel][][]byte{}, trimmed: map[fleet.Channel]int64{}, bytes: map[fleet.Channel]int{},
+		logs: map[store.Channel][][]byte{}, trimmed: map[store.Channel]int64{}, bytes: map[store.Channel]int{},
 	}
 }
 
@@ -75,7 +76,7 @@ func (e *memoryExchange) client(name string) *exchangeClient {
 	return &exchangeClient{memoryExchange: e, name: name}
 }
 
-func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) (int64, error) {
+func (c *exchangeClient) Send(ctx context.Context, channel store.Channel, write func(io.Writer) error) (int64, error) {
 	var message bytes.Buffer
 	if err := write(&message); err != nil {
 		return 0, err
@@ -104,20 +105,20 @@ func (c *exchangeClient) Send(ctx context.Context, channel fleet.Channel, write 
 		time.AfterFunc(delay, land)
 	case fault == 1:
 		time.AfterFunc(delay, land)
-	case fault == 2 || channel == fleet.Briefs:
+	case fault == 2 || channel == store.Briefs:
 		// A brief is the one message that must be stored once it is acknowledged.
 		return 0, sources.ErrUnavailable
 	}
 	return end, nil
 }
 
-func (c *exchangeClient) End(_ context.Context, channel fleet.Channel) (int64, error) {
+func (c *exchangeClient) End(_ context.Context, channel store.Channel) (int64, error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	return int64(len(c.logs[channel])), nil
 }
 
-func (c *exchangeClient) Follow(ctx context.Context, channel fleet.Channel, from int64, visit func([]byte) error) error {
+func (c *exchangeClient) Follow(ctx context.Context, channel store.Channel, from int64, visit func([]byte) error) error {
 	for ; ; from++ {
 		var message []byte
 		err := c.until(ctx, func() bool {
@@ -136,7 +137,7 @@ func (c *exchangeClient) Follow(ctx context.Context, channel fleet.Channel, from
 	}
 }
 
-func (c *exchangeClient) Trim(_ context.Context, channel fleet.Channel, before int64) error {
+func (c *exchangeClient) Trim(_ context.Context, channel store.Channel, before int64) error {
 	c.change(func() { c.trimmed[channel] = max(c.trimmed[channel], before) })
 	return nil
 }
@@ -167,7 +168,7 @@ func (c *exchangeClient) share() (share []sources.Partition) {
 }
 
 // Share does not leave the group by itself: evict stands for the session's end.
-func (c *exchangeClient) Share(ctx context.Context, work func(context.Context, fleet.Shift) error) error {
+func (c *exchangeClient) Share(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	c.rejoin()
 	for ctx.Err() == nil {
 		c.mutex.Lock()
@@ -178,7 +179,7 @@ func (c *exchangeClient) Share(ctx context.Context, work func(context.Context, f
 			_ = c.until(shift, func() bool { return slices.Contains(c.members, c) && !c.paused && !slices.Equal(share, c.share()) })
 			end()
 		}()
-		err := work(shift, fleet.Shift{Worker: c.name, Partitions: share, ShowProgress: func(sources.Partition, int64) {}})
+		err := work(shift, store.Shift{Worker: c.name, Partitions: share, ShowProgress: func(sources.Partition, int64) {}})
 		if shift.Err() == nil {
 			end()
 			return err

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )

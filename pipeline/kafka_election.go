@@ -3,8 +3,8 @@ package pipeline
 import (
 	"context"
 
-	"github.com/fedstreamer/streamer/internal/election"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/sources"
 )
 

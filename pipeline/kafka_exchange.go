@@ -9,18 +9,19 @@ import (
 	"io"
 	"log/slog"
 
-	"github.com/fedstreamer/streamer/internal/election"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/internal/kafka/election"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // exchangeRetention is only a backstop, as the coordinator deletes what has been
 // used. Briefs have no time limit, since a round may stay open for days, and
 // reports no size limit, since a round's partials all arrive at once.
-var exchangeRetention = map[fleet.Channel]struct{ milliseconds, bytes string }{
-	fleet.Briefs:  {"-1", "17179869184"},
-	fleet.Orders:  {"3600000", "1073741824"},
-	fleet.Reports: {"3600000", "-1"},
+var exchangeRetention = map[store.Channel]struct{ milliseconds, bytes string }{
+	store.Briefs:  {"-1", "17179869184"},
+	store.Orders:  {"3600000", "1073741824"},
+	store.Reports: {"3600000", "-1"},
 }
 
 // KafkaExchange is an Exchange on the topics <Name>.briefs, <Name>.orders and
@@ -30,7 +31,7 @@ type KafkaExchange struct {
 	config KafkaStoresConfig
 }
 
-var _ fleet.Exchange = (*KafkaExchange)(nil)
+var _ store.Exchange = (*KafkaExchange)(nil)
 
 // OpenKafkaExchange creates the topics that are missing. The config's
 // FailoverTimeout bounds the time to move a dead or paused worker's partitions,
@@ -65,24 +66,24 @@ func OpenKafkaExchange(ctx context.Context, config KafkaStoresConfig) (*KafkaExc
 // Close drops the connections.
 func (e *KafkaExchange) Close() error { return e.client.Close() }
 
-func (e *KafkaExchange) topic(channel fleet.Channel) string {
+func (e *KafkaExchange) topic(channel store.Channel) string {
 	return e.config.Name + "." + string(channel)
 }
 
 // Send appends a message, in chunks if it is large.
-func (e *KafkaExchange) Send(ctx context.Context, channel fleet.Channel, write func(io.Writer) error) (end int64, err error) {
+func (e *KafkaExchange) Send(ctx context.Context, channel store.Channel, write func(io.Writer) error) (end int64, err error) {
 	last, err := e.client.ProduceValue(ctx, e.topic(channel), 0, nil, rand.Text(), write)
 	return last + 1, err
 }
 
 // End is the offset after the messages sent so far.
-func (e *KafkaExchange) End(ctx context.Context, channel fleet.Channel) (int64, error) {
+func (e *KafkaExchange) End(ctx context.Context, channel store.Channel) (int64, error) {
 	bounds, err := e.client.Bounds(ctx, e.topic(channel))
 	return bounds[0].End, err
 }
 
 // Follow visits the messages from an offset on, or from the oldest that is left.
-func (e *KafkaExchange) Follow(ctx context.Context, channel fleet.Channel, from int64, visit func([]byte) error) error {
+func (e *KafkaExchange) Follow(ctx context.Context, channel store.Channel, from int64, visit func([]byte) error) error {
 	for {
 		var refusal error
 		err := e.client.ReadValues(ctx, e.topic(channel), 0, from, true, func(value kafka.Value) error {
@@ -105,6 +106,6 @@ func (e *KafkaExchange) Follow(ctx context.Context, channel fleet.Channel, from 
 }
 
 // Trim deletes the messages before an offset.
-func (e *KafkaExchange) Trim(ctx context.Context, channel fleet.Channel, before int64) error {
+func (e *KafkaExchange) Trim(ctx context.Context, channel store.Channel, before int64) error {
 	return e.client.DeleteBefore(ctx, e.topic(channel), 0, before)
 }

@@ -8,12 +8,13 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // Share takes part in the workers' group, and joins again after an eviction.
-func (e *KafkaExchange) Share(ctx context.Context, work func(context.Context, fleet.Shift) error) error {
+func (e *KafkaExchange) Share(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	for {
 		err := e.shareWhileMember(ctx, work)
 		if !errors.Is(err, kafka.ErrEvicted) {
@@ -23,7 +24,7 @@ func (e *KafkaExchange) Share(ctx context.Context, work func(context.Context, fl
 	}
 }
 
-func (e *KafkaExchange) shareWhileMember(ctx context.Context, work func(context.Context, fleet.Shift) error) error {
+func (e *KafkaExchange) shareWhileMember(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	spread := kafka.NewSpread()
 	member := e.client.NewMember(kafka.GroupConfig{
 		Name: e.config.Name + ".workers", Topics: e.config.Topics, SessionTimeout: e.config.FailoverTimeout * 3 / 5,
@@ -54,7 +55,7 @@ func (e *KafkaExchange) shareWhileMember(ctx context.Context, work func(context.
 				continue
 			}
 			current.stop()
-			current = startShift(ctx, work, fleet.Shift{
+			current = startShift(ctx, work, store.Shift{
 				Worker: processName(), Partitions: partitions,
 				ShowProgress: func(partition sources.Partition, offset int64) {
 					member.Commit(map[kafka.TopicPartition]int64{{Topic: partition.Topic, Partition: partition.Index}: offset})
@@ -79,7 +80,7 @@ type runningShift struct {
 	err  error
 }
 
-func startShift(ctx context.Context, work func(context.Context, fleet.Shift) error, shift fleet.Shift) *runningShift {
+func startShift(ctx context.Context, work func(context.Context, store.Shift) error, shift store.Shift) *runningShift {
 	ctx, cancel := context.WithCancel(ctx)
 	running := &runningShift{partitions: shift.Partitions, cancel: cancel, done: make(chan struct{})}
 	go func() {

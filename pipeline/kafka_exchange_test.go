@@ -13,11 +13,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafkatest"
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 func openTestExchange(t *testing.T) *KafkaExchange {
@@ -33,22 +34,22 @@ func openTestExchange(t *testing.T) *KafkaExchange {
 func TestKafkaExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) {
 	t.Parallel()
 	exchange, ctx := openTestExchange(t), t.Context()
-	sent, err := exchange.Send(ctx, fleet.Reports, writeBytes([]byte("old")))
+	sent, err := exchange.Send(ctx, store.Reports, writeBytes([]byte("old")))
 	require.NoError(t, err)
-	end, err := exchange.End(ctx, fleet.Reports)
+	end, err := exchange.End(ctx, store.Reports)
 	require.NoError(t, err)
 	require.Equal(t, end, sent)
-	require.NoError(t, exchange.Trim(ctx, fleet.Reports, end))
+	require.NoError(t, exchange.Trim(ctx, store.Reports, end))
 
 	var senders sync.WaitGroup
 	for sender := range byte(3) {
 		senders.Go(func() {
-			_, err := exchange.Send(ctx, fleet.Reports, writeBytes(bytes.Repeat([]byte{sender}, 2*chunk.Size+1)))
+			_, err := exchange.Send(ctx, store.Reports, writeBytes(bytes.Repeat([]byte{sender}, 2*chunk.Size+1)))
 			assert.NoError(t, err)
 		})
 	}
 	var heard []byte
-	err = exchange.Follow(ctx, fleet.Reports, 0, func(data []byte) error {
+	err = exchange.Follow(ctx, store.Reports, 0, func(data []byte) error {
 		require.Equal(t, 2*chunk.Size+1, bytes.Count(data, data[:1]))
 		if heard = append(heard, data[0]); len(heard) == 3 {
 			return io.EOF
@@ -69,7 +70,7 @@ func TestKafkaExchangeSharesPartitionsAndHandsOnThoseOfAFailedWorker(t *testing.
 	join := func(fail <-chan error) (shares chan []sources.Partition, ended chan error) {
 		shares, ended = make(chan []sources.Partition, 16), make(chan error, 1)
 		go func() {
-			ended <- exchange.Share(ctx, func(ctx context.Context, shift fleet.Shift) error {
+			ended <- exchange.Share(ctx, func(ctx context.Context, shift store.Shift) error {
 				shares <- shift.Partitions
 				select {
 				case err := <-fail:

@@ -13,8 +13,8 @@ import (
 	"sync"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/valuecodec"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )

@@ -48,7 +48,7 @@ type owner struct {
 }
 
 func newOwner(env *environment, lease Lease, summary *Summary) *owner {
-	rules := env.Rounds.rules()
+	rules := rulesOf(env.Rounds)
 	return &owner{
 		env: env, lease: lease, writer: rand.Text(), summary: summary, rules: rules, recordedRules: encodeRules(rules),
 		nextCheckpoint: env.now().Add(env.CheckpointEvery),

@@ -176,7 +176,7 @@ func (r *replay) startTrial(ctx context.Context) (trial contender, recut bool, e
 			return nil, false, err
 		}
 	}
-	if r.Trial.Rounds != nil && (len(r.span.policies) > 1 || !r.span.policies[string(encodeRules(r.Trial.Rounds.rules()))]) {
+	if r.Trial.Rounds != nil && (len(r.span.policies) > 1 || !r.span.policies[string(encodeRules(rulesOf(*r.Trial.Rounds)))]) {
 		trial, err := r.newRecut(ctx, env, &start)
 		return trial, true, err
 	}

@@ -61,10 +61,10 @@ func (r *replay) describeTrial(from ledger.Tip) []byte {
 		rule = r.Trial.Rule.Settings()
 	}
 	if r.Trial.Rounds != nil {
-		rounds = encodeRules(r.Trial.Rounds.rules())
+		rounds = encodeRules(rulesOf(*r.Trial.Rounds))
 	}
 	return fmt.Appendf(nil, "%q %d %q %q %q %q %q", from.Pipeline, from.Round, rule, rounds, modelDigest(r.Trial.Model),
-		encodeRules(r.env.Rounds.rules()), modelDigest(r.env.Model))
+		encodeRules(rulesOf(r.env.Rounds)), modelDigest(r.env.Model))
 }
 
 func (r *replay) costOf(tried server) *ReplayCost {

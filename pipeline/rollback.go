@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/admit"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
 
 func openFileState(t *testing.T, dir string, options FileStateOptions) *FileProgramStateManager {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/internal/rowtest"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )

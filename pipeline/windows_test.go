@@ -13,8 +13,8 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/internal/chunk"
-	"github.com/fedstreamer/streamer/internal/rowtest"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"

@@ -13,9 +13,6 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// Exchange joins a coordinator and its workers. OpenKafkaExchange gives one.
-type Exchange = fleet.Exchange
-
 // RunWorker reads and folds a share of the partitions for the coordinator that
 // has the same Exchange, until the context is cancelled. It keeps no state, uses
 // none of the config's stores or outputs, and takes the coordinator's settings.

@@ -16,10 +16,11 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 const crewPartitions = 5
@@ -315,15 +316,15 @@ func TestCoordinatorTrafficFollowsPartitionsAndUsedMessagesGo(t *testing.T) {
 		c.startCoordinator()
 		time.Sleep(time.Second)
 		require.Len(t, c.released.Values(), rounds)
-		var used map[fleet.Channel]int
+		var used map[store.Channel]int
 		c.exchange.change(func() {
-			assert.InEpsilon(t, rounds*crewPartitions*size*8, c.exchange.bytes[fleet.Reports], 0.2)
-			used = map[fleet.Channel]int{fleet.Orders: len(c.exchange.logs[fleet.Orders]), fleet.Reports: len(c.exchange.logs[fleet.Reports])}
+			assert.InEpsilon(t, rounds*crewPartitions*size*8, c.exchange.bytes[store.Reports], 0.2)
+			used = map[store.Channel]int{store.Orders: len(c.exchange.logs[store.Orders]), store.Reports: len(c.exchange.logs[store.Reports])}
 		})
 
 		time.Sleep(2 * time.Minute)
 		c.exchange.change(func() {
-			assert.EqualValues(t, rounds-2, c.exchange.trimmed[fleet.Briefs], "the two newest briefs stay")
+			assert.EqualValues(t, rounds-2, c.exchange.trimmed[store.Briefs], "the two newest briefs stay")
 			for channel, messages := range used {
 				assert.GreaterOrEqual(t, int(c.exchange.trimmed[channel]), messages, channel)
 			}

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
-	"github.com/fedstreamer/streamer/internal/half"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
 
 // Limits on updates. Past one, the reason is too_large.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/arrowjson"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // The members of a quantized variable's struct.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // Release is a server value as a device reads it. Names are flat, with "/"

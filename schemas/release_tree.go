@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // ErrNotEncodable is wrapped by the error of a value that a release cannot

@@ -8,7 +8,7 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 
-	"github.com/fedstreamer/streamer/internal/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/arrowjson"
 )
 
 // WriteRelease writes an Arrow stream of one row: `round`, then the top-level

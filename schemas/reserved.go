@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // maxWeight is the last of the whole numbers that a float64 holds without a gap.

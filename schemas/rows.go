@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // MaxRun is the most rows in one Rows.

@@ -12,7 +12,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
-	"github.com/fedstreamer/streamer/internal/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/arrowjson"
 )
 
 // WithRound gives the table with a first column, `round`.

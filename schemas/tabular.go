@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 )
 
 // NoTime stands for a row whose time is absent or unreadable. Row says why.

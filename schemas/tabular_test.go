@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/fedstreamer/streamer/internal/arrowjson"
-	"github.com/fedstreamer/streamer/internal/rowtest"
+	"github.com/fedstreamer/streamer/internal/format/arrowjson"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/fedstreamer/streamer/internal/half"
+	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
 
 // Tensor is a dense array in row-major order. Tensors are shared freely, so

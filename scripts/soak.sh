@@ -46,7 +46,7 @@ SETTINGS
     -far-listener "$listener" -far-address "$proxy"
 }
 
-go build -o "$work/" ./cmd/streamer ./internal/soak
+go build -o "$work/" ./cmd/streamer ./internal/testkit/soak
 for part; do
   case $part in
     one) soak 1 -kills "$kills" -broker-restarts 5 -failovers 4 ;;

@@ -13,8 +13,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/csvtable"
+	"github.com/fedstreamer/streamer/internal/format/csvtable"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
 
 // CSVSaveMode says how a CSVFile stores a row. Both modes give the same content.

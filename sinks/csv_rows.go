@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/csvtable"
+	"github.com/fedstreamer/streamer/internal/format/csvtable"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

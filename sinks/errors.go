@@ -3,7 +3,7 @@ package sinks
 import (
 	"errors"
 
-	"github.com/fedstreamer/streamer/internal/csvtable"
+	"github.com/fedstreamer/streamer/internal/format/csvtable"
 )
 
 // A Release error that wraps one of these is permanent: the same call would

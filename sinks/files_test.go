@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/modelfile"
-	"github.com/fedstreamer/streamer/internal/processtest"
-	"github.com/fedstreamer/streamer/internal/tfevents"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/tfevents"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
+	"github.com/fedstreamer/streamer/internal/testkit/processtest"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 )

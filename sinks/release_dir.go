@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
 
 const releasePrefix = "release_"

@@ -9,8 +9,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/savedmodel"
+	"github.com/fedstreamer/streamer/internal/format/savedmodel"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

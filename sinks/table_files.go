@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/parquetfile"
+	"github.com/fedstreamer/streamer/internal/format/parquetfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/tfevents"
+	"github.com/fedstreamer/streamer/internal/format/tfevents"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/kafka/releases"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/broker"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/sources"
 )

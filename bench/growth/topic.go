@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )

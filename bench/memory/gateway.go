@@ -18,7 +18,7 @@ import (
 
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/internal/gateway"
-	"github.com/fedstreamer/streamer/internal/testcerts"
+	"github.com/fedstreamer/streamer/internal/testkit/testcerts"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

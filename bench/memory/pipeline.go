@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/client"
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
 )

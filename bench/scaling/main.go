@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/modelfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/releases"
+	"github.com/fedstreamer/streamer/internal/kafka/releases"
 )
 
 const configText = `name: %[1]s

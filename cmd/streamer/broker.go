@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/broker"
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/wiring"
 )
 

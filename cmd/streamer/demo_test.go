@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
 )
 
 func heldOutAccuracy(t *testing.T, report string) float64 {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
 //go:embed starter.yaml

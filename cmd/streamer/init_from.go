@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/modelfile"
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
 // configFrom writes the config, to be kept in dir, for a model or a data file.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/fedstreamer/streamer/internal/progress"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 )
 
 // logWriter keeps log lines from running into a progress bar.

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/plural"
-	"github.com/fedstreamer/streamer/internal/progress"
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/progress"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 )
 
 // input is a file or a pipe that can be read once more, until commit.

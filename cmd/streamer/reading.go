@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/sources"

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 )

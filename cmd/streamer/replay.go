@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/replayreport"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/replayreport"
 	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

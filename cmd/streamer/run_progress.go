@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/progress"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/status"
 	"github.com/fedstreamer/streamer/pipeline"
 )

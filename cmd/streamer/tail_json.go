@@ -8,10 +8,10 @@ import (
 	"math"
 	"unicode/utf8"
 
-	"github.com/fedstreamer/streamer/internal/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/plural"
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/client"
-	"github.com/fedstreamer/streamer/internal/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

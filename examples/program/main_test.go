@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/kafkatest"
-	"github.com/fedstreamer/streamer/internal/processtest"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/processtest"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/internal/sketch"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/internal/sketch"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

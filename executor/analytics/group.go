@@ -3,7 +3,7 @@ package analytics
 import (
 	"math"
 
-	"github.com/fedstreamer/streamer/internal/sketch"
+	"github.com/fedstreamer/streamer/executor/internal/sketch"
 )
 
 // largest is the greatest size of a value that counts as finite. It keeps one

@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/sketch"
+	"github.com/fedstreamer/streamer/executor/internal/sketch"
 )
 
 // grouping is one query's groups in a lane, without privacy.

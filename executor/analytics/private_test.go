@@ -13,7 +13,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/internal/rowtest"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

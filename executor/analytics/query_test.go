@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/internal/rowtest"
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/executor/optimizer"
-	"github.com/fedstreamer/streamer/internal/glob"
+	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

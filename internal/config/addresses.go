@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/loopback"
+	"github.com/fedstreamer/streamer/internal/system/loopback"
 )
 
 // CheckTopic reports a name that Kafka would refuse. Its error continues a

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/textfile"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 

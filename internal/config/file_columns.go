@@ -3,7 +3,7 @@ package config
 import (
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
 // FileColumns is source.columns, with what the queries show of the columns.

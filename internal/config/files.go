@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
 // Files is a source of users' own files, and the names of users' own columns.

@@ -5,7 +5,7 @@ import (
 	"net"
 	"strconv"
 
-	"github.com/fedstreamer/streamer/internal/loopback"
+	"github.com/fedstreamer/streamer/internal/system/loopback"
 )
 
 const minTokenLength = 16

@@ -5,7 +5,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/plural"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 )
 
 // Privacy is the differential privacy of what is released.

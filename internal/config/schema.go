@@ -8,7 +8,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/election"
+	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

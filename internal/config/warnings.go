@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/glob"
+	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

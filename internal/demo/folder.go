@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
-	"github.com/fedstreamer/streamer/internal/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
 
 //go:embed streamer.yaml

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
 
 const (

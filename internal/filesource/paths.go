@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
 // Match lists the files that a path or glob names now.

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

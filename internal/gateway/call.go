@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -17,9 +17,9 @@ import (
 	"github.com/getkin/kin-openapi/routers"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/gateway"
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
-	"github.com/fedstreamer/streamer/internal/pipelinetest"
+	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
-	"github.com/fedstreamer/streamer/internal/loopback"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/system/loopback"
 )
 
 func (s *Server) trusting() bool {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/gateway"
-	"github.com/fedstreamer/streamer/internal/pipelinetest"
-	"github.com/fedstreamer/streamer/internal/testcerts"
+	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
+	"github.com/fedstreamer/streamer/internal/testkit/testcerts"
 )
 
 // admitted asks for nothing, so only the credential is on trial.

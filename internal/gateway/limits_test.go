@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/broker"
-	"github.com/fedstreamer/streamer/internal/pipelinetest"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
+	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
 )
 
 func (r *rig) dial() (net.Conn, *bufio.Reader) {

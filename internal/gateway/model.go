@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/releases"
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/kafka/releases"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
 const (

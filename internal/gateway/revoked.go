@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/textfile"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 var (

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
-	"github.com/fedstreamer/streamer/internal/spool"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

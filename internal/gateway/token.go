@@ -12,7 +12,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"github.com/fedstreamer/streamer/internal/textfile"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
 )

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/arrowipc"
-	"github.com/fedstreamer/streamer/internal/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -23,7 +23,7 @@ type Bounds struct {
 
 // Bounds gives the bounds of each partition that a topic has now.
 func (c *Client) Bounds(ctx context.Context, topic string) (bounds map[int32]Bounds, err error) {
-	err = retry(ctx, c.passingFor(topic), func() error {
+	err = insist(ctx, c.passingFor(topic), func() error {
 		bounds, err = c.bounds(ctx, topic)
 		return err
 	})

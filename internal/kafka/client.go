@@ -22,7 +22,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
 const (
@@ -81,7 +81,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 		idle: map[string][]*conn{}, busy: map[*conn]struct{}{},
 		routes: map[string]*routes{}, written: map[TopicPartition]int64{},
 	}
-	err = retry(ctx, isPassing, func() error {
+	err = insist(ctx, isPassing, func() error {
 		_, err := c.metadata(ctx)
 		return err
 	})
@@ -264,7 +264,7 @@ func isPassing(err error) bool {
 // isPassingOrNew also waits for a topic that not every broker has heard of yet.
 func isPassingOrNew(err error) bool { return isPassing(err) || errors.Is(err, ErrNoTopic) }
 
-func retry(ctx context.Context, again func(error) bool, attempt func() error) error {
+func insist(ctx context.Context, again func(error) bool, attempt func() error) error {
 	return retryFor(ctx, patience, again, attempt)
 }
 

@@ -5,11 +5,13 @@ import (
 	"fmt"
 
 	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 var (
 	// ErrUnavailable marks an error that may pass, such as a broker that is down.
-	ErrUnavailable = errors.New("unavailable")
+	ErrUnavailable = retry.ErrUnavailable
 	// ErrNoTopic marks a topic or partition that does not exist.
 	ErrNoTopic = errors.New("does not exist")
 	// ErrDenied marks a request that the cluster's access rules forbid.

@@ -75,7 +75,7 @@ func (c *Client) Fetch(ctx context.Context, request FetchRequest) (batch *Batch,
 		request.MaxBytes = defaultFetchBytes
 	}
 	request.MaxBytes = min(request.MaxBytes, 1<<30)
-	err = retry(ctx, isPassingOrNew, func() error {
+	err = insist(ctx, isPassingOrNew, func() error {
 		return c.withLeader(ctx, request.Topic, request.Partition, func(head *leader) error {
 			batch, err = c.fetchFrom(ctx, head, request)
 			return err

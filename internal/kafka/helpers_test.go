@@ -9,7 +9,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 )
 
 // log is partition 0 of a new topic.

@@ -4,7 +4,7 @@ import (
 	"container/list"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

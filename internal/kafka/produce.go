@@ -14,7 +14,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/produce"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 )
 
 const (
@@ -55,7 +55,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		}
 		encoded := appendBatch(bytePool.get(size)[:0], messages[:count], time.Now().UnixMilli())
 		var offset int64
-		err := retry(ctx, isPassingOrNew, func() error {
+		err := insist(ctx, isPassingOrNew, func() error {
 			return c.withLeader(ctx, topic, partition, func(head *leader) (err error) {
 				offset, err = c.produceTo(ctx, head, topic, partition, encoded)
 				return err

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
-	"github.com/fedstreamer/streamer/internal/spool"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

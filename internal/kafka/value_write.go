@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 )
 
 var errChangedValue = errors.New("the value changed while it was being written")

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/fedstreamer/streamer/internal/half"
+	"github.com/fedstreamer/streamer/internal/kernels/half"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

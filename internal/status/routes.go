@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/loopback"
+	"github.com/fedstreamer/streamer/internal/system/loopback"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

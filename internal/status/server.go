@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/plural"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )

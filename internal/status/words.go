@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/plural"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )

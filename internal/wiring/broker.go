@@ -13,8 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/fedstreamer/streamer/internal/broker"
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
 const (

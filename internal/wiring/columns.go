@@ -11,32 +11,23 @@ import (
 	"path/filepath"
 	"reflect"
 
-	"github.com/fedstreamer/streamer/internal/atomicfile"
 	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 const columnsVersion = 1
 
 // storedColumns is source.columns as the committed rounds were read with it.
 type storedColumns struct {
-	Version int     `json:"version"`
-	Columns columns `json:"columns"`
+	Version int             `json:"version"`
+	Columns convert.Columns `json:"columns"`
 }
 
-type columns struct {
-	ClientID  string   `json:"client_id,omitempty"`
-	Round     string   `json:"round,omitempty"`
-	Weight    string   `json:"weight,omitempty"`
-	Time      string   `json:"time,omitempty"`
-	Use       []string `json:"use,omitempty"`
-	DateOrder string   `json:"date_order,omitempty"`
-	Decimal   string   `json:"decimal,omitempty"`
-}
-
-func columnsOf(cfg *config.Config) columns {
+func columnsOf(cfg *config.Config) convert.Columns {
 	c := cfg.Files.Columns
-	return columns{c.ClientID, c.Round, c.Weight, c.Time, c.Use, c.DateOrder, c.Decimal}
+	return convert.Columns{ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use, DateOrder: c.DateOrder, Decimal: c.Decimal}
 }
 
 func columnsPath(cfg *config.Config) string { return filepath.Join(cfg.State.Dir, "columns.json") }

@@ -11,12 +11,13 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/broker"
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // closers frees things in the reverse order of their opening.
@@ -111,7 +112,7 @@ func (c *Connection) source(ctx context.Context, readOnly bool) (sources.Source,
 	}
 	c.add(source.Close)
 	// Not FileColumns: queries may change between runs, and a record must always read the same.
-	return convert(source, c.config.Files.Columns, c.logger), nil
+	return convert.Source(source, columnsOf(c.config), c.logger), nil
 }
 
 // ReadOnlyStores reads the ledger and the checkpoints. It creates and locks

@@ -12,7 +12,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/filesource"
-	"github.com/fedstreamer/streamer/internal/glob"
+	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 

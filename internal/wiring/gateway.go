@@ -9,7 +9,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/gateway"
-	"github.com/fedstreamer/streamer/internal/glob"
+	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/modelfile"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/textfile"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 const maxSecretFile = 64 << 10

@@ -7,7 +7,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla"
 	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/textfile"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

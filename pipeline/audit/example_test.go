@@ -9,7 +9,7 @@ import (
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/broker"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"

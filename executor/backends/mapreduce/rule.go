@@ -15,7 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/federated"
 	"github.com/fedstreamer/streamer/executor/internal/graph"
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/executor/backends/xla/internal/device"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/internal/kernels"
-	"github.com/fedstreamer/streamer/internal/textfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 

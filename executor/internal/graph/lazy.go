@@ -3,7 +3,7 @@ package graph
 import (
 	"context"
 
-	"github.com/fedstreamer/streamer/internal/lazy"
+	"github.com/fedstreamer/streamer/internal/system/lazy"
 )
 
 // Defer is Call with each step put off until something reads a member of the

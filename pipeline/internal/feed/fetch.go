@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/wait"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
+	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/sources"
 )
 

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fedstreamer/streamer/internal/chunk"
+	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kernels"
-	"github.com/fedstreamer/streamer/internal/spool"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"

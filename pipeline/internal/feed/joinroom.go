@@ -3,7 +3,7 @@ package feed
 import (
 	"sync"
 
-	"github.com/fedstreamer/streamer/internal/spool"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 // maxSpareFile bounds the disk that a joinRoom keeps while it is idle.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 )

@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 const (
@@ -27,7 +29,7 @@ const (
 
 // CoordinatorOptions sets up one term of a coordinator.
 type CoordinatorOptions struct {
-	Exchange Exchange
+	Exchange store.Exchange
 	// Source is asked only for its bounds.
 	Source   sources.Source
 	Rule     executor.Divisible
@@ -79,13 +81,13 @@ func StartCoordinator(ctx context.Context, options CoordinatorOptions) (*Coordin
 		questions: map[string]*question{}, workers: map[sources.Partition]string{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
-	c.orders = newOutbox(c.link, Orders)
+	c.orders = newOutbox(c.link, store.Orders)
 	c.background.Go(func() { c.cancel(c.orders.run(c.ctx)) })
 	listening := make(chan struct{})
 	ready := sync.OnceFunc(func() { close(listening) })
 	c.background.Go(c.keepTrimming)
 	c.background.Go(func() {
-		c.cancel(c.link.listen(c.ctx, Reports, func() error { ready(); return nil }, c.hear))
+		c.cancel(c.link.listen(c.ctx, store.Reports, func() error { ready(); return nil }, c.hear))
 	})
 	select {
 	case <-listening:
@@ -115,13 +117,13 @@ func (c *Coordinator) Workers() map[sources.Partition]string {
 // Brief opens a round on the workers.
 func (c *Coordinator) Brief(state executor.State, round int64) (err error) {
 	if c.briefsEnd == 0 {
-		if c.briefsEnd, err = c.link.end(c.ctx, Briefs); err != nil {
+		if c.briefsEnd, err = c.link.end(c.ctx, store.Briefs); err != nil {
 			return err
 		}
 	}
 	stage := Stage{Pipeline: c.options.Claim.Pipeline, Term: c.options.Claim.Position, Round: round, BriefAt: c.briefsEnd}
 	brief := message{Kind: kindBrief, Stage: stage, Settings: &c.options.Settings, body: c.options.Rule.Brief(state)}
-	if c.briefsEnd, err = c.link.send(c.ctx, Briefs, brief); err != nil {
+	if c.briefsEnd, err = c.link.send(c.ctx, store.Briefs, brief); err != nil {
 		return err
 	}
 	if c.briefsEnd <= stage.BriefAt {

@@ -8,17 +8,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // briefLog only counts its messages.
 type briefLog struct {
-	Exchange
+	store.Exchange
 	end int64
 }
 
-func (l *briefLog) End(context.Context, Channel) (int64, error) { return l.end, nil }
+func (l *briefLog) End(context.Context, store.Channel) (int64, error) { return l.end, nil }
 
-func (l *briefLog) Send(context.Context, Channel, func(io.Writer) error) (int64, error) {
+func (l *briefLog) Send(context.Context, store.Channel, func(io.Writer) error) (int64, error) {
 	l.end++
 	return l.end, nil
 }

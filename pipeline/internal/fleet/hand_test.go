@@ -13,6 +13,8 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 var onlyPartition = sources.Partition{Topic: "memory"}
@@ -46,7 +48,7 @@ func newTestHand(t *testing.T, clients ...string) (*hand, *spyFolder) {
 		return &summarizer{decoder: schemas.NewDecoder(), checker: refuser{}, ignored: func([]string) {}}
 	}}
 	h := &hand{partition: onlyPartition, cache: &cache{source: source}, shift: &shift{
-		Shift: Shift{ShowProgress: func(sources.Partition, int64) {}}, answers: newOutbox(link{}, Reports),
+		Shift: store.Shift{ShowProgress: func(sources.Partition, int64) {}}, answers: newOutbox(link{}, store.Reports),
 		briefingTurn: make(chan struct{}, 1), briefed: &briefing{summarizers: summarizers},
 	}}
 	folder := &spyFolder{source: folderSource{source, h}}

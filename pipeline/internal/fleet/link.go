@@ -4,20 +4,22 @@ import (
 	"context"
 	"io"
 
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 var relayed = []error{sources.ErrUnavailable, feed.ErrGone, feed.ErrNoRoom}
 
 // link is an Exchange that waits out outages.
 type link struct {
-	Exchange
+	store.Exchange
 	retrier retry.Retrier
 }
 
-func (l link) send(ctx context.Context, channel Channel, messages ...message) (end int64, err error) {
+func (l link) send(ctx context.Context, channel store.Channel, messages ...message) (end int64, err error) {
 	err = l.retrier.WhileUnavailable(ctx, "send "+string(channel), func() error {
 		end, err = l.Send(ctx, channel, func(w io.Writer) error { return writeBundle(w, messages) })
 		return err
@@ -25,7 +27,7 @@ func (l link) send(ctx context.Context, channel Channel, messages ...message) (e
 	return end, err
 }
 
-func (l link) end(ctx context.Context, channel Channel) (end int64, err error) {
+func (l link) end(ctx context.Context, channel store.Channel) (end int64, err error) {
 	err = l.retrier.WhileUnavailable(ctx, "read "+string(channel), func() error {
 		end, err = l.End(ctx, channel)
 		return err
@@ -35,7 +37,7 @@ func (l link) end(ctx context.Context, channel Channel) (end int64, err error) {
 
 // listen follows a channel from its end, also after an outage. What it misses
 // is asked for again, which joined starts.
-func (l link) listen(ctx context.Context, channel Channel, joined func() error, visit func(message) error) error {
+func (l link) listen(ctx context.Context, channel store.Channel, joined func() error, visit func(message) error) error {
 	return l.retrier.WhileUnavailable(ctx, "read "+string(channel), func() error {
 		from, err := l.End(ctx, channel)
 		if err == nil {

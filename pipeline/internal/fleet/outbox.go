@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // How long a message waits for others to share its trip. A trip costs far more
@@ -27,7 +29,7 @@ const worthSending = joinWithin
 // outbox sends small messages in order, many at a time.
 type outbox struct {
 	link    link
-	channel Channel
+	channel store.Channel
 	// hurry wakes run when due has moved forward.
 	hurry chan struct{}
 
@@ -41,7 +43,7 @@ type letter struct {
 	posted time.Time
 }
 
-func newOutbox(l link, channel Channel) *outbox {
+func newOutbox(l link, channel store.Channel) *outbox {
 	return &outbox{link: l, channel: channel, hurry: make(chan struct{}, 1)}
 }
 

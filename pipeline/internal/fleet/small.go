@@ -3,7 +3,7 @@ package fleet
 import (
 	"io"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 )
 
 // smallBody is the size up to which a copy costs less than a trip of its own.

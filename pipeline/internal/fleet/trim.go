@@ -5,8 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/wait"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // trimEvery is also the least time for which an order or a report is kept.
@@ -14,7 +16,7 @@ const trimEvery = 30 * time.Second
 
 // keepTrimming deletes the messages that have been used, until the term ends.
 func (c *Coordinator) keepTrimming() {
-	ends, warned := map[Channel]int64{}, false
+	ends, warned := map[store.Channel]int64{}, false
 	for wait.For(c.ctx, trimEvery) == nil {
 		err := c.trim(c.ctx, ends)
 		if err != nil && c.ctx.Err() == nil && !errors.Is(err, sources.ErrUnavailable) && !warned {
@@ -25,18 +27,18 @@ func (c *Coordinator) keepTrimming() {
 }
 
 // trim deletes what lies before the ends of the last call, and notes new ones.
-func (c *Coordinator) trim(ctx context.Context, ends map[Channel]int64) error {
+func (c *Coordinator) trim(ctx context.Context, ends map[store.Channel]int64) error {
 	c.mutex.Lock()
 	superseded, fold := c.supersededBrief, c.fold
 	c.mutex.Unlock()
-	if err := c.link.Trim(ctx, Briefs, superseded); err != nil {
+	if err := c.link.Trim(ctx, store.Briefs, superseded); err != nil {
 		return err
 	}
 	if fold != nil && fold.isClosing() {
 		// The first chunks of a large partial may be older than any mark.
 		return nil
 	}
-	for _, channel := range []Channel{Orders, Reports} {
+	for _, channel := range []store.Channel{store.Orders, store.Reports} {
 		end, err := c.link.End(ctx, channel)
 		if err == nil {
 			err = c.link.Trim(ctx, channel, ends[channel])

@@ -13,15 +13,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/pipeline/internal/retry"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // WorkerOptions sets up a worker.
 type WorkerOptions struct {
-	Exchange Exchange
+	Exchange store.Exchange
 	Source   sources.Source
 	// Rule makes the coordinator's rule from its settings.
 	Rule    executor.Rule
@@ -49,7 +51,7 @@ type Folder interface {
 
 // Work serves a coordinator until the context ends.
 func Work(ctx context.Context, options WorkerOptions) error {
-	return options.Exchange.Share(ctx, func(ctx context.Context, assigned Shift) error {
+	return options.Exchange.Share(ctx, func(ctx context.Context, assigned store.Shift) error {
 		options.Retrier.Logger.Info("working", "worker", assigned.Worker, "partitions", len(assigned.Partitions))
 		if len(assigned.Partitions) == 0 {
 			<-ctx.Done()
@@ -64,7 +66,7 @@ func Work(ctx context.Context, options WorkerOptions) error {
 // hello has the coordinator say everything again.
 type shift struct {
 	WorkerOptions
-	Shift
+	store.Shift
 	link    link
 	answers *outbox
 	// backlogReads counts the reads under way that need not wait for updates.
@@ -90,7 +92,7 @@ type briefing struct {
 
 func (s *shift) run(ctx context.Context) error {
 	s.tasks, ctx = errgroup.WithContext(ctx)
-	s.answers = newOutbox(s.link, Reports)
+	s.answers = newOutbox(s.link, store.Reports)
 	s.tasks.Go(func() error { return s.answers.run(ctx) })
 	hands := map[sources.Partition]*hand{}
 	for _, partition := range s.Partitions {
@@ -99,7 +101,7 @@ func (s *shift) run(ctx context.Context) error {
 		s.tasks.Go(func() error { return h.run(ctx) })
 	}
 	s.tasks.Go(func() error {
-		return s.link.listen(ctx, Orders, func() error { return s.hello(ctx, s.Partitions...) }, func(order message) error {
+		return s.link.listen(ctx, store.Orders, func() error { return s.hello(ctx, s.Partitions...) }, func(order message) error {
 			if h := hands[order.Partition]; h != nil {
 				if order.Closing {
 					s.closings.Add(1)
@@ -127,7 +129,7 @@ func (s *shift) hello(ctx context.Context, partitions ...sources.Partition) erro
 
 func (s *shift) report(ctx context.Context, m message) error {
 	m.Worker = s.Worker
-	_, err := s.link.send(ctx, Reports, m)
+	_, err := s.link.send(ctx, store.Reports, m)
 	return err
 }
 
@@ -170,7 +172,7 @@ func (s *shift) findBrief(ctx context.Context, stage Stage, anyRound bool) (brie
 	search, cancel := context.WithTimeout(ctx, briefWithin)
 	defer cancel()
 	err = s.Retrier.WhileUnavailable(search, "read briefs", func() error {
-		return s.link.Follow(search, Briefs, stage.BriefAt, func(data []byte) error {
+		return s.link.Follow(search, store.Briefs, stage.BriefAt, func(data []byte) error {
 			// The form keeps the brief's tensors.
 			messages, err := readBundle(bytes.Clone(data))
 			if err != nil || len(messages) != 1 {

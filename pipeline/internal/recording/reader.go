@@ -14,7 +14,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/sources"
 )
 

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/sources"
 )
 

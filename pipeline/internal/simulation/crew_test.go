@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
-	protocol "github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -24,7 +24,7 @@ func TestWorkersUnderFaults(t *testing.T) {
 // has two workers, or none.
 type crew struct {
 	*world
-	channels map[protocol.Channel]*channel
+	channels map[store.Channel]*channel
 	workers  []*worker
 	// dismissed keeps workers from being replaced.
 	dismissed bool
@@ -39,8 +39,8 @@ type worker struct {
 }
 
 func (w *world) hireCrew() {
-	w.crew = &crew{world: w, channels: map[protocol.Channel]*channel{}}
-	for _, name := range []protocol.Channel{protocol.Briefs, protocol.Orders, protocol.Reports} {
+	w.crew = &crew{world: w, channels: map[store.Channel]*channel{}}
+	for _, name := range []store.Channel{store.Briefs, store.Orders, store.Reports} {
 		w.crew.channels[name] = new(channel)
 	}
 	w.actors = append(w.actors, w.crew)
@@ -118,11 +118,11 @@ type workerClient struct {
 	worker *worker
 }
 
-func (c workerClient) Share(ctx context.Context, work func(context.Context, protocol.Shift) error) error {
+func (c workerClient) Share(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	for share := []sources.Partition(nil); ctx.Err() == nil; {
 		shift, end := context.WithCancel(ctx)
 		ended := make(chan error, 1)
-		assigned := protocol.Shift{Worker: c.name, Partitions: share, ShowProgress: func(sources.Partition, int64) {}}
+		assigned := store.Shift{Worker: c.name, Partitions: share, ShowProgress: func(sources.Partition, int64) {}}
 		go func() { ended <- work(shift, assigned) }()
 		select {
 		case err := <-ended:

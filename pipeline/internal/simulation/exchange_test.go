@@ -9,8 +9,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
-	protocol "github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -39,7 +39,7 @@ func readHeaders(data []byte) (headers []header, err error) {
 
 type exchangeClient struct{ *process }
 
-func (c exchangeClient) Send(_ context.Context, name protocol.Channel, write func(io.Writer) error) (end int64, err error) {
+func (c exchangeClient) Send(_ context.Context, name store.Channel, write func(io.Writer) error) (end int64, err error) {
 	var data bytes.Buffer
 	if err := write(&data); err != nil {
 		return 0, err
@@ -49,12 +49,12 @@ func (c exchangeClient) Send(_ context.Context, name protocol.Channel, write fun
 		return 0, err
 	}
 	crew := c.world.crew
-	if term := headers[0].Stage.Term; name == protocol.Briefs && (c.briefed == nil || term != *c.briefed) {
+	if term := headers[0].Stage.Term; name == store.Briefs && (c.briefed == nil || term != *c.briefed) {
 		// With no model, a term reads its round again once it has found a schema.
 		c.briefed, c.rejected = &term, nil
 	}
 	err = c.write(fmt.Sprint("send ", name, " ", headers), true, func() {
-		if name != protocol.Briefs && !crew.calm && crew.chance(crew.plan.faultRate/2) {
+		if name != store.Briefs && !crew.calm && crew.chance(crew.plan.faultRate/2) {
 			crew.counts["lost message"]++
 			crew.note("the message is lost")
 			return
@@ -74,12 +74,12 @@ func (c exchangeClient) Send(_ context.Context, name protocol.Channel, write fun
 	return end, err
 }
 
-func (c exchangeClient) End(_ context.Context, name protocol.Channel) (end int64, err error) {
+func (c exchangeClient) End(_ context.Context, name store.Channel) (end int64, err error) {
 	err = c.read(fmt.Sprint("find the end of ", name), func() { end = int64(len(c.world.crew.channels[name].messages)) })
 	return end, err
 }
 
-func (c exchangeClient) Follow(ctx context.Context, name protocol.Channel, from int64, visit func([]byte) error) error {
+func (c exchangeClient) Follow(ctx context.Context, name store.Channel, from int64, visit func([]byte) error) error {
 	log := c.world.crew.channels[name]
 	for {
 		var messages [][]byte
@@ -100,7 +100,7 @@ func (c exchangeClient) Follow(ctx context.Context, name protocol.Channel, from 
 	}
 }
 
-func (c exchangeClient) Trim(_ context.Context, name protocol.Channel, before int64) error {
+func (c exchangeClient) Trim(_ context.Context, name store.Channel, before int64) error {
 	crew := c.world.crew
 	return c.write(fmt.Sprint("trim ", name), true, func() {
 		if log := crew.channels[name]; before > log.start {
@@ -110,6 +110,6 @@ func (c exchangeClient) Trim(_ context.Context, name protocol.Channel, before in
 	})
 }
 
-func (exchangeClient) Share(context.Context, func(context.Context, protocol.Shift) error) error {
+func (exchangeClient) Share(context.Context, func(context.Context, store.Shift) error) error {
 	return errors.New("only a worker shares partitions")
 }

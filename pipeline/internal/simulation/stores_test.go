@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/fedstreamer/streamer/internal/valuecodec"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 

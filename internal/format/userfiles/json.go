@@ -1,0 +1,278 @@
+package userfiles
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
+)
+
+const (
+	// Nodes are members and lists. A number in a list is too small to count.
+	maxValueNodes = 1 << 19
+	maxFileNodes  = math.MaxInt
+	maxNameLength = 1024
+	maxJSONDepth  = 32
+	endOfInput    = -1
+)
+
+var jsonStart = regexp.MustCompile(`^(\s|(#|//|\x60{3})[^\r\n]*[\r\n])*(\{|\[\s*[{\]])`)
+
+func startsJSON(head []byte) bool { return jsonStart.Match(head[:min(len(head), 4096)]) }
+
+// jsonReader reads objects, alone or in arrays, as rows. Unlike encoding/json
+// it takes the NaN that Python writes, counts lines, and packs lists of numbers.
+type jsonReader struct {
+	input *bufio.Reader
+	line  int
+	// nodes is how many more may be read.
+	nodes int
+	// spaced lets spaces separate a list's items.
+	spaced  bool
+	token   []byte
+	failure error
+}
+
+func newJSONReader(input *bufio.Reader, nodes int) *jsonReader {
+	return &jsonReader{input: input, line: 1, nodes: nodes}
+}
+
+func (j *jsonReader) next() int {
+	b, err := j.input.ReadByte()
+	if err == nil {
+		return int(b)
+	}
+	if !errors.Is(err, io.EOF) {
+		j.failure = err
+	}
+	return endOfInput
+}
+
+// peek gives the next byte after any spaces, comments and byte order marks.
+func (j *jsonReader) peek() int {
+	for previous, inComment := 0, false; ; {
+		b := j.next()
+		switch {
+		case b == endOfInput:
+			return b
+		case b == '\r' || b == '\n':
+			if inComment = false; previous != '\r' || b == '\r' {
+				j.line++
+			}
+		case inComment, b == ' ', b == '\t', b == 0, b == 0x1a, b == 0x1e:
+		case b == '#', b == '`', b == '/' && j.skip("/"):
+			inComment = true
+		case b == 0xef && j.skip("\xbb\xbf"), b == 0xc2 && j.skip("\xa0"):
+		default:
+			if j.input.UnreadByte() != nil {
+				return '/' // looked past, and not JSON in any case
+			}
+			return b
+		}
+		previous = b
+	}
+}
+
+func (j *jsonReader) skip(text string) bool {
+	if ahead, _ := j.input.Peek(len(text)); string(ahead) != text {
+		return false
+	}
+	_, _ = j.input.Discard(len(text))
+	return true
+}
+
+func (j *jsonReader) take(b int) bool { return j.peek() == b && j.next() == b }
+
+func (j *jsonReader) expected(what string) error {
+	if j.failure != nil {
+		return j.failure
+	}
+	if j.peek() == endOfInput {
+		return fmt.Errorf("the JSON is cut short where %s should be", what)
+	}
+	return fmt.Errorf("the JSON is damaged where %s should be", what)
+}
+
+func (j *jsonReader) eachRow(visit func(row) error) error {
+	for inArray := false; ; {
+		switch {
+		case j.take(','):
+		case !inArray && j.take('['), inArray && j.take(']'):
+			inArray = !inArray
+		case !inArray && j.peek() == endOfInput:
+			return j.failure
+		case j.peek() != '{':
+			return atLine(j.line, j.expected(`a row, which starts with "{",`))
+		default:
+			r := row{line: j.line}
+			if err := j.members(&r, "", 0); err != nil {
+				return atLine(r.line, err)
+			}
+			if err := visit(r); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (j *jsonReader) enter(depth int) error {
+	if j.nodes--; j.nodes < 0 {
+		return tooLarge("the JSON has more than %d objects, members and lists; send Arrow", maxValueNodes)
+	}
+	if depth > maxJSONDepth {
+		return tooLarge("the JSON nests more than %d deep", maxJSONDepth)
+	}
+	return nil
+}
+
+// members adds an object to a row, with "/" between the names of nested ones.
+func (j *jsonReader) members(r *row, prefix string, depth int) error {
+	if err := j.enter(depth); err != nil {
+		return err
+	}
+	for j.next(); !j.take('}'); {
+		if j.peek() != '"' {
+			return j.expected("a name in double quotes")
+		}
+		name, err := j.text()
+		if err != nil {
+			return err
+		}
+		if name = prefix + strings.TrimSpace(name); len(name) > maxNameLength {
+			return tooLarge("the name %s has more than %d bytes", arrowipc.Quote(name), maxNameLength)
+		}
+		// Long names repeat in every member below them.
+		j.nodes -= len(prefix) / 64
+		if !j.take(':') {
+			return j.expected(`a ":"`)
+		}
+		if j.peek() == '{' {
+			err = j.members(r, name+"/", depth+1)
+		} else {
+			var cell value
+			cell, err = j.value(depth + 1)
+			r.names, r.cells = append(r.names, name), append(r.cells, cell)
+		}
+		if err != nil {
+			return err
+		}
+		if !j.take(',') && j.peek() != '}' {
+			return j.expected(`a "," or "}"`)
+		}
+	}
+	return nil
+}
+
+func (j *jsonReader) value(depth int) (value, error) {
+	if err := j.enter(depth); err != nil {
+		return value{}, err
+	}
+	switch j.peek() {
+	case '"':
+		text, err := j.text()
+		return textValue(text), err
+	case '[':
+		return j.list(depth)
+	case '{':
+		return textValue("{...}"), j.members(new(row), "", depth)
+	default:
+		return j.word()
+	}
+}
+
+func (j *jsonReader) text() (string, error) {
+	j.token = append(j.token[:0], byte(j.next()))
+	for escaped := false; ; {
+		b := j.next()
+		if b == endOfInput || b == '\n' || b == '\r' {
+			return "", j.expected("a closing quote")
+		}
+		if j.token = append(j.token, byte(b)); b == '"' && !escaped {
+			break
+		}
+		escaped = b == '\\' && !escaped
+	}
+	text := textfile.String(j.token)
+	if bytes.IndexByte(j.token, '\\') < 0 {
+		return text[1 : len(text)-1], nil
+	}
+	if json.Unmarshal([]byte(text), &text) != nil {
+		return "", errors.New("a JSON string has a wrong escape")
+	}
+	return text, nil
+}
+
+func (j *jsonReader) word() (value, error) {
+	j.token = j.token[:0]
+	for b := j.next(); b != endOfInput; b = j.next() {
+		if b <= ' ' || b == ',' || b == ']' || b == '}' {
+			_ = j.input.UnreadByte()
+			break
+		}
+		j.token = append(j.token, byte(b))
+	}
+	word := string(j.token)
+	if number, ok := plainNumber(word); ok && !isPadded(word) {
+		return number, nil
+	}
+	if truth, ok := readBool(word); ok {
+		return boolValue(truth), nil
+	}
+	if word == "null" || word == "None" {
+		return value{}, nil
+	}
+	if digits := strings.TrimPrefix(word, "-"); digits != "" && leadingDigits(digits) == len(digits) {
+		return textValue(word), nil
+	}
+	return value{}, j.expected("a value")
+}
+
+// list gives numbers, or lists of them. Any other list is no variable and no
+// key, and becomes a short text.
+func (j *jsonReader) list(depth int) (value, error) {
+	list := value{kind: floatKind, depth: 1}
+	others, uneven := 0, false
+	for j.next(); !j.take(']'); {
+		item, err := j.value(depth + 1)
+		if err != nil {
+			return value{}, err
+		}
+		if item.kind == textKind && !isPadded(item.text) {
+			if quoted, ok := plainNumber(item.text); ok {
+				item = quoted
+			}
+		}
+		if x, ok := item.number(); ok || item.kind == nullKind {
+			if !ok {
+				x = math.NaN() // as JavaScript writes it
+			}
+			list.numbers = append(list.numbers, x)
+			j.nodes++
+		} else if item.depth > 0 {
+			uneven = uneven || (list.items != nil && list.depth != item.depth+1)
+			list.items, list.depth = append(list.items, item), item.depth+1
+		} else {
+			others++
+			uneven = uneven || item.kind == misfitKind
+		}
+		if !j.take(',') && j.peek() != ']' && !j.spaced {
+			return value{}, j.expected(`a "," or "]"`)
+		}
+	}
+	switch {
+	case others > 0 && !uneven && list.numbers == nil && list.items == nil:
+		return textValue("[...]"), nil
+	case others > 0 || uneven || (list.numbers != nil && list.items != nil):
+		return misfitValue("[...]"), nil
+	default:
+		return list, nil
+	}
+}

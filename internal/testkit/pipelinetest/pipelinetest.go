@@ -1,0 +1,157 @@
+// Package pipelinetest runs whole pipelines and gateways inside a test, from a
+// config file, on the cluster of kafkatest.
+package pipelinetest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/client"
+	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/internal/format/modelfile"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// Patience only keeps a broken test from hanging.
+const Patience = 3 * time.Minute
+
+// Project is a folder with a config. Its pipeline releases to <Name>.model.
+type Project struct {
+	Name    string
+	Cluster cluster.Config
+	// Context ends with the test, or after Patience.
+	Context context.Context
+
+	t   *testing.T
+	dir string
+	log lockedBuffer
+}
+
+// New writes a config with these further settings. An initial model may be nil.
+func New(t *testing.T, initial schemas.Model, settings string) *Project {
+	return NewOn(t, kafkatest.Cluster(t), initial, settings)
+}
+
+// NewOn is New on a cluster of the test's own.
+func NewOn(t *testing.T, reach cluster.Config, initial schemas.Model, settings string) *Project {
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	t.Cleanup(cancel)
+	p := &Project{Name: kafkatest.Name(t), Cluster: reach, Context: ctx, t: t, dir: t.TempDir()}
+	if initial != nil {
+		var file bytes.Buffer
+		require.NoError(t, modelfile.WriteSafetensors(&file, initial, nil))
+		p.Write("init.safetensors", file.String())
+		settings += "\nmodel: {init: init.safetensors}"
+	}
+	p.Write("streamer.yaml", fmt.Sprintf("name: %[1]s\nsource: {kafka: {brokers: %[2]q}}\nrelease: [{topic: {name: %[1]s.model}}]\n%[3]s\n",
+		p.Name, strings.Join(reach.Brokers, ","), settings))
+	return p
+}
+
+// Path gives a file's place in the folder.
+func (p *Project) Path(name string) string { return filepath.Join(p.dir, name) }
+
+// Write saves a file in the folder.
+func (p *Project) Write(name, content string) {
+	require.NoError(p.t, os.WriteFile(p.Path(name), []byte(content), 0o600))
+}
+
+// Config loads the config, with overrides of the form key=value.
+func (p *Project) Config(overrides ...string) *config.Config {
+	cfg, err := config.Load(p.Path("streamer.yaml"), overrides...)
+	require.NoError(p.t, err)
+	return cfg
+}
+
+// Log is all that has been logged, at every level.
+func (p *Project) Log() string { return p.log.String() }
+
+func (p *Project) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(&p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
+// Run runs the pipeline over what the topics hold, after any adjustments.
+func (p *Project) Run(adjustments ...func(*pipeline.Config)) pipeline.Summary {
+	opened, err := wiring.Open(p.Context, p.Config(), wiring.Input{}, p.logger())
+	require.NoError(p.t, err)
+	// An election would only slow a lone process down.
+	opened.Config.UntilEnd, opened.Config.Election = true, nil
+	for _, adjust := range adjustments {
+		adjust(&opened.Config)
+	}
+	summary, err := pipeline.Run(p.Context, opened.Config)
+	require.NoError(p.t, errors.Join(err, opened.Close(), p.Context.Err()))
+	return summary
+}
+
+// Gateway serves one until stop is called or the test ends, and gives its host:port.
+func (p *Project) Gateway(overrides ...string) (address string, stop func()) {
+	opened, err := wiring.OpenGateway(p.Context, p.Config(overrides...), p.logger())
+	require.NoError(p.t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(p.t, err)
+	ctx, cancel := context.WithCancel(p.Context)
+	served := make(chan error)
+	go func() { served <- errors.Join(opened.Server.Serve(ctx, listener), opened.Close()) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-served; err != nil {
+			p.t.Error("the gateway failed:", err)
+		}
+	})
+	p.t.Cleanup(stop)
+	return listener.Addr().String(), stop
+}
+
+// Device is a client on Kafka.
+func (p *Project) Device(id string) *client.Client {
+	device, err := client.NewKafka(p.Context, client.KafkaConfig{Cluster: p.Cluster, Name: p.Name, ClientID: id})
+	require.NoError(p.t, err)
+	p.t.Cleanup(func() { require.NoError(p.t, device.Close()) })
+	return device
+}
+
+// Newest gives the newest release.
+func (p *Project) Newest() schemas.Release {
+	release, err := p.Device("").Next(p.Context)
+	require.NoError(p.t, err)
+	return release
+}
+
+// Filled is a model of one float32 variable, w, with one value throughout.
+func Filled(value float32, length int) schemas.Model {
+	return schemas.Model{"w": {DType: schemas.Float32, Shape: []int{length}, Data: bytes.Repeat(schemas.Scalar(value).Data, length)}}
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *lockedBuffer) Write(data []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(data)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}

@@ -1,0 +1,144 @@
+// Package rounds has the settings that say how updates are cut into rounds.
+package rounds
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// The values of Mode, OnShortfall and Staleness.
+const (
+	Sync        = "sync"
+	Async       = "async"
+	Window      = "window"
+	KeepWaiting = "wait"
+	Abandon     = "abandon"
+	InverseSqrt = "inverse_sqrt"
+	NoDiscount  = "none"
+)
+
+// Settings say when a round closes and which updates it takes.
+type Settings struct {
+	// Mode is "sync" (the default), "async" or "window".
+	Mode string `json:"mode"`
+	// Goal is the number of updates that closes a round at once. Windows have none.
+	Goal int `json:"goal"`
+	// Min is the number that is enough after the deadline. It defaults to Goal.
+	// For windows it is how many devices must have passed one, and defaults to 2.
+	Min int `json:"min"`
+	// Deadline counts from a round's first update. Zero means none.
+	Deadline time.Duration `json:"deadline_ns,omitempty"`
+	// OnShortfall is what happens below Min at the deadline: "wait" (the
+	// default) or "abandon".
+	OnShortfall string `json:"on_shortfall"`
+	// MaxAhead is how many rounds ahead an update may wait. The default is 10,000.
+	// For windows it counts from the server's clock, and defaults to an hour's worth.
+	MaxAhead int64 `json:"max_ahead"`
+	// MaxWaiting is how many updates, or windows, may wait. The default is 1,000,000.
+	MaxWaiting int `json:"max_waiting"`
+	// RememberIDs is for how many later rounds an update's id marks a resend.
+	// The default is 16, and async mode raises it to MaxStaleness.
+	RememberIDs int64 `json:"remember_ids"`
+	// MaxStaleness is how many rounds old an update may be in async mode.
+	MaxStaleness int64 `json:"max_staleness,omitempty"`
+	// Staleness is the discount in async mode: "inverse_sqrt" (the default) or "none".
+	Staleness string `json:"staleness,omitempty"`
+	// Window is the length of a window of event time, and must be the Rule's.
+	Window time.Duration `json:"window_ns,omitempty"`
+	// Grace is how long after its end, in event time, a window still takes rows.
+	Grace time.Duration `json:"grace_ns,omitempty"`
+	// Idle is how long a window must go without new devices' rows to close by the
+	// server's clock. The default is a minute, or Window if that is shorter.
+	Idle time.Duration `json:"idle_ns,omitempty"`
+}
+
+// Limits on windows.
+const (
+	maxQuorum = 1000
+	maxWindow = 366 * 24 * time.Hour
+)
+
+// Check reports an impossible setting, as a *schemas.SettingError.
+func (r Settings) Check() error {
+	rules := r.WithDefaults()
+	async := rules.Mode == Async
+	switch {
+	case rules.Mode == Window:
+		return r.checkWindows()
+	case r.Window != 0 || r.Grace != 0 || r.Idle != 0:
+		return schemas.BadSetting("rounds.mode", "must be window for rounds.window, rounds.grace or rounds.idle to apply")
+	case !async && rules.Mode != Sync:
+		return schemas.BadSetting("rounds.mode", "must be sync, async or window, not %q", r.Mode)
+	case rules.Goal < 1:
+		return schemas.BadSetting("rounds.goal", "must be at least 1")
+	case rules.Min < 1 || rules.Min > rules.Goal:
+		return schemas.BadSetting("rounds.min", "must be from 1 to the goal, %d", rules.Goal)
+	case rules.Deadline < 0:
+		return schemas.BadSetting("rounds.deadline", "must not be negative")
+	case rules.OnShortfall != KeepWaiting && rules.OnShortfall != Abandon:
+		return schemas.BadSetting("rounds.on_shortfall", "must be wait or abandon, not %q", r.OnShortfall)
+	case r.MaxAhead < 0:
+		return schemas.BadSetting("rounds.max_ahead", "must not be negative")
+	case r.MaxWaiting < 0:
+		return schemas.BadSetting("rounds.max_waiting", "must not be negative")
+	case r.RememberIDs < 0:
+		return schemas.BadSetting("rounds.remember_ids", "must not be negative")
+	case r.MaxStaleness < 0:
+		return schemas.BadSetting("rounds.max_staleness", "must not be negative")
+	case !async && r.MaxStaleness != 0:
+		return schemas.BadSetting("rounds.max_staleness", "applies only with mode: async")
+	case !async && r.Staleness != "":
+		return schemas.BadSetting("rounds.staleness", "applies only with mode: async")
+	case async && rules.Staleness != InverseSqrt && rules.Staleness != NoDiscount:
+		return schemas.BadSetting("rounds.staleness", "must be inverse_sqrt or none, not %q", r.Staleness)
+	default:
+		return nil
+	}
+}
+
+func (r Settings) checkWindows() error {
+	switch {
+	case r.Window < time.Millisecond || r.Window > maxWindow || r.Window%time.Millisecond != 0:
+		return schemas.BadSetting("rounds.window", "must be set to a length such as 1h, in whole milliseconds and at most 8784h")
+	case r.Grace < 0 || r.Grace%time.Millisecond != 0:
+		return schemas.BadSetting("rounds.grace", "must be whole milliseconds, and not negative")
+	case r.Idle < 0:
+		return schemas.BadSetting("rounds.idle", "must not be negative")
+	case r.Min != 0 && (r.Min < 2 || r.Min > maxQuorum):
+		return schemas.BadSetting("rounds.min", "must be from 2 to %d, so that no single device closes a window", maxQuorum)
+	case r.Goal != 0:
+		return schemas.BadSetting("rounds.goal", "does not apply to windows, which close by time; a query's min_clients hides small groups")
+	case r.Deadline != 0:
+		return schemas.BadSetting("rounds.deadline", "does not apply to windows; see rounds.grace and rounds.idle")
+	case r.OnShortfall != "" && r.OnShortfall != KeepWaiting:
+		return schemas.BadSetting("rounds.on_shortfall", "does not apply to windows")
+	case r.MaxStaleness != 0 || r.Staleness != "":
+		return schemas.BadSetting("rounds.mode", "must be async for rounds.max_staleness or rounds.staleness to apply")
+	case r.MaxAhead < 0:
+		return schemas.BadSetting("rounds.max_ahead", "must not be negative")
+	case r.MaxWaiting < 0:
+		return schemas.BadSetting("rounds.max_waiting", "must not be negative")
+	default:
+		return nil
+	}
+}
+
+// WithDefaults fills in the settings that are zero.
+func (r Settings) WithDefaults() Settings {
+	if r.Mode == Window && r.Window > 0 {
+		r.Min, r.Idle = cmp.Or(r.Min, 2), cmp.Or(r.Idle, min(r.Window, time.Minute))
+		r.MaxAhead = cmp.Or(r.MaxAhead, int64((time.Hour+r.Window-1)/r.Window))
+	}
+	r.Mode = cmp.Or(r.Mode, Sync)
+	r.Min = cmp.Or(r.Min, r.Goal)
+	r.OnShortfall = cmp.Or(r.OnShortfall, KeepWaiting)
+	r.MaxAhead = cmp.Or(r.MaxAhead, 10_000)
+	r.MaxWaiting = cmp.Or(r.MaxWaiting, 1_000_000)
+	r.RememberIDs = max(cmp.Or(r.RememberIDs, 16), r.MaxStaleness)
+	if r.Mode == Async {
+		r.Staleness = cmp.Or(r.Staleness, InverseSqrt)
+	}
+	return r
+}

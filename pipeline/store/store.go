@@ -1,0 +1,96 @@
+// Package store says what a pipeline needs of the places where it keeps its own
+// records. The packages beneath it keep them in Kafka and in files.
+package store
+
+import (
+	"context"
+	"errors"
+
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Stores are where a pipeline keeps its own records. Each is optional, and an
+// error that wraps sources.ErrUnavailable is tried again.
+type Stores struct {
+	// Ledger defaults to one in memory.
+	Ledger Ledger
+	// Checkpoints are all written, and the newest sound one is read.
+	Checkpoints []ProgramStateManager
+	Rejects     RejectWriter
+	// Election chooses one owner among processes that share the Ledger.
+	Election Election
+}
+
+// Ledger is an append-only log that every writer sees in one order.
+type Ledger interface {
+	// Append adds an entry. After an error the entry may still appear, even
+	// later or more than once.
+	Append(ctx context.Context, entry []byte) error
+	// Read visits entries from a position up to at least the last whose Append
+	// has returned. Position 0 is the start. Reading from an entry's position
+	// gives that entry first, and may repeat some that came before it. A
+	// position that the ledger does not hold gives a *sources.OutOfRangeError.
+	// The entry's bytes are valid only during the visit, whose error ends Read.
+	Read(ctx context.Context, from int64, visit func(entry []byte, position int64) error) error
+}
+
+// Rejected reports a rejected update. Its JSON is the rejects topic's format.
+type Rejected struct {
+	Reason schemas.Reason `json:"reason"`
+	Detail string         `json:"detail"`
+	sources.Partition
+	Offset int64 `json:"offset"`
+	Row    int   `json:"row"`
+	// ClientID is empty if the record did not tell.
+	ClientID string `json:"client_id"`
+	// Round is the round that the update was for: its own, or else the open one.
+	Round int64 `json:"round"`
+}
+
+// RejectWriter stores rejections, at least once each.
+type RejectWriter interface {
+	// WriteRejects returns once they are stored, and does not keep the slice.
+	WriteRejects(ctx context.Context, rejected []Rejected) error
+}
+
+// Election chooses the process that owns a pipeline. It only saves work: the
+// ledger is what keeps two owners from both committing.
+type Election interface {
+	// Campaign waits until this process is the owner.
+	Campaign(ctx context.Context) (Lease, error)
+}
+
+// Lease is one term of ownership.
+type Lease interface {
+	// Lost is closed when another process may have taken over.
+	Lost() <-chan struct{}
+	// Confirm returns nil if the term still runs, and an error once it is lost.
+	// It is free while the lease is fresh. After a pause or an outage it
+	// waits until the election has answered.
+	Confirm(ctx context.Context) error
+	// ShowProgress publishes the next offsets to read, so that Kafka's tools
+	// show lag. It does not wait.
+	ShowProgress(offsets map[sources.Partition]int64)
+	// Resign ends the term.
+	Resign()
+}
+
+// ProgramStateManager stores versions of a program's state, a value tree.
+type ProgramStateManager interface {
+	// Versions lists the stored versions in rising order.
+	Versions(ctx context.Context) ([]int64, error)
+	// Save fails with ErrProgramStateExists if the version is stored.
+	Save(ctx context.Context, state any, version int64) error
+	// Load fails with ErrProgramStateNotFound or ErrProgramStateDamaged.
+	Load(ctx context.Context, version int64) (any, error)
+	// Remove deletes a version, if it is stored.
+	Remove(ctx context.Context, version int64) error
+}
+
+// Errors of a ProgramStateManager.
+var (
+	ErrProgramStateExists   = errors.New("program state already exists")
+	ErrProgramStateNotFound = errors.New("program state not found")
+	ErrProgramStateDamaged  = errors.New("program state is damaged")
+)
