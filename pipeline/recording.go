@@ -52,6 +52,8 @@ func (s recordedState) Versions(context.Context) ([]int64, error) {
 
 func (s recordedState) Load(context.Context, int64) (any, error) { return s.file.Checkpoint() }
 
+var errReadOnly = errors.New("opened for reading only")
+
 func (recordedState) Save(context.Context, any, int64) error { return errReadOnly }
 
 func (recordedState) Remove(context.Context, int64) error { return errReadOnly }

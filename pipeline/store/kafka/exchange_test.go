@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"bytes"
@@ -16,14 +16,13 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
-	"github.com/fedstreamer/streamer/sources"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
-func openTestExchange(t *testing.T) *KafkaExchange {
+func openTestExchange(t *testing.T) *Exchange {
 	name := kafkatest.Name(t)
-	exchange, err := OpenKafkaExchange(t.Context(), KafkaStoresConfig{
+	exchange, err := OpenExchange(t.Context(), Config{
 		Cluster: kafkatest.Cluster(t), Name: name, Topics: []string{name + ".updates"}, Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
@@ -31,7 +30,7 @@ func openTestExchange(t *testing.T) *KafkaExchange {
 	return exchange
 }
 
-func TestKafkaExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) {
+func TestExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) {
 	t.Parallel()
 	exchange, ctx := openTestExchange(t), t.Context()
 	sent, err := exchange.Send(ctx, store.Reports, writeBytes([]byte("old")))
@@ -61,7 +60,7 @@ func TestKafkaExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) 
 	assert.ElementsMatch(t, []byte{0, 1, 2}, heard)
 }
 
-func TestKafkaExchangeSharesPartitionsAndHandsOnThoseOfAFailedWorker(t *testing.T) {
+func TestExchangeSharesPartitionsAndHandsOnThoseOfAFailedWorker(t *testing.T) {
 	t.Parallel()
 	exchange := openTestExchange(t)
 	require.NoError(t, exchange.client.EnsureTopic(t.Context(), kafka.Topic{Name: exchange.config.Topics[0], Partitions: 4}))

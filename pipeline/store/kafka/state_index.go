@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"cmp"
@@ -72,22 +72,22 @@ func (index stateIndex) find(version int64) (stateEntry, bool) {
 	return index.entries[i], true
 }
 
-func (m *KafkaProgramStateManager) readIndex(ctx context.Context) (index stateIndex, err error) {
+func (m *StateManager) readIndex(ctx context.Context) (index stateIndex, err error) {
 	// Another writer may cut the index between the reading of its bounds and of its records.
 	for range 5 {
-		if index, err = m.tryReadIndex(ctx); !isKafkaOutOfRange(err) {
+		if index, err = m.tryReadIndex(ctx); !isOutOfRange(err) {
 			return index, err
 		}
 	}
 	return index, fmt.Errorf("%w: %w", sources.ErrUnavailable, err)
 }
 
-func isKafkaOutOfRange(err error) bool {
+func isOutOfRange(err error) bool {
 	_, is := errors.AsType[*kafka.OutOfRangeError](err)
 	return is
 }
 
-func (m *KafkaProgramStateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
+func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 	bounds, err := m.client.Bounds(ctx, m.topic)
 	if m.readOnly && errors.Is(err, kafka.ErrNoTopic) {
 		return stateIndex{}, nil
@@ -143,7 +143,7 @@ func keptStateEntries(listed []stateEntry) []stateEntry {
 }
 
 // changeIndex appends a change and gives the index that results.
-func (m *KafkaProgramStateManager) changeIndex(ctx context.Context, change stateIndexRecord) (stateIndex, error) {
+func (m *StateManager) changeIndex(ctx context.Context, change stateIndexRecord) (stateIndex, error) {
 	before, err := m.readIndex(ctx)
 	if err != nil {
 		return stateIndex{}, err

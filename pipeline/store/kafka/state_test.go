@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"bytes"
@@ -16,33 +16,35 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/statetest"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-func newKafkaStateConfig(t *testing.T) KafkaStateConfig {
-	return KafkaStateConfig{Cluster: kafkatest.Cluster(t), Topic: kafkatest.Name(t) + ".state"}
+func newStateConfig(t *testing.T) StateConfig {
+	return StateConfig{Cluster: kafkatest.Cluster(t), Topic: kafkatest.Name(t) + ".state"}
 }
 
-func mustOpenKafkaState(t *testing.T, config KafkaStateConfig) *KafkaProgramStateManager {
+func mustOpenState(t *testing.T, config StateConfig) *StateManager {
 	t.Helper()
-	m, err := NewKafkaProgramStateManager(t.Context(), config)
+	m, err := OpenStateManager(t.Context(), config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })
 	return m
 }
 
-func TestKafkaStateConforms(t *testing.T) {
-	testStateManager(t, func(t *testing.T) stateStorage {
-		config := newKafkaStateConfig(t)
-		return stateStorage{
-			open: func(readOnly bool) closableStateManager {
+func TestStateConforms(t *testing.T) {
+	statetest.Run(t, func(t *testing.T) statetest.Storage {
+		config := newStateConfig(t)
+		return statetest.Storage{
+			Open: func(readOnly bool) statetest.Manager {
 				config := config
 				config.ReadOnly = readOnly
-				return mustOpenKafkaState(t, config)
+				return mustOpenState(t, config)
 			},
 			// Records cannot change, so the version is pointed at a bad one.
-			damage: func(version int64) {
-				m := mustOpenKafkaState(t, config)
+			Damage: func(version int64) {
+				m := mustOpenState(t, config)
 				require.NoError(t, m.Remove(t.Context(), version))
 				at := produceRaw(t, m.client, m.topic, stateRecentPartition, kafka.Message{Value: []byte("STRMVAL\x01n0000")})
 				_, err := m.changeIndex(t.Context(), stateIndexRecord{Save: &stateEntry{Version: version, From: at, Last: at}})
@@ -52,7 +54,7 @@ func TestKafkaStateConforms(t *testing.T) {
 	})
 }
 
-func storedStateRecords(t *testing.T, m *KafkaProgramStateManager) (counts [statePartitions]int64) {
+func storedStateRecords(t *testing.T, m *StateManager) (counts [statePartitions]int64) {
 	t.Helper()
 	bounds, err := m.client.Bounds(t.Context(), m.topic)
 	require.NoError(t, err)
@@ -62,67 +64,67 @@ func storedStateRecords(t *testing.T, m *KafkaProgramStateManager) (counts [stat
 	return counts
 }
 
-func TestKafkaStateStorageIsBounded(t *testing.T) {
-	m := mustOpenKafkaState(t, newKafkaStateConfig(t))
+func TestStateStorageIsBounded(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
 	for version := range int64(30) {
-		saveStates(t, m, version)
+		statetest.Save(t, m, version)
 	}
 	assert.Equal(t, [...]int64{stateKeepRecent, 1, stateIndexWindow}, storedStateRecords(t, m))
 }
 
-func TestKafkaStateIgnoresSavesThatWereCutShort(t *testing.T) {
-	m := mustOpenKafkaState(t, newKafkaStateConfig(t))
-	saveStates(t, m, 1)
+func TestStateIgnoresSavesThatWereCutShort(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
+	statetest.Save(t, m, 1)
 	produceRaw(t, m.client, m.topic, stateRecentPartition, chunkOf("torn", 1), chunkOf("torn", 2),
 		kafka.Message{Key: []byte("2"), Value: []byte("whole, but never indexed")})
 	produceRaw(t, m.client, m.topic, stateInitialPartition, chunkOf("torn", 1))
-	requireStates(t, m, 1)
-	saveStates(t, m, 2, 0)
-	requireStates(t, m, 0, 1, 2)
+	statetest.Require(t, m, 1)
+	statetest.Save(t, m, 2, 0)
+	statetest.Require(t, m, 0, 1, 2)
 }
 
-func TestKafkaStateOutlivesAPausedWriter(t *testing.T) {
-	m := mustOpenKafkaState(t, newKafkaStateConfig(t))
-	saveStates(t, m, 0, 1, 2, 3, 4, 5, 6)
+func TestStateOutlivesAPausedWriter(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
+	statetest.Save(t, m, 0, 1, 2, 3, 4, 5, 6)
 	// This is what a writer that knew only version 1 appends when it wakes.
 	produceRaw(t, m.client, m.topic, stateIndexPartition, kafka.Message{Value: []byte(
 		`{"format":1,"known":[{"version":1,"from":0,"last":0,"added":1}],"save":{"version":7,"from":1,"last":1,"added":0}}`)})
-	requireStates(t, m, 0, 3, 4, 5, 6)
+	statetest.Require(t, m, 0, 3, 4, 5, 6)
 }
 
-func TestKafkaStateWritersMayRace(t *testing.T) {
-	config := newKafkaStateConfig(t)
+func TestStateWritersMayRace(t *testing.T) {
+	config := newStateConfig(t)
 	var writers sync.WaitGroup
 	for range 2 {
-		m := mustOpenKafkaState(t, config)
+		m := mustOpenState(t, config)
 		writers.Go(func() {
 			for version := range int64(20) {
-				err := m.Save(t.Context(), stateAt(version), version)
-				if !errors.Is(err, ErrProgramStateExists) && !errors.Is(err, sources.ErrUnavailable) {
+				err := m.Save(t.Context(), statetest.At(version), version)
+				if !errors.Is(err, store.ErrProgramStateExists) && !errors.Is(err, sources.ErrUnavailable) {
 					assert.NoError(t, err)
 				}
 			}
 		})
 	}
 	writers.Wait()
-	requireStates(t, mustOpenKafkaState(t, config), 0, 16, 17, 18, 19)
+	statetest.Require(t, mustOpenState(t, config), 0, 16, 17, 18, 19)
 }
 
-func TestKafkaStateIndexTellsJunkFromANewerFormat(t *testing.T) {
+func TestStateIndexTellsJunkFromANewerFormat(t *testing.T) {
 	var log bytes.Buffer
-	config := newKafkaStateConfig(t)
+	config := newStateConfig(t)
 	config.Logger = slog.New(slog.NewTextHandler(&log, nil))
-	m := mustOpenKafkaState(t, config)
-	saveStates(t, m, 1)
+	m := mustOpenState(t, config)
+	statetest.Save(t, m, 1)
 	produceRaw(t, m.client, m.topic, stateIndexPartition, kafka.Message{Value: []byte("hello")})
-	requireStates(t, m, 1)
+	statetest.Require(t, m, 1)
 	assert.Contains(t, log.String(), "foreign record")
 	produceRaw(t, m.client, m.topic, stateIndexPartition, kafka.Message{Value: []byte(`{"format":2,"known":"other"}`)})
 	_, err := m.Versions(t.Context())
 	assert.ErrorContains(t, err, "has format 2")
 }
 
-func TestKafkaStateNeedsNoRightToDelete(t *testing.T) {
+func TestStateNeedsNoRightToDelete(t *testing.T) {
 	broker, err := kfake.NewCluster(kfake.NumBrokers(1))
 	require.NoError(t, err)
 	t.Cleanup(broker.Close)
@@ -136,15 +138,15 @@ func TestKafkaStateNeedsNoRightToDelete(t *testing.T) {
 	})
 	lowestFetched := map[int32]int64{}
 	var log bytes.Buffer
-	m := mustOpenKafkaState(t, KafkaStateConfig{
+	m := mustOpenState(t, StateConfig{
 		Cluster: cluster.Config{Brokers: broker.ListenAddrs()}, Topic: "state", Logger: slog.New(slog.NewTextHandler(&log, nil)),
 	})
 	for version := range int64(50) {
-		saveStates(t, m, version)
+		statetest.Save(t, m, version)
 	}
 	assert.Equal(t, [...]int64{49, 1, 50}, storedStateRecords(t, m))
 	assert.Equal(t, 1, bytes.Count(log.Bytes(), []byte("allow Delete")))
-	requireStates(t, m, 0, 46, 47, 48, 49)
+	statetest.Require(t, m, 0, 46, 47, 48, 49)
 
 	// Loading the newest still reads only the ends of the topic.
 	var mu sync.Mutex
@@ -157,7 +159,7 @@ func TestKafkaStateNeedsNoRightToDelete(t *testing.T) {
 		}
 		return nil, nil, false
 	})
-	requireLatestState(t, m, 49)
+	statetest.RequireLatest(t, m, 49)
 	mu.Lock()
 	defer mu.Unlock()
 	assert.Equal(t, map[int32]int64{stateRecentPartition: 48, stateIndexPartition: 50 - stateIndexWindow}, lowestFetched)

@@ -1,4 +1,6 @@
-package pipeline
+// Package kafka keeps a pipeline's ledger, checkpoints and rejections on Kafka
+// topics. It also elects the owner, and joins it to its workers.
+package kafka
 
 import (
 	"context"
@@ -11,10 +13,11 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
-// KafkaStoresConfig says where a pipeline keeps its records on Kafka.
-type KafkaStoresConfig struct {
+// Config says where a pipeline keeps its records on Kafka.
+type Config struct {
 	Cluster cluster.Config
 	// Name is the consumer group, and the prefix of the topics <Name>.ledger,
 	// <Name>.rejects and <Name>.state.
@@ -33,15 +36,15 @@ type KafkaStoresConfig struct {
 	Logger *slog.Logger
 }
 
-// KafkaStores are Stores on Kafka topics.
-type KafkaStores struct {
-	Stores
+// Stores are a pipeline's stores on Kafka topics.
+type Stores struct {
+	store.Stores
 	client *kafka.Client
 }
 
-// OpenKafkaStores creates the topics that are missing, and refuses existing
+// Open creates the topics that are missing, and refuses existing
 // ones that could lose records.
-func OpenKafkaStores(ctx context.Context, config KafkaStoresConfig) (*KafkaStores, error) {
+func Open(ctx context.Context, config Config) (*Stores, error) {
 	if config.Name == "" {
 		return nil, errors.New("name: the pipeline's topics need one")
 	}
@@ -52,35 +55,38 @@ func OpenKafkaStores(ctx context.Context, config KafkaStoresConfig) (*KafkaStore
 	if err != nil {
 		return nil, err
 	}
-	stores := &KafkaStores{client: client}
+	stores := &Stores{client: client}
 	if err := stores.open(ctx, config); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
 	return stores, nil
 }
 
-func (s *KafkaStores) open(ctx context.Context, config KafkaStoresConfig) (err error) {
-	if s.Ledger, err = openKafkaLedger(ctx, s.client, config.Name+".ledger", config.ReadOnly); err != nil {
+func (s *Stores) open(ctx context.Context, config Config) (err error) {
+	if s.Ledger, err = openLedger(ctx, s.client, config.Name+".ledger", config.ReadOnly); err != nil {
 		return err
 	}
-	checkpoints, err := openKafkaState(ctx, s.client, KafkaStateConfig{
+	checkpoints, err := openState(ctx, s.client, StateConfig{
 		Topic: config.Name + ".state", ReadOnly: config.ReadOnly, Logger: config.Logger,
 	})
 	if err != nil {
 		return err
 	}
-	s.Checkpoints = []ProgramStateManager{checkpoints}
+	s.Checkpoints = []store.ProgramStateManager{checkpoints}
 	if config.ReadOnly {
 		return nil
 	}
-	rejects := kafkaRejects{client: s.client, topic: config.Name + ".rejects"}
+	rejects := topicRejects{client: s.client, topic: config.Name + ".rejects"}
 	s.Rejects = rejects
-	s.Election = newKafkaElection(s.client, config)
+	s.Election = newElection(s.client, config)
 	return s.client.EnsureTopic(ctx, kafka.Topic{Name: rejects.topic, Partitions: 1})
 }
 
 // Close drops the connections.
-func (s *KafkaStores) Close() error { return s.client.Close() }
+func (s *Stores) Close() error { return s.client.Close() }
+
+// errEnough ends a reading early.
+var errEnough = errors.New("read enough")
 
 // ensureLastingTopic makes sure of a topic from which the broker deletes
 // nothing by itself.

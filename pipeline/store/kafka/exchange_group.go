@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"context"
@@ -8,13 +8,12 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/sources"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // Share takes part in the workers' group, and joins again after an eviction.
-func (e *KafkaExchange) Share(ctx context.Context, work func(context.Context, store.Shift) error) error {
+func (e *Exchange) Share(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	for {
 		err := e.shareWhileMember(ctx, work)
 		if !errors.Is(err, kafka.ErrEvicted) {
@@ -24,7 +23,7 @@ func (e *KafkaExchange) Share(ctx context.Context, work func(context.Context, st
 	}
 }
 
-func (e *KafkaExchange) shareWhileMember(ctx context.Context, work func(context.Context, store.Shift) error) error {
+func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	spread := kafka.NewSpread()
 	member := e.client.NewMember(kafka.GroupConfig{
 		Name: e.config.Name + ".workers", Topics: e.config.Topics, SessionTimeout: e.config.FailoverTimeout * 3 / 5,

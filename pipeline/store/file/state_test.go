@@ -1,4 +1,4 @@
-package pipeline
+package file
 
 import (
 	"fmt"
@@ -10,24 +10,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
+	"github.com/fedstreamer/streamer/internal/testkit/statetest"
 )
 
-func openFileState(t *testing.T, dir string, options FileStateOptions) *FileProgramStateManager {
+func openFileState(t *testing.T, dir string, options StateOptions) *StateManager {
 	t.Helper()
-	m, err := NewFileProgramStateManager(dir, options)
+	m, err := OpenStateManager(dir, options)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, m.Close()) })
 	return m
 }
 
 func TestFileStateConforms(t *testing.T) {
-	testStateManager(t, func(t *testing.T) stateStorage {
+	statetest.Run(t, func(t *testing.T) statetest.Storage {
 		dir := filepath.Join(t.TempDir(), "state")
-		return stateStorage{
-			open: func(readOnly bool) closableStateManager {
-				return openFileState(t, dir, FileStateOptions{ReadOnly: readOnly})
+		return statetest.Storage{
+			Open: func(readOnly bool) statetest.Manager {
+				return openFileState(t, dir, StateOptions{ReadOnly: readOnly})
 			},
-			damage: func(version int64) {
+			Damage: func(version int64) {
 				require.NoError(t, os.Truncate(filepath.Join(dir, fmt.Sprint("program_state_", version)), 30))
 			},
 		}
@@ -50,23 +51,23 @@ func TestFileStatePruning(t *testing.T) {
 		{0, true, 0, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}},
 	} {
 		t.Run(fmt.Sprint(c.total, c.first, c.every), func(t *testing.T) {
-			m := openFileState(t, t.TempDir(), FileStateOptions{KeepTotal: &c.total, KeepFirst: &c.first, KeepEveryK: c.every})
+			m := openFileState(t, t.TempDir(), StateOptions{KeepTotal: &c.total, KeepFirst: &c.first, KeepEveryK: c.every})
 			for version := int64(1); version <= 10; version++ {
-				saveStates(t, m, version)
-				requireLatestState(t, m, version)
+				statetest.Save(t, m, version)
+				statetest.RequireLatest(t, m, version)
 			}
-			requireStates(t, m, c.left...)
+			statetest.Require(t, m, c.left...)
 		})
 	}
 }
 
 func TestFileStateLocksItsFolder(t *testing.T) {
 	dir := t.TempDir()
-	first := openFileState(t, dir, FileStateOptions{})
-	_, err := NewFileProgramStateManager(dir, FileStateOptions{})
+	first := openFileState(t, dir, StateOptions{})
+	_, err := OpenStateManager(dir, StateOptions{})
 	assert.ErrorContains(t, err, dir+": another process is using it; stop that process")
 	require.NoError(t, first.Close())
-	saveStates(t, openFileState(t, dir, FileStateOptions{}), 1)
+	statetest.Save(t, openFileState(t, dir, StateOptions{}), 1)
 	assert.ErrorContains(t, first.Save(t.Context(), nil, 2), "closed")
 }
 
@@ -79,12 +80,12 @@ func TestFileStateTouchesOnlyItsOwnFiles(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
 
-	requireStates(t, openFileState(t, dir, FileStateOptions{Prefix: "run_", ReadOnly: true}))
+	statetest.Require(t, openFileState(t, dir, StateOptions{Prefix: "run_", ReadOnly: true}))
 	assert.FileExists(t, leftover)
-	m := openFileState(t, dir, FileStateOptions{Prefix: "run_"})
+	m := openFileState(t, dir, StateOptions{Prefix: "run_"})
 	assert.NoFileExists(t, leftover)
-	saveStates(t, m, 3)
-	requireStates(t, m, 3)
+	statetest.Save(t, m, 3)
+	statetest.Require(t, m, 3)
 	require.NoError(t, m.RemoveAll(t.Context()))
 	for _, name := range strangers {
 		assert.FileExists(t, filepath.Join(dir, name))
@@ -93,13 +94,13 @@ func TestFileStateTouchesOnlyItsOwnFiles(t *testing.T) {
 
 func TestReadOnlyFileStateCreatesNoFolder(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state")
-	requireStates(t, openFileState(t, dir, FileStateOptions{ReadOnly: true}))
+	statetest.Require(t, openFileState(t, dir, StateOptions{ReadOnly: true}))
 	assert.NoDirExists(t, dir)
 }
 
 func TestFileStateRefusesWrongOptions(t *testing.T) {
-	for want, options := range map[string]FileStateOptions{"keep_every_k": {KeepEveryK: -1}, "prefix": {Prefix: "../x"}} {
-		_, err := NewFileProgramStateManager(t.TempDir(), options)
+	for want, options := range map[string]StateOptions{"keep_every_k": {KeepEveryK: -1}, "prefix": {Prefix: "../x"}} {
+		_, err := OpenStateManager(t.TempDir(), options)
 		assert.ErrorContains(t, err, want)
 	}
 }

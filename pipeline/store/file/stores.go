@@ -1,4 +1,5 @@
-package pipeline
+// Package file keeps a pipeline's ledger, checkpoints and rejections in files.
+package file
 
 import (
 	"context"
@@ -6,10 +7,12 @@ import (
 	"path/filepath"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/linefile"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 )
 
-// FileStoresConfig says where a pipeline with no broker keeps its records.
-type FileStoresConfig struct {
+// Config says where a pipeline with no broker keeps its records.
+type Config struct {
 	// Dir must exist. It gets the files "ledger" and "rejects.jsonl".
 	Dir string
 	// ReadOnly creates and writes nothing. A missing ledger reads as empty, and
@@ -20,29 +23,29 @@ type FileStoresConfig struct {
 	Origin func(offset int64, row int) string
 }
 
-// FileStores are a Ledger and Rejects in files. They need no closing.
-type FileStores struct {
-	Stores
+// Stores are a Ledger and Rejects in files. They need no closing.
+type Stores struct {
+	store.Stores
 	// RejectsPath is the JSON Lines file of rejections.
 	RejectsPath string
 }
 
-// OpenFileStores creates the ledger if it is missing. Each write is synced, and
+// Open creates the ledger if it is missing. Each write is synced, and
 // one that a crash tore is dropped. Other processes may use the ledger too.
-func OpenFileStores(config FileStoresConfig) (*FileStores, error) {
+func Open(config Config) (*Stores, error) {
 	ledger := &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}
-	stores := &FileStores{Stores: Stores{Ledger: ledger}, RejectsPath: filepath.Join(config.Dir, linefile.RejectsName)}
+	stores := &Stores{Stores: store.Stores{Ledger: ledger}, RejectsPath: filepath.Join(config.Dir, linefile.RejectsName)}
 	if config.ReadOnly {
 		stores.Ledger = readOnlyLedger{ledger}
 		return stores, nil
 	}
-	stores.Rejects = fileRejects{path: stores.RejectsPath, origin: config.Origin}
+	stores.Rejects = rejectsFile{path: stores.RejectsPath, origin: config.Origin}
 	if err := ledger.Create(); err != nil {
 		return nil, fmt.Errorf("creating the ledger: %w", err)
 	}
 	return stores, nil
 }
 
-type readOnlyLedger struct{ Ledger }
+type readOnlyLedger struct{ store.Ledger }
 
-func (readOnlyLedger) Append(context.Context, []byte) error { return errReadOnly }
+func (readOnlyLedger) Append(context.Context, []byte) error { return shared.ErrReadOnly }

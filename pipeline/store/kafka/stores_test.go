@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"bytes"
@@ -14,22 +14,25 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/internal/testkit/statetest"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-func newKafkaStoresConfig(t *testing.T) (KafkaStoresConfig, *kafka.Client) {
+func newConfig(t *testing.T) (Config, *kafka.Client) {
 	t.Helper()
-	config := KafkaStoresConfig{Cluster: kafkatest.Cluster(t), Name: kafkatest.Name(t)}
+	config := Config{Cluster: kafkatest.Cluster(t), Name: kafkatest.Name(t)}
 	client, err := kafka.Dial(t.Context(), config.Cluster)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
 	return config, client
 }
 
-func mustOpenKafkaStores(t *testing.T, config KafkaStoresConfig) *KafkaStores {
+func mustOpen(t *testing.T, config Config) *Stores {
 	t.Helper()
-	stores, err := OpenKafkaStores(t.Context(), config)
+	stores, err := Open(t.Context(), config)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, stores.Close()) })
 	return stores
@@ -49,7 +52,7 @@ func chunkOf(value string, index int) kafka.Message {
 }
 
 // ledgerLines describes each entry as position:start:length.
-func ledgerLines(t *testing.T, ledger Ledger, from int64) (lines []string) {
+func ledgerLines(t *testing.T, ledger store.Ledger, from int64) (lines []string) {
 	t.Helper()
 	require.NoError(t, ledger.Read(t.Context(), from, func(entry []byte, position int64) error {
 		lines = append(lines, fmt.Sprintf("%d:%.3s:%d", position, entry, len(entry)))
@@ -58,15 +61,15 @@ func ledgerLines(t *testing.T, ledger Ledger, from int64) (lines []string) {
 	return lines
 }
 
-func TestKafkaLedgerReadsFromAnyEntry(t *testing.T) {
-	config, _ := newKafkaStoresConfig(t)
-	writer := mustOpenKafkaStores(t, config).Ledger
+func TestLedgerReadsFromAnyEntry(t *testing.T) {
+	config, _ := newConfig(t)
+	writer := mustOpen(t, config).Ledger
 	assert.Empty(t, ledgerLines(t, writer, 0))
 	for _, entry := range [][]byte{[]byte("a"), bytes.Repeat([]byte("b"), 2_500_000), []byte("c")} {
 		require.NoError(t, writer.Append(t.Context(), entry))
 	}
 
-	reader := mustOpenKafkaStores(t, config).Ledger
+	reader := mustOpen(t, config).Ledger
 	want := []string{"0:a:1", "1:bbb:2500000", "4:c:1"}
 	for i, position := range []int64{0, 1, 4} {
 		assert.Equal(t, want[i:], ledgerLines(t, reader, position))
@@ -78,9 +81,9 @@ func TestKafkaLedgerReadsFromAnyEntry(t *testing.T) {
 	assert.Equal(t, sources.Bounds{Start: 0, End: 5}, missing.Bounds)
 }
 
-func TestKafkaLedgerVoidsTornAndInterruptedEntries(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
-	ledger := mustOpenKafkaStores(t, config).Ledger.(*kafkaLedger)
+func TestLedgerVoidsTornAndInterruptedEntries(t *testing.T) {
+	config, client := newConfig(t)
+	ledger := mustOpen(t, config).Ledger.(*topicLedger)
 	produceRaw(t, client, ledger.topic, 0,
 		chunkOf("torn", 1), chunkOf("no", 1), kafka.Message{Value: []byte("x")}, chunkOf("no", 2), chunkOf("ok", 1), chunkOf("ok", 2))
 
@@ -91,12 +94,12 @@ func TestKafkaLedgerVoidsTornAndInterruptedEntries(t *testing.T) {
 	assert.NoError(t, ledger.checkUnbroken(t.Context(), 4, 5))
 }
 
-func TestKafkaLedgerHoldsExactlyTheAppendsThatSucceededInARace(t *testing.T) {
-	config, _ := newKafkaStoresConfig(t)
+func TestLedgerHoldsExactlyTheAppendsThatSucceededInARace(t *testing.T) {
+	config, _ := newConfig(t)
 	var mu sync.Mutex
 	var appended, read []byte
 	var writers sync.WaitGroup
-	ledger := mustOpenKafkaStores(t, config).Ledger
+	ledger := mustOpen(t, config).Ledger
 	for writer := range byte(3) {
 		writers.Go(func() {
 			for i := range byte(3) {
@@ -120,30 +123,30 @@ func TestKafkaLedgerHoldsExactlyTheAppendsThatSucceededInARace(t *testing.T) {
 	assert.ElementsMatch(t, appended, read)
 }
 
-func TestKafkaLedgerStopsAtAnUnreadableEntry(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
-	ledger := mustOpenKafkaStores(t, config).Ledger
+func TestLedgerStopsAtAnUnreadableEntry(t *testing.T) {
+	config, client := newConfig(t)
+	ledger := mustOpen(t, config).Ledger
 	wrong := chunkOf("ab", 2)
 	wrong.Value = []byte("c")
 	produceRaw(t, client, config.Name+".ledger", 0, chunkOf("ab", 1), wrong)
 	assert.ErrorContains(t, ledger.Read(t.Context(), 0, nil), "unreadable entry at offset 1")
 }
 
-func TestKafkaLedgerWithoutItsHeadIsRefused(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
-	ledger := mustOpenKafkaStores(t, config).Ledger
+func TestLedgerWithoutItsHeadIsRefused(t *testing.T) {
+	config, client := newConfig(t)
+	ledger := mustOpen(t, config).Ledger
 	require.NoError(t, ledger.Append(t.Context(), []byte("a")))
 	require.NoError(t, ledger.Append(t.Context(), []byte("b")))
 	require.NoError(t, client.DeleteBefore(t.Context(), config.Name+".ledger", 0, 1))
 
 	assert.ErrorAs(t, ledger.Read(t.Context(), 0, nil), new(*sources.OutOfRangeError))
 	for _, config.ReadOnly = range []bool{false, true} {
-		_, err := OpenKafkaStores(t.Context(), config)
+		_, err := Open(t.Context(), config)
 		assert.ErrorContains(t, err, "first entries were deleted")
 	}
 }
 
-func TestKafkaStoresRefuseTopicsThatCouldLoseRecords(t *testing.T) {
+func TestStoresRefuseTopicsThatCouldLoseRecords(t *testing.T) {
 	for _, c := range []struct {
 		suffix     string
 		partitions int
@@ -157,24 +160,24 @@ func TestKafkaStoresRefuseTopicsThatCouldLoseRecords(t *testing.T) {
 		{"state", 1, "retention.ms", "-1", "needs exactly 3"},
 		{"state", 3, "retention.ms", "1000", "with retention.ms=1000: run"},
 	} {
-		config, client := newKafkaStoresConfig(t)
+		config, client := newConfig(t)
 		topic := kafka.Topic{Name: config.Name + "." + c.suffix, Partitions: c.partitions,
 			Config: map[string]string{"retention.ms": "-1", "retention.bytes": "-1", c.key: c.value}}
 		require.NoError(t, client.EnsureTopic(t.Context(), topic))
-		_, err := OpenKafkaStores(t.Context(), config)
+		_, err := Open(t.Context(), config)
 		assert.ErrorContains(t, err, "topic "+topic.Name)
 		assert.ErrorContains(t, err, c.want)
 	}
 }
 
-func TestReadOnlyKafkaStoresCreateNothing(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
+func TestReadOnlyStoresCreateNothing(t *testing.T) {
+	config, client := newConfig(t)
 	config.ReadOnly = true
-	stores := mustOpenKafkaStores(t, config)
+	stores := mustOpen(t, config)
 	assert.Empty(t, ledgerLines(t, stores.Ledger, 0))
 	assert.ErrorAs(t, stores.Ledger.Read(t.Context(), 1, nil), new(*sources.OutOfRangeError))
-	assert.ErrorIs(t, stores.Ledger.Append(t.Context(), []byte("a")), errReadOnly)
-	requireStates(t, stores.Checkpoints[0])
+	assert.ErrorIs(t, stores.Ledger.Append(t.Context(), []byte("a")), shared.ErrReadOnly)
+	statetest.Require(t, stores.Checkpoints[0])
 	assert.Nil(t, stores.Rejects)
 	assert.Nil(t, stores.Election)
 	for _, suffix := range []string{".ledger", ".state", ".rejects"} {
@@ -183,9 +186,9 @@ func TestReadOnlyKafkaStoresCreateNothing(t *testing.T) {
 	}
 }
 
-func TestKafkaRejectsAreJSONRecords(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
-	require.NoError(t, mustOpenKafkaStores(t, config).Rejects.WriteRejects(t.Context(), []Rejected{
+func TestRejectsAreJSONRecords(t *testing.T) {
+	config, client := newConfig(t)
+	require.NoError(t, mustOpen(t, config).Rejects.WriteRejects(t.Context(), []store.Rejected{
 		{Reason: schemas.ReasonLate, Detail: "round 1 is closed", Partition: sources.Partition{Topic: "u", Index: 2},
 			Offset: 7, Row: 1, ClientID: "\"a\"\n", Round: 1},
 		{Reason: schemas.ReasonSchema, Detail: strings.Repeat("\x00", 2<<20), ClientID: strings.Repeat("é", 1<<20)},

@@ -1,8 +1,6 @@
-package pipeline
+package file
 
-import (
-	"slices"
-)
+import "slices"
 
 type keepPolicy struct {
 	total int

@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"testing"
@@ -11,12 +11,12 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-func TestKafkaElectionShowsProgressUnderThePipelinesName(t *testing.T) {
-	config, client := newKafkaStoresConfig(t)
+func TestElectionShowsProgressUnderThePipelinesName(t *testing.T) {
+	config, client := newConfig(t)
 	topic := config.Name + ".updates"
 	config.Topics, config.Instance = []string{topic}, "one"
 	require.NoError(t, client.EnsureTopic(t.Context(), kafka.Topic{Name: topic, Partitions: 2}))
-	lease, err := newKafkaElection(client, config).Campaign(t.Context())
+	lease, err := newElection(client, config).Campaign(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, lease.Confirm(t.Context()))
 	lease.ShowProgress(map[sources.Partition]int64{{Topic: topic, Index: 1}: 42})

@@ -1,4 +1,4 @@
-package pipeline_test
+package program_test
 
 import (
 	"context"
@@ -15,7 +15,8 @@ import (
 	"github.com/fedstreamer/streamer/executor/backends/native"
 	"github.com/fedstreamer/streamer/executor/federated"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/program"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 )
@@ -41,8 +42,8 @@ func tally(t *testing.T, costly func(context.Context, int64) (int64, error)) *fe
 	return round
 }
 
-func invokeTally(t *testing.T, platform pipeline.FederatedContext, round *federated.Computation, state any, data ...int) (next any, metrics map[string]any) {
-	result, err := pipeline.Invoke(pipeline.WithFederatedContext(t.Context(), platform), round, []any{state, data})
+func invokeTally(t *testing.T, platform program.FederatedContext, round *federated.Computation, state any, data ...int) (next any, metrics map[string]any) {
+	result, err := program.Invoke(program.WithFederatedContext(t.Context(), platform), round, []any{state, data})
 	require.NoError(t, err)
 	return result.([]any)[0], result.([]any)[1].(map[string]any)
 }
@@ -62,7 +63,7 @@ func TestAFilteredValueIsNeverComputed(t *testing.T) {
 	var state any = 100
 	var metrics map[string]any
 	for key := 1; key <= 2; key++ {
-		state, metrics = invokeTally(t, pipeline.NativeFederatedContext{}, round, state, key, 5)
+		state, metrics = invokeTally(t, program.NativeFederatedContext{}, round, state, key, 5)
 		metrics["state"] = state
 		require.NoError(t, all.Release(t.Context(), metrics, key))
 	}
@@ -84,7 +85,7 @@ func TestEagerResultsAreComputedUnread(t *testing.T) {
 		var calls atomic.Int64
 		round := tally(t, func(context.Context, int64) (int64, error) { return calls.Add(1), nil })
 		// The default backend's limit lives outside this test's clock.
-		invokeTally(t, pipeline.NativeFederatedContext{Eager: true, Runner: federated.Runner{Backend: native.New(native.Options{})}}, round, 0, 1, 2)
+		invokeTally(t, program.NativeFederatedContext{Eager: true, Runner: federated.Runner{Backend: native.New(native.Options{})}}, round, 0, 1, 2)
 		synctest.Wait()
 		require.EqualValues(t, 3, calls.Load())
 	})
@@ -94,8 +95,8 @@ func TestAnErrorComesFromReadingAndStays(t *testing.T) {
 	var calls atomic.Int64
 	broken := errors.New("broken")
 	round := tally(t, func(context.Context, int64) (int64, error) { calls.Add(1); return 0, broken })
-	_, metrics := invokeTally(t, pipeline.NativeFederatedContext{}, round, 0, 1)
-	next, _ := invokeTally(t, pipeline.NativeFederatedContext{}, round, metrics["costly"], 1)
+	_, metrics := invokeTally(t, program.NativeFederatedContext{}, round, 0, 1)
+	next, _ := invokeTally(t, program.NativeFederatedContext{}, round, metrics["costly"], 1)
 	for _, reference := range []any{metrics["costly"], metrics["costly"], next} {
 		_, err := schemas.MaterializeValue(t.Context(), reference)
 		require.ErrorIs(t, err, broken)
@@ -108,8 +109,8 @@ func TestAnErrorComesFromReadingAndStays(t *testing.T) {
 func TestACancelledReaderLeavesTheValueToTheNext(t *testing.T) {
 	first, cancel := context.WithCancel(t.Context())
 	round := tally(t, func(ctx context.Context, x int64) (int64, error) { cancel(); return x, ctx.Err() })
-	_, metrics := invokeTally(t, pipeline.NativeFederatedContext{}, round, 0, 4)
-	reference := metrics["costly"].(*pipeline.NativeValueReference)
+	_, metrics := invokeTally(t, program.NativeFederatedContext{}, round, 0, 4)
+	reference := metrics["costly"].(*program.NativeValueReference)
 	require.Equal(t, programInteger, reference.Type())
 	_, err := reference.Value(first)
 	require.ErrorIs(t, err, context.Canceled)
@@ -119,9 +120,9 @@ func TestACancelledReaderLeavesTheValueToTheNext(t *testing.T) {
 }
 
 func TestInvokeChecksBeforeItComputes(t *testing.T) {
-	round, platform := tally(t, func(context.Context, int64) (int64, error) { return 0, nil }), pipeline.NativeFederatedContext{}
-	_, err := pipeline.Invoke(t.Context(), round, nil)
-	require.ErrorIs(t, err, pipeline.ErrNoFederatedContext)
+	round, platform := tally(t, func(context.Context, int64) (int64, error) { return 0, nil }), program.NativeFederatedContext{}
+	_, err := program.Invoke(t.Context(), round, nil)
+	require.ErrorIs(t, err, program.ErrNoFederatedContext)
 	state, metrics := invokeTally(t, platform, round, 0, 1)
 	for _, argument := range []any{nil, []any{"zero", []int{1}}, []any{metrics["large"], []int{1}}, []any{0, state}} {
 		_, err = platform.Invoke(t.Context(), round, argument)
@@ -134,7 +135,7 @@ func TestClientPlacedValuesCannotLeave(t *testing.T) {
 		return federated.Tuple(federated.Sum(v), v)
 	})
 	require.NoError(t, err)
-	_, err = pipeline.NativeFederatedContext{}.Invoke(t.Context(), leak, []int{1})
+	_, err = program.NativeFederatedContext{}.Invoke(t.Context(), leak, []int{1})
 	require.ErrorIs(t, err, schemas.ErrClientPlaced)
 
 	dir := t.TempDir()
@@ -155,7 +156,7 @@ func TestClientPlacedValuesCannotLeave(t *testing.T) {
 	} {
 		require.ErrorIs(t, sink.Release(t.Context(), value, 1), schemas.ErrClientPlaced, "%T", sink)
 	}
-	states, err := pipeline.NewFileProgramStateManager(filepath.Join(dir, "e"), pipeline.FileStateOptions{})
+	states, err := file.OpenStateManager(filepath.Join(dir, "e"), file.StateOptions{})
 	require.NoError(t, err)
 	defer states.Close()
 	require.ErrorIs(t, states.Save(t.Context(), value, 1), schemas.ErrClientPlaced)
@@ -164,7 +165,7 @@ func TestClientPlacedValuesCannotLeave(t *testing.T) {
 func TestASequenceIsReleasedByElement(t *testing.T) {
 	same, err := federated.Define("same", schemas.SequenceType{Element: programInteger}, func(v federated.Value) federated.Value { return v })
 	require.NoError(t, err)
-	reference, err := pipeline.NativeFederatedContext{}.Invoke(t.Context(), same, []int{7, 8})
+	reference, err := program.NativeFederatedContext{}.Invoke(t.Context(), same, []int{7, 8})
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "metrics.csv")
 	csv, err := sinks.NewCSVFile(path, sinks.CSVOptions{})

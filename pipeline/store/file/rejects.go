@@ -1,4 +1,4 @@
-package pipeline
+package file
 
 import (
 	"bytes"
@@ -6,20 +6,21 @@ import (
 	"encoding/json"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/linefile"
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
-type fileRejects struct {
+type rejectsFile struct {
 	path   string
 	origin func(offset int64, row int) string
 }
 
-func (r fileRejects) WriteRejects(_ context.Context, rejected []Rejected) error {
+func (r rejectsFile) WriteRejects(_ context.Context, rejected []store.Rejected) error {
 	var lines bytes.Buffer
 	encoder := json.NewEncoder(&lines)
 	encoder.SetEscapeHTML(false)
 	for _, one := range rejected {
 		line := struct {
-			Rejected
+			store.Rejected
 			Origin string `json:"origin,omitempty"`
 		}{Rejected: one}
 		if r.origin != nil {

@@ -1,4 +1,6 @@
-package pipeline
+// Package program runs federated programs, which invoke computations in a
+// federated context and get references to their results.
+package program
 
 import (
 	"context"
@@ -20,7 +22,7 @@ type FederatedContext interface {
 }
 
 // ErrNoFederatedContext is the error of a program that is run outside one.
-var ErrNoFederatedContext = errors.New("there is no federated context; see pipeline.WithFederatedContext")
+var ErrNoFederatedContext = errors.New("there is no federated context; see program.WithFederatedContext")
 
 type federatedContextKey struct{}
 

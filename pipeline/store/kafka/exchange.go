@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"cmp"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/election"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
@@ -24,19 +23,19 @@ var exchangeRetention = map[store.Channel]struct{ milliseconds, bytes string }{
 	store.Reports: {"3600000", "-1"},
 }
 
-// KafkaExchange is an Exchange on the topics <Name>.briefs, <Name>.orders and
+// Exchange is an Exchange on the topics <Name>.briefs, <Name>.orders and
 // <Name>.reports, and the consumer group <Name>.workers.
-type KafkaExchange struct {
+type Exchange struct {
 	client *kafka.Client
-	config KafkaStoresConfig
+	config Config
 }
 
-var _ store.Exchange = (*KafkaExchange)(nil)
+var _ store.Exchange = (*Exchange)(nil)
 
-// OpenKafkaExchange creates the topics that are missing. The config's
+// OpenExchange creates the topics that are missing. The config's
 // FailoverTimeout bounds the time to move a dead or paused worker's partitions,
 // and its Instance is not used.
-func OpenKafkaExchange(ctx context.Context, config KafkaStoresConfig) (*KafkaExchange, error) {
+func OpenExchange(ctx context.Context, config Config) (*Exchange, error) {
 	switch {
 	case config.Name == "":
 		return nil, errors.New("name: the pipeline's topics need one")
@@ -49,7 +48,7 @@ func OpenKafkaExchange(ctx context.Context, config KafkaStoresConfig) (*KafkaExc
 	if err != nil {
 		return nil, err
 	}
-	e := &KafkaExchange{client: client, config: config}
+	e := &Exchange{client: client, config: config}
 	for channel, retention := range exchangeRetention {
 		err := client.EnsureTopic(ctx, kafka.Topic{Name: e.topic(channel), Partitions: 1, Config: map[string]string{
 			"cleanup.policy": "delete", "retention.ms": retention.milliseconds, "retention.bytes": retention.bytes,
@@ -64,26 +63,26 @@ func OpenKafkaExchange(ctx context.Context, config KafkaStoresConfig) (*KafkaExc
 }
 
 // Close drops the connections.
-func (e *KafkaExchange) Close() error { return e.client.Close() }
+func (e *Exchange) Close() error { return e.client.Close() }
 
-func (e *KafkaExchange) topic(channel store.Channel) string {
+func (e *Exchange) topic(channel store.Channel) string {
 	return e.config.Name + "." + string(channel)
 }
 
 // Send appends a message, in chunks if it is large.
-func (e *KafkaExchange) Send(ctx context.Context, channel store.Channel, write func(io.Writer) error) (end int64, err error) {
+func (e *Exchange) Send(ctx context.Context, channel store.Channel, write func(io.Writer) error) (end int64, err error) {
 	last, err := e.client.ProduceValue(ctx, e.topic(channel), 0, nil, rand.Text(), write)
 	return last + 1, err
 }
 
 // End is the offset after the messages sent so far.
-func (e *KafkaExchange) End(ctx context.Context, channel store.Channel) (int64, error) {
+func (e *Exchange) End(ctx context.Context, channel store.Channel) (int64, error) {
 	bounds, err := e.client.Bounds(ctx, e.topic(channel))
 	return bounds[0].End, err
 }
 
 // Follow visits the messages from an offset on, or from the oldest that is left.
-func (e *KafkaExchange) Follow(ctx context.Context, channel store.Channel, from int64, visit func([]byte) error) error {
+func (e *Exchange) Follow(ctx context.Context, channel store.Channel, from int64, visit func([]byte) error) error {
 	for {
 		var refusal error
 		err := e.client.ReadValues(ctx, e.topic(channel), 0, from, true, func(value kafka.Value) error {
@@ -106,6 +105,6 @@ func (e *KafkaExchange) Follow(ctx context.Context, channel store.Channel, from 
 }
 
 // Trim deletes the messages before an offset.
-func (e *KafkaExchange) Trim(ctx context.Context, channel store.Channel, before int64) error {
+func (e *Exchange) Trim(ctx context.Context, channel store.Channel, before int64) error {
 	return e.client.DeleteBefore(ctx, e.topic(channel), 0, before)
 }

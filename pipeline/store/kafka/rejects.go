@@ -1,15 +1,17 @@
-package pipeline
+package kafka
 
 import (
 	"context"
 	"encoding/json"
 	"fmt"
 
+	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
-// kafkaRejects writes each rejection as one JSON record.
-type kafkaRejects struct {
+// topicRejects writes each rejection as one JSON record.
+type topicRejects struct {
 	client *kafka.Client
 	topic  string
 }
@@ -18,13 +20,13 @@ type kafkaRejects struct {
 // client's text can make the write fail.
 const maxRejectText = 16 << 10
 
-func (r kafkaRejects) WriteRejects(ctx context.Context, rejected []Rejected) error {
+func (r topicRejects) WriteRejects(ctx context.Context, rejected []store.Rejected) error {
 	if len(rejected) == 0 {
 		return nil
 	}
 	messages := make([]kafka.Message, len(rejected))
 	for i, rejection := range rejected {
-		rejection.Detail, rejection.ClientID = clip(rejection.Detail, maxRejectText), clip(rejection.ClientID, maxRejectText)
+		rejection.Detail, rejection.ClientID = text.Clip(rejection.Detail, maxRejectText), text.Clip(rejection.ClientID, maxRejectText)
 		value, err := json.Marshal(rejection)
 		if err != nil {
 			return err

@@ -1,4 +1,4 @@
-package pipeline_test
+package file_test
 
 import (
 	"bytes"
@@ -11,12 +11,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-func openFileStores(t *testing.T, dir string, readOnly bool) *pipeline.FileStores {
-	stores, err := pipeline.OpenFileStores(pipeline.FileStoresConfig{Dir: dir, ReadOnly: readOnly})
+func openFileStores(t *testing.T, dir string, readOnly bool) *file.Stores {
+	stores, err := file.Open(file.Config{Dir: dir, ReadOnly: readOnly})
 	require.NoError(t, err)
 	return stores
 }
@@ -124,7 +125,7 @@ func TestReadOnlyFileStoresCreateNothing(t *testing.T) {
 func TestFileRejectsReplaceATornLine(t *testing.T) {
 	stores := openFileStores(t, t.TempDir(), false)
 	require.NoError(t, os.WriteFile(stores.RejectsPath, append([]byte("{}\n"), bytes.Repeat([]byte("x"), 5000)...), 0o600))
-	require.NoError(t, stores.Rejects.WriteRejects(t.Context(), []pipeline.Rejected{{Reason: "late", ClientID: "a\nb", Offset: 3}}))
+	require.NoError(t, stores.Rejects.WriteRejects(t.Context(), []store.Rejected{{Reason: "late", ClientID: "a\nb", Offset: 3}}))
 	content, err := os.ReadFile(stores.RejectsPath)
 	require.NoError(t, err)
 	assert.Equal(t, "{}\n"+`{"reason":"late","detail":"","topic":"","partition":0,"offset":3,"row":0,"client_id":"a\nb","round":0}`+"\n", string(content))

@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"bytes"
@@ -15,12 +15,14 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// KafkaStateConfig names the topic of a KafkaProgramStateManager.
-type KafkaStateConfig struct {
+// StateConfig names the topic of a StateManager.
+type StateConfig struct {
 	Cluster cluster.Config
 	// Topic is <name>.state in a pipeline.
 	Topic string
@@ -30,10 +32,10 @@ type KafkaStateConfig struct {
 	Logger *slog.Logger
 }
 
-// KafkaProgramStateManager keeps version 0 and the four highest versions, of
+// StateManager keeps version 0 and the four highest versions, of
 // any size, on a topic. The topic has no retention: the manager deletes older
 // records once a newer version is whole. Several processes may share a topic.
-type KafkaProgramStateManager struct {
+type StateManager struct {
 	client      *kafka.Client
 	topic       string
 	readOnly    bool
@@ -41,35 +43,35 @@ type KafkaProgramStateManager struct {
 	pruneFailed sync.Once
 }
 
-// NewKafkaProgramStateManager creates the topic if it is missing.
-func NewKafkaProgramStateManager(ctx context.Context, config KafkaStateConfig) (*KafkaProgramStateManager, error) {
+// OpenStateManager creates the topic if it is missing.
+func OpenStateManager(ctx context.Context, config StateConfig) (*StateManager, error) {
 	client, err := kafka.Dial(ctx, config.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	m, err := openKafkaState(ctx, client, config)
+	m, err := openState(ctx, client, config)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
 	return m, nil
 }
 
-func openKafkaState(ctx context.Context, client *kafka.Client, config KafkaStateConfig) (*KafkaProgramStateManager, error) {
+func openState(ctx context.Context, client *kafka.Client, config StateConfig) (*StateManager, error) {
 	if !config.ReadOnly {
 		if err := ensureLastingTopic(ctx, client, config.Topic, int(statePartitions)); err != nil {
 			return nil, err
 		}
 	}
-	return &KafkaProgramStateManager{
+	return &StateManager{
 		client: client, topic: config.Topic, readOnly: config.ReadOnly, logger: cmp.Or(config.Logger, slog.Default()),
 	}, nil
 }
 
 // Close drops the connections.
-func (m *KafkaProgramStateManager) Close() error { return m.client.Close() }
+func (m *StateManager) Close() error { return m.client.Close() }
 
 // Versions lists the stored versions in rising order, without reading them.
-func (m *KafkaProgramStateManager) Versions(ctx context.Context) ([]int64, error) {
+func (m *StateManager) Versions(ctx context.Context) ([]int64, error) {
 	index, err := m.readIndex(ctx)
 	if err != nil {
 		return nil, err
@@ -82,9 +84,12 @@ func (m *KafkaProgramStateManager) Versions(ctx context.Context) ([]int64, error
 }
 
 // Save reads the state's references, stores it and prunes old versions. Of two
-// writers of one version, one gets ErrProgramStateExists.
-func (m *KafkaProgramStateManager) Save(ctx context.Context, state any, version int64) error {
-	if err := errors.Join(m.checkWritable(), checkStateVersion(version)); err != nil {
+// writers of one version, one gets store.ErrProgramStateExists.
+func (m *StateManager) Save(ctx context.Context, state any, version int64) error {
+	if err := m.checkWritable(); err != nil {
+		return err
+	}
+	if err := shared.CheckVersion(version); err != nil {
 		return err
 	}
 	state, err := schemas.MaterializeValue(ctx, state)
@@ -96,7 +101,7 @@ func (m *KafkaProgramStateManager) Save(ctx context.Context, state any, version 
 		return err
 	}
 	if _, taken := index.find(version); taken {
-		return fmt.Errorf("%s: %w", m.place(version), ErrProgramStateExists)
+		return fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateExists)
 	}
 	partition := statePartition(version)
 	entry := stateEntry{Version: version, From: index.bounds[partition].End}
@@ -111,7 +116,7 @@ func (m *KafkaProgramStateManager) Save(ctx context.Context, state any, version 
 	m.prune(ctx, index)
 	switch winner, stored := index.find(version); {
 	case stored && winner.Last != entry.Last:
-		return fmt.Errorf("%s: %w", m.place(version), ErrProgramStateExists)
+		return fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateExists)
 	case !stored && (len(index.entries) == 0 || index.entries[len(index.entries)-1].Version < version):
 		return fmt.Errorf("saving %s: %w: another writer deleted it meanwhile", m.place(version), sources.ErrUnavailable)
 	}
@@ -119,7 +124,7 @@ func (m *KafkaProgramStateManager) Save(ctx context.Context, state any, version 
 }
 
 // prune only frees space, so its failure is no reason to stop a pipeline.
-func (m *KafkaProgramStateManager) prune(ctx context.Context, index stateIndex) {
+func (m *StateManager) prune(ctx context.Context, index stateIndex) {
 	for partition, offset := range index.needed() {
 		if offset <= index.bounds[partition].Start {
 			continue
@@ -134,15 +139,15 @@ func (m *KafkaProgramStateManager) prune(ctx context.Context, index stateIndex) 
 	}
 }
 
-// Load fails with ErrProgramStateNotFound or ErrProgramStateDamaged.
-func (m *KafkaProgramStateManager) Load(ctx context.Context, version int64) (any, error) {
+// Load fails with store.ErrProgramStateNotFound or store.ErrProgramStateDamaged.
+func (m *StateManager) Load(ctx context.Context, version int64) (any, error) {
 	index, err := m.readIndex(ctx)
 	if err != nil {
 		return nil, err
 	}
 	entry, stored := index.find(version)
 	if !stored {
-		return nil, fmt.Errorf("%s: %w", m.place(version), ErrProgramStateNotFound)
+		return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
 	}
 	var data []byte
 	err = m.client.ReadValues(ctx, m.topic, statePartition(version), entry.From, false, func(value kafka.Value) error {
@@ -155,16 +160,16 @@ func (m *KafkaProgramStateManager) Load(ctx context.Context, version int64) (any
 		return nil
 	})
 	switch {
-	case isKafkaOutOfRange(err):
-		return nil, fmt.Errorf("%s: %w", m.place(version), ErrProgramStateNotFound)
+	case isOutOfRange(err):
+		return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
 	case err != nil && !errors.Is(err, errEnough):
 		return nil, fmt.Errorf("loading %s: %w", m.place(version), err)
 	}
-	return decodeState(data, m.place(version))
+	return shared.DecodeState(data, m.place(version))
 }
 
 // Remove deletes a version, if it is stored.
-func (m *KafkaProgramStateManager) Remove(ctx context.Context, version int64) error {
+func (m *StateManager) Remove(ctx context.Context, version int64) error {
 	if err := m.checkWritable(); err != nil {
 		return err
 	}
@@ -173,7 +178,7 @@ func (m *KafkaProgramStateManager) Remove(ctx context.Context, version int64) er
 }
 
 // RemoveAll deletes every version. Later saves free the space.
-func (m *KafkaProgramStateManager) RemoveAll(ctx context.Context) error {
+func (m *StateManager) RemoveAll(ctx context.Context) error {
 	if err := m.checkWritable(); err != nil {
 		return err
 	}
@@ -189,13 +194,13 @@ func (m *KafkaProgramStateManager) RemoveAll(ctx context.Context) error {
 	}
 }
 
-func (m *KafkaProgramStateManager) checkWritable() error {
+func (m *StateManager) checkWritable() error {
 	if m.readOnly {
-		return fmt.Errorf("topic %s is %w", m.topic, errReadOnly)
+		return fmt.Errorf("topic %s is %w", m.topic, shared.ErrReadOnly)
 	}
 	return nil
 }
 
-func (m *KafkaProgramStateManager) place(version int64) string {
+func (m *StateManager) place(version int64) string {
 	return fmt.Sprintf("version %d on topic %s", version, m.topic)
 }

@@ -1,4 +1,4 @@
-package pipeline
+package kafka
 
 import (
 	"context"
@@ -8,28 +8,29 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// kafkaLedger is a Ledger on a topic's one partition. A position is the offset
+// topicLedger is a Ledger on a topic's one partition. A position is the offset
 // of an entry's first record.
 //
 // A chunked entry counts only if no other record lies between its chunks.
 // Otherwise a reader that resumed at that other record would miss the entry,
 // and disagree with one that read from the start about who won a round.
-type kafkaLedger struct {
+type topicLedger struct {
 	client   *kafka.Client
 	topic    string
 	readOnly bool
 }
 
-func openKafkaLedger(ctx context.Context, client *kafka.Client, topic string, readOnly bool) (*kafkaLedger, error) {
+func openLedger(ctx context.Context, client *kafka.Client, topic string, readOnly bool) (*topicLedger, error) {
 	if !readOnly {
 		if err := ensureLastingTopic(ctx, client, topic, 1); err != nil {
 			return nil, err
 		}
 	}
-	ledger := &kafkaLedger{client: client, topic: topic, readOnly: readOnly}
+	ledger := &topicLedger{client: client, topic: topic, readOnly: readOnly}
 	bounds, err := client.Bounds(ctx, topic)
 	switch {
 	case ledger.isAbsent(err):
@@ -42,9 +43,9 @@ func openKafkaLedger(ctx context.Context, client *kafka.Client, topic string, re
 	return ledger, nil
 }
 
-func (l *kafkaLedger) Append(ctx context.Context, entry []byte) error {
+func (l *topicLedger) Append(ctx context.Context, entry []byte) error {
 	if l.readOnly {
-		return fmt.Errorf("topic %s is %w", l.topic, errReadOnly)
+		return fmt.Errorf("topic %s is %w", l.topic, shared.ErrReadOnly)
 	}
 	last, err := l.client.ProduceValue(ctx, l.topic, 0, nil, rand.Text(), writeBytes(entry))
 	chunks := int64(len(entry)+chunk.Size-1) / chunk.Size
@@ -58,7 +59,7 @@ func (l *kafkaLedger) Append(ctx context.Context, entry []byte) error {
 }
 
 // checkUnbroken succeeds if the records from first to last are one entry.
-func (l *kafkaLedger) checkUnbroken(ctx context.Context, first, last int64) error {
+func (l *topicLedger) checkUnbroken(ctx context.Context, first, last int64) error {
 	unbroken := false
 	err := l.client.ReadValues(ctx, l.topic, 0, first, false, func(value kafka.Value) error {
 		unbroken = value.FirstOffset == first && value.Offset == last
@@ -74,7 +75,7 @@ func (l *kafkaLedger) checkUnbroken(ctx context.Context, first, last int64) erro
 	}
 }
 
-func (l *kafkaLedger) Read(ctx context.Context, from int64, visit func(entry []byte, position int64) error) error {
+func (l *topicLedger) Read(ctx context.Context, from int64, visit func(entry []byte, position int64) error) error {
 	if from < 0 {
 		return l.outOfRange(from, kafka.Bounds{})
 	}
@@ -107,9 +108,9 @@ func (l *kafkaLedger) Read(ctx context.Context, from int64, visit func(entry []b
 
 // isAbsent tells a reader that the pipeline has never run. A writer made the
 // topic, so to it a missing one is an error.
-func (l *kafkaLedger) isAbsent(err error) bool { return l.readOnly && errors.Is(err, kafka.ErrNoTopic) }
+func (l *topicLedger) isAbsent(err error) bool { return l.readOnly && errors.Is(err, kafka.ErrNoTopic) }
 
-func (l *kafkaLedger) outOfRange(offset int64, bounds kafka.Bounds) error {
+func (l *topicLedger) outOfRange(offset int64, bounds kafka.Bounds) error {
 	return &sources.OutOfRangeError{
 		Partition: sources.Partition{Topic: l.topic},
 		Offset:    offset,

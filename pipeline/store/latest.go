@@ -1,13 +1,10 @@
-package pipeline
+package store
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
-
-	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 )
 
 // LoadLatest loads the highest sound version, and gives (nil, 0, nil) if none
@@ -32,23 +29,4 @@ func LoadLatest(ctx context.Context, manager ProgramStateManager) (state any, ve
 		}
 	}
 	return nil, 0, errors.Join(damage...)
-}
-
-// decodeState reads a stored state, which keeps data. Errors name the place.
-func decodeState(data []byte, place string) (any, error) {
-	state, err := valuecodec.Read(data)
-	switch {
-	case errors.Is(err, valuecodec.ErrDamaged):
-		return nil, fmt.Errorf("%s: %w (%w)", place, ErrProgramStateDamaged, err)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", place, err)
-	}
-	return state, nil
-}
-
-func checkStateVersion(version int64) error {
-	if version < 0 {
-		return fmt.Errorf("program state versions count from 0, not %d", version)
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package pipeline
+package file
 
 import (
 	"cmp"
@@ -18,12 +18,14 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// FileStateOptions names a FileProgramStateManager's files and says which
+// StateOptions names a StateManager's files and says which
 // versions it keeps. It always keeps the highest.
-type FileStateOptions struct {
+type StateOptions struct {
 	// Prefix comes before the version in a file's name. The default is "program_state_".
 	Prefix string
 	// KeepTotal limits the number of versions, the oldest going first. The
@@ -37,9 +39,9 @@ type FileStateOptions struct {
 	ReadOnly bool
 }
 
-// FileProgramStateManager keeps each version in one checksummed file, which a
+// StateManager keeps each version in one checksummed file, which a
 // crash leaves whole or absent. It is safe for concurrent use.
-type FileProgramStateManager struct {
+type StateManager struct {
 	dir    string
 	prefix string
 	keep   keepPolicy
@@ -49,9 +51,9 @@ type FileProgramStateManager struct {
 	lock *flock.Flock
 }
 
-// NewFileProgramStateManager creates dir if needed and locks it until Close.
-func NewFileProgramStateManager(dir string, options FileStateOptions) (*FileProgramStateManager, error) {
-	m := &FileProgramStateManager{
+// OpenStateManager creates dir if needed and locks it until Close.
+func OpenStateManager(dir string, options StateOptions) (*StateManager, error) {
+	m := &StateManager{
 		dir:    dir,
 		prefix: cmp.Or(options.Prefix, "program_state_"),
 		keep: keepPolicy{
@@ -76,7 +78,7 @@ func NewFileProgramStateManager(dir string, options FileStateOptions) (*FileProg
 	return m, nil
 }
 
-func (m *FileProgramStateManager) claimDir() error {
+func (m *StateManager) claimDir() error {
 	if err := os.MkdirAll(m.dir, 0o777); err != nil {
 		return err
 	}
@@ -96,7 +98,7 @@ func (m *FileProgramStateManager) claimDir() error {
 }
 
 // Close frees the folder. The manager can still read.
-func (m *FileProgramStateManager) Close() error {
+func (m *StateManager) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lock == nil {
@@ -108,7 +110,7 @@ func (m *FileProgramStateManager) Close() error {
 }
 
 // Versions lists the stored versions in rising order.
-func (m *FileProgramStateManager) Versions(context.Context) ([]int64, error) {
+func (m *StateManager) Versions(context.Context) ([]int64, error) {
 	entries, err := os.ReadDir(m.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -125,8 +127,8 @@ func (m *FileProgramStateManager) Versions(context.Context) ([]int64, error) {
 
 // Save reads the state's references, stores it and prunes old versions. A
 // leaf of your own type needs a MarshalBinary method, and loads as []byte.
-func (m *FileProgramStateManager) Save(ctx context.Context, state any, version int64) error {
-	if err := checkStateVersion(version); err != nil {
+func (m *StateManager) Save(ctx context.Context, state any, version int64) error {
+	if err := shared.CheckVersion(version); err != nil {
 		return err
 	}
 	state, err := schemas.MaterializeValue(ctx, state)
@@ -136,7 +138,7 @@ func (m *FileProgramStateManager) Save(ctx context.Context, state any, version i
 	return m.change(func() error {
 		path := m.path(version)
 		if _, err := os.Lstat(path); err == nil {
-			return fmt.Errorf("%s: %w", path, ErrProgramStateExists)
+			return fmt.Errorf("%s: %w", path, store.ErrProgramStateExists)
 		}
 		if err := atomicfile.Write(path, func(w io.Writer) error { return valuecodec.Write(w, state) }); err != nil {
 			return fmt.Errorf("saving %s: %w", path, err)
@@ -149,26 +151,26 @@ func (m *FileProgramStateManager) Save(ctx context.Context, state any, version i
 	})
 }
 
-// Load fails with ErrProgramStateNotFound or ErrProgramStateDamaged.
-func (m *FileProgramStateManager) Load(_ context.Context, version int64) (any, error) {
+// Load fails with store.ErrProgramStateNotFound or store.ErrProgramStateDamaged.
+func (m *StateManager) Load(_ context.Context, version int64) (any, error) {
 	path := m.path(version)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w", path, ErrProgramStateNotFound)
+		return nil, fmt.Errorf("%s: %w", path, store.ErrProgramStateNotFound)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return decodeState(data, path)
+	return shared.DecodeState(data, path)
 }
 
 // Remove deletes a version, if it is stored.
-func (m *FileProgramStateManager) Remove(_ context.Context, version int64) error {
+func (m *StateManager) Remove(_ context.Context, version int64) error {
 	return m.change(func() error { return m.remove(version) })
 }
 
 // RemoveAll deletes every version, and no other file.
-func (m *FileProgramStateManager) RemoveAll(ctx context.Context) error {
+func (m *StateManager) RemoveAll(ctx context.Context) error {
 	return m.change(func() error {
 		versions, err := m.Versions(ctx)
 		if err != nil {
@@ -178,16 +180,16 @@ func (m *FileProgramStateManager) RemoveAll(ctx context.Context) error {
 	})
 }
 
-func (m *FileProgramStateManager) change(apply func() error) error {
+func (m *StateManager) change(apply func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lock == nil {
-		return fmt.Errorf("state folder %s is closed or %w", m.dir, errReadOnly)
+		return fmt.Errorf("state folder %s is closed or %w", m.dir, shared.ErrReadOnly)
 	}
 	return apply()
 }
 
-func (m *FileProgramStateManager) remove(versions ...int64) error {
+func (m *StateManager) remove(versions ...int64) error {
 	for _, version := range versions {
 		if err := os.Remove(m.path(version)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -196,12 +198,12 @@ func (m *FileProgramStateManager) remove(versions ...int64) error {
 	return nil
 }
 
-func (m *FileProgramStateManager) path(version int64) string {
+func (m *StateManager) path(version int64) string {
 	return filepath.Join(m.dir, m.prefix+strconv.FormatInt(version, 10))
 }
 
 // versionOf accepts only names that path would give, so "007" is not version 7.
-func (m *FileProgramStateManager) versionOf(name string) (version int64, ours bool) {
+func (m *StateManager) versionOf(name string) (version int64, ours bool) {
 	digits, prefixed := strings.CutPrefix(name, m.prefix)
 	version, err := strconv.ParseInt(digits, 10, 64)
 	return version, prefixed && err == nil && version >= 0 && strconv.FormatInt(version, 10) == digits

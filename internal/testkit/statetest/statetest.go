@@ -1,0 +1,180 @@
+// Package statetest has what the tests of the built-in state managers share.
+package statetest
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// Manager is a built-in state manager.
+type Manager interface {
+	store.ProgramStateManager
+	RemoveAll(context.Context) error
+	Close() error
+}
+
+// Storage is one empty folder or topic.
+type Storage struct {
+	Open   func(readOnly bool) Manager
+	Damage func(version int64)
+}
+
+type stateReference struct {
+	value any
+	err   error
+}
+
+func (r stateReference) Value(context.Context) (any, error) { return r.value, r.err }
+
+// At is the state that tests save as a version.
+func At(version int64) any {
+	return map[string]any{"round": version, "model": schemas.Model{"w": schemas.NewTensor([]float32{float32(version), 2})}}
+}
+
+// Save saves At of each version.
+func Save(t *testing.T, m store.ProgramStateManager, versions ...int64) {
+	t.Helper()
+	for _, version := range versions {
+		require.NoError(t, m.Save(t.Context(), At(version), version))
+	}
+}
+
+// Require checks that exactly these versions are listed, and that each loads.
+func Require(t *testing.T, m store.ProgramStateManager, want ...int64) {
+	t.Helper()
+	versions, err := m.Versions(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, want, versions)
+	for _, version := range want {
+		state, err := m.Load(t.Context(), version)
+		require.NoError(t, err)
+		require.Equal(t, At(version), state)
+	}
+}
+
+// RequireLatest checks what store.LoadLatest gives.
+func RequireLatest(t *testing.T, m store.ProgramStateManager, want int64) {
+	t.Helper()
+	state, version, err := store.LoadLatest(t.Context(), m)
+	require.NoError(t, err)
+	require.Equal(t, want, version)
+	require.Equal(t, At(want), state)
+}
+
+// Run holds what every store.ProgramStateManager must do.
+func Run(t *testing.T, newStorage func(*testing.T) Storage) {
+	run := func(name string, test func(*testing.T, Storage)) {
+		t.Run(name, func(t *testing.T) { test(t, newStorage(t)) })
+	}
+	run("starts empty", func(t *testing.T, storage Storage) {
+		for _, m := range []store.ProgramStateManager{storage.Open(true), storage.Open(false)} {
+			Require(t, m)
+			_, err := m.Load(t.Context(), 0)
+			assert.ErrorIs(t, err, store.ErrProgramStateNotFound)
+			state, version, err := store.LoadLatest(t.Context(), m)
+			require.NoError(t, err)
+			assert.Nil(t, state)
+			assert.Zero(t, version)
+		}
+	})
+	run("keeps versions saved in any order across a restart", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		Save(t, m, 10, 0, 9, 100)
+		require.NoError(t, m.Close())
+		m = storage.Open(false)
+		Require(t, m, 0, 9, 10, 100)
+		RequireLatest(t, m, 100)
+	})
+	run("keeps version 0 and the newest four", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		for version := range int64(25) {
+			Save(t, m, version)
+		}
+		Require(t, m, 0, 21, 22, 23, 24)
+		_, err := m.Load(t.Context(), 20)
+		assert.ErrorIs(t, err, store.ErrProgramStateNotFound)
+	})
+	run("never overwrites", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		Save(t, m, 1)
+		assert.ErrorIs(t, m.Save(t.Context(), "other", 1), store.ErrProgramStateExists)
+		Require(t, m, 1)
+	})
+	run("one of several writers of a version wins", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		results := make([]error, 4)
+		var writers sync.WaitGroup
+		for i := range results {
+			writers.Go(func() { results[i] = m.Save(t.Context(), i, 1) })
+		}
+		writers.Wait()
+		winner, err := m.Load(t.Context(), 1)
+		require.NoError(t, err)
+		for i, result := range results {
+			if i == winner {
+				assert.NoError(t, result)
+			} else {
+				assert.ErrorIs(t, result, store.ErrProgramStateExists)
+			}
+		}
+	})
+	run("removes", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		Save(t, m, 0, 1, 2)
+		require.NoError(t, m.Remove(t.Context(), 2))
+		require.NoError(t, m.Remove(t.Context(), 7))
+		Require(t, m, 0, 1)
+		Save(t, m, 2)
+		Require(t, m, 0, 1, 2)
+		require.NoError(t, m.RemoveAll(t.Context()))
+		Require(t, m)
+		Save(t, m, 0, 1)
+		Require(t, m, 0, 1)
+	})
+	run("stores a state larger than a record, behind a reference", func(t *testing.T, storage Storage) {
+		values := make([]int32, 900_000)
+		for i := range values {
+			values[i] = int32(i)
+		}
+		large := schemas.NewTensor(values)
+		m := storage.Open(false)
+		require.NoError(t, m.Save(t.Context(), []any{stateReference{value: large}}, 1))
+		state, err := m.Load(t.Context(), 1)
+		require.NoError(t, err)
+		assert.True(t, assert.ObjectsAreEqual([]any{large}, state))
+	})
+	run("a failed save leaves nothing", func(t *testing.T, storage Storage) {
+		m, failure := storage.Open(false), errors.New("no value")
+		assert.ErrorIs(t, m.Save(t.Context(), stateReference{err: failure}, 1), failure)
+		assert.ErrorContains(t, m.Save(t.Context(), map[string]any{"bad": func() {}}, 1), `"bad"`)
+		assert.ErrorContains(t, m.Save(t.Context(), nil, -1), "count from 0")
+		Require(t, m)
+	})
+	run("falls back past damage", func(t *testing.T, storage Storage) {
+		m := storage.Open(false)
+		Save(t, m, 1, 2)
+		storage.Damage(2)
+		_, err := m.Load(t.Context(), 2)
+		assert.ErrorIs(t, err, store.ErrProgramStateDamaged)
+		RequireLatest(t, m, 1)
+		storage.Damage(1)
+		_, _, err = store.LoadLatest(t.Context(), m)
+		assert.ErrorIs(t, err, store.ErrProgramStateDamaged)
+	})
+	run("a reader follows the writer and changes nothing", func(t *testing.T, storage Storage) {
+		writer, reader := storage.Open(false), storage.Open(true)
+		Save(t, writer, 1)
+		assert.ErrorContains(t, reader.Save(t.Context(), nil, 2), "opened for reading only")
+		assert.ErrorContains(t, reader.Remove(t.Context(), 1), "opened for reading only")
+		assert.ErrorContains(t, reader.RemoveAll(t.Context()), "opened for reading only")
+		Require(t, reader, 1)
+	})
+}

@@ -1,5 +1,0 @@
-package pipeline
-
-import "errors"
-
-var errReadOnly = errors.New("opened for reading only")
