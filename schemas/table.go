@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 	"unicode/utf8"
+
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 )
 
 // Table is a leaf with rows, such as a query's result.
@@ -167,63 +169,32 @@ func (t *Table) UnmarshalBinary(data []byte) error {
 	if len(data) == 0 || data[0] != tableVersion {
 		return errors.New("the table has an unknown format version")
 	}
-	r := tableReader{data: data[1:]}
-	rows := r.count()
-	for *t = (Table{}); len(r.data) > 0; {
-		column := TableColumn{Name: r.text(), Type: CellType(r.number()), Values: make([]any, rows)}
+	r := cursor.New(data[1:])
+	rows := r.Count()
+	*t = Table{}
+	for r.Len() > 0 {
+		column := TableColumn{Name: string(r.Bytes()), Type: CellType(r.Varint()), Values: make([]any, rows)}
 		for i := range column.Values {
-			column.Values[i] = r.cell()
+			column.Values[i] = readCell(&r)
 		}
 		t.Columns = append(t.Columns, column)
 	}
-	if r.damaged {
+	if r.Failed() {
 		return errors.New("the table is damaged")
 	}
 	return t.Check()
 }
 
-type tableReader struct {
-	data    []byte
-	damaged bool
-}
-
-func (r *tableReader) number() int64 {
-	n, size := binary.Varint(r.data)
-	if size <= 0 {
-		r.data, r.damaged = nil, true
-		return 0
-	}
-	r.data = r.data[size:]
-	return n
-}
-
-// count reads a number of things that each take at least a byte.
-func (r *tableReader) count() int {
-	n := r.number()
-	if n < 0 || n > int64(len(r.data)) {
-		r.data, r.damaged = nil, true
-		return 0
-	}
-	return int(n)
-}
-
-func (r *tableReader) text() string {
-	size := r.count()
-	text := string(r.data[:size])
-	r.data = r.data[size:]
-	return text
-}
-
-func (r *tableReader) cell() any {
-	switch CellType(r.number()) {
+func readCell(r *cursor.Cursor) any {
+	switch CellType(r.Varint()) {
 	case TextCell:
-		return r.text()
+		return string(r.Bytes())
 	case IntCell:
-		return r.number()
+		return r.Varint()
 	case FloatCell:
-		return math.Float64frombits(uint64(r.number()))
+		return math.Float64frombits(uint64(r.Varint()))
 	case TimeCell:
-		return time.UnixMilli(r.number()).UTC()
+		return time.UnixMilli(r.Varint()).UTC()
 	default:
 		return nil
 	}

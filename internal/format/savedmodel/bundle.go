@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/internal/format/tfproto"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -77,26 +78,26 @@ func decodeEntry(message, data []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := cursor{rest: data}
-	file.take(entry.One(entryOffset).Number)
-	content := cursor{rest: file.take(entry.One(entrySize).Number)}
+	file := cursor.New(data)
+	file.Take(int64(entry.One(entryOffset).Number))
+	content := cursor.New(file.Take(int64(entry.One(entrySize).Number)))
 	dtype := int64(entry.One(entryType).Number)
 	var checked []byte
 	if dtype == typeString {
-		content.number()
-		content.take(4)
-		_, checked = stringPrefix(len(content.rest))
+		content.Uvarint()
+		content.Take(4)
+		_, checked = stringPrefix(content.Len())
 	}
-	if file.failed || content.failed || uint64(tfproto.Checksum(checked, content.rest)) != entry.One(entryChecksum).Number {
+	if file.Failed() || content.Failed() || uint64(tfproto.Checksum(checked, content.Rest())) != entry.One(entryChecksum).Number {
 		return nil, errors.New(dataFile + " is cut short or damaged")
 	}
 	switch dtype {
 	case typeString:
-		return content.rest, nil
+		return content.Rest(), nil
 	case typeBool:
-		return string(content.rest) == "\x01", nil
+		return string(content.Rest()) == "\x01", nil
 	}
-	tensor := schemas.Tensor{Data: content.rest}
+	tensor := schemas.Tensor{Data: content.Rest()}
 	for candidate, number := range tensorTypes {
 		if number == dtype {
 			tensor.DType = candidate

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/internal/format/tfproto"
 )
 
@@ -66,10 +67,10 @@ func decodeTable(table []byte) ([]pair, error) {
 	if len(table) < footerSize || binary.LittleEndian.Uint64(table[len(table)-8:]) != tableMagic {
 		return nil, errIndexDamaged
 	}
-	footer := cursor{rest: table[len(table)-footerSize:]}
-	footer.number()
-	footer.number()
-	index, err := decodeBlock(table, footer.rest)
+	footer := cursor.New(table[len(table)-footerSize:])
+	footer.Uvarint()
+	footer.Uvarint()
+	index, err := decodeBlock(table, footer.Rest())
 	if err != nil {
 		return nil, err
 	}
@@ -85,10 +86,10 @@ func decodeTable(table []byte) ([]pair, error) {
 }
 
 func decodeBlock(table, handle []byte) ([]pair, error) {
-	place, file := cursor{rest: handle}, cursor{rest: table}
-	file.take(place.number())
-	block, trailer := file.take(place.number()), file.take(trailerSize)
-	if place.failed || file.failed || len(block) < 4 || trailer[0] != uncompressed ||
+	place, file := cursor.New(handle), cursor.New(table)
+	file.Take(int64(place.Uvarint()))
+	block, trailer := file.Take(int64(place.Uvarint())), file.Take(trailerSize)
+	if place.Failed() || file.Failed() || len(block) < 4 || trailer[0] != uncompressed ||
 		binary.LittleEndian.Uint32(trailer[1:]) != tfproto.Checksum(block, trailer[:1]) {
 		return nil, errIndexDamaged
 	}
@@ -97,33 +98,12 @@ func decodeBlock(table, handle []byte) ([]pair, error) {
 		return nil, errIndexDamaged
 	}
 	var pairs []pair
-	for entries := (cursor{rest: block[:end]}); len(entries.rest) > 0; {
-		shared, keySize, valueSize := entries.number(), entries.number(), entries.number()
-		pairs = append(pairs, pair{string(entries.take(keySize)), entries.take(valueSize)})
-		if entries.failed || shared != 0 {
+	for entries := cursor.New(block[:end]); entries.Len() > 0; {
+		shared, keySize, valueSize := entries.Uvarint(), entries.Uvarint(), entries.Uvarint()
+		pairs = append(pairs, pair{string(entries.Take(int64(keySize))), entries.Take(int64(valueSize))})
+		if entries.Failed() || shared != 0 {
 			return nil, errIndexDamaged
 		}
 	}
 	return pairs, nil
-}
-
-// cursor reads from the front of rest, and remembers running past its end.
-type cursor struct {
-	rest   []byte
-	failed bool
-}
-
-func (c *cursor) number() uint64 {
-	value, size := binary.Uvarint(c.rest)
-	c.rest, c.failed = c.rest[max(size, 0):], c.failed || size <= 0
-	return value
-}
-
-func (c *cursor) take(size uint64) (taken []byte) {
-	if size > uint64(len(c.rest)) {
-		c.failed = true
-		return nil
-	}
-	taken, c.rest = c.rest[:size:size], c.rest[size:]
-	return taken
 }

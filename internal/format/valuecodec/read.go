@@ -2,13 +2,17 @@ package valuecodec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"math"
 
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/schemas"
 )
+
+var errEndsEarly = fmt.Errorf("%w: it ends early", ErrDamaged)
 
 // Read gives back the tree that Write stored, and is safe on any bytes. Its
 // tensors and []byte leaves point into data.
@@ -23,56 +27,45 @@ func Read(data []byte) (any, error) {
 	if found := data[len(magic)]; found != version {
 		return nil, fmt.Errorf("%w %d: this build reads version %d, so use a newer one", ErrVersion, found, version)
 	}
-	d := decoder{rest: data[len(magic)+1 : end]}
+	d := decoder{Cursor: cursor.New(data[len(magic)+1 : end])}
 	tree := d.node(0)
-	if len(d.rest) > 0 {
-		d.fail("%d bytes after the value", len(d.rest))
+	if d.Len() > 0 {
+		d.fail("%d bytes after the value", d.Len())
 	}
-	if d.err != nil {
-		return nil, d.err
+	if d.Failed() {
+		return nil, cmp.Or(d.err, errEndsEarly)
 	}
 	return tree, nil
 }
 
 // decoder gives zero values after its first error.
 type decoder struct {
-	rest   []byte
+	cursor.Cursor
 	stored [][]byte
 	err    error
 }
 
 func (d *decoder) fail(format string, args ...any) {
-	if d.err == nil {
+	if !d.Failed() {
 		d.err = fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 	}
-	d.rest = nil
-}
-
-func (d *decoder) take(n int) []byte {
-	if n > len(d.rest) {
-		d.fail("it ends early")
-		return nil
-	}
-	taken := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return taken
+	d.Fail()
 }
 
 func (d *decoder) count() int {
-	n, size := binary.Uvarint(d.rest)
-	if size <= 0 || n > math.MaxInt {
+	n := d.Uvarint()
+	if n > math.MaxInt {
 		d.fail("a length is unreadable")
 		return 0
 	}
-	d.rest = d.rest[size:]
 	return int(n)
 }
 
-func (d *decoder) bytes() []byte { return d.take(d.count()) }
+func (d *decoder) bytes() []byte { return d.Take(int64(d.count())) }
 
 // each reads a count and stops early at an error, so a false count costs nothing.
 func (d *decoder) each(read func()) {
-	for n := d.count(); n > 0 && d.err == nil; n-- {
+	for n := d.count(); n > 0 && !d.Failed(); n-- {
 		read()
 	}
 }
@@ -81,11 +74,11 @@ func (d *decoder) node(depth int) any {
 	if depth > maxDepth {
 		d.fail("it nests more than %d deep", maxDepth)
 	}
-	tag := d.take(1)
-	if d.err != nil {
+	tag := d.Byte()
+	if d.Failed() {
 		return nil
 	}
-	switch tag[0] {
+	switch tag {
 	case tagList:
 		list := []any{}
 		d.each(func() { list = append(list, d.node(depth+1)) })
@@ -113,7 +106,7 @@ func (d *decoder) node(depth int) any {
 		})
 		return model
 	default:
-		return d.leaf(tag[0])
+		return d.leaf(tag)
 	}
 }
 
@@ -162,8 +155,8 @@ var numberReaders = map[string]func(*decoder) any{
 
 func readNumber[T schemas.Number](d *decoder) any {
 	var number T
-	// Decode fails only when take has already recorded the error.
-	_, _ = binary.Decode(d.take(binary.Size(number)), binary.LittleEndian, &number)
+	// Decode fails only when Take has already recorded the error.
+	_, _ = binary.Decode(d.Take(int64(binary.Size(number))), binary.LittleEndian, &number)
 	return number
 }
 
