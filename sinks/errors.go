@@ -15,6 +15,8 @@ var (
 	ErrUnsupportedValue = errors.New("unsupported value")
 	// ErrNotFilterable is a filter that keeps only some fields of a schemas.Struct.
 	ErrNotFilterable = errors.New("a struct must be kept or removed whole")
+	// ErrClosed is a call after the sink's Close.
+	ErrClosed = errors.New("the sink is closed")
 )
 
 var (

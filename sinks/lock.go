@@ -50,7 +50,7 @@ func lock(dir, name, target string) (*fileLock, error) {
 // check fails once the lock is closed.
 func (l *fileLock) check() error {
 	if !l.file.Locked() {
-		return fmt.Errorf("the sink for %s: %w", l.target, fs.ErrClosed)
+		return fmt.Errorf("%s: %w (%w)", l.target, ErrClosed, fs.ErrClosed)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -47,6 +48,8 @@ type Topic struct {
 	writer releases.Writer
 	// fits is the largest size for which retention has been checked.
 	fits int64
+	// closed is not guarded by mu, so that Close does not wait for a release.
+	closed atomic.Bool
 }
 
 var (
@@ -123,7 +126,10 @@ func (t *Topic) Highest(ctx context.Context) (key int64, found bool, err error) 
 func (*Topic) HoldsModels() {}
 
 // Close disconnects.
-func (t *Topic) Close() error { return t.client.Close() }
+func (t *Topic) Close() error {
+	t.closed.Store(true)
+	return t.client.Close()
+}
 
 func (t *Topic) create(ctx context.Context) error {
 	return t.client.EnsureTopic(ctx, kafka.Topic{Name: t.config.Name, Partitions: 1, Config: map[string]string{
@@ -136,6 +142,9 @@ func (t *Topic) create(ctx context.Context) error {
 
 // withTopic makes the topic again if somebody has deleted it.
 func (t *Topic) withTopic(ctx context.Context, use func() error) error {
+	if t.closed.Load() {
+		return fmt.Errorf("topic %s: %w", t.config.Name, ErrClosed)
+	}
 	if err := use(); !errors.Is(err, kafka.ErrNoTopic) {
 		return err
 	}
