@@ -5,6 +5,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -20,6 +21,10 @@ type Position struct {
 	sources.Partition
 	Offset int64
 	Row    int
+}
+
+func (p Position) String() string {
+	return fmt.Sprintf("%s offset %d row %d", p.Partition, p.Offset, p.Row)
 }
 
 // Status is how far an update has come.

@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -46,6 +47,12 @@ type Rejected struct {
 	ClientID string `json:"client_id"`
 	// Round is the round that the update was for: its own, or else the open one.
 	Round int64 `json:"round"`
+}
+
+// String gives the position, client and round, then the reason and its detail.
+func (r Rejected) String() string {
+	return fmt.Sprintf("%s offset %d row %d, from client %q for round %d, rejected as %s: %s",
+		r.Partition, r.Offset, r.Row, r.ClientID, r.Round, r.Reason, r.Detail)
 }
 
 // RejectWriter stores rejections, at least once each.
