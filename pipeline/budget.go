@@ -78,7 +78,7 @@ func (s server) showingBudget() server {
 // record is nil until something has been spent.
 func (b budget) record() *ledger.Privacy {
 	if spent := b.account.Spent(); spent != (privacy.Cost{}) {
-		return &ledger.Privacy{Spent: spent, Secret: b.secret}
+		return &ledger.Privacy{Spent: ledger.Cost(spent), Secret: b.secret}
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ func recordedBudget(record *ledger.Privacy) budget {
 	if record == nil {
 		return budget{}
 	}
-	return budget{account: privacy.AccountOf(record.Spent), secret: record.Secret}
+	return budget{account: privacy.AccountOf(privacy.Cost(record.Spent)), secret: record.Secret}
 }
 
 // charge settles the round that the owner is about to commit.

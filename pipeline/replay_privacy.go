@@ -30,7 +30,7 @@ func (r *replay) permitTrial(ctx context.Context, from *history) (*environment, 
 		private = private || entry.Stats["skipped"] == privacy.SkippedTooFew
 		if entry.Privacy != nil {
 			_, showsBudget := entry.Stats["epsilon"]
-			private, spent = private || showsBudget, entry.Privacy.Spent
+			private, spent = private || showsBudget, privacy.Cost(entry.Privacy.Spent)
 		}
 		return nil
 	})

@@ -74,6 +74,8 @@ func TestFoldersReachOnlyWhatLiesBelowThem(t *testing.T) {
 		"sources":                 {"executor", "sinks", "pipeline"},
 		"sinks":                   {"executor", "sources", "pipeline"},
 		"pipeline":                {"client", "internal/config", "internal/kafka/broker"},
+		"client":                  {"executor", "sinks", "program"},
+		"program":                 {"sources", "sinks", "pipeline", "cluster", kafkaGo},
 		"cluster":                 {"schemas", "executor", "sources", "sinks", "pipeline", "internal"},
 		"pipeline/internal/admit": {"pipeline/internal/feed", "pipeline/internal/fleet", "sinks"},
 		"cmd":                     {"testing", "github.com/stretchr/testify"},

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -84,9 +83,16 @@ type Entry struct {
 // Privacy is the budget after a round.
 type Privacy struct {
 	// Spent is the most that any device has lost.
-	Spent privacy.Cost `json:"spent"`
+	Spent Cost `json:"spent"`
 	// Secret is the fingerprint of the secret that last keyed any noise.
 	Secret string `json:"secret"`
+}
+
+// Cost converts to privacy.Cost. It is a type of its own so that devices, which
+// read the ledger, do not link the executor.
+type Cost struct {
+	MuSquared float64 `json:"mu_squared"`
+	Delta     float64 `json:"delta,omitempty"`
 }
 
 // Restored is the state that a rollback returns to. The entry holds it whole,
