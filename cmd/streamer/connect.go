@@ -56,9 +56,9 @@ func (f *clusterFlags) cluster() (reach cluster.Config, err error) {
 		return reach, usagef("-b %w", err)
 	}
 	if f.useTLS || f.tls != (config.TLS{}) {
-		if reach.TLS, err = f.tls.Load(); err != nil {
-			key, problem, _ := strings.Cut(err.Error(), ":")
-			return reach, usagef("--tls-%s:%s", strings.ReplaceAll(key, "_", "-"), problem)
+		reach.TLS, err = f.tls.Load(func(file string) string { return "--tls-" + strings.ReplaceAll(file, "_", "-") })
+		if err != nil {
+			return reach, usageError{err}
 		}
 	}
 	if f.sasl == (config.SASL{}) {

@@ -2,11 +2,12 @@ package analytics
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 const (
@@ -19,35 +20,35 @@ const (
 func (q *query) checkUnbounded() error {
 	switch {
 	case q.GroupsPerClient != 0:
-		return errors.New("groups_per_client: applies only with privacy")
+		return schemas.BadSetting("groups_per_client", "applies only with privacy")
 	case q.RowsPerGroup != 0:
-		return errors.New("rows_per_group: applies only with privacy")
+		return schemas.BadSetting("rows_per_group", "applies only with privacy")
 	case len(q.Clamp) > 0:
-		return errors.New("clamp: applies only with privacy; `where` can leave values out")
+		return schemas.BadSetting("clamp", "applies only with privacy; `where` can leave values out")
 	}
 	return nil
 }
 
 func (q *query) checkBounds() error {
 	if q.GroupsPerClient < 1 || q.GroupsPerClient > maxGroupsPerClient {
-		return fmt.Errorf("groups_per_client: must be from 1 to %d", maxGroupsPerClient)
+		return schemas.BadSetting("groups_per_client", "must be from 1 to %d", maxGroupsPerClient)
 	}
 	if q.RowsPerGroup < 1 || q.RowsPerGroup > maxRowsPerGroup {
-		return fmt.Errorf("rows_per_group: must be from 1 to %d", maxRowsPerGroup)
+		return schemas.BadSetting("rows_per_group", "must be from 1 to %d", maxRowsPerGroup)
 	}
 	for i, clamp := range q.Clamp {
 		at := slices.IndexFunc(q.measures, func(m measure) bool { return m.column == clamp.Column && m.sum && m.clamp == nil })
 		if at < 0 {
-			return fmt.Errorf("clamp[%d].column: %q is listed twice, or has no sum or mean in select", i, clamp.Column)
+			return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q is listed twice, or has no sum or mean in select", clamp.Column)
 		}
 		if !(clamp.Min < clamp.Max && clamp.bound() >= leastBound && clamp.bound() <= greatestBound) {
-			return fmt.Errorf("clamp[%d].max: must be above min, and the larger in size must be from %g to %g", i, leastBound, greatestBound)
+			return schemas.BadSetting(fmt.Sprintf("clamp[%d].max", i), "must be above min, and the larger in size must be from %g to %g", leastBound, greatestBound)
 		}
 		q.measures[at].clamp = &clamp
 	}
 	for _, m := range q.measures {
 		if m.sum && m.clamp == nil {
-			return fmt.Errorf("clamp: a private sum or mean needs the range of its values, as in [{column: %s, min: 0, max: 100}]", m.column)
+			return schemas.BadSetting("clamp", "a private sum or mean needs the range of its values, as in [{column: %s, min: 0, max: 100}]", m.column)
 		}
 	}
 	return nil

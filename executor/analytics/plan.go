@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/executor/internal/setting"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -60,9 +61,9 @@ func newPlan(settings Settings) (*plan, error) {
 	p := &plan{Settings: settings, textColumns: []string{"client_id"}}
 	switch {
 	case settings.Window < time.Millisecond || settings.Window%time.Millisecond != 0:
-		return nil, errors.New("rounds.window: must be a whole number of milliseconds, and above zero")
+		return nil, schemas.BadSetting("rounds.window", "must be a whole number of milliseconds, and above zero")
 	case len(settings.Queries) == 0 || len(settings.Queries) > maxQueries:
-		return nil, fmt.Errorf("queries: needs 1 to %d queries", maxQueries)
+		return nil, schemas.BadSetting("queries", "needs 1 to %d queries", maxQueries)
 	}
 	// Sinks stack the tables, so a name must have one type in them all.
 	types := map[string]schemas.CellType{}
@@ -73,7 +74,7 @@ func newPlan(settings Settings) (*plan, error) {
 			err = q.checkColumns(types)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("queries[%d].%w", i, err)
+			return nil, setting.Under(fmt.Sprintf("queries[%d]", i), err)
 		}
 		p.queries = append(p.queries, q)
 	}
@@ -90,15 +91,15 @@ func slotOf(columns *[]string, name string) int {
 func (p *plan) compile(q *query) error {
 	switch {
 	case !queryName.MatchString(q.Name):
-		return errors.New("name: must start with a letter or digit, and hold at most 100 of those, '.', '_' and '-'")
+		return schemas.BadSetting("name", "must start with a letter or digit, and hold at most 100 of those, '.', '_' and '-'")
 	case slices.ContainsFunc(p.queries, func(other *query) bool { return other.Name == q.Name }):
-		return fmt.Errorf("name: an earlier query is called %q too", q.Name)
+		return schemas.BadSetting("name", "an earlier query is called %q too", q.Name)
 	case q.MinClients < 1:
-		return errors.New("min_clients: must be at least 1")
+		return schemas.BadSetting("min_clients", "must be at least 1")
 	case q.MaxGroups < 1 || q.MaxGroups > maxMaxGroups:
-		return fmt.Errorf("max_groups: must be from 1 to %d", maxMaxGroups)
+		return schemas.BadSetting("max_groups", "must be from 1 to %d", maxMaxGroups)
 	case len(q.Select) == 0:
-		return errors.New("select: needs an aggregate, such as count")
+		return schemas.BadSetting("select", "needs an aggregate, such as count")
 	}
 	for _, column := range q.GroupBy {
 		q.keys = append(q.keys, slotOf(&p.textColumns, column))
@@ -106,7 +107,7 @@ func (p *plan) compile(q *query) error {
 	for i, text := range q.Where {
 		conditions, err := parseConditions(text)
 		if err != nil {
-			return fmt.Errorf("where[%d]: %.80q %w", i, text, err)
+			return schemas.BadSetting(fmt.Sprintf("where[%d]", i), "%.80q %v", text, err)
 		}
 		for _, c := range conditions {
 			if c.numbers != nil {
@@ -123,7 +124,7 @@ func (p *plan) compile(q *query) error {
 			err = p.addAggregate(q, a)
 		}
 		if err != nil {
-			return fmt.Errorf("select[%d]: %.80q %w", i, text, err)
+			return schemas.BadSetting(fmt.Sprintf("select[%d]", i), "%.80q %v", text, err)
 		}
 	}
 	if p.Privacy == nil {
@@ -162,7 +163,7 @@ func (p *plan) addAggregate(q *query, a aggregate) error {
 func (q *query) checkColumns(types map[string]schemas.CellType) error {
 	columns := q.emptyTable().Columns
 	if len(columns) > maxColumns {
-		return fmt.Errorf("select: makes %d columns, and the limit is %d", len(columns), maxColumns)
+		return schemas.BadSetting("select", "makes %d columns, and the limit is %d", len(columns), maxColumns)
 	}
 	own := map[string]bool{"round": true}
 	for _, column := range columns {
@@ -171,12 +172,12 @@ func (q *query) checkColumns(types map[string]schemas.CellType) error {
 			key = "group_by"
 		}
 		if other, known := types[column.Name]; own[column.Name] || (known && other != column.Type) {
-			return fmt.Errorf("%s: the results already have a column %q", key, column.Name)
+			return schemas.BadSetting(key, "the results already have a column %q", column.Name)
 		}
 		own[column.Name], types[column.Name] = true, column.Type
 	}
 	if err := q.emptyTable().Check(); err != nil {
-		return fmt.Errorf("select: %w", err)
+		return schemas.BadSetting("select", "%v", err)
 	}
 	return nil
 }

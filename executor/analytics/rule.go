@@ -24,7 +24,7 @@ var (
 	_ privacy.Rule       = (*Rule)(nil)
 )
 
-// New checks the settings. Its errors start with the config key at fault and a colon.
+// New checks the settings. An impossible one is a *schemas.SettingError.
 func New(settings Settings) (*Rule, error) {
 	settings = settings.withDefaults()
 	if settings.Privacy != nil {

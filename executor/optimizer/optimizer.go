@@ -52,7 +52,8 @@ type Progress struct {
 	Round int64
 }
 
-// New makes a built-in optimizer. An error starts with the key at fault and a colon.
+// New makes a built-in optimizer. An impossible setting is a
+// *schemas.SettingError, with its key inside the optimizer section.
 func New(settings Settings) (Optimizer, error) {
 	method, settings, err := settings.resolve()
 	if err != nil {

@@ -2,10 +2,10 @@ package optimizer
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 
 	"github.com/fedstreamer/streamer/internal/kernels"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Schedule varies the learning rate η with the round. Warm-up comes first.
@@ -40,12 +40,12 @@ func (s Schedule) resolve(rate float64) (Schedule, error) {
 	s.Name = cmp.Or(s.Name, "constant")
 	takes, known := scheduleKeys[s.Name]
 	factor, finalRate := orZero(s.Factor), orZero(s.FinalRate)
-	notTaken := func(key string) error { return fmt.Errorf("%s: the %s schedule does not take it", key, s.Name) }
+	notTaken := func(key string) error { return schemas.BadSetting(key, "the %s schedule does not take it", s.Name) }
 	switch {
 	case !known:
-		return s, fmt.Errorf("name: %q is not a schedule; use constant, step, exponential or cosine", s.Name)
+		return s, schemas.BadSetting("name", "%q is not a schedule; use constant, step, exponential or cosine", s.Name)
 	case s.WarmupRounds < 0:
-		return s, fmt.Errorf("warmup_rounds: must be 0 or more, not %d", s.WarmupRounds)
+		return s, schemas.BadSetting("warmup_rounds", "must be 0 or more, not %d", s.WarmupRounds)
 	case !takes.rounds && s.Rounds != 0:
 		return s, notTaken("rounds")
 	case !takes.factor && s.Factor != nil:
@@ -53,11 +53,11 @@ func (s Schedule) resolve(rate float64) (Schedule, error) {
 	case !takes.finalRate && s.FinalRate != nil:
 		return s, notTaken("final_rate")
 	case takes.rounds && s.Rounds < 1:
-		return s, fmt.Errorf("rounds: the %s schedule needs a count of 1 or more", s.Name)
+		return s, schemas.BadSetting("rounds", "the %s schedule needs a count of 1 or more", s.Name)
 	case takes.factor && (math.IsNaN(factor) || factor <= 0 || factor > 1):
-		return s, fmt.Errorf("factor: the %s schedule needs one above 0 and at most 1", s.Name)
+		return s, schemas.BadSetting("factor", "the %s schedule needs one above 0 and at most 1", s.Name)
 	case math.IsNaN(finalRate) || finalRate < 0 || finalRate > rate:
-		return s, fmt.Errorf("final_rate: must be from 0 to the learning rate (%v), not %v", rate, finalRate)
+		return s, schemas.BadSetting("final_rate", "must be from 0 to the learning rate (%v), not %v", rate, finalRate)
 	}
 	if takes.factor {
 		s.Factor = &factor

@@ -2,12 +2,13 @@ package optimizer
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/fedstreamer/streamer/executor/internal/setting"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Settings choose and tune a built-in optimizer. A nil field takes the
@@ -59,7 +60,7 @@ func (s Settings) resolve() (method, Settings, error) {
 	chosen, known := methods[s.Name]
 	if !known {
 		names := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
-		return chosen, s, fmt.Errorf("name: %q is not an optimizer; use one of %s", s.Name, names)
+		return chosen, s, schemas.BadSetting("name", "%q is not an optimizer; use one of %s", s.Name, names)
 	}
 	for _, key := range s.numberKeys() {
 		given := *key.value
@@ -71,21 +72,21 @@ func (s Settings) resolve() (method, Settings, error) {
 		case !hasDefault && key.name != "learning_rate":
 			return chosen, s, s.notTaken(key.name, chosen)
 		case math.IsInf(*given, 0) || !key.allows(*given):
-			return chosen, s, fmt.Errorf("%s: must be %s, not %v", key.name, key.wanted, *given)
+			return chosen, s, schemas.BadSetting(key.name, "must be %s, not %v", key.wanted, *given)
 		}
 	}
 	switch {
 	case s.LearningRate == nil:
-		return chosen, s, fmt.Errorf("learning_rate: %s has no default rate, so set one", s.Name)
+		return chosen, s, schemas.BadSetting("learning_rate", "%s has no default rate, so set one", s.Name)
 	case s.Nesterov && s.Momentum == nil:
 		return chosen, s, s.notTaken("nesterov", chosen)
 	case s.Nesterov && *s.Momentum == 0:
-		return chosen, s, errors.New("nesterov: needs a momentum above 0")
+		return chosen, s, schemas.BadSetting("nesterov", "needs a momentum above 0")
 	}
 	if s.Schedule != nil {
 		schedule, err := s.Schedule.resolve(*s.LearningRate)
 		if err != nil {
-			return chosen, s, fmt.Errorf("schedule.%w", err)
+			return chosen, s, setting.Under("schedule", err)
 		}
 		s.Schedule = &schedule
 	}
@@ -102,5 +103,5 @@ func (s Settings) notTaken(name string, chosen method) error {
 	if slices.Contains(taken, "momentum") {
 		taken = append(taken, "nesterov")
 	}
-	return fmt.Errorf("%s: %s does not take it; its keys are %s and schedule", name, s.Name, strings.Join(taken, ", "))
+	return schemas.BadSetting(name, "%s does not take it; its keys are %s and schedule", s.Name, strings.Join(taken, ", "))
 }

@@ -11,10 +11,10 @@
 package privacy
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Rule is a rule that may be private. Its Settings must include Privacy's.
@@ -64,19 +64,19 @@ const (
 	maxReleases   = 1 << 53
 )
 
-// Check reports an impossible setting. The error starts with its config key.
+// Check reports an impossible setting, as a *schemas.SettingError.
 func (s Settings) Check() error {
 	switch {
 	case !within(s.NoiseMultiplier, minMultiplier, maxMultiplier):
-		return fmt.Errorf("privacy.noise_multiplier: must be from %v to %v, not %v", minMultiplier, maxMultiplier, s.NoiseMultiplier)
+		return schemas.BadSetting("privacy.noise_multiplier", "must be from %v to %v, not %v", minMultiplier, maxMultiplier, s.NoiseMultiplier)
 	case !within(s.Epsilon, math.SmallestNonzeroFloat64, math.MaxFloat64):
-		return fmt.Errorf("privacy.epsilon: must be a number above 0, not %v", s.Epsilon)
+		return schemas.BadSetting("privacy.epsilon", "must be a number above 0, not %v", s.Epsilon)
 	case !within(s.Delta, minDelta, math.Nextafter(1, 0)):
-		return fmt.Errorf("privacy.delta: must be at least %v and below 1, not %v", minDelta, s.Delta)
+		return schemas.BadSetting("privacy.delta", "must be at least %v and below 1, not %v", minDelta, s.Delta)
 	case s.MaxParticipations < 0:
-		return fmt.Errorf("privacy.max_participations: must be 1 or more, not %d", s.MaxParticipations)
+		return schemas.BadSetting("privacy.max_participations", "must be 1 or more, not %d", s.MaxParticipations)
 	case !within(s.SelectionDelta, 0, math.Nextafter(s.Delta, 0)):
-		return fmt.Errorf("privacy.delta: must be above the %v that each release spends on selecting keys", s.SelectionDelta)
+		return schemas.BadSetting("privacy.delta", "must be above the %v that each release spends on selecting keys", s.SelectionDelta)
 	default:
 		return nil
 	}

@@ -2,8 +2,6 @@ package training
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -21,9 +19,9 @@ func (r *Rule) CheckDivisible() error {
 	const reason = "compares every update of a round with the others, so partial aggregates from workers cannot be merged"
 	switch {
 	case r.custom.aggregator != nil:
-		return errors.New("aggregate: a custom Aggregator " + reason)
+		return schemas.BadSetting("aggregate", "a custom Aggregator %s", reason)
 	case r.aggregator != nil:
-		return fmt.Errorf("aggregate.method: %s %s; use mean with clipping, or run in one process", r.settings.Aggregate.Method, reason)
+		return schemas.BadSetting("aggregate.method", "%s %s; use mean with clipping, or run in one process", r.settings.Aggregate.Method, reason)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package training
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 
@@ -40,29 +39,30 @@ func (r *Rule) Privacy() *privacy.Settings {
 
 // completePrivacy refuses whatever has no private form.
 func (s *Settings) completePrivacy() error {
-	if s.Privacy = clone(s.Privacy); s.Privacy == nil {
+	if s.Privacy == nil {
 		return nil
 	}
+	s.Privacy = clone(s.Privacy)
 	if err := s.Privacy.Check(); err != nil {
 		return err
 	}
 	switch a := s.Aggregate; {
 	case s.Privacy.Clients < 1 || s.Privacy.Clients > privacy.MaxTerms:
-		return fmt.Errorf("rounds.goal: must be from 1 to %d with privacy, not %d", privacy.MaxTerms, s.Privacy.Clients)
+		return schemas.BadSetting("rounds.goal", "must be from 1 to %d with privacy, not %d", privacy.MaxTerms, s.Privacy.Clients)
 	case a.Method != "mean" && a.Method != "sum":
-		return fmt.Errorf("aggregate.method: %s has no private form; with privacy, use mean or sum", a.Method)
+		return schemas.BadSetting("aggregate.method", "%s has no private form; with privacy, use mean or sum", a.Method)
 	case a.Method == "sum" && s.Updates == values:
-		return errors.New("aggregate.method: " + sumOfValues)
+		return schemas.BadSetting("aggregate.method", sumOfValues)
 	case a.Clip == nil:
-		return errors.New("aggregate.clip: is required with privacy, since the noise is scaled to it; set norm, or adaptive: true")
+		return schemas.BadSetting("aggregate.clip", "is required with privacy, since the noise is scaled to it; set norm, or adaptive: true")
 	case !within(a.Clip.Norm, 1/maxEstimate, maxEstimate):
-		return fmt.Errorf("aggregate.clip.norm: must be from %v to %v with privacy, not %v", 1/maxEstimate, maxEstimate, a.Clip.Norm)
+		return schemas.BadSetting("aggregate.clip.norm", "must be from %v to %v with privacy, not %v", 1/maxEstimate, maxEstimate, a.Clip.Norm)
 	case a.Zero != nil && a.Zero.Adaptive:
-		return errors.New("aggregate.zero.adaptive: has no private form, since it follows an exact count; with privacy, set a fixed norm")
+		return schemas.BadSetting("aggregate.zero.adaptive", "has no private form, since it follows an exact count; with privacy, set a fixed norm")
 	}
 	for i, v := range s.Variables {
 		if key, fault := v.privateFault(s.Updates); key != "" {
-			return fmt.Errorf("model.variables.%d.%s: %s", i, key, fault)
+			return schemas.BadSetting(fmt.Sprintf("model.variables.%d.%s", i, key), "%s", fault)
 		}
 	}
 	return s.Privacy.completeCount(s.Aggregate.Clip.Adaptive)
@@ -93,13 +93,13 @@ func (v Variable) privateFault(updates string) (key, fault string) {
 func (p *Privacy) completeCount(adaptive bool) error {
 	if !adaptive {
 		if p.ClipCountNoise != 0 {
-			return errors.New("privacy.clip_count_noise: needs aggregate.clip.adaptive: true")
+			return schemas.BadSetting("privacy.clip_count_noise", "needs aggregate.clip.adaptive: true")
 		}
 		return nil
 	}
 	p.ClipCountNoise = cmp.Or(p.ClipCountNoise, float64(p.Clients)/20)
 	if !within(p.ClipCountNoise, 0, math.MaxFloat64) || 1-p.countShare() < privacy.MinShare {
-		return fmt.Errorf("privacy.clip_count_noise: must be above half of noise_multiplier, not %v, or no budget is left for the model; "+
+		return schemas.BadSetting("privacy.clip_count_noise", "must be above half of noise_multiplier, not %v, or no budget is left for the model; "+
 			"set it higher, or raise rounds.goal, of which it is a twentieth by default", p.ClipCountNoise)
 	}
 	return nil

@@ -5,10 +5,10 @@ package training
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/internal/setting"
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -49,7 +49,7 @@ type record struct {
 	CustomAggregator json.RawMessage `json:"custom_aggregator,omitempty"`
 }
 
-// New makes a rule. An error starts with the config key at fault and a colon.
+// New makes a rule. An impossible setting is a *schemas.SettingError.
 func New(settings Settings, options ...Option) (*Rule, error) {
 	var custom plugins
 	for _, option := range options {
@@ -71,10 +71,10 @@ func newRule(settings Settings, custom plugins) (_ *Rule, err error) {
 	}
 	recorded := record{Settings: r.settings}
 	if recorded.CustomOptimizer, err = pluginSettings(custom.optimizer); err != nil {
-		return nil, fmt.Errorf("optimizer: %w", err)
+		return nil, schemas.BadSetting("optimizer", "%v", err)
 	}
 	if recorded.CustomAggregator, err = pluginSettings(custom.aggregator); err != nil {
-		return nil, fmt.Errorf("aggregate: %w", err)
+		return nil, schemas.BadSetting("aggregate", "%v", err)
 	}
 	if r.canonical, err = json.Marshal(recorded); err != nil {
 		return nil, fmt.Errorf("recording the settings: %w", err)
@@ -85,17 +85,17 @@ func newRule(settings Settings, custom plugins) (_ *Rule, err error) {
 func (r *Rule) chooseOptimizer() (err error) {
 	if r.custom.optimizer != nil {
 		if r.settings.Optimizer != (optimizer.Settings{}) {
-			return errors.New("optimizer: must be left out when WithOptimizer is given")
+			return schemas.BadSetting("optimizer", "must be left out when WithOptimizer is given")
 		}
 		r.optimizer, r.slots = r.custom.optimizer, r.custom.optimizer.Slots()
 		return nil
 	}
 	if r.optimizer, err = optimizer.New(r.settings.Optimizer); err != nil {
-		return fmt.Errorf("optimizer.%w", err)
+		return setting.Under("optimizer", err)
 	}
 	var filled optimizer.Settings
 	if err := json.Unmarshal(r.optimizer.Settings(), &filled); err != nil {
-		return fmt.Errorf("optimizer: %w", err)
+		return schemas.BadSetting("optimizer", "%v", err)
 	}
 	r.settings.Optimizer, r.slots = filled, r.optimizer.Slots()
 	constant := filled.Schedule == nil || (filled.Schedule.Name == "constant" && filled.Schedule.WarmupRounds == 0)
@@ -106,9 +106,9 @@ func (r *Rule) chooseOptimizer() (err error) {
 func (r *Rule) chooseMethod() error {
 	switch a := r.settings.Aggregate; {
 	case r.custom.aggregator != nil && a.Method != "mean":
-		return errors.New("aggregate.method: must be left out when WithAggregator is given")
+		return schemas.BadSetting("aggregate.method", "must be left out when WithAggregator is given")
 	case r.custom.aggregator != nil && r.settings.Privacy != nil:
-		return errors.New("privacy: a custom Aggregator has no private form")
+		return schemas.BadSetting("privacy", "a custom Aggregator has no private form")
 	case r.custom.aggregator != nil:
 		r.aggregator = r.custom.aggregator
 	case a.Method == methodMedian:
@@ -134,6 +134,12 @@ func pluginSettings(plugin interface{ Settings() []byte }) ([]byte, error) {
 		return nil, fmt.Errorf("the Settings of %T are not JSON: %w", plugin, err)
 	}
 	return recorded, nil
+}
+
+// CheckRounds is Settings.CheckRounds for the rule's settings. A pipeline calls
+// it before it starts.
+func (r *Rule) CheckRounds(fewest, goal int, async bool) error {
+	return r.settings.CheckRounds(fewest, goal, async)
 }
 
 // Settings is canonical JSON, with the defaults filled in.

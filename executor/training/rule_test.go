@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor/optimizer"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -110,5 +111,24 @@ func TestRestoreRefusesDamage(t *testing.T) {
 		maps.Copy(saved, damage)
 		_, err := s.rule.Restore(saved)
 		assert.Error(t, err, "%v", damage)
+	}
+}
+
+func TestARuleRefusesRoundsThatItCannotServe(t *testing.T) {
+	private := Settings{
+		Updates: deltas, Aggregate: Aggregate{Clip: &Bound{Norm: 1}},
+		Privacy: &Privacy{Settings: privacy.Settings{NoiseMultiplier: 1, Epsilon: 8, Delta: 1e-6}, Clients: 20},
+	}
+	for key, settings := range map[string]Settings{
+		"aggregate.byzantine": {Updates: deltas, Aggregate: Aggregate{Method: methodKrum, Byzantine: 5}},
+		"model.updates":       {},
+		"rounds.goal":         private,
+	} {
+		rule, err := New(settings)
+		require.NoError(t, err)
+		var bad *schemas.SettingError
+		require.ErrorAs(t, rule.CheckRounds(0, 2, true), &bad)
+		assert.Equal(t, key, bad.Key)
+		assert.NoError(t, rule.CheckRounds(0, 20, false))
 	}
 }

@@ -98,7 +98,7 @@ func (s *state) restoreOptimizer(in *reader, tree map[string]any) error {
 	slots := read[map[string]any](in, tree["slots"], "slots")
 	if own := s.rule.slotNames(); names != own {
 		if len(slots) > 0 && len(s.rule.slots) > 0 {
-			return fmt.Errorf("optimizer: the saved state holds the slots %s, but this optimizer keeps %s; "+
+			return schemas.BadSetting("optimizer", "the saved state holds the slots %s, but this optimizer keeps %s; "+
 				"go back to the earlier optimizer, or run a round of plain sgd to drop them", names, own)
 		}
 		// Fresh slots need the bias correction of step 1.

@@ -2,12 +2,12 @@ package training
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
+	"github.com/fedstreamer/streamer/executor/internal/setting"
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/schemas"
@@ -91,14 +91,17 @@ var (
 )
 
 // CheckRounds reports settings that cannot work in rounds of fewest to goal
-// updates. A fewest of 0 means goal. Errors start with the config key at fault.
+// updates. A fewest of 0 means goal. An error is a *schemas.SettingError.
 func (s Settings) CheckRounds(fewest, goal int, async bool) error {
 	s, err := s.complete()
 	if err != nil {
 		return err
 	}
 	if async && s.Updates == values {
-		return errors.New("model.updates: async rounds need deltas or gradients, since stale values would pull the model back")
+		return schemas.BadSetting("model.updates", "async rounds need deltas or gradients, since stale values would pull the model back")
+	}
+	if s.Privacy != nil && s.Privacy.Clients != goal {
+		return schemas.BadSetting("rounds.goal", "is %d, but the private rule divides by its Privacy.Clients, %d; make them the same", goal, s.Privacy.Clients)
 	}
 	key := "rounds.min"
 	if fewest == 0 || fewest == goal {
@@ -107,9 +110,9 @@ func (s Settings) CheckRounds(fewest, goal int, async bool) error {
 	switch a := s.Aggregate; {
 	case a.Method != methodKrum:
 	case fewest < 3 || a.Byzantine > (fewest-3)/2:
-		return fmt.Errorf("aggregate.byzantine: krum needs 2×%d+3 updates in a round, but %s is %d", a.Byzantine, key, fewest)
+		return schemas.BadSetting("aggregate.byzantine", "krum needs 2×%d+3 updates in a round, but %s is %d", a.Byzantine, key, fewest)
 	case a.Keep > fewest:
-		return fmt.Errorf("aggregate.keep: krum cannot keep %d updates when %s is %d", a.Keep, key, fewest)
+		return schemas.BadSetting("aggregate.keep", "krum cannot keep %d updates when %s is %d", a.Keep, key, fewest)
 	}
 	return nil
 }
@@ -131,12 +134,12 @@ func (s Settings) treatment(name string) Variable {
 func (s Settings) complete() (Settings, error) {
 	s.Updates = cmp.Or(s.Updates, values)
 	if s.Updates != values && s.Updates != deltas && s.Updates != gradients {
-		return s, fmt.Errorf("model.updates: %q is not one of values, deltas, gradients", s.Updates)
+		return s, schemas.BadSetting("model.updates", "%q is not one of values, deltas, gradients", s.Updates)
 	}
 	s.Variables = slices.Clone(s.Variables)
 	for i := range s.Variables {
 		if err := s.Variables[i].complete(); err != nil {
-			return s, fmt.Errorf("model.variables.%d.%w", i, err)
+			return s, setting.Under(fmt.Sprint("model.variables.", i), err)
 		}
 	}
 	clipDefaults := adaptiveClip
@@ -144,7 +147,7 @@ func (s Settings) complete() (Settings, error) {
 		clipDefaults = privateClip
 	}
 	if err := s.Aggregate.complete(clipDefaults); err != nil {
-		return s, fmt.Errorf("aggregate.%w", err)
+		return s, setting.Under("aggregate", err)
 	}
 	err := s.completePrivacy()
 	return s, err
@@ -154,16 +157,16 @@ func (v *Variable) complete() error {
 	v.Sync, v.Trainable, v.Aggregation = v.Sync.Resolve(), clone(v.Trainable), clone(v.Aggregation)
 	switch {
 	case v.Match == "":
-		return errors.New("match: a name or pattern is required")
+		return schemas.BadSetting("match", "a name or pattern is required")
 	case !v.Sync.Valid():
-		return fmt.Errorf("sync: %d is not one of auto, none, on_write, on_read", v.Sync)
+		return schemas.BadSetting("sync", "%d is not one of auto, none, on_write, on_read", v.Sync)
 	case v.Aggregation != nil && !v.Aggregation.Valid():
-		return fmt.Errorf("aggregation: %d is not one of none, sum, mean, only_first_replica, min, max", *v.Aggregation)
+		return schemas.BadSetting("aggregation", "%d is not one of none, sum, mean, only_first_replica, min, max", *v.Aggregation)
 	case v.Aggregation != nil && *v.Aggregation == schemas.AggregationNone && v.Sync != schemas.SynchronizationNone:
-		return fmt.Errorf("aggregation: none gives no way to combine the copies of an %s variable; "+
+		return schemas.BadSetting("aggregation", "none gives no way to combine the copies of an %s variable; "+
 			"choose another, or set sync: none to keep the server's value", v.Sync)
 	case v.Trainable != nil && *v.Trainable && v.Sync != schemas.SynchronizationOnWrite:
-		return fmt.Errorf("trainable: a variable with sync: %s cannot be trained", v.Sync)
+		return schemas.BadSetting("trainable", "a variable with sync: %s cannot be trained", v.Sync)
 	}
 	return nil
 }
@@ -172,42 +175,43 @@ func (a *Aggregate) complete(clipDefaults Bound) (err error) {
 	a.Method = cmp.Or(a.Method, "mean")
 	switch {
 	case !slices.Contains(methods, a.Method):
-		return fmt.Errorf("method: %q is not one of %s", a.Method, strings.Join(methods, ", "))
+		return schemas.BadSetting("method", "%q is not one of %s", a.Method, strings.Join(methods, ", "))
 	case a.Trim != nil && a.Method != methodTrimmedMean:
-		return fmt.Errorf("trim: is for method trimmed_mean, not %s", a.Method)
+		return schemas.BadSetting("trim", "is for method trimmed_mean, not %s", a.Method)
 	case a.Byzantine != 0 && a.Method != methodKrum:
-		return fmt.Errorf("byzantine: is for method krum, not %s", a.Method)
+		return schemas.BadSetting("byzantine", "is for method krum, not %s", a.Method)
 	case a.Keep != 0 && a.Method != methodKrum:
-		return fmt.Errorf("keep: is for method krum, not %s", a.Method)
+		return schemas.BadSetting("keep", "is for method krum, not %s", a.Method)
 	case a.Trim != nil && !within(*a.Trim, 0, math.Nextafter(0.5, 0)):
-		return fmt.Errorf("trim: must be at least 0 and below 0.5, which would trim everything, not %v", *a.Trim)
+		return schemas.BadSetting("trim", "must be at least 0 and below 0.5, which would trim everything, not %v", *a.Trim)
 	case a.Byzantine < 0:
-		return fmt.Errorf("byzantine: must be 0 or more, not %d", a.Byzantine)
+		return schemas.BadSetting("byzantine", "must be 0 or more, not %d", a.Byzantine)
 	case a.Keep < 0:
-		return fmt.Errorf("keep: must be 1 or more, not %d", a.Keep)
+		return schemas.BadSetting("keep", "must be 1 or more, not %d", a.Keep)
 	case a.Method == methodTrimmedMean:
 		a.Trim = clone(cmp.Or(a.Trim, new(0.2)))
 	case a.Method == methodKrum:
 		a.Keep = cmp.Or(a.Keep, 1)
 	}
 	if a.Clip, err = a.Clip.completed(clipDefaults); err != nil {
-		return fmt.Errorf("clip.%w", err)
+		return setting.Under("clip", err)
 	}
 	if a.Zero, err = a.Zero.completed(adaptiveZero); err != nil {
-		return fmt.Errorf("zero.%w", err)
+		return setting.Under("zero", err)
 	}
 	return nil
 }
 
 func (b *Bound) completed(defaults Bound) (*Bound, error) {
-	if b = clone(b); b == nil {
+	if b == nil {
 		return nil, nil
 	}
+	b = clone(b)
 	if b.Adaptive {
 		b.Norm = cmp.Or(b.Norm, defaults.Norm)
 	}
 	if !within(b.Norm, math.SmallestNonzeroFloat64, math.MaxFloat64) {
-		return nil, fmt.Errorf("norm: must be a number above 0 (or left out with adaptive: true), not %v", b.Norm)
+		return nil, schemas.BadSetting("norm", "must be a number above 0 (or left out with adaptive: true), not %v", b.Norm)
 	}
 	for _, field := range []struct {
 		key       string
@@ -222,13 +226,13 @@ func (b *Bound) completed(defaults Bound) (*Bound, error) {
 	} {
 		if !b.Adaptive {
 			if *field.value != nil {
-				return nil, fmt.Errorf("%s: needs adaptive: true", field.key)
+				return nil, schemas.BadSetting(field.key, "needs adaptive: true")
 			}
 			continue
 		}
 		*field.value = clone(cmp.Or(*field.value, field.fallback))
 		if !within(**field.value, field.low, field.high) {
-			return nil, fmt.Errorf("%s: must be from %v to %v, not %v", field.key, field.low, field.high, **field.value)
+			return nil, schemas.BadSetting(field.key, "must be from %v to %v, not %v", field.low, field.high, **field.value)
 		}
 	}
 	return b, nil

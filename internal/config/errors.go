@@ -1,10 +1,13 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Error is a fault in a config file or in an override.
@@ -50,13 +53,14 @@ func (c *Config) Errorf(key, format string, args ...any) *Error {
 	}
 }
 
-// Locate gives a file and line to an error that starts with a key and a colon.
+// Locate gives a file and line to a *schemas.SettingError. Any other error
+// gets only the file.
 func (c *Config) Locate(err error) *Error {
-	key, message, ok := strings.Cut(err.Error(), ": ")
-	if !ok || strings.Contains(key, " ") {
+	bad, ok := errors.AsType[*schemas.SettingError](err)
+	if !ok {
 		return c.Errorf("", "%v", err)
 	}
-	return c.Errorf(dottedIndex.ReplaceAllString(key, "[$1]"), "%s", message)
+	return c.Errorf(dottedIndex.ReplaceAllString(bad.Key, "[$1]"), "%s", bad.Problem)
 }
 
 var dottedIndex = regexp.MustCompile(`\.(\d+)\b`)

@@ -3,7 +3,6 @@ package config
 import (
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"path/filepath"
 	"slices"
@@ -92,14 +91,15 @@ func (c *Config) GatewayTLS() (*tls.Config, error) {
 	if files == nil {
 		return nil, nil
 	}
-	loaded, err := TLS{CAFile: files.ClientCAFile, CertFile: files.CertFile, KeyFile: files.KeyFile}.Load()
-	if err != nil {
-		if strings.HasPrefix(err.Error(), "ca_file") {
-			err = fmt.Errorf("client_%w", err)
-		}
-		return nil, c.Locate(fmt.Errorf("gateway.tls.%w", err))
+	keyOf := func(file string) string {
+		return "gateway.tls." + strings.Replace(file, "ca_file", "client_ca_file", 1)
 	}
-	if loaded.ClientCAs, loaded.RootCAs = loaded.RootCAs, nil; loaded.ClientCAs != nil {
+	loaded, err := TLS{CAFile: files.ClientCAFile, CertFile: files.CertFile, KeyFile: files.KeyFile}.Load(keyOf)
+	if err != nil {
+		return nil, c.Locate(err)
+	}
+	loaded.ClientCAs, loaded.RootCAs = loaded.RootCAs, nil
+	if loaded.ClientCAs != nil {
 		// A client with no certificate may have a token, or be a health check.
 		loaded.ClientAuth = tls.VerifyClientCertIfGiven
 	}

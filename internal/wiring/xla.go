@@ -2,7 +2,6 @@ package wiring
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla"
@@ -13,18 +12,17 @@ import (
 
 const maxStepFile = 64 << 20
 
-// xlaRule's errors start with the config key at fault and a colon.
 func xlaRule(cfg *config.Config) (executor.Rule, error) {
 	backend, err := xla.Open(cfg.XLA.Plugin)
 	if errors.Is(err, xla.ErrNotBuilt) {
-		return nil, fmt.Errorf("executor.backend: %w", err)
+		return nil, schemas.BadSetting("executor.backend", "%v", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("executor.plugin: %w", err)
+		return nil, schemas.BadSetting("executor.plugin", "%v", err)
 	}
 	var step *xla.Step
 	if cfg.XLA.Step != "" {
 		if step, err = compileStep(backend, cfg.XLA.Step); err != nil {
-			return nil, fmt.Errorf("executor.step: %w", err)
+			return nil, schemas.BadSetting("executor.step", "%v", err)
 		}
 	}
 	return backend.Rule(cfg.Training, step)

@@ -2,7 +2,6 @@ package xla
 
 import (
 	"encoding/json"
-	"fmt"
 	"math"
 
 	"github.com/fedstreamer/streamer/executor/optimizer"
@@ -132,7 +131,7 @@ func optimizerModule(s optimizer.Settings, slotCount int) (string, error) {
 		slots[0] = average(slots[0], square, *s.Beta2)
 		change = normalized(g, slots[0])
 	default:
-		return "", fmt.Errorf("name: the xla backend does not have %s", s.Name)
+		return "", schemas.BadSetting("name", "the xla backend does not have %s", s.Name)
 	}
 	return m.text(append([]value{m.sub(w, change)}, slots...)...), nil
 }

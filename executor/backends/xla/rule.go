@@ -8,8 +8,10 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla/internal/device"
+	"github.com/fedstreamer/streamer/executor/internal/setting"
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // recordVersion changes whenever the built-in modules would give other bits.
@@ -33,7 +35,7 @@ type provenance struct {
 //
 // The rule's Settings say that XLA ran, and it folds rounds that were recorded
 // without XLA as they were folded then. So give it an ordinary executor.Factory.
-// An error starts with the config key at fault and a colon.
+// An impossible setting is a *schemas.SettingError.
 func (b *Backend) Rule(settings training.Settings, step *Step) (executor.Rule, error) {
 	recorded := provenance{Version: recordVersion, Plugin: b.device.Describe()}
 	if step != nil {
@@ -97,10 +99,15 @@ type rule struct {
 	canonical []byte
 }
 
+// CheckRounds is that of the training rule, which embedding an interface hides.
+func (r *rule) CheckRounds(fewest, goal int, async bool) error {
+	return r.Rule.(*training.Rule).CheckRounds(fewest, goal, async)
+}
+
 func (have resources) newRule(settings training.Settings, recorded provenance) (executor.Rule, error) {
 	if settings.Privacy != nil {
 		// The guarantee rests on the native arithmetic, bit for bit.
-		return nil, errors.New("privacy: the xla backend has no private form; use executor.backend: native")
+		return nil, schemas.BadSetting("privacy", "the xla backend has no private form; use executor.backend: native")
 	}
 	native, err := training.New(settings)
 	if err != nil {
@@ -119,13 +126,13 @@ func (have resources) newRule(settings training.Settings, recorded provenance) (
 	}
 	switch {
 	case recorded.Step != "" && optimizes:
-		return nil, errors.New("optimizer: must be left out, since the StableHLO step takes its place")
+		return nil, schemas.BadSetting("optimizer", "must be left out, since the StableHLO step takes its place")
 	case recorded.Step != "":
 		return newStepRule(r, plain)
 	case optimizes || (settings.Updates != "" && settings.Updates != "values"):
 		compiled, err := newOptimizer(have.backend, settings.Optimizer)
 		if err != nil {
-			return nil, fmt.Errorf("optimizer.%w", err)
+			return nil, setting.Under("optimizer", err)
 		}
 		if r.Rule, err = training.New(plain, training.WithOptimizer(compiled)); err != nil {
 			return nil, err
