@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"container/list"
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
@@ -19,39 +18,22 @@ const (
 	setCost, partCost = 640, 96
 )
 
-// setID identifies a set of chunks within a partition.
-type setID struct {
-	key, id string
-	crc     uint32
-	count   int
-}
+// chunkSet is named by its identity.
+type chunkSet = chunk.Set[string, setNotes]
 
-type chunkSet struct {
-	setID
-	parts                   map[int]chunkPart
+type setNotes struct {
+	crc                     uint32
 	firstOffset, lastOffset int64
-	size                    int64
-	keptBytes, indexBytes   int
+	// kept has copies of chunks, by offset.
+	kept map[int64][]byte
 }
 
-type chunkPart struct {
-	offset int64
-	size   int
-	// data is nil if the chunk was not kept.
-	data []byte
-}
-
-// joiner finds the complete sets among chunks that interleave, repeat or come
-// out of order.
+// joiner turns a partition's records into values.
 type joiner struct {
-	pending map[setID]*list.Element
-	// byActivity holds the pending sets, the quietest first.
-	byActivity            list.List
-	keptBytes, indexBytes int
-	largestCount          int
+	pending      chunk.Sets[string, setNotes]
+	keptBytes    int
+	largestCount int
 }
-
-func newJoiner() *joiner { return &joiner{pending: map[setID]*list.Element{}} }
 
 // add takes the next record. If that completes a set, the value lacks its Data
 // and owns its other bytes. Otherwise the value points into the record.
@@ -70,62 +52,42 @@ func (j *joiner) add(record *Record) (value Value, set *chunkSet, complete bool)
 		return value, nil, true
 	}
 
-	set = j.touch(setID{key: string(record.Key), id: info.ID, crc: info.CRC, count: info.Count}, record.Offset)
-	if _, repeated := set.parts[info.Index]; !repeated {
-		j.store(set, info.Index, record)
+	set, repeated := j.pending.Add(info.Identity(record.Key), info, record.Offset, len(record.Value))
+	if set.Notes.kept == nil {
+		set.Notes = setNotes{crc: info.CRC, firstOffset: record.Offset, kept: map[int64][]byte{}}
+		j.largestCount = max(j.largestCount, info.Count)
 	}
-	if len(set.parts) < set.count {
-		for j.indexBytes > maxIndexBytes {
-			j.forget(j.byActivity.Front().Value.(*chunkSet))
+	set.Notes.lastOffset = record.Offset
+	if !repeated && j.keptBytes+len(record.Value) <= maxKeptBytes {
+		set.Notes.kept[record.Offset] = slices.Clone(record.Value)
+		j.keptBytes += len(record.Value)
+	}
+	if set.Complete() {
+		j.forget(set)
+		value.FirstOffset = set.Notes.firstOffset
+		return cloneValue(value), set, true
+	}
+	for quietest := range j.pending.QuietestFirst() {
+		if j.pending.Len()*setCost+j.pending.Chunks()*partCost <= maxIndexBytes {
+			break
 		}
-		return Value{}, nil, false
+		j.forget(quietest)
 	}
-	j.forget(set)
-	value.FirstOffset = set.firstOffset
-	return cloneValue(value), set, true
-}
-
-func (j *joiner) touch(id setID, offset int64) *chunkSet {
-	element := j.pending[id]
-	if element == nil {
-		cost := setCost + len(id.key) + len(id.id)
-		element = j.byActivity.PushBack(&chunkSet{setID: id, parts: map[int]chunkPart{}, firstOffset: offset, indexBytes: cost})
-		j.pending[id] = element
-		j.indexBytes += cost
-		j.largestCount = max(j.largestCount, id.count)
-	}
-	j.byActivity.MoveToBack(element)
-	set := element.Value.(*chunkSet)
-	set.lastOffset = offset
-	return set
-}
-
-func (j *joiner) store(set *chunkSet, index int, record *Record) {
-	part := chunkPart{offset: record.Offset, size: len(record.Value)}
-	if j.keptBytes+part.size <= maxKeptBytes {
-		part.data = slices.Clone(record.Value)
-		set.keptBytes += part.size
-		j.keptBytes += part.size
-	}
-	set.parts[index] = part
-	set.size += int64(part.size)
-	set.indexBytes += partCost
-	j.indexBytes += partCost
+	return Value{}, nil, false
 }
 
 func (j *joiner) forget(set *chunkSet) {
-	j.byActivity.Remove(j.pending[set.setID])
-	delete(j.pending, set.setID)
-	j.keptBytes -= set.keptBytes
-	j.indexBytes -= set.indexBytes
+	j.pending.Remove(set)
+	for _, data := range set.Notes.kept {
+		j.keptBytes -= len(data)
+	}
 }
 
 // mayCompleteAfter tells whether starting earlier could complete another set
 // after an offset. It takes writers to send a set's first chunk first.
 func (j *joiner) mayCompleteAfter(offset int64, except *chunkSet) bool {
-	for id, element := range j.pending {
-		set := element.Value.(*chunkSet)
-		if _, begun := set.parts[1]; !begun && set.lastOffset > offset && (except == nil || id != except.setID) {
+	for set := range j.pending.QuietestFirst() {
+		if _, begun := set.Offsets[1]; !begun && set.Notes.lastOffset > offset && (except == nil || set.Name != except.Name) {
 			return true
 		}
 	}

@@ -265,12 +265,12 @@ func TestAnyPayloadUnderASoundChecksumIsReadPast(t *testing.T) {
 }
 
 func TestJoinerMemoryIsBounded(t *testing.T) {
-	sets, payload := newJoiner(), make([]byte, 1000)
+	sets, payload := new(joiner), make([]byte, 1000)
 	for i := range 60_000 {
 		info := chunk.Info{ID: "never finished", Index: 1, Count: 2, CRC: uint32(i)}
 		_, _, complete := sets.add(&Record{Offset: int64(i), Value: payload, Headers: info.Headers()})
 		require.False(t, complete)
 	}
 	require.LessOrEqual(t, sets.keptBytes, maxKeptBytes)
-	require.LessOrEqual(t, len(sets.pending), maxIndexBytes/setCost)
+	require.LessOrEqual(t, sets.pending.Len(), maxIndexBytes/setCost)
 }

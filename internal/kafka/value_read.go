@@ -51,7 +51,7 @@ func (c *Client) ReadValues(ctx context.Context, topic string, partition int32, 
 	if follow {
 		end = math.MaxInt64
 	}
-	sets := newJoiner()
+	sets := new(joiner)
 	return c.scan(ctx, source, from, end, func(record *Record) error {
 		value, set, complete := sets.add(record)
 		if !complete {
@@ -73,7 +73,7 @@ func (c *Client) LastValue(ctx context.Context, topic string, partition int32, v
 		from := max(end-span, bounds.Start)
 		var last Value
 		var lastSet *chunkSet
-		sets, seen := newJoiner(), false
+		sets, seen := new(joiner), false
 		err := c.scan(ctx, source, from, end, func(record *Record) error {
 			if value, set, complete := sets.add(record); complete && value.Fault == nil {
 				last, lastSet, seen = value, set, true
@@ -93,7 +93,8 @@ func (c *Client) LastValue(ctx context.Context, topic string, partition int32, v
 			return false, nil
 		}
 		err = c.deliver(ctx, source, last, lastSet, func(value Value) error {
-			if found = value.Fault == nil; !found {
+			found = value.Fault == nil
+			if !found {
 				return nil
 			}
 			return visit(value)
@@ -163,19 +164,20 @@ func (c *Client) deliver(ctx context.Context, source TopicPartition, value Value
 	if set == nil {
 		return visit(value)
 	}
-	buffer, err := spool.New("", set.size)
+	buffer, err := spool.New("", set.Size)
 	if err != nil {
 		return err
 	}
 	defer buffer.Close()
-	err = c.join(ctx, source, set, buffer.Bytes())
-	switch _, deleted := errors.AsType[*OutOfRangeError](err); {
+	sum, err := c.join(ctx, source, set, buffer.Bytes())
+	_, deleted := errors.AsType[*OutOfRangeError](err)
+	switch {
 	case deleted, errors.Is(err, errChunkGone):
 		value.Fault = schemas.Reject(schemas.ReasonExpired, "its first chunks were deleted before it was complete")
 	case err != nil:
 		return err
-	case chunk.Checksum(buffer.Bytes()) != set.crc:
-		value.Fault = schemas.Reject(schemas.ReasonMalformed, "its %d chunks do not match header %s", set.count, chunk.HeaderCRC)
+	case sum != set.Notes.crc:
+		value.Fault = schemas.Reject(schemas.ReasonMalformed, "its %d chunks do not match header %s", set.Count, chunk.HeaderCRC)
 	default:
 		value.Data = buffer.Bytes()
 	}
@@ -185,28 +187,26 @@ func (c *Client) deliver(ctx context.Context, source TopicPartition, value Value
 var errChunkGone = errors.New("a chunk is no longer stored")
 
 // join copies a set's chunks into place, and fetches those again that were not kept.
-func (c *Client) join(ctx context.Context, source TopicPartition, set *chunkSet, whole []byte) error {
-	batch := &Batch{}
+func (c *Client) join(ctx context.Context, source TopicPartition, set *chunkSet, whole []byte) (sum uint32, err error) {
+	batch, offsets := &Batch{}, set.InOrder()
 	defer func() { batch.Release() }()
-	for index := 1; index <= set.count; index++ {
-		part := set.parts[index]
-		if len(part.data) < part.size {
-			if part.data = valueAt(batch, part.offset); part.data == nil {
-				batch.Release()
-				next, err := c.Fetch(ctx, FetchRequest{Topic: source.Topic, Partition: source.Partition, Offset: part.offset, MaxBytes: part.size})
-				if err != nil {
-					return err
-				}
-				batch = next
-				part.data = valueAt(batch, part.offset)
-			}
-			if len(part.data) != part.size {
-				return errChunkGone
-			}
+	return chunk.Join(whole, set.Count, func(i int) ([]byte, error) {
+		if data, kept := set.Notes.kept[offsets[i]]; kept {
+			return data, nil
 		}
-		whole = whole[copy(whole, part.data):]
-	}
-	return nil
+		if valueAt(batch, offsets[i]) == nil {
+			batch.Release()
+			next, err := c.Fetch(ctx, FetchRequest{Topic: source.Topic, Partition: source.Partition, Offset: offsets[i], MaxBytes: chunk.Size})
+			if err != nil {
+				return nil, err
+			}
+			batch = next
+		}
+		if data := valueAt(batch, offsets[i]); data != nil {
+			return data, nil
+		}
+		return nil, errChunkGone
+	})
 }
 
 func valueAt(batch *Batch, offset int64) []byte {

@@ -1,5 +1,5 @@
 // Package chunk defines the headers of a value that is split over several
-// Kafka records.
+// Kafka records, and joins its chunks again.
 package chunk
 
 import (

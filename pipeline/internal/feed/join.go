@@ -7,8 +7,6 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
-	"github.com/fedstreamer/streamer/internal/kernels"
-	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -61,25 +59,20 @@ func (l Log) join(ctx context.Context, room *joinRoom, partition sources.Partiti
 func (l Log) fill(ctx context.Context, joined *Joined, partition sources.Partition, offsets []int64) error {
 	scanner := l.Scan(partition, nil)
 	defer scanner.Close()
-	rest, sum, stated := joined.Value, uint32(0), uint32(0)
-	for i, offset := range offsets {
-		record, err := scanner.At(ctx, offset, consecutive(offsets[i:]))
+	var stated uint32
+	sum, err := chunk.Join(joined.Value, len(offsets), func(i int) ([]byte, error) {
+		record, err := scanner.At(ctx, offsets[i], consecutive(offsets[i:]))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if i == 0 {
 			info, _, _ := chunk.Find(record.Headers)
 			joined.Key, stated = bytes.Clone(record.Key), info.CRC
 		}
-		part := record.Value[:min(len(record.Value), len(rest))]
-		if len(joined.Value) > spool.HeapLimit {
-			sum = kernels.CopyAndChecksum(rest[:len(part)], part, sum)
-		} else {
-			// A small value is better left in the cache.
-			copy(rest, part)
-			sum = chunk.Extend(sum, part)
-		}
-		rest = rest[len(part):]
+		return record.Value, nil
+	})
+	if err != nil {
+		return err
 	}
 	if sum != stated {
 		return schemas.Reject(schemas.ReasonMalformed, "the joined chunks have checksum %08x, but their header says %08x", sum, stated)
