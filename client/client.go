@@ -15,7 +15,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -121,27 +121,24 @@ const (
 
 // persist repeats an attempt through passing trouble, until ctx ends.
 func persist[T any](ctx context.Context, attempt func() (T, error)) (result T, err error) {
-	var trouble error
-	for pause := firstPause; ctx.Err() == nil; pause = min(pause*3/2, longestPause) {
-		result, err = attempt()
-		if err == nil {
-			return result, nil
-		}
-		if ctx.Err() != nil {
-			break
-		}
-		passing, is := errors.AsType[passingError](err)
-		if !is {
-			return result, err
-		}
-		trouble = err
-		// Jitter keeps a fleet from returning all at once.
-		if wait.For(ctx, passing.pause+pause/2+mathrand.N(pause/2)) != nil {
-			break
-		}
+	if ctx.Err() != nil {
+		return result, ctx.Err()
 	}
-	if trouble != nil {
+	var trouble passingError
+	pause := firstPause
+	retrier := retry.Retrier{Pause: func(int, error) time.Duration {
+		// Jitter keeps a fleet from returning all at once.
+		jittered := pause/2 + mathrand.N(pause/2)
+		pause = min(pause*3/2, longestPause)
+		return trouble.pause + jittered
+	}}
+	mayPass := func(err error) bool { return ctx.Err() != nil || errors.As(err, &trouble) }
+	err = retrier.While(ctx, "reach the pipeline", mayPass, func() (err error) {
+		result, err = attempt()
+		return err
+	})
+	if err != nil && ctx.Err() != nil && trouble.error != nil {
 		return result, fmt.Errorf("%w; the last attempt gave: %w", ctx.Err(), trouble)
 	}
-	return result, ctx.Err()
+	return result, err
 }

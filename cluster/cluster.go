@@ -1,5 +1,5 @@
-// Package cluster says how to reach a Kafka cluster. Sources, sinks and the
-// pipeline's own topics all take its Config.
+// Package cluster says how to reach a Kafka cluster, and names its partitions.
+// Sources, sinks and the pipeline's own topics all take its Config.
 package cluster
 
 import "crypto/tls"

@@ -70,7 +70,7 @@ func (k *Kafka) Bounds(ctx context.Context) (map[Partition]Bounds, error) {
 			return nil, err
 		}
 		for index, bounds := range partitions {
-			all[Partition{Topic: topic, Index: index}] = Bounds(bounds)
+			all[Partition{Topic: topic, Index: index}] = bounds
 		}
 	}
 	return all, nil
@@ -82,9 +82,6 @@ func (k *Kafka) Read(ctx context.Context, request Request) (*Batch, error) {
 		Topic: request.Partition.Topic, Partition: request.Partition.Index,
 		Offset: request.Offset, MaxBytes: request.maxBytes(), Wait: request.Wait,
 	})
-	if outside, is := errors.AsType[*kafka.OutOfRangeError](err); is {
-		return nil, &OutOfRangeError{Partition: request.Partition, Offset: request.Offset, Bounds: Bounds(outside.Bounds)}
-	}
 	if err != nil {
 		return nil, err
 	}

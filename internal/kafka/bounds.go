@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 const (
@@ -15,15 +17,12 @@ const (
 	earliest, latest = -2, -1
 )
 
-// Bounds are a partition's first offset, and the offset after the last one
-// that a read-committed reader can see.
-type Bounds struct {
-	Start, End int64
-}
+// Bounds are the offsets that a partition holds.
+type Bounds = cluster.Bounds
 
 // Bounds gives the bounds of each partition that a topic has now.
 func (c *Client) Bounds(ctx context.Context, topic string) (bounds map[int32]Bounds, err error) {
-	err = insist(ctx, c.passingFor(topic), func() error {
+	err = retryBriefly(ctx, c.passingFor(topic), func() error {
 		bounds, err = c.bounds(ctx, topic)
 		return err
 	})

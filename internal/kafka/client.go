@@ -22,12 +22,12 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
-	// patience is how long a call keeps trying.
-	patience = 1500 * time.Millisecond
+	// retryLimit is how long a call keeps trying.
+	retryLimit = 1500 * time.Millisecond
 	// maxIdleConns is per broker. It lets as many partitions poll without redialling.
 	maxIdleConns = 256
 	// anyBroker stands for an address when every broker can answer.
@@ -49,13 +49,7 @@ type Client struct {
 	brokers []string
 	routes  map[string]*routes
 	// written is the offset after this client's last acknowledged record.
-	written map[TopicPartition]int64
-}
-
-// TopicPartition names a partition.
-type TopicPartition struct {
-	Topic     string
-	Partition int32
+	written map[cluster.Partition]int64
 }
 
 // Dial checks that the cluster can be reached with these settings.
@@ -79,9 +73,9 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 	c := &Client{
 		config: config, mechanism: mechanism,
 		idle: map[string][]*conn{}, busy: map[*conn]struct{}{},
-		routes: map[string]*routes{}, written: map[TopicPartition]int64{},
+		routes: map[string]*routes{}, written: map[cluster.Partition]int64{},
 	}
-	err = insist(ctx, isPassing, func() error {
+	err = retryBriefly(ctx, isPassing, func() error {
 		_, err := c.metadata(ctx)
 		return err
 	})
@@ -264,32 +258,18 @@ func isPassing(err error) bool {
 // isPassingOrNew also waits for a topic that not every broker has heard of yet.
 func isPassingOrNew(err error) bool { return isPassing(err) || errors.Is(err, ErrNoTopic) }
 
-func insist(ctx context.Context, again func(error) bool, attempt func() error) error {
-	return retryFor(ctx, patience, again, attempt)
+// retryBriefly rides out brief trouble.
+func retryBriefly(ctx context.Context, mayPass func(error) bool, attempt func() error) error {
+	return retryFor(ctx, retryLimit, mayPass, attempt)
 }
 
-// retryFor repeats an attempt until a time has passed since its first failure,
-// which may have ended a long poll.
-func retryFor(ctx context.Context, limit time.Duration, again func(error) bool, attempt func() error) error {
-	var giveUp time.Time
-	for pause := time.Duration(0); ; pause = min(2*pause+5*time.Millisecond, 200*time.Millisecond) {
-		err := attempt()
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if giveUp.IsZero() {
-			giveUp = time.Now().Add(limit)
-		}
-		if !again(err) || time.Now().After(giveUp) {
-			return err
-		}
-		if err := wait.For(ctx, pause); err != nil {
-			return err
-		}
-	}
+// retryFor makes its second attempt at once, since a new route is often all
+// that it takes. Once ctx has ended, any failure gives the context's error.
+func retryFor(ctx context.Context, limit time.Duration, mayPass func(error) bool, attempt func() error) error {
+	retrier := retry.Retrier{Limit: limit, Pause: func(failures int, _ error) time.Duration {
+		return min(retry.Backoff(failures-1)/8, 200*time.Millisecond)
+	}}
+	return retrier.While(ctx, "reach Kafka", func(err error) bool { return ctx.Err() != nil || mayPass(err) }, attempt)
 }
 
 func milliseconds(duration time.Duration) int32 {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 )
@@ -141,7 +142,7 @@ func TestDeletedOffsetsAreOutOfRange(t *testing.T) {
 	_, err := request.RequestWith(t.Context(), l.otherClient())
 	require.NoError(t, err)
 	_, err = l.fetch(1)
-	require.Equal(t, &kafka.OutOfRangeError{Topic: l.topic, Offset: 1, Bounds: kafka.Bounds{Start: 2, End: 3}}, err)
+	require.Equal(t, &kafka.OutOfRangeError{Partition: cluster.Partition{Topic: l.topic}, Offset: 1, Bounds: kafka.Bounds{Start: 2, End: 3}}, err)
 	require.Equal(t, []string{"c"}, l.values(kafka.FromStart))
 }
 

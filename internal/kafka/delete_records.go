@@ -52,7 +52,7 @@ func (c *Client) DeleteBefore(ctx context.Context, topic string, partition int32
 	request := &deleteRecordsRequest{
 		Topics: []deleteRecordsTopic{{Name: topic, Partitions: []deleteRecordsPartition{{Index: partition, Offset: offset}}}},
 	}
-	return insist(ctx, c.passingFor(topic), func() error {
+	return retryBriefly(ctx, c.passingFor(topic), func() error {
 		return c.withLeader(ctx, topic, partition, func(head *leader) error {
 			answer, err := call[*deleteRecordsResponse](ctx, c, head.address, request, stallTimeout)
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
@@ -26,17 +27,7 @@ var (
 )
 
 // OutOfRangeError reports an offset that was deleted or never existed.
-type OutOfRangeError struct {
-	Topic     string
-	Partition int32
-	Offset    int64
-	Bounds    Bounds
-}
-
-func (e *OutOfRangeError) Error() string {
-	return fmt.Sprintf("%s partition %d holds offsets from %d to before %d, not %d",
-		e.Topic, e.Partition, e.Bounds.Start, e.Bounds.End, e.Offset)
-}
+type OutOfRangeError = cluster.OutOfRangeError
 
 func unavailable(format string, args ...any) error {
 	return fmt.Errorf("Kafka is %w: %w", ErrUnavailable, fmt.Errorf(format, args...)) //nolint:staticcheck // Kafka is a name.

@@ -8,6 +8,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/fetch"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 const defaultFetchBytes = 1 << 20
@@ -75,7 +77,7 @@ func (c *Client) Fetch(ctx context.Context, request FetchRequest) (batch *Batch,
 		request.MaxBytes = defaultFetchBytes
 	}
 	request.MaxBytes = min(request.MaxBytes, 1<<30)
-	err = insist(ctx, isPassingOrNew, func() error {
+	err = retryBriefly(ctx, isPassingOrNew, func() error {
 		return c.withLeader(ctx, request.Topic, request.Partition, func(head *leader) error {
 			batch, err = c.fetchFrom(ctx, head, request)
 			return err
@@ -142,7 +144,7 @@ func (c *Client) confirmOutOfRange(ctx context.Context, head *leader, request Fe
 	if request.Offset >= bounds.Start && request.Offset <= bounds.End {
 		return unavailable("the leader of %s partition %d does not serve offset %d yet", request.Topic, request.Partition, request.Offset)
 	}
-	return &OutOfRangeError{Topic: request.Topic, Partition: request.Partition, Offset: request.Offset, Bounds: bounds}
+	return &OutOfRangeError{Partition: cluster.Partition{Topic: request.Topic, Index: request.Partition}, Offset: request.Offset, Bounds: bounds}
 }
 
 // confirmPastEnd has a sound batch fetched again. A broker notes a response's end

@@ -10,6 +10,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
@@ -21,6 +23,7 @@ var ErrReplaced = fmt.Errorf("%w: another process joined with the same instance 
 
 const (
 	heartbeatsPerSession = 12
+	rejoinPause          = 100 * time.Millisecond
 	// leaveTimeout bounds the goodbye to a broker that may be down.
 	leaveTimeout = 2 * time.Second
 )
@@ -77,7 +80,7 @@ type Member struct {
 	coordinator string
 	seat        seat
 	// offsets are those not yet committed.
-	offsets map[TopicPartition]int64
+	offsets map[cluster.Partition]int64
 	// partitions is nil unless this member leads the group.
 	partitions map[string][]int32
 }
@@ -90,7 +93,7 @@ type seat struct {
 
 // NewMember prepares a membership, which Run carries out.
 func (c *Client) NewMember(config GroupConfig, strategy Strategy) *Member {
-	return &Member{client: c, config: config, strategy: strategy, stale: make(chan int32, 1), offsets: map[TopicPartition]int64{}}
+	return &Member{client: c, config: config, strategy: strategy, stale: make(chan int32, 1), offsets: map[cluster.Partition]int64{}}
 }
 
 // Run joins the group and stays in it, waiting out any outage. When ctx ends it
@@ -119,7 +122,7 @@ func (m *Member) Run(ctx context.Context) error {
 }
 
 // Commit has offsets committed soon, without waiting. The latest one wins.
-func (m *Member) Commit(offsets map[TopicPartition]int64) {
+func (m *Member) Commit(offsets map[cluster.Partition]int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.Copy(m.offsets, offsets)
@@ -138,19 +141,14 @@ func (m *Member) every(ctx context.Context, interval time.Duration, task func(co
 }
 
 func (m *Member) followRebalances(ctx context.Context) error {
-	const pause = 100 * time.Millisecond
+	mayPass := func(err error) bool { return isPassing(err) || isStale(err) }
 	for {
-		switch err := m.rebalance(ctx); {
-		case err == nil:
-			if err := m.awaitRebalance(ctx); err != nil {
-				return err
-			}
-		case errors.Is(err, kafkago.MemberIDRequired):
-		case isPassing(err), isStale(err):
-			if err := wait.For(ctx, pause); err != nil {
-				return err
-			}
-		default:
+		err := retry.Every(rejoinPause).While(ctx, "join the group", mayPass, func() error { return m.rebalance(ctx) })
+		if err == nil {
+			err = m.awaitRebalance(ctx)
+		}
+		// A new member is first given its id, and then joins again with it.
+		if err != nil && !errors.Is(err, kafkago.MemberIDRequired) {
 			return err
 		}
 	}

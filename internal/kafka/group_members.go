@@ -9,7 +9,7 @@ import (
 
 // GroupSize counts the members of a consumer group.
 func (c *Client) GroupSize(ctx context.Context, group string) (members int, err error) {
-	err = insist(ctx, isPassing, func() error {
+	err = retryBriefly(ctx, isPassing, func() error {
 		address, err := c.NewMember(GroupConfig{Name: group}, nil).findCoordinator(ctx)
 		if err != nil {
 			return err

@@ -17,6 +17,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 // ask sends a request to the group's coordinator. The answer comes with the
@@ -214,7 +216,7 @@ func (m *Member) commit(ctx context.Context) error {
 	byTopic := map[string][]offsetcommit.RequestPartition{}
 	for source, offset := range offsets {
 		byTopic[source.Topic] = append(byTopic[source.Topic],
-			offsetcommit.RequestPartition{PartitionIndex: source.Partition, CommittedOffset: offset, CommittedLeaderEpoch: -1})
+			offsetcommit.RequestPartition{PartitionIndex: source.Index, CommittedOffset: offset, CommittedLeaderEpoch: -1})
 	}
 	request := &offsetcommit.Request{GroupID: m.config.Name, GenerationID: seat.generation, MemberID: seat.id, GroupInstanceID: m.config.Instance}
 	for topic, partitions := range byTopic {
@@ -225,7 +227,7 @@ func (m *Member) commit(ctx context.Context) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.offsets, func(source TopicPartition, offset int64) bool {
+	maps.DeleteFunc(m.offsets, func(source cluster.Partition, offset int64) bool {
 		committed, sent := offsets[source]
 		return sent && committed == offset
 	})

@@ -14,6 +14,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/produce"
 
+	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 )
 
@@ -55,7 +56,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		}
 		encoded := appendBatch(bytePool.get(size)[:0], messages[:count], time.Now().UnixMilli())
 		var offset int64
-		err := insist(ctx, isPassingOrNew, func() error {
+		err := retryBriefly(ctx, isPassingOrNew, func() error {
 			return c.withLeader(ctx, topic, partition, func(head *leader) (err error) {
 				offset, err = c.produceTo(ctx, head, topic, partition, encoded)
 				return err
@@ -66,7 +67,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 			return -1, fmt.Errorf("writing to %s partition %d: %w", topic, partition, err)
 		}
 		c.mu.Lock()
-		key := TopicPartition{topic, partition}
+		key := cluster.Partition{Topic: topic, Index: partition}
 		c.written[key] = max(c.written[key], offset+int64(count))
 		c.mu.Unlock()
 		if firstOffset < 0 {
@@ -78,7 +79,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 }
 
 func (c *Client) produceTo(ctx context.Context, head *leader, topic string, partition int32, encoded []byte) (int64, error) {
-	request := produceRequest{TopicPartition{topic, partition}, encoded}
+	request := produceRequest{cluster.Partition{Topic: topic, Index: partition}, encoded}
 	answer, err := call[*produce.Response](ctx, c, head.address, request, stallTimeout)
 	if _, lost := errors.AsType[*lostError](err); lost {
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)

@@ -6,12 +6,14 @@ import (
 	"net"
 
 	"github.com/segmentio/kafka-go/protocol"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 // produceRequest is version 8 of the request, for one batch. It encodes itself,
 // since kafka-go would copy the batch and send it 64 KiB at a time.
 type produceRequest struct {
-	TopicPartition
+	cluster.Partition
 	batch []byte
 }
 
@@ -31,7 +33,7 @@ func (r produceRequest) write(w io.Writer, correlation int32) error {
 	head = order.AppendUint32(head, one)
 	head = append(order.AppendUint16(head, uint16(len(r.Topic))), r.Topic...)
 	head = order.AppendUint32(head, one)
-	head = order.AppendUint32(head, uint32(r.Partition))
+	head = order.AppendUint32(head, uint32(r.Index))
 	head = order.AppendUint32(head, uint32(len(r.batch)))
 	order.PutUint32(head, uint32(len(head)-4+len(r.batch)))
 	_, err := (&net.Buffers{head, r.batch}).WriteTo(w)

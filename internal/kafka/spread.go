@@ -6,19 +6,21 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 // Spread is a Strategy that shares partitions evenly, and moves as few as it can.
 type Spread struct {
 	held   map[string][]int32
-	shares chan []TopicPartition
+	shares chan []cluster.Partition
 }
 
 // NewSpread makes a Spread for one Member.
-func NewSpread() *Spread { return &Spread{shares: make(chan []TopicPartition, 1)} }
+func NewSpread() *Spread { return &Spread{shares: make(chan []cluster.Partition, 1)} }
 
 // Shares gives the member's newest share after each rebalance, sorted.
-func (s *Spread) Shares() <-chan []TopicPartition { return s.shares }
+func (s *Spread) Shares() <-chan []cluster.Partition { return s.shares }
 
 // Name carries the version of the user data.
 func (*Spread) Name() string { return "streamer-spread-v1" }
@@ -37,7 +39,7 @@ func (*Spread) Assign(members []Candidate, partitions map[string][]int32) map[st
 	}
 	type holder struct {
 		id          string
-		held, share []TopicPartition
+		held, share []cluster.Partition
 		quota       int
 	}
 	holders := make([]holder, len(members))
@@ -49,11 +51,11 @@ func (*Spread) Assign(members []Candidate, partitions map[string][]int32) map[st
 	}
 	slices.SortFunc(holders, func(a, b holder) int { return cmp.Or(len(b.held)-len(a.held), cmp.Compare(a.id, b.id)) })
 
-	all, free := flatten(partitions), map[TopicPartition]bool{}
+	all, free := flatten(partitions), map[cluster.Partition]bool{}
 	for _, partition := range all {
 		free[partition] = true
 	}
-	take := func(h *holder, wanted []TopicPartition) {
+	take := func(h *holder, wanted []cluster.Partition) {
 		for _, partition := range wanted {
 			if len(h.share) < h.quota && free[partition] {
 				h.share, free[partition] = append(h.share, partition), false
@@ -69,7 +71,7 @@ func (*Spread) Assign(members []Candidate, partitions map[string][]int32) map[st
 		take(&h, all)
 		byTopic := map[string][]int32{}
 		for _, partition := range h.share {
-			byTopic[partition.Topic] = append(byTopic[partition.Topic], partition.Partition)
+			byTopic[partition.Topic] = append(byTopic[partition.Topic], partition.Index)
 		}
 		assignments[h.id] = Assignment{Partitions: byTopic}
 	}
@@ -89,10 +91,10 @@ func (s *Spread) Assigned(_ int32, share Assignment) {
 // Alive does nothing: a share gives no right that could lapse.
 func (*Spread) Alive(time.Time) {}
 
-func flatten(partitions map[string][]int32) (flat []TopicPartition) {
+func flatten(partitions map[string][]int32) (flat []cluster.Partition) {
 	for _, topic := range slices.Sorted(maps.Keys(partitions)) {
 		for _, partition := range slices.Sorted(slices.Values(partitions[topic])) {
-			flat = append(flat, TopicPartition{topic, partition})
+			flat = append(flat, cluster.Partition{Topic: topic, Index: partition})
 		}
 	}
 	return flat

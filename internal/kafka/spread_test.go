@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 func TestSpreadIsEvenAndMovesLittle(t *testing.T) {
@@ -30,7 +32,7 @@ func TestSpreadIsEvenAndMovesLittle(t *testing.T) {
 			}
 			shares := NewSpread().Assign(members, partitions)
 
-			var all []TopicPartition
+			var all []cluster.Partition
 			var sizes []int
 			for id, member := range group {
 				before := flatten(member.held)

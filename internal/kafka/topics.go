@@ -39,7 +39,7 @@ func CheckTopicName(name string) error {
 // EnsureTopic creates a topic, with the broker's default replication, unless it
 // exists. An existing topic is left as it is.
 func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
-	err := insist(ctx, isPassing, func() error {
+	err := retryBriefly(ctx, isPassing, func() error {
 		_, err := c.lookUp(ctx, topic.Name)
 		return err
 	})
@@ -47,7 +47,7 @@ func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 		return err
 	}
 	topic.Partitions = max(topic.Partitions, 1)
-	err = insist(ctx, isPassing, func() error { return c.createTopic(ctx, topic) })
+	err = retryBriefly(ctx, isPassing, func() error { return c.createTopic(ctx, topic) })
 	if _, is := errors.AsType[*refusal](err); is && !isPassing(err) {
 		return fmt.Errorf("topic %s does not exist and could not be created (%w); create it with: %s", topic.Name, err, c.createCommand(topic))
 	}
@@ -102,7 +102,7 @@ func (c *Client) TopicConfig(ctx context.Context, topic string) (map[string]stri
 	const topicResource = 2
 	request := &describeconfigs.Request{Resources: []describeconfigs.RequestResource{{ResourceType: topicResource, ResourceName: topic}}}
 	config := map[string]string{}
-	err := insist(ctx, c.passingFor(topic), func() error {
+	err := retryBriefly(ctx, c.passingFor(topic), func() error {
 		if _, err := c.lookUp(ctx, topic); err != nil {
 			return err
 		}
@@ -130,7 +130,7 @@ func (c *Client) TopicConfig(ctx context.Context, topic string) (map[string]stri
 // topic gives ErrNoTopic and is not created.
 func (c *Client) Partitions(ctx context.Context, topic string) ([]int32, error) {
 	var partitions []int32
-	err := insist(ctx, c.passingFor(topic), func() error {
+	err := retryBriefly(ctx, c.passingFor(topic), func() error {
 		leaders, err := c.lookUp(ctx, topic)
 		for index := range leaders {
 			partitions = append(partitions, int32(index))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/schemas"
@@ -39,7 +40,7 @@ type Value struct {
 // the end seen at the call, which is past all that this client has written. A
 // Value's bytes are valid only during its visit, whose error ends the reading.
 func (c *Client) ReadValues(ctx context.Context, topic string, partition int32, from int64, follow bool, visit func(Value) error) error {
-	source := TopicPartition{topic, partition}
+	source := cluster.Partition{Topic: topic, Index: partition}
 	if from == FromStart {
 		bounds, err := c.boundsOf(ctx, source)
 		if err != nil {
@@ -64,7 +65,7 @@ func (c *Client) ReadValues(ctx context.Context, topic string, partition int32, 
 // LastValue visits the sound value that was completed last, if there is one. It
 // reads back from the end, so its cost does not follow the partition's length.
 func (c *Client) LastValue(ctx context.Context, topic string, partition int32, visit func(Value) error) (found bool, err error) {
-	source := TopicPartition{topic, partition}
+	source := cluster.Partition{Topic: topic, Index: partition}
 	bounds, err := c.boundsOf(ctx, source)
 	if err != nil {
 		return false, err
@@ -115,11 +116,11 @@ func cloneValue(value Value) Value {
 	return value
 }
 
-func (c *Client) boundsOf(ctx context.Context, source TopicPartition) (Bounds, error) {
+func (c *Client) boundsOf(ctx context.Context, source cluster.Partition) (Bounds, error) {
 	all, err := c.Bounds(ctx, source.Topic)
-	bounds, exists := all[source.Partition]
+	bounds, exists := all[source.Index]
 	if err == nil && !exists {
-		err = fmt.Errorf("%s partition %d %w", source.Topic, source.Partition, ErrNoTopic)
+		err = fmt.Errorf("%s partition %d %w", source.Topic, source.Index, ErrNoTopic)
 	}
 	return bounds, err
 }
@@ -128,11 +129,11 @@ func (c *Client) boundsOf(ctx context.Context, source TopicPartition) (Bounds, e
 const endAtCall = -1
 
 // scan visits the records from one offset to before another.
-func (c *Client) scan(ctx context.Context, source TopicPartition, from, end int64, visit func(*Record) error) error {
+func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end int64, visit func(*Record) error) error {
 	c.mu.Lock()
 	written := c.written[source]
 	c.mu.Unlock()
-	request := FetchRequest{Topic: source.Topic, Partition: source.Partition, Offset: from, MaxBytes: valueFetchBytes}
+	request := FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: from, MaxBytes: valueFetchBytes}
 	for progressed := time.Now(); end == endAtCall || request.Offset < end; request.Wait = followWait {
 		batch, err := c.Fetch(ctx, request)
 		if err != nil {
@@ -153,14 +154,14 @@ func (c *Client) scan(ctx context.Context, source TopicPartition, from, end int6
 			request.Offset, progressed = batch.Next, time.Now()
 		} else if end != math.MaxInt64 && time.Since(progressed) >= followWait {
 			return unavailable("%s partition %d gives nothing from offset %d on, although it reaches %d; a transaction may be open",
-				source.Topic, source.Partition, request.Offset, end)
+				source.Topic, source.Index, request.Offset, end)
 		}
 	}
 	return nil
 }
 
 // deliver visits a value, after joining its chunks if it has any.
-func (c *Client) deliver(ctx context.Context, source TopicPartition, value Value, set *chunkSet, visit func(Value) error) error {
+func (c *Client) deliver(ctx context.Context, source cluster.Partition, value Value, set *chunkSet, visit func(Value) error) error {
 	if set == nil {
 		return visit(value)
 	}
@@ -187,7 +188,7 @@ func (c *Client) deliver(ctx context.Context, source TopicPartition, value Value
 var errChunkGone = errors.New("a chunk is no longer stored")
 
 // join copies a set's chunks into place, and fetches those again that were not kept.
-func (c *Client) join(ctx context.Context, source TopicPartition, set *chunkSet, whole []byte) (sum uint32, err error) {
+func (c *Client) join(ctx context.Context, source cluster.Partition, set *chunkSet, whole []byte) (sum uint32, err error) {
 	batch, offsets := &Batch{}, set.InOrder()
 	defer func() { batch.Release() }()
 	return chunk.Join(whole, set.Count, func(i int) ([]byte, error) {
@@ -196,7 +197,7 @@ func (c *Client) join(ctx context.Context, source TopicPartition, set *chunkSet,
 		}
 		if valueAt(batch, offsets[i]) == nil {
 			batch.Release()
-			next, err := c.Fetch(ctx, FetchRequest{Topic: source.Topic, Partition: source.Partition, Offset: offsets[i], MaxBytes: chunk.Size})
+			next, err := c.Fetch(ctx, FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: offsets[i], MaxBytes: chunk.Size})
 			if err != nil {
 				return nil, err
 			}

@@ -184,7 +184,7 @@ func TestResigningFlushesProgressAndHandsOver(t *testing.T) {
 	// The session is too long to wait out, and so is the time between commits.
 	lease := g.campaign("a", 10*hang).wins()
 	for offset := range int64(10) {
-		lease.ShowProgress(map[kafka.TopicPartition]int64{{Topic: g.name, Partition: 1}: offset})
+		lease.ShowProgress(map[cluster.Partition]int64{{Topic: g.name, Index: 1}: offset})
 	}
 	lease.Resign()
 	require.ErrorIs(t, lease.Confirm(t.Context()), election.ErrLost)
@@ -192,7 +192,7 @@ func TestResigningFlushesProgressAndHandsOver(t *testing.T) {
 	require.EqualValues(t, 9, g.committed())
 
 	lease = g.campaign("", failover).wins()
-	lease.ShowProgress(map[kafka.TopicPartition]int64{{Topic: g.name, Partition: 1}: 20})
+	lease.ShowProgress(map[cluster.Partition]int64{{Topic: g.name, Index: 1}: 20})
 	require.Eventually(t, func() bool { return g.committed() == 20 }, hang, 20*time.Millisecond)
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 )
 
@@ -64,7 +65,7 @@ func (l *Lease) Confirm(ctx context.Context) error {
 }
 
 // ShowProgress commits offsets in the background. The latest one wins.
-func (l *Lease) ShowProgress(offsets map[kafka.TopicPartition]int64) { l.member.Commit(offsets) }
+func (l *Lease) ShowProgress(offsets map[cluster.Partition]int64) { l.member.Commit(offsets) }
 
 // Resign commits the last offsets and leaves the group, so that a successor
 // need not wait. It may be called again, and after the term is lost.

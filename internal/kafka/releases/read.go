@@ -16,7 +16,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
@@ -90,7 +90,8 @@ func Newest(ctx context.Context, client *kafka.Client, topic string) (newest Pos
 		if from <= start {
 			break
 		}
-		if from -= step; hinted {
+		from -= step
+		if hinted {
 			from = hint
 		}
 		from = max(from, start)
@@ -118,7 +119,8 @@ func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(
 			if err != nil {
 				return err
 			}
-			if from, lowest = newest.Offset, newest.Round; !found {
+			from, lowest = newest.Offset, newest.Round
+			if !found {
 				from = kafka.FromStart
 			}
 		}
@@ -132,21 +134,14 @@ func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(
 			return visitErr
 		})
 	}
-	for {
-		switch err := follow(); {
-		case visitErr != nil:
-			return visitErr
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case outOfRange(err), errors.Is(err, kafka.ErrNoTopic):
+	mayPass := func(err error) bool {
+		if outOfRange(err) || errors.Is(err, kafka.ErrNoTopic) {
 			resumable = false
-		case !errors.Is(err, kafka.ErrUnavailable):
-			return err
+			return visitErr == nil
 		}
-		if err := wait.For(ctx, retryPause); err != nil {
-			return err
-		}
+		return visitErr == nil && errors.Is(err, kafka.ErrUnavailable)
 	}
+	return retry.Every(retryPause).While(ctx, "follow the releases", mayPass, follow)
 }
 
 func outOfRange(err error) bool {

@@ -98,7 +98,7 @@ func (e *Exchange) Follow(ctx context.Context, channel store.Channel, from int64
 		case !is || refusal != nil:
 			return err
 		case gone.Offset > gone.Bounds.End:
-			return fmt.Errorf("%w: topic %s has been made anew", kafka.ErrUnavailable, gone.Topic)
+			return fmt.Errorf("%w: topic %s has been made anew", kafka.ErrUnavailable, gone.Partition.Topic)
 		}
 		from = gone.Bounds.Start
 	}

@@ -45,11 +45,7 @@ func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Conte
 				return err
 			}
 			return nil
-		case share := <-spread.Shares():
-			partitions := make([]sources.Partition, len(share))
-			for i, assigned := range share {
-				partitions[i] = sources.Partition{Topic: assigned.Topic, Index: assigned.Partition}
-			}
+		case partitions := <-spread.Shares():
 			if current != nil && slices.Equal(partitions, current.partitions) {
 				continue
 			}
@@ -57,7 +53,7 @@ func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Conte
 			current = startShift(ctx, work, store.Shift{
 				Worker: processName(), Partitions: partitions,
 				ShowProgress: func(partition sources.Partition, offset int64) {
-					member.Commit(map[kafka.TopicPartition]int64{{Topic: partition.Topic, Partition: partition.Index}: offset})
+					member.Commit(map[sources.Partition]int64{partition: offset})
 				},
 			})
 		}

@@ -114,6 +114,6 @@ func (l *topicLedger) outOfRange(offset int64, bounds kafka.Bounds) error {
 	return &sources.OutOfRangeError{
 		Partition: sources.Partition{Topic: l.topic},
 		Offset:    offset,
-		Bounds:    sources.Bounds{Start: bounds.Start, End: bounds.End},
+		Bounds:    bounds,
 	}
 }
