@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/internal/linefile"
+	"github.com/fedstreamer/streamer/pipeline/internal/topiclog"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -60,7 +61,7 @@ type Config struct {
 	Cluster cluster.Config
 	// Name starts the names of the ledger and the rejects topic.
 	Name string
-	// Dir, unless empty, is the folder of pipeline.OpenFileStores, which is read
+	// Dir, unless empty, is the folder of a pipeline's file stores, which is read
 	// in place of the cluster.
 	Dir string
 	// Rounds and Rejections are how many of the newest are remembered, which
@@ -81,6 +82,12 @@ type Auditor struct {
 	rejects   *rejectIndex
 }
 
+// tailer finds the end of a ledger or a log of rejections without reading it all.
+type tailer interface {
+	// Tail gives the positions of the newest values, at most count and none before from.
+	Tail(ctx context.Context, from int64, count int) (sources.Bounds, error)
+}
+
 // Open connects. It creates nothing, and missing topics or files read as empty.
 func Open(ctx context.Context, config Config) (*Auditor, error) {
 	if config.Rounds <= 0 {
@@ -91,18 +98,16 @@ func Open(ctx context.Context, config Config) (*Auditor, error) {
 	}
 	a := &Auditor{turn: make(chan struct{}, 1), rounds: &roundIndex{keep: config.Rounds}, rejects: &rejectIndex{keep: config.Rejections}}
 	if config.Dir != "" {
-		ledger := &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}
-		a.rounds.log = &fileLog{lines: ledger.Read}
-		a.rejects.log = &fileLog{lines: func(ctx context.Context, from int64, visit func([]byte, int64) error) error {
-			return linefile.Read(ctx, filepath.Join(config.Dir, linefile.RejectsName), from, visit)
-		}}
+		a.rounds.log = &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}
+		a.rejects.log = linefile.Log{Path: filepath.Join(config.Dir, linefile.RejectsName)}
 		return a, nil
 	}
 	var err error
 	if a.client, err = kafka.Dial(ctx, config.Cluster); err != nil {
 		return nil, err
 	}
-	a.rounds.log, a.rejects.log = ledgerTopic{topicLog{a.client, config.Name + ".ledger"}}, topicLog{a.client, config.Name + ".rejects"}
+	a.rounds.log = &topiclog.Ledger{Log: topiclog.Log{Client: a.client, Topic: config.Name + ".ledger"}}
+	a.rejects.log = topiclog.Log{Client: a.client, Topic: config.Name + ".rejects"}
 	return a, nil
 }
 
@@ -163,7 +168,7 @@ func (a *Auditor) judge(at Position) Fate {
 	if a.rounds.mayHaveForgotten(at) {
 		return Fate{Status: Unknown}
 	}
-	if fate, found := a.rejects.find(at); found {
+	if fate, found := a.rejects.fates[at]; found {
 		return fate
 	}
 	if at.Offset < a.rejects.horizon[at.Partition] {

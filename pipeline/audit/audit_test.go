@@ -1,18 +1,20 @@
 package audit_test
 
 import (
-	"encoding/json"
+	"fmt"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
-	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/pipeline/store/kafka"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -23,33 +25,37 @@ var partition = sources.Partition{Topic: "updates", Index: 1}
 type records struct {
 	t      *testing.T
 	config audit.Config
-	client *kafka.Client
+	stores store.Stores
 	tip    ledger.Tip
 }
 
-func newRecords(t *testing.T) *records {
-	r := &records{t: t, config: audit.Config{Cluster: kafkatest.Cluster(t), Name: kafkatest.Name(t), Rounds: 5, Rejections: 2}}
-	var err error
-	r.client, err = kafka.Dial(t.Context(), r.config.Cluster)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, r.client.Close()) })
-	for _, topic := range []string{".ledger", ".rejects"} {
-		require.NoError(t, r.client.EnsureTopic(t.Context(), kafka.Topic{Name: r.config.Name + topic, Partitions: 1}))
+func onKafkaAndFiles(t *testing.T, test func(*testing.T, *records)) {
+	run := func(t *testing.T, config audit.Config, stores store.Stores) {
+		config.Rounds, config.Rejections = 5, 2
+		r := &records{t: t, config: config, stores: stores}
+		r.append(r.tip, &ledger.Entry{Kind: ledger.Origin})
+		test(t, r)
 	}
-	r.append(r.tip, &ledger.Entry{Kind: ledger.Origin})
-	return r
-}
-
-func (r *records) produce(topic string, value []byte) int64 {
-	offset, err := r.client.Produce(r.t.Context(), r.config.Name+topic, 0, kafka.Message{Value: value})
-	require.NoError(r.t, err)
-	return offset
+	t.Run("kafka", func(t *testing.T) {
+		config := audit.Config{Cluster: kafkatest.Cluster(t), Name: kafkatest.Name(t)}
+		stores, err := kafka.Open(t.Context(), kafka.Config{Cluster: config.Cluster, Name: config.Name})
+		require.NoError(t, err)
+		defer stores.Close()
+		run(t, config, stores.Stores)
+	})
+	t.Run("files", func(t *testing.T) {
+		config := audit.Config{Dir: t.TempDir()}
+		stores, err := file.Open(file.Config{Dir: config.Dir})
+		require.NoError(t, err)
+		run(t, config, stores.Stores)
+	})
 }
 
 func (r *records) append(parent ledger.Tip, entry *ledger.Entry) {
 	data, err := parent.Seal(entry, "writer", time.Now())
 	require.NoError(r.t, err)
-	_, r.tip, err = r.tip.Follow(data, r.produce(".ledger", data))
+	require.NoError(r.t, r.stores.Ledger.Append(r.t.Context(), data))
+	_, r.tip, err = r.tip.Follow(data, 0)
 	require.NoError(r.t, err)
 }
 
@@ -64,9 +70,8 @@ func round(cause ledger.Cause, offset int64) *ledger.Entry {
 }
 
 func (r *records) reject(offset int64) {
-	data, err := json.Marshal(pipeline.Rejected{Partition: partition, Offset: offset, Reason: schemas.ReasonLate, Detail: "why", Round: 7})
-	require.NoError(r.t, err)
-	r.produce(".rejects", data)
+	rejected := store.Rejected{Partition: partition, Offset: offset, Reason: schemas.ReasonLate, Detail: "why", Round: 7}
+	require.NoError(r.t, r.stores.Rejects.WriteRejects(r.t.Context(), []store.Rejected{rejected}))
 }
 
 func (r *records) open() func(offset int64) audit.Fate {
@@ -81,54 +86,84 @@ func (r *records) open() func(offset int64) audit.Fate {
 }
 
 func TestLedgerOverrulesRejectionsAndLosingEntriesCountNothing(t *testing.T) {
-	r := newRecords(t)
-	lookup := r.open()
-	assert.Equal(t, audit.Waiting, lookup(0).Status)
-	r.reject(0)
-	assert.Equal(t, audit.Fate{Status: audit.Rejected, Round: 7, Reason: schemas.ReasonLate, Detail: "why"}, lookup(0))
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		lookup := r.open()
+		assert.Equal(t, audit.Waiting, lookup(0).Status)
+		r.reject(0)
+		assert.Equal(t, audit.Fate{Status: audit.Rejected, Round: 7, Reason: schemas.ReasonLate, Detail: "why"}, lookup(0))
 
-	before := r.tip
-	r.append(before, round(ledger.Goal, 0))
-	r.append(before, round(ledger.Goal, 5))
-	r.append(r.tip, round(ledger.Abandoned, 1))
-	assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 1}, lookup(0))
-	assert.Equal(t, audit.ReasonAbandoned, lookup(1).Reason)
-	assert.Equal(t, audit.Waiting, lookup(5).Status)
+		before := r.tip
+		r.append(before, round(ledger.Goal, 0))
+		r.append(before, round(ledger.Goal, 5))
+		r.append(r.tip, round(ledger.Abandoned, 1))
+		assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 1}, lookup(0))
+		assert.Equal(t, audit.ReasonAbandoned, lookup(1).Reason)
+		assert.Equal(t, audit.Waiting, lookup(5).Status)
+	})
 }
 
 func TestOnlyTheEndOfALongLedgerIsRead(t *testing.T) {
-	r := newRecords(t)
-	// A reader that began at the start would fail here.
-	r.produce(".ledger", []byte("not an entry"))
-	following := r.open()
-	for n := int64(1); n <= 20; n++ {
-		before := r.tip
-		r.append(before, round(ledger.Goal, n))
-		if n%2 == 0 {
-			r.append(before, round(ledger.Goal, 1000+n))
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		// A reader that began at the start would fail here.
+		require.NoError(t, r.stores.Ledger.Append(t.Context(), []byte("not an entry")))
+		following := r.open()
+		for n := int64(1); n <= 20; n++ {
+			before := r.tip
+			r.append(before, round(ledger.Goal, n))
+			if n%2 == 0 {
+				r.append(before, round(ledger.Goal, 1000+n))
+			}
+			if n > 10 {
+				fresh := r.open()
+				assert.Equal(t, audit.Fate{Status: audit.Counted, Round: n}, following(n))
+				assert.Equal(t, audit.Fate{Status: audit.Counted, Round: n}, fresh(n))
+				assert.Equal(t, audit.Waiting, fresh(1000+n).Status)
+				assert.Equal(t, audit.Unknown, fresh(1).Status)
+			}
 		}
-		if n > 10 {
-			fresh := r.open()
-			assert.Equal(t, audit.Fate{Status: audit.Counted, Round: n}, following(n))
-			assert.Equal(t, audit.Fate{Status: audit.Counted, Round: n}, fresh(n))
-			assert.Equal(t, audit.Waiting, fresh(1000+n).Status)
-			assert.Equal(t, audit.Unknown, fresh(1).Status)
-		}
-	}
-	assert.Equal(t, audit.Counted, following(16).Status)
-	assert.Equal(t, audit.Unknown, following(15).Status)
+		assert.Equal(t, audit.Counted, following(16).Status)
+		assert.Equal(t, audit.Unknown, following(15).Status)
+	})
 }
 
 func TestForgottenRejectionIsUnknownAndNotWaiting(t *testing.T) {
-	r := newRecords(t)
-	for offset := range int64(3) {
-		r.reject(offset)
-	}
-	r.append(r.tip, round(ledger.Goal, 3))
-	lookup := r.open()
-	assert.Equal(t, []audit.Status{audit.Unknown, audit.Rejected, audit.Waiting}, []audit.Status{lookup(0).Status, lookup(1).Status, lookup(4).Status})
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		for offset := range int64(3) {
+			r.reject(offset)
+		}
+		r.append(r.tip, round(ledger.Goal, 3))
+		lookup := r.open()
+		assert.Equal(t, []audit.Status{audit.Unknown, audit.Rejected, audit.Waiting}, []audit.Status{lookup(0).Status, lookup(1).Status, lookup(4).Status})
 
-	// Offset 4 has been read, and is held for a later round.
-	r.append(r.tip, round(ledger.Goal, 5))
-	assert.Equal(t, audit.Waiting, lookup(4).Status)
+		// Offset 4 has been read, and is held for a later round.
+		r.append(r.tip, round(ledger.Goal, 5))
+		assert.Equal(t, audit.Waiting, lookup(4).Status)
+	})
+}
+
+func TestAnAuditorStartsAfreshOnShorterLogs(t *testing.T) {
+	config := audit.Config{Dir: t.TempDir()}
+	r := &records{t: t, config: config}
+	lookup := r.open()
+	assert.Equal(t, audit.Waiting, lookup(0).Status)
+	for _, rounds := range []int64{3, 1} {
+		require.NoError(t, os.RemoveAll(config.Dir))
+		require.NoError(t, os.Mkdir(config.Dir, 0o700))
+		stores, err := file.Open(file.Config{Dir: config.Dir})
+		require.NoError(t, err)
+		r.stores, r.tip = stores.Stores, ledger.Tip{}
+		r.append(r.tip, &ledger.Entry{Kind: ledger.Origin})
+		for n := range rounds {
+			r.reject(100*rounds + n)
+			r.append(r.tip, round(ledger.Goal, 10*rounds+n))
+		}
+		assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 1}, lookup(10*rounds))
+		assert.Equal(t, audit.Rejected, lookup(100*rounds).Status)
+	}
+	assert.Equal(t, audit.Waiting, lookup(30).Status)
+	assert.Equal(t, audit.Waiting, lookup(300).Status)
+}
+
+func TestAPositionPrintsWhole(t *testing.T) {
+	assert.Equal(t, "updates partition 1 offset 7 row 2", fmt.Sprint(audit.Position{Partition: partition, Offset: 7, Row: 2}))
 }

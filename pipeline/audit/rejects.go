@@ -3,11 +3,10 @@ package audit
 import (
 	"context"
 	"encoding/json"
-	"strings"
 
-	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -16,10 +15,14 @@ const maxDetail = 300
 
 // rejectIndex follows the newest records of a rejects topic or file.
 type rejectIndex struct {
-	log  valueLog
+	log interface {
+		tailer
+		Read(ctx context.Context, from int64, visit func(value []byte, position int64) error) error
+	}
 	keep int
 
-	next  int64
+	// end is where the log ended at the last reading.
+	end   int64
 	fates map[Position]Fate
 	// order lists the keys of fates, oldest first.
 	order []Position
@@ -28,62 +31,48 @@ type rejectIndex struct {
 	horizon map[sources.Partition]int64
 }
 
-// rejection is a record of the topic.
-type rejection struct {
-	sources.Partition
-	Offset int64          `json:"offset"`
-	Row    int            `json:"row"`
-	Round  int64          `json:"round"`
-	Reason schemas.Reason `json:"reason"`
-	Detail string         `json:"detail"`
-}
-
 // refresh is told how far the pipeline has read.
 func (r *rejectIndex) refresh(ctx context.Context, read []ledger.Cursor) error {
-	bounds, err := r.log.bounds(ctx)
+	unread, err := r.log.Tail(ctx, r.end, r.keep)
 	if err != nil {
 		return err
 	}
-	end := bounds.End
-	if r.fates == nil || end < r.next {
+	if r.fates == nil || unread.End < r.end {
 		*r = rejectIndex{log: r.log, keep: r.keep, fates: map[Position]Fate{}, horizon: map[sources.Partition]int64{}}
+		return r.refresh(ctx, read)
 	}
-	if first := max(bounds.Start, end-int64(r.keep)); r.next < first {
-		r.next = first
+	if r.end < unread.Start {
 		for _, cursor := range read {
 			r.horizon[cursor.Partition] = cursor.Offset
 		}
 	}
-	if r.next >= end {
-		return nil
+	if unread.Start < unread.End {
+		err = r.log.Read(ctx, unread.Start, func(value []byte, _ int64) error {
+			r.add(value)
+			return nil
+		})
 	}
-	return r.log.read(ctx, r.next, func(value kafka.Value) error {
-		r.next = value.Offset + 1
-		var rejected rejection
-		if json.Unmarshal(value.Data, &rejected) == nil && rejected.Reason != "" {
-			r.add(rejected)
-		}
-		return nil
-	})
+	if err == nil {
+		r.end = unread.End
+	}
+	return err
 }
 
-func (r *rejectIndex) add(rejected rejection) {
+// add passes over a value that is not a rejection.
+func (r *rejectIndex) add(value []byte) {
+	var rejected store.Rejected
+	if json.Unmarshal(value, &rejected) != nil || rejected.Reason == "" {
+		return
+	}
 	at := Position{rejected.Partition, rejected.Offset, rejected.Row}
 	if _, repeated := r.fates[at]; !repeated {
 		r.order = append(r.order, at)
 	}
-	if len(rejected.Detail) > maxDetail {
-		rejected.Detail = strings.ToValidUTF8(rejected.Detail[:maxDetail], "") + "…"
-	}
-	r.fates[at] = Fate{Status: Rejected, Round: rejected.Round, Reason: rejected.Reason, Detail: rejected.Detail}
+	r.fates[at] = Fate{Status: Rejected, Round: rejected.Round, Reason: rejected.Reason, Detail: text.Clip(rejected.Detail, maxDetail)}
 	if len(r.order) > r.keep {
 		oldest := r.order[0]
 		delete(r.fates, oldest)
-		r.order, r.horizon[oldest.Partition] = r.order[1:], max(r.horizon[oldest.Partition], oldest.Offset+1)
+		r.order = r.order[1:]
+		r.horizon[oldest.Partition] = max(r.horizon[oldest.Partition], oldest.Offset+1)
 	}
-}
-
-func (r *rejectIndex) find(at Position) (Fate, bool) {
-	fate, found := r.fates[at]
-	return fate, found
 }

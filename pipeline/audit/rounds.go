@@ -5,8 +5,8 @@ import (
 	"errors"
 	"sort"
 
-	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -15,12 +15,15 @@ const maxRuns = 1 << 20
 
 // roundIndex follows the newest rounds of a ledger.
 type roundIndex struct {
-	log  valueLog
+	log interface {
+		store.Ledger
+		tailer
+	}
 	keep int
 
 	tip ledger.Tip
-	// next is the offset to read on from, once there is a tip.
-	next   int64
+	// end is where the ledger ended at the last reading.
+	end    int64
 	rounds []round
 	runs   int
 	// read and forgotten are the cursors after the newest round, and after the
@@ -36,65 +39,50 @@ type round struct {
 }
 
 func (r *roundIndex) refresh(ctx context.Context) error {
-	bounds, err := r.log.bounds(ctx)
+	unread, err := r.log.Tail(ctx, r.end, r.keep)
 	if err != nil {
 		return err
 	}
-	end := bounds.End
-	if r.tip.Empty() || end < r.next || end-r.next > int64(r.keep) {
-		if err := r.anchor(ctx, end); err != nil {
+	if r.tip.Empty() || unread.End < r.end || unread.Start > r.end {
+		if err := r.skipToRecent(ctx); err != nil {
 			return err
 		}
 	}
-	if r.next >= end {
+	if unread.End == r.end {
 		return nil
 	}
-	return r.log.read(ctx, r.next, func(value kafka.Value) error {
-		entry, tip, err := r.tip.Follow(value.Data, value.FirstOffset)
-		if err != nil {
-			// The topic may have been replaced, so the next reading starts afresh.
-			r.tip = ledger.Tip{}
-			return err
-		}
-		if r.tip, r.next = tip, value.Offset+1; entry != nil && entry.Kind == ledger.Round {
+	err = ledger.Log{Store: r.log}.TryFollow(ctx, r.tip, func(entry *ledger.Entry, tip ledger.Tip) error {
+		r.tip = tip
+		if entry.Kind == ledger.Round {
 			r.add(entry)
 		}
 		return nil
 	})
+	if err == nil {
+		r.end = unread.End
+	} else if errors.Is(err, ledger.ErrForeign) {
+		// The topic may have been replaced, so the next reading starts afresh.
+		r.tip = ledger.Tip{}
+	}
+	return err
 }
 
-var errAnchored = errors.New("anchored")
-
-// anchor starts afresh at a round near the ledger's end. A round counts if a
-// later entry names it as its parent, since writers build only on those that do.
-func (r *roundIndex) anchor(ctx context.Context, end int64) error {
+// skipToRecent starts afresh at a round near the ledger's end, or else at its start.
+func (r *roundIndex) skipToRecent(ctx context.Context) error {
 	*r = roundIndex{log: r.log, keep: r.keep}
-	for back := int64(r.keep) + 1; back < end; back *= 2 {
-		candidates := map[string]roundIndex{}
-		err := r.log.read(ctx, end-back, func(value kafka.Value) error {
-			entry, err := ledger.Decode(value.Data)
-			if err != nil {
-				return err
-			}
-			if parent, found := candidates[entry.Parent]; found {
-				*r = parent
-				return errAnchored
-			}
-			hash := ledger.Hash(value.Data)
-			if _, resent := candidates[hash]; !resent && entry.Kind == ledger.Round {
-				candidates[hash] = roundIndex{
-					log: r.log, keep: r.keep, next: value.Offset + 1, read: entry.Resume.Cursors, forgotten: entry.Resume.Cursors,
-					tip: ledger.Tip{Pipeline: entry.Pipeline, Round: entry.Round, Hash: hash, Position: value.FirstOffset},
-				}
-			}
-			return nil
-		})
-		if errors.Is(err, errAnchored) {
-			return nil
-		} else if err != nil {
+	searched := int64(-1)
+	for count := r.keep + 1; r.tip.Empty(); count *= 2 {
+		recent, err := r.log.Tail(ctx, 0, count)
+		if err != nil || recent.Start == 0 || recent.Start == searched {
+			return err
+		}
+		searched = recent.Start
+		r.tip, r.read, err = ledger.Log{Store: r.log}.FindRound(ctx, recent.Start)
+		if err != nil {
 			return err
 		}
 	}
+	r.forgotten = r.read
 	return nil
 }
 

@@ -72,6 +72,36 @@ func (l Log) TryFollow(ctx context.Context, tip Tip, visit func(*Entry, Tip) err
 	}
 }
 
+// FindRound gives the tip and cursors of a round that counts, reading only from a
+// position on, or the zero Tip. A round counts if a later entry names it as its
+// parent, since writers build only on those that do.
+func (l Log) FindRound(ctx context.Context, from int64) (Tip, []Cursor, error) {
+	type round struct {
+		tip     Tip
+		cursors []Cursor
+	}
+	var found round
+	candidates := map[string]round{}
+	err := l.Store.Read(ctx, from, func(data []byte, position int64) error {
+		entry, err := Decode(data)
+		if err != nil {
+			return err
+		}
+		if found = candidates[entry.Parent]; !found.tip.Empty() {
+			return ErrStop
+		}
+		hash := Hash(data)
+		if _, resent := candidates[hash]; !resent && entry.Kind == Round {
+			candidates[hash] = round{Tip{Pipeline: entry.Pipeline, Round: entry.Round, Hash: hash, Position: position}, entry.Resume.Cursors}
+		}
+		return nil
+	})
+	if errors.Is(err, ErrStop) {
+		err = nil
+	}
+	return found.tip, found.cursors, err
+}
+
 // SupersededError reports that another writer's entry won.
 type SupersededError struct{ By *Entry }
 

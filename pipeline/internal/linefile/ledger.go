@@ -96,6 +96,12 @@ func (l *Ledger) Read(ctx context.Context, from int64, visit func(entry []byte, 
 	return err
 }
 
+// Tail gives the positions of the newest entries, at most count and none before from.
+func (l *Ledger) Tail(ctx context.Context, from int64, count int) (sources.Bounds, error) {
+	lines, err := Log{l.Path}.Tail(ctx, firstEntry+from, count)
+	return sources.Bounds{Start: max(lines.Start-firstEntry, 0), End: max(lines.End-firstEntry, 0)}, err
+}
+
 // openSynced takes the size between appends, so that nobody builds on an entry
 // that a power cut could still take away.
 func (l *Ledger) openSynced(ctx context.Context) (*os.File, int64, error) {

@@ -10,6 +10,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // The files' names within a folder.
@@ -36,9 +38,12 @@ func eachLine(ctx context.Context, file *os.File, from, end int64, visit func(li
 	return ctx.Err()
 }
 
-// Read visits a plain file's whole lines from an offset. A missing file is empty.
-func Read(ctx context.Context, path string, from int64, visit func(line []byte, offset int64) error) error {
-	file, err := os.Open(path)
+// Log is a plain file of lines that has one writer. A missing file is empty.
+type Log struct{ Path string }
+
+// Read visits the whole lines from an offset on.
+func (l Log) Read(ctx context.Context, from int64, visit func(line []byte, offset int64) error) error {
+	file, err := os.Open(l.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -52,9 +57,26 @@ func Read(ctx context.Context, path string, from int64, visit func(line []byte, 
 	return eachLine(ctx, file, from, max(from, info.Size()), visit)
 }
 
-// Append adds lines to a plain file that has one writer, and syncs it.
-func Append(path string, lines []byte) error {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+// Tail gives the offsets of the newest whole lines, at most count and none before from.
+func (l Log) Tail(_ context.Context, from int64, count int) (sources.Bounds, error) {
+	file, err := os.Open(l.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return sources.Bounds{}, nil
+	} else if err != nil {
+		return sources.Bounds{}, err
+	}
+	defer file.Close()
+	end, err := endOfLastLine(file)
+	if err != nil {
+		return sources.Bounds{}, err
+	}
+	start, err := afterLineEnd(file, from, end, count+1)
+	return sources.Bounds{Start: start, End: end}, err
+}
+
+// Append adds lines in place of any torn one, and syncs them.
+func (l Log) Append(lines []byte) error {
+	file, err := os.OpenFile(l.Path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
@@ -66,15 +88,33 @@ func Append(path string, lines []byte) error {
 }
 
 func endOfLastLine(file *os.File) (int64, error) {
-	end, err := file.Seek(0, io.SeekEnd)
-	for block := make([]byte, 4096); end > 0 && err == nil; end -= int64(len(block)) {
-		block = block[:min(int64(len(block)), end)]
-		_, err = file.ReadAt(block, end-int64(len(block)))
-		if at := bytes.LastIndexByte(block, '\n'); at >= 0 {
-			return end - int64(len(block)-at-1), err
-		}
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return 0, err
 	}
-	return 0, err
+	return afterLineEnd(file, 0, size, 1)
+}
+
+// afterLineEnd searches back from end, and gives the offset after the nth line
+// end that it meets, or from if there are fewer.
+func afterLineEnd(file *os.File, from, end int64, nth int) (int64, error) {
+	buffer := make([]byte, 32<<10)
+	for end > from {
+		start := max(from, end-int64(len(buffer)))
+		// A writer may have cut a torn line off meanwhile.
+		size, err := file.ReadAt(buffer[:end-start], start)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return 0, err
+		}
+		for at := bytes.LastIndexByte(buffer[:size], '\n'); at >= 0; at = bytes.LastIndexByte(buffer[:at], '\n') {
+			nth--
+			if nth == 0 {
+				return start + int64(at) + 1, nil
+			}
+		}
+		end = start
+	}
+	return from, nil
 }
 
 func replaceTail(file *os.File, from int64, data []byte) error {

@@ -30,5 +30,5 @@ func (r rejectsFile) WriteRejects(_ context.Context, rejected []store.Rejected) 
 			return err
 		}
 	}
-	return linefile.Append(r.path, lines.Bytes())
+	return linefile.Log{Path: r.path}.Append(lines.Bytes())
 }

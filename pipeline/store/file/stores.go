@@ -2,7 +2,6 @@
 package file
 
 import (
-	"context"
 	"fmt"
 	"path/filepath"
 
@@ -36,7 +35,7 @@ func Open(config Config) (*Stores, error) {
 	ledger := &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}
 	stores := &Stores{Stores: store.Stores{Ledger: ledger}, RejectsPath: filepath.Join(config.Dir, linefile.RejectsName)}
 	if config.ReadOnly {
-		stores.Ledger = readOnlyLedger{ledger}
+		stores.Ledger = shared.ReadOnlyLedger{Ledger: ledger, Name: ledger.Path}
 		return stores, nil
 	}
 	stores.Rejects = rejectsFile{path: stores.RejectsPath, origin: config.Origin}
@@ -45,7 +44,3 @@ func Open(config Config) (*Stores, error) {
 	}
 	return stores, nil
 }
-
-type readOnlyLedger struct{ store.Ledger }
-
-func (readOnlyLedger) Append(context.Context, []byte) error { return shared.ErrReadOnly }

@@ -98,3 +98,10 @@ func TestExchangeSharesPartitionsAndHandsOnThoseOfAFailedWorker(t *testing.T) {
 	stop()
 	assert.NoError(t, <-firstEnded)
 }
+
+func writeBytes(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
+}

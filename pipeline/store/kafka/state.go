@@ -139,6 +139,9 @@ func (m *StateManager) prune(ctx context.Context, index stateIndex) {
 	}
 }
 
+// errEnough ends a reading early.
+var errEnough = errors.New("read enough")
+
 // Load fails with store.ErrProgramStateNotFound or store.ErrProgramStateDamaged.
 func (m *StateManager) Load(ctx context.Context, version int64) (any, error) {
 	index, err := m.readIndex(ctx)

@@ -6,14 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/internal/topiclog"
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 )
 
 // Config says where a pipeline keeps its records on Kafka.
@@ -62,8 +63,15 @@ func Open(ctx context.Context, config Config) (*Stores, error) {
 	return stores, nil
 }
 
-func (s *Stores) open(ctx context.Context, config Config) (err error) {
-	if s.Ledger, err = openLedger(ctx, s.client, config.Name+".ledger", config.ReadOnly); err != nil {
+func (s *Stores) open(ctx context.Context, config Config) error {
+	ledger := &topiclog.Ledger{Log: topiclog.Log{Client: s.client, Topic: config.Name + ".ledger"}, MayBeAbsent: config.ReadOnly}
+	s.Ledger = ledger
+	if config.ReadOnly {
+		s.Ledger = shared.ReadOnlyLedger{Ledger: ledger, Name: "topic " + ledger.Topic}
+	} else if err := ensureLastingTopic(ctx, s.client, ledger.Topic, 1); err != nil {
+		return err
+	}
+	if err := ledger.CheckStart(ctx); err != nil {
 		return err
 	}
 	checkpoints, err := openState(ctx, s.client, StateConfig{
@@ -84,9 +92,6 @@ func (s *Stores) open(ctx context.Context, config Config) (err error) {
 
 // Close drops the connections.
 func (s *Stores) Close() error { return s.client.Close() }
-
-// errEnough ends a reading early.
-var errEnough = errors.New("read enough")
 
 // ensureLastingTopic makes sure of a topic from which the broker deletes
 // nothing by itself.
@@ -126,12 +131,4 @@ func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string,
 			topic, strings.Join(lossy, " and "), topic)
 	}
 	return nil
-}
-
-// writeBytes is a value for ProduceValue that is already in memory.
-func writeBytes(data []byte) func(io.Writer) error {
-	return func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	}
 }

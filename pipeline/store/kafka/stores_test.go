@@ -83,15 +83,13 @@ func TestLedgerReadsFromAnyEntry(t *testing.T) {
 
 func TestLedgerVoidsTornAndInterruptedEntries(t *testing.T) {
 	config, client := newConfig(t)
-	ledger := mustOpen(t, config).Ledger.(*topicLedger)
-	produceRaw(t, client, ledger.topic, 0,
+	ledger := mustOpen(t, config).Ledger
+	produceRaw(t, client, config.Name+".ledger", 0,
 		chunkOf("torn", 1), chunkOf("no", 1), kafka.Message{Value: []byte("x")}, chunkOf("no", 2), chunkOf("ok", 1), chunkOf("ok", 2))
 
 	for _, from := range []int64{0, 2} {
 		assert.Equal(t, []string{"2:x:1", "4:ok:2"}, ledgerLines(t, ledger, from))
 	}
-	assert.ErrorIs(t, ledger.checkUnbroken(t.Context(), 2, 3), sources.ErrUnavailable)
-	assert.NoError(t, ledger.checkUnbroken(t.Context(), 4, 5))
 }
 
 func TestLedgerHoldsExactlyTheAppendsThatSucceededInARace(t *testing.T) {

@@ -2,6 +2,7 @@
 package shared
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -11,6 +12,17 @@ import (
 
 // ErrReadOnly refuses a write. It ends a sentence that names the store.
 var ErrReadOnly = errors.New("opened for reading only")
+
+// ReadOnlyLedger refuses to append.
+type ReadOnlyLedger struct {
+	store.Ledger
+	Name string
+}
+
+// Append fails with ErrReadOnly.
+func (l ReadOnlyLedger) Append(context.Context, []byte) error {
+	return fmt.Errorf("%s is %w", l.Name, ErrReadOnly)
+}
 
 // DecodeState reads a stored state, which keeps data. Errors name the place.
 func DecodeState(data []byte, place string) (any, error) {
