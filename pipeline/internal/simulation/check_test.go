@@ -21,16 +21,19 @@ func (w *world) check() {
 	}
 	released := map[int64]release{}
 	w.checkSink(w.modelTopic, models, released)
-	w.checkRounds(released)
+	oracle, checkRounds := newAdmission(w), w.checkTraining
+	if w.plan.windows {
+		checkRounds = w.checkWindows
+	}
+	counted := checkRounds(oracle, released)
 	w.checkSink(w.sparseTopic, w.sparseRounds(), released)
 	for _, m := range w.machines {
-		// A machine that joins late starts at a checkpoint.
-		w.require(len(m.file.releases) > 0, "a file is empty")
-		first := m.file.releases[0].round
-		w.require(first == 1 || (first > 1 && len(w.machines) > 1), "the only file starts at round %d", first)
-		w.checkSink(m.file, all[first:], released)
+		w.checkSink(m.file, w.fileRounds(m.file, counted), released)
 	}
-	w.checkSink(w.replay(), rounds, released)
+	w.checkReplay(rounds, counted, released)
+	for _, s := range w.stops {
+		w.checkStop(s, counted, oracle.account)
+	}
 }
 
 // checkSink demands those rounds in order, with the bits that other sinks have.
@@ -50,27 +53,64 @@ func (w *world) checkSink(sink *sinkStore, want []int64, released map[int64]rele
 	w.require(slices.Equal(got, want), "the %s holds rounds %v, not %v", sink.name, got, want)
 }
 
-func (w *world) checkRounds(released map[int64]release) {
-	oracle := &admission{world: w, previous: w.ledger.rounds[0], parts: map[*message]map[int]int64{}, recorded: map[setName]chunkSet{}}
-	servers := make([]server, 1)
+// fileRounds lists the rounds that a machine's file must hold.
+func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
+	// A machine that joins late starts at a checkpoint.
+	w.require(len(file.releases) > 0, "a file is empty")
+	next := file.releases[0].round
+	w.require(next == 1 || (next > 1 && len(w.machines) > 1), "the only file starts at round %d", next)
+	for _, r := range file.releases {
+		if r.round > next && slices.Contains(file.gapsBefore, r.round) {
+			w.require(slices.ContainsFunc(counted[:r.round+1], w.retention.deleted.lacksAny), "a file has a gap before round %d, though no update is gone", r.round)
+			w.counts["gap in a file"]++
+			next = r.round
+		}
+		rounds = append(rounds, next)
+		next++
+	}
+	for ; next <= w.ledger.round(); next++ {
+		rounds = append(rounds, next)
+	}
+	return rounds
+}
+
+// checkTraining gives the updates that count in each round.
+func (w *world) checkTraining(oracle *admission, released map[int64]release) [][]row {
+	counted, servers := make([][]row, 1), make([]server, 1)
 	copy(servers[0].w[:], w.plan.initial)
 	for _, e := range w.ledger.rounds[1:] {
-		counted, r := oracle.next(e), released[e.Round]
+		rows, r := oracle.next(e), released[e.Round]
+		oracle.account.charge(e, rows, r)
 		w.counts["round"]++
 		w.counts["round closed by "+e.Cause]++
-		w.counts["admitted update"] += len(counted)
-		if e.Restored != nil {
-			servers = append(servers, servers[e.Restored.Round].adopt(e.settings))
-		} else {
-			servers = append(servers, servers[e.Round-1].after(e, counted))
-			w.require(r.leaf("stats/clients") == int64(len(counted)) && r.leaf("stats/weight") == totalWeight(counted),
-				"round %d has %d clients of weight %v, but released %v", e.Round, len(counted), totalWeight(counted), r.leaves)
+		w.counts["admitted update"] += len(rows)
+		got := r.leaf("model/w").(schemas.Tensor).Floats()
+		var next server
+		switch {
+		case e.Restored != nil:
+			next = servers[e.Restored.Round].adopt(e.settings)
+		case w.plan.private && e.Cause != "abandoned":
+			var noise [modelSize]float64
+			next, noise = servers[e.Round-1].afterPrivate(e, rows, got)
+			size := math.Hypot(noise[0], math.Hypot(noise[1], noise[2]))
+			// Either bound is passed by chance in fewer than one round in 10¹².
+			w.require(size > 1e-4 && size < 8, "round %d released %v, which the oracle has only with noise of %v deviations", e.Round, got, noise)
+		default:
+			next = servers[e.Round-1].after(e, rows)
 		}
-		want, got := servers[e.Round].w, r.leaf("model/w").(schemas.Tensor).Floats()
-		near := func(a, b float64) bool { return math.Abs(a-b) <= 1e-9*(1+math.Abs(a)) }
-		w.require(slices.EqualFunc(want[:], got, near), "round %d released %v, and the oracle has %v", e.Round, got, want)
+		weight := totalWeight(rows)
+		if w.plan.private && e.Restored == nil {
+			weight = float64(e.settings.rounds.Goal)
+		}
+		w.require(r.leaf("stats/clients") == int64(len(rows)) && r.leaf("stats/weight") == weight,
+			"round %d has %d clients of weight %v, but released %v", e.Round, len(rows), weight, r.leaves)
+		w.require(slices.EqualFunc(next.w[:], got, near), "round %d released %v, and the oracle has %v", e.Round, got, next.w)
+		counted, servers = append(counted, rows), append(servers, next)
 	}
+	return counted
 }
+
+func near(a, b float64) bool { return math.Abs(a-b) <= 1e-9*(1+math.Abs(a)) }
 
 func (w *world) sparseRounds() (rounds []int64) {
 	entries, after := w.ledger.rounds, w.plan.after
@@ -86,12 +126,31 @@ func (w *world) sparseRounds() (rounds []int64) {
 	return rounds
 }
 
-// replay computes every round again from the origin, under other settings than
-// any that were recorded.
-func (w *world) replay() *sinkStore {
+// checkReplay demands every round up to the first that has lost an update. It
+// then demands the rounds after each checkpoint that are whole, and at last all
+// of them from a restored topic.
+func (w *world) checkReplay(rounds []int64, counted [][]row, released map[int64]release) {
+	if gone := slices.IndexFunc(counted, w.retention.deleted.lacksAny); gone > 0 && !w.retention.restored {
+		w.checkSink(w.replay(1), rounds[:gone-1], released)
+		for _, saved := range w.stateTopic.list() {
+			whole := !slices.ContainsFunc(counted[saved+1:], w.retention.deleted.lacksAny)
+			if whole && saved < w.ledger.round() && w.stateTopic.versions[saved].sound() {
+				w.counts["replay after deletions"]++
+				w.checkSink(w.replay(saved+1, w.stateTopic), rounds[saved:], released)
+			}
+		}
+		w.retention.restore()
+	}
+	w.checkSink(w.replay(1), rounds, released)
+}
+
+// replay computes the rounds from one on again, under other settings than any
+// that were recorded.
+func (w *world) replay(from int64, checkpoints ...*checkpointStore) *sinkStore {
 	sink := &sinkStore{name: "replay"}
 	p := w.launch("replay", w.newSettings(), func(error) bool { return false }, func(p *process) func(context.Context) error {
-		config, options := p.config(), pipeline.ReplayOptions{Outputs: []pipeline.Output{{Manager: newSinkClient(p, sink)}}}
+		config := p.config(checkpoints...)
+		options := pipeline.ReplayOptions{Selection: pipeline.Selection{From: from}, Outputs: []pipeline.Output{{Manager: newSinkClient(p, sink)}}}
 		return func(ctx context.Context) error { return pipeline.Replay(ctx, config, options) }
 	})
 	w.await("the replay ends", func() bool { return p.gone }, func() {})

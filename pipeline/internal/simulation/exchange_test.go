@@ -49,11 +49,14 @@ func (c exchangeClient) Send(_ context.Context, name store.Channel, write func(i
 		return 0, err
 	}
 	crew := c.world.crew
-	if term := headers[0].Stage.Term; name == store.Briefs && (c.briefed == nil || term != *c.briefed) {
-		// With no model, a term reads its round again once it has found a schema.
-		c.briefed, c.rejected = &term, nil
+	send := &call{name: fmt.Sprint("send ", name, " ", headers)}
+	send.made = func() {
+		if term := headers[0].Stage.Term; name == store.Briefs && (c.briefed == nil || term != *c.briefed) {
+			// With no model, a term reads its round again once it has found a schema.
+			c.briefed, c.rejected = &term, nil
+		}
 	}
-	err = c.write(fmt.Sprint("send ", name, " ", headers), true, func() {
+	send.effect = func() {
 		if name != store.Briefs && !crew.calm && crew.chance(crew.plan.faultRate/2) {
 			crew.counts["lost message"]++
 			crew.note("the message is lost")
@@ -70,7 +73,8 @@ func (c exchangeClient) Send(_ context.Context, name store.Channel, write func(i
 				crew.counts["partial from a replaced worker"]++
 			}
 		}
-	})
+	}
+	err = c.write(true, send)
 	return end, err
 }
 
@@ -102,12 +106,12 @@ func (c exchangeClient) Follow(ctx context.Context, name store.Channel, from int
 
 func (c exchangeClient) Trim(_ context.Context, name store.Channel, before int64) error {
 	crew := c.world.crew
-	return c.write(fmt.Sprint("trim ", name), true, func() {
+	return c.write(true, &call{name: fmt.Sprint("trim ", name), effect: func() {
 		if log := crew.channels[name]; before > log.start {
 			crew.counts["trim"]++
 			log.start = before
 		}
-	})
+	}})
 }
 
 func (exchangeClient) Share(context.Context, func(context.Context, store.Shift) error) error {

@@ -18,6 +18,9 @@ type update struct {
 	round      int64
 	weight     float64
 	values     []float64
+	// A row for windows has a region, one value, and a time unless that is its flaw.
+	region string
+	time   time.Time
 	// flaw is the reason that its content deserves, if any.
 	flaw schemas.Reason
 }
@@ -80,7 +83,7 @@ func (f *fleet) anyPartition() int32 { return f.random.Int32N(int32(len(f.log)))
 
 func (f *fleet) addPartition() {
 	f.log = append(f.log, nil)
-	f.send(int32(len(f.log)-1), []update{f.newUpdate()})
+	f.send(int32(len(f.log)-1), f.newRows())
 }
 
 func (f *fleet) beginOutage() {
@@ -108,7 +111,11 @@ func (f *fleet) newUpdate() update {
 	return u
 }
 
-func (f *fleet) sendNew() {
+// newRows gives the content of one message.
+func (f *fleet) newRows() []update {
+	if f.plan.windows {
+		return f.newReadings()
+	}
 	rows := []update{f.newUpdate()}
 	switch {
 	case f.chance(0.04):
@@ -120,6 +127,11 @@ func (f *fleet) sendNew() {
 			rows = append(rows, f.newUpdate())
 		}
 	}
+	return rows
+}
+
+func (f *fleet) sendNew() {
+	rows := f.newRows()
 	f.sent = append(f.sent, rows)
 	f.transmit(rows)
 }
@@ -144,6 +156,9 @@ func (f *fleet) send(partition int32, rows []update) {
 func (f *fleet) encode(rows []update) []byte {
 	if rows[0].flaw == schemas.ReasonMalformed {
 		return []byte("hello world")
+	}
+	if f.plan.windows {
+		return f.encodeReadings(rows)
 	}
 	var updates []schemas.ClientUpdate
 	for _, u := range rows {
@@ -193,9 +208,9 @@ func (f *fleet) append(partition int32, r record) {
 	if f.calm {
 		r.wire.Timestamp = r.arrived.Add(time.Hour).UnixMilli()
 	}
+	r.wire.Offset = f.source.Append(partition, r.wire)
 	f.log[partition] = append(f.log[partition], r)
-	offset := f.source.Append(partition, r.wire)
-	f.note("partition %d offset %d: chunk %d/%d of %v", partition, offset, r.part, r.chunks, r.rows)
+	f.note("partition %d offset %d: chunk %d/%d of %v", partition, r.wire.Offset, r.part, r.chunks, r.rows)
 }
 
 // fillRound sends enough new clients to close any round.
@@ -203,7 +218,7 @@ func (f *fleet) fillRound() {
 	var rows []update
 	for range 4 {
 		f.serial++
-		rows = append(rows, update{client: fmt.Sprint("new", f.serial), weight: 1, values: f.vector()})
+		rows = append(rows, update{client: fmt.Sprint("new", f.serial), weight: 1, values: f.vector(), region: regions[0], time: time.Now()})
 	}
 	f.send(f.anyPartition(), rows)
 }
@@ -220,15 +235,19 @@ func (c sourceClient) Bounds(ctx context.Context) (bounds map[sources.Partition]
 func (c sourceClient) Read(ctx context.Context, request sources.Request) (batch *sources.Batch, err error) {
 	f := c.world.fleet
 	// The long poll comes first, so that the scheduler decides what is read.
-	if _, err := f.source.Read(ctx, request); ctx.Err() != nil {
+	_, _ = f.source.Read(ctx, request)
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
-	} else if err != nil {
-		return nil, err
 	}
 	failure := c.read(fmt.Sprint("fetch partition ", request.Partition.Index, " at ", request.Offset), func() {
 		request.Wait, request.MaxBytes = 0, pick(f.world, 1, 3000, 0, 0)
-		if batch, err = f.source.Read(ctx, request); f.down[request.Partition.Index] && !f.calm {
-			batch, err = nil, errTimeout
+		switch restored := f.retention.readRestored(request); {
+		case f.down[request.Partition.Index] && !f.calm:
+			err = errTimeout
+		case restored != nil:
+			batch = restored
+		default:
+			batch, err = f.source.Read(ctx, request)
 		}
 	})
 	if failure != nil {

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
@@ -37,10 +38,19 @@ type entry struct {
 		Added []byte
 	}
 	Restored *struct{ Round int64 }
+	Windows  struct{ Closed int64 }
+	Stats    struct {
+		WindowStart time.Time `json:"window_start"`
+	}
 
 	// These come from watching the writer, so that the entry cannot vouch for itself.
+	writer     *process
 	settings   settings
 	rejections []pipeline.Rejected
+	// skipped is what the writer had warned that it skips, and deleted what
+	// retention had removed by then.
+	skipped []skip
+	deleted offsets
 }
 
 type setName struct {
@@ -120,7 +130,8 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 		return
 	}
 	sum := sha256.Sum256(data)
-	if l.tipHash = hex.EncodeToString(sum[:16]); e.Kind != "claim" {
+	l.tipHash, e.writer.committed = hex.EncodeToString(sum[:16]), e.Round
+	if e.Kind != "claim" {
 		l.rounds = append(l.rounds, e)
 	}
 	l.require(e.Round == l.round(), "the %s entry at round %d says round %d", e.Kind, l.round(), e.Round)
@@ -134,13 +145,26 @@ type ledgerClient struct {
 
 func (c *ledgerClient) Append(_ context.Context, data []byte) error {
 	if !bytes.Equal(data, c.lastData) {
-		c.lastData, c.lastEntry, c.rejected = bytes.Clone(data), &entry{settings: c.settings, rejections: c.rejected}, nil
+		c.lastData, c.lastEntry = bytes.Clone(data), &entry{settings: c.settings}
 		if err := json.Unmarshal(data, c.lastEntry); err != nil {
 			return err
 		}
 	}
 	data, e := c.lastData, c.lastEntry
-	return c.write(fmt.Sprint("append ", e.Kind, " ", e.Round, " ", e.Cause), true, func() { c.world.ledger.add(data, e) })
+	return c.write(true, &call{
+		name:   fmt.Sprint("append ", e.Kind, " ", e.Round, " ", e.Cause),
+		made:   func() { c.propose(e) },
+		effect: func() { c.world.ledger.add(data, e) },
+	})
+}
+
+// propose notes what an entry's writer had done before its first try.
+func (p *process) propose(e *entry) {
+	if e.writer != nil {
+		return
+	}
+	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
+	e.rejections, p.rejected = p.rejected, nil
 }
 
 func (c *ledgerClient) Read(_ context.Context, from int64, visit func([]byte, int64) error) error {

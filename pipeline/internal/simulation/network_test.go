@@ -39,6 +39,9 @@ var (
 type call struct {
 	name   string
 	effect func()
+	// made and succeeded, unless nil, also run on the scheduler's goroutine: once
+	// the process has made the call, and before it is told of success.
+	made, succeeded func()
 	// ready, unless nil, holds the call back while it is false.
 	ready     func() bool
 	faults    []fault
@@ -49,6 +52,15 @@ type call struct {
 type callQueue struct {
 	mutex sync.Mutex
 	calls []*call
+}
+
+// sorted lists the calls by name, because goroutines arrive in any order, which
+// the schedule must not depend on.
+func (q *callQueue) sorted() []*call {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	slices.SortStableFunc(q.calls, func(a, b *call) int { return cmp.Compare(a.name, b.name) })
+	return slices.Clone(q.calls)
 }
 
 func (q *callQueue) drain() []*call {
@@ -76,12 +88,12 @@ func (p *process) read(name string, effect func()) error {
 }
 
 // write has an effect that may run never, later or twice if it is remote.
-func (p *process) write(name string, remote bool, effect func()) error {
-	faults := localFaults
+func (p *process) write(remote bool, c *call) error {
+	c.faults, c.faultRate = localFaults, p.world.plan.faultRate
 	if remote {
-		faults = remoteFaults
+		c.faults = remoteFaults
 	}
-	return p.await(&call{name: name, effect: effect, faults: faults, faultRate: p.world.plan.faultRate})
+	return p.await(c)
 }
 
 // network answers calls in any order, and makes them fail.
@@ -90,20 +102,28 @@ type network struct {
 	inFlight []*call
 }
 
+// noticeCalls takes in the calls that processes have made since the last move.
+func (n *network) noticeCalls() {
+	for _, p := range n.processes {
+		for _, c := range p.calls.sorted() {
+			if c.made != nil {
+				c.made()
+				c.made = nil
+			}
+		}
+	}
+}
+
 func (n *network) moves() (moves []move) {
 	for _, p := range n.processes {
 		if p.paused && !n.calm {
 			continue
 		}
-		p.calls.mutex.Lock()
-		// Goroutines arrive in any order, which the seed must not depend on.
-		slices.SortStableFunc(p.calls.calls, func(a, b *call) int { return cmp.Compare(a.name, b.name) })
-		for _, c := range p.calls.calls {
+		for _, c := range p.calls.sorted() {
 			if c.ready == nil || c.ready() {
 				moves = append(moves, move{6, func() { n.answer(p, c) }})
 			}
 		}
-		p.calls.mutex.Unlock()
 	}
 	for i, c := range n.inFlight {
 		moves = append(moves, move{0.3, func() {
@@ -150,5 +170,8 @@ func (n *network) answer(p *process, c *call) {
 	p.calls.mutex.Lock()
 	p.calls.calls = slices.DeleteFunc(p.calls.calls, func(other *call) bool { return other == c })
 	p.calls.mutex.Unlock()
+	if err == nil && c.succeeded != nil {
+		c.succeeded()
+	}
 	c.answer <- err
 }

@@ -53,7 +53,7 @@ func (o *operator) moves() (moves []move) {
 		}
 	}
 	offer(0.02, "damaged checkpoint", o.stateTopic.damageNewest)
-	if o.ledger.round() > 0 {
+	if o.ledger.round() > 0 && !o.plan.windows {
 		moves = append(moves, move{0.015, o.rollBack})
 	}
 	return moves
@@ -67,6 +67,19 @@ func (o *operator) restart(m *machine) {
 	s := o.settings
 	s.untilEnd = o.chance(0.1)
 	o.run(m, s, 0)
+}
+
+// remedy does what the message of a stop advises. Restoring records takes a
+// while, in which other machines must do without them.
+func (o *operator) remedy(err error) {
+	switch {
+	case errors.Is(err, pipeline.ErrBudgetSpent):
+		o.settings.allowance += smallAllowance - 10
+	case isUnreadDeleted(err):
+		o.settings.skipDeleted = true
+	case errors.Is(err, pipeline.ErrUpdatesGone) && (o.calm || o.chance(0.1)):
+		o.retention.restore()
+	}
 }
 
 func (o *operator) run(m *machine, s settings, lastRound int64) {
@@ -110,6 +123,7 @@ func (o *operator) rollBack() {
 	}
 	o.launch("rollback", o.settings, interrupted, func(p *process) func(context.Context) error {
 		config := p.config(o.stateTopic)
+		p.target = &to
 		return func(ctx context.Context) error {
 			_, err := pipeline.Rollback(ctx, config, to)
 			return err

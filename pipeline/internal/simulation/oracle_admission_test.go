@@ -26,11 +26,23 @@ type admission struct {
 	parts map[*message]map[int]int64
 	// recorded is the same as the ledger tells it.
 	recorded map[setName]chunkSet
+	// joined holds the same for whole messages, by the record that completed them.
+	joined  map[position]map[int]int64
+	account *account
+}
+
+func newAdmission(w *world) *admission {
+	return &admission{
+		world: w, previous: w.ledger.rounds[0], account: newAccount(w),
+		parts: map[*message]map[int]int64{}, recorded: map[setName]chunkSet{}, joined: map[position]map[int]int64{},
+	}
 }
 
 type row struct {
 	update
-	at      position
+	at position
+	// needs is the lowest offset that its value was read from.
+	needs   int64
 	arrived time.Time
 	waited  bool
 }
@@ -76,9 +88,19 @@ func (a *admission) newAudit(e *entry) *audit {
 	}
 	tally := map[string]int{}
 	for _, r := range e.rejections {
-		claims.rejected[position{r.Index, r.Offset, int64(r.Row)}] = r.Reason
 		tally[string(r.Reason)]++
-		a.counts["rejected as "+string(r.Reason)]++
+		if a.plan.windows && r.Reason == schemas.ReasonExpired {
+			// This stands for a range of records, and may come once for each window.
+			continue
+		}
+		at := position{r.Index, r.Offset, int64(r.Row)}
+		a.require(claims.rejected[at] == "", "round %d rejects %v twice", e.Round, at)
+		claims.rejected[at] = r.Reason
+		if a.plan.windows {
+			a.counts["row rejected as "+string(r.Reason)]++
+		} else {
+			a.counts["rejected as "+string(r.Reason)]++
+		}
 	}
 	a.require(maps.Equal(tally, e.Rejected), "round %d counts the rejections %v, but stored %v before its commit", e.Round, e.Rejected, tally)
 	return claims
@@ -102,16 +124,32 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 		a.waiting = append(a.waiting, read[i])
 	}
 	for _, r := range rows {
-		fate := a.crossOff(claims, r.at)
-		allowed := a.allowedFates(e.Round, r, winners)
-		a.require(slices.Contains(allowed, fate), "in round %d, %+v is %s, and should be %v", e.Round, r, fate, allowed)
+		allowed := a.allowedFates(e, r, winners)
+		if r.waited && e.deleted.lacks(r) {
+			// It may have been read again just before it was deleted.
+			allowed = append(allowed, schemas.ReasonExpired)
+		}
+		a.demand(claims, r, allowed...)
 	}
-	a.require(len(claims.admitted)+len(claims.rejected) == 0, "round %d admits %v and rejects %v, which it did not read", e.Round, claims.admitted, claims.rejected)
+	a.checkNothingLeft(claims)
 	return counted
 }
 
-// The fates of a row, beside the reasons for rejecting it.
+// demand crosses off a row's fate, which must be one of those allowed.
+func (a *admission) demand(claims *audit, r row, allowed ...schemas.Reason) schemas.Reason {
+	fate := a.crossOff(claims, r.at)
+	a.require(slices.Contains(allowed, fate), "in round %d, %+v is %s, and should be %v", claims.Round, r, fate, allowed)
+	return fate
+}
+
+func (a *admission) checkNothingLeft(claims *audit) {
+	a.require(len(claims.admitted)+len(claims.rejected) == 0,
+		"round %d admits %v and rejects %v, which it did not read", claims.Round, claims.admitted, claims.rejected)
+}
+
+// The fates of a row, beside the reasons that schemas names.
 const (
+	capped   schemas.Reason = "capped"
 	admitted schemas.Reason = "admitted"
 	waiting  schemas.Reason = "waiting"
 )
@@ -133,8 +171,9 @@ func (a *admission) crossOff(claims *audit, at position) schemas.Reason {
 	return fates[0]
 }
 
-func (a *admission) allowedFates(open int64, r row, winners map[string]row) []schemas.Reason {
+func (a *admission) allowedFates(e *entry, r row, winners map[string]row) []schemas.Reason {
 	only := func(fates ...schemas.Reason) []schemas.Reason { return fates }
+	open := e.Round
 	key, old := a.resendKey(r.update), r.round != 0 && r.round < open
 	switch {
 	case r.flaw == schemas.ReasonMalformed || r.flaw == schemas.ReasonBadWeight:
@@ -152,10 +191,7 @@ func (a *admission) allowedFates(open int64, r row, winners map[string]row) []sc
 	case old && open-r.round > min(a.rules.MaxStaleness, int64(len(a.remembered))):
 		return only(schemas.ReasonStale)
 	}
-	own := admitted
-	if r.flaw != "" {
-		own = r.flaw
-	}
+	own := a.ownFate(e, r)
 	winner, found := winners[r.client]
 	switch {
 	case !found || winner.at == r.at || certainlyFirst(r, winner):
@@ -164,6 +200,18 @@ func (a *admission) allowedFates(open int64, r row, winners map[string]row) []sc
 		return only(schemas.ReasonDuplicate)
 	default:
 		return only(schemas.ReasonDuplicate, own)
+	}
+}
+
+// ownFate is that of a row which is in time, and repeats no other.
+func (a *admission) ownFate(e *entry, r row) schemas.Reason {
+	switch {
+	case a.account.atCap(e.settings, r.client):
+		return capped
+	case r.flaw == "", r.flaw == schemas.ReasonNonFinite && a.plan.private:
+		return admitted
+	default:
+		return r.flaw
 	}
 }
 
@@ -214,12 +262,29 @@ func (a *admission) read(claims *audit) (rows []row) {
 			if offset == 0 || records[offset-1].message != r.message || records[offset-1].part != r.part {
 				a.expire(claims, partition)
 			}
-			if r.part > 0 && !resumed && !a.completes(r, offset) {
+			whole := position{partition, offset, 0}
+			if a.wasSkipped(claims.entry, whole) {
+				if resumed && r.part > 0 {
+					// Its chunks stay on record until they are given up on.
+					a.parts[r.message] = a.joined[whole]
+				}
+				continue
+			}
+			if r.part > 0 && !resumed && !a.completes(r, whole) {
+				continue
+			}
+			needs := offset
+			for _, chunk := range a.joined[whole] {
+				needs = min(needs, chunk)
+			}
+			if r.part > 0 && needs < claims.deleted[partition] && claims.rejected[whole] == schemas.ReasonIncomplete {
+				a.counts["value that lost a chunk"]++
+				delete(claims.rejected, whole)
 				continue
 			}
 			for i, u := range r.rows {
 				if at := (position{partition, offset, int64(i)}); !at.before(from) && at.before(to) {
-					rows = append(rows, row{update: u, at: at, arrived: r.arrived})
+					rows = append(rows, row{update: u, at: at, needs: needs, arrived: r.arrived})
 				}
 			}
 		}
@@ -229,19 +294,32 @@ func (a *admission) read(claims *audit) (rows []row) {
 	return rows
 }
 
-func (a *admission) completes(r record, offset int64) bool {
+func (a *admission) completes(r record, at position) bool {
 	if a.parts[r.message] == nil {
 		a.parts[r.message] = map[int]int64{}
 	}
 	parts := a.parts[r.message]
 	if _, repeated := parts[r.part]; !repeated {
-		parts[r.part] = offset
+		parts[r.part] = at.Offset
 	}
 	if len(parts) < r.chunks {
 		return false
 	}
 	a.counts["joined value"]++
+	a.joined[at] = parts
 	delete(a.parts, r.message)
+	return true
+}
+
+// wasSkipped reports whether a round's writer warned that it passed over a
+// record. Every other record must have a fate.
+func (a *admission) wasSkipped(e *entry, at position) bool {
+	if !slices.ContainsFunc(e.skipped, func(s skip) bool { return s.covers(at) }) {
+		return false
+	}
+	a.require(e.settings.skipDeleted, "round %d skipped %v without skip_deleted", e.Round, at)
+	a.require(at.Offset < e.deleted[at.Partition], "round %d skipped %v, which was not deleted", e.Round, at)
+	a.counts["skipped record"]++
 	return true
 }
 
@@ -262,8 +340,10 @@ func (a *admission) expire(claims *audit, partition int32) {
 
 func (a *admission) checkUnfinished(e *entry) {
 	var want, got []string
-	for _, parts := range a.parts {
-		want = append(want, fmt.Sprint(parts))
+	for m, parts := range a.parts {
+		if len(parts) < m.chunks {
+			want = append(want, fmt.Sprint(parts))
+		}
 	}
 	for _, name := range e.Unfinished.Done {
 		_, known := a.recorded[name]

@@ -3,6 +3,8 @@ package simulation
 import (
 	"math"
 	"slices"
+
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // server is the oracle's model and optimizer, in plain arithmetic from the manual.
@@ -36,7 +38,8 @@ func totalWeight(rows []row) (total float64) {
 
 func (s server) after(e *entry, rows []row) server {
 	c := e.settings
-	if s = s.adopt(c); e.Cause == "abandoned" || totalWeight(rows) == 0 {
+	s = s.adopt(c)
+	if e.Cause == "abandoned" || totalWeight(rows) == 0 {
 		return s
 	}
 	threshold := c.clip
@@ -46,18 +49,12 @@ func (s server) after(e *entry, rows []row) server {
 	var changes [modelSize][]float64
 	within := 0.0
 	for _, r := range rows {
-		change, norm := s.change(c, r.values)
-		scale := 1.0
-		if threshold > 0 && norm > threshold {
-			scale = threshold / norm
-		} else {
+		change, clipped := s.contribution(e, r, threshold)
+		if !clipped {
 			within++
 		}
-		if c.rounds.Staleness == "inverse_sqrt" && r.round != 0 {
-			scale /= math.Sqrt(float64(1 + e.Round - r.round))
-		}
 		for i, x := range change {
-			changes[i] = append(changes[i], scale*x)
+			changes[i] = append(changes[i], x)
 		}
 	}
 	s.estimate *= math.Exp(-clipRate * (within/float64(len(rows)) - clipQuantile))
@@ -66,6 +63,45 @@ func (s server) after(e *entry, rows []row) server {
 		s.step(c, i, -combine(c.method, changes[i], rows))
 	}
 	return s
+}
+
+// afterPrivate takes the model as it was released, and gives the noise that
+// would explain it, in standard deviations.
+func (s server) afterPrivate(e *entry, rows []row, released []float64) (_ server, noise [modelSize]float64) {
+	c := e.settings
+	s = s.adopt(c)
+	var sum [modelSize]float64
+	for _, r := range rows {
+		if r.flaw == schemas.ReasonNonFinite {
+			continue
+		}
+		change, _ := s.contribution(e, r, c.clip)
+		for i, x := range change {
+			sum[i] += x
+		}
+	}
+	for i := range s.w {
+		gradient := (s.w[i]-released[i])/c.rate - momentum*s.m[i]
+		noise[i] = (-gradient*float64(c.rounds.Goal) - sum[i]) / (c.noise * c.clip)
+		s.step(c, i, gradient)
+	}
+	return s, noise
+}
+
+// contribution is an update's change to the model, clipped and discounted.
+func (s server) contribution(e *entry, r row, threshold float64) (_ [modelSize]float64, clipped bool) {
+	change, norm := s.change(e.settings, r.values)
+	scale := 1.0
+	if threshold > 0 && norm > threshold {
+		scale, clipped = threshold/norm, true
+	}
+	if e.settings.rounds.Staleness == "inverse_sqrt" && r.round != 0 {
+		scale /= math.Sqrt(float64(1 + e.Round - r.round))
+	}
+	for i := range change {
+		change[i] *= scale
+	}
+	return change, clipped
 }
 
 func (s server) change(c settings, sent []float64) (change [modelSize]float64, norm float64) {

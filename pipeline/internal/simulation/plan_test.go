@@ -3,7 +3,9 @@ package simulation
 import (
 	"time"
 
+	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/executor/optimizer"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
 )
@@ -23,6 +25,11 @@ type plan struct {
 	// The sparse topic gets rounds from after on: one in every, or else one a period.
 	after, every int
 	period       time.Duration
+	// windows makes rounds of event time in place of training, and retention
+	// deletes old records.
+	windows, private, retention bool
+	// maxParticipations is the cap that a private pipeline starts with, or 0.
+	maxParticipations int
 }
 
 func (w *world) newPlan() plan {
@@ -33,8 +40,13 @@ func (w *world) newPlan() plan {
 		checkpointEvery: pick(w, time.Nanosecond, 1700*time.Millisecond, time.Minute), incompleteAfter: pick(w, 2*time.Second, time.Hour),
 		after: pick(w, 1, 3), every: pick(w, 0, 2, 3), period: 2 * time.Second,
 	}
-	if w.chance(0.7) {
+	p.windows, p.private, p.retention = w.chance(0.25), w.chance(0.3), w.chance(0.3)
+	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()
+	}
+	if p.private {
+		// The oracle finds the noise by undoing the step, which it cannot do for Adam.
+		p.optimizer, p.maxParticipations = "momentum", pick(w, 0, 2)
 	}
 	return p
 }
@@ -54,14 +66,53 @@ type settings struct {
 	updates, method, optimizer string
 	rate, clip                 float64
 	adaptive, untilEnd         bool
+	skipDeleted                bool
+	// minClients is the fewest devices for which a window shows a group.
+	minClients int
+	// noise is the multiplier, or 0 with no privacy. A release costs 1/noise², and
+	// allowance is the budget in that unit.
+	noise, allowance  float64
+	maxParticipations int
 }
 
 const (
 	momentum, beta1, beta2, epsilon = 0.9, 0.8, 0.95, 1e-3
 	clipQuantile, clipRate          = 0.6, 0.2
+
+	windowLength, windowsAhead = 2 * time.Second, 1
+	rowsPerGroup               = 2
+
+	delta = 1e-6
+	// No sum of costs comes near an allowance, so rounding decides nothing.
+	smallAllowance, endlessAllowance = 310, 1e7 + 10
 )
 
+var regions = []string{"north", "south"}
+
 func (w *world) newSettings() settings {
+	var s settings
+	if w.plan.windows {
+		s = w.newWindowSettings()
+	} else {
+		s = w.newTrainingSettings()
+	}
+	s.skipDeleted = w.plan.retention && w.chance(0.5)
+	return s
+}
+
+func (w *world) newWindowSettings() settings {
+	s := settings{minClients: pick(w, 1, 2), rounds: pipeline.Rounds{
+		Mode: "window", Window: windowLength, Grace: pick(w, 0, time.Second), Idle: pick(w, 700*time.Millisecond, 2300*time.Millisecond),
+		Min: pick(w, 2, 3), MaxAhead: windowsAhead,
+	}}
+	if w.plan.private {
+		// This little noise leaves rounded counts exact.
+		s.noise, s.allowance, s.maxParticipations = 0.01, endlessAllowance, w.plan.maxParticipations
+	}
+	return s
+}
+
+func (w *world) newTrainingSettings() settings {
 	r := pipeline.Rounds{
 		Mode: "sync", Goal: pick(w, 1, 2, 3, 3, 4, 4), OnShortfall: pick(w, "wait", "abandon"), Deadline: pick(w, 0, 700*time.Millisecond, 2300*time.Millisecond),
 		MaxAhead: pick[int64](w, 2, 100), MaxWaiting: pick(w, 3, 1000, 1000), RememberIDs: pick[int64](w, 2, 16),
@@ -75,11 +126,33 @@ func (w *world) newSettings() settings {
 	if w.plan.workers > 0 {
 		method = "mean"
 	}
-	return settings{
+	s := settings{
 		rounds: r, updates: w.plan.updates, method: method,
 		optimizer: pick(w, "sgd", w.plan.optimizer, w.plan.optimizer, w.plan.optimizer),
 		rate:      pick(w, 1, 0.3), clip: pick(w, 0, 1.5), adaptive: w.chance(0.6),
 	}
+	if w.plan.private {
+		s.method, s.clip, s.adaptive = "mean", 1.5, false
+		s.noise, s.allowance = pick(w, 0.1, 0.2), pick[float64](w, smallAllowance, endlessAllowance)
+		s.maxParticipations = pick(w, w.plan.maxParticipations, w.plan.maxParticipations, w.plan.maxParticipations, 0, 3)
+	}
+	return s
+}
+
+func (s settings) privacy() *privacy.Settings {
+	if s.noise == 0 {
+		return nil
+	}
+	return &privacy.Settings{NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations}
+}
+
+func (s settings) analytics() analytics.Settings {
+	query := analytics.Query{Name: "q", Select: []string{"count", "sum(v)"}, GroupBy: []string{"region"}, MinClients: s.minClients}
+	if s.noise > 0 {
+		query.GroupsPerClient, query.RowsPerGroup = len(regions), rowsPerGroup
+		query.Clamp = []analytics.Range{{Column: "v", Min: -1, Max: 1}}
+	}
+	return analytics.Settings{Window: windowLength, Queries: []analytics.Query{query}, Privacy: s.privacy()}
 }
 
 func (s settings) training() training.Settings {
@@ -95,6 +168,9 @@ func (s settings) training() training.Settings {
 		t.Aggregate.Clip = &training.Bound{Norm: s.clip, Adaptive: true, Quantile: new(clipQuantile), Rate: new(clipRate)}
 	case s.clip > 0:
 		t.Aggregate.Clip = &training.Bound{Norm: s.clip}
+	}
+	if private := s.privacy(); private != nil {
+		t.Privacy = &training.Privacy{Settings: *private, Clients: s.rounds.Goal}
 	}
 	return t
 }

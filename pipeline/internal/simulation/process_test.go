@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/analytics"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
@@ -24,11 +26,13 @@ type process struct {
 	world    *world
 	name     string
 	settings settings
-	// mayEndWith tells the errors that are no fault.
+	// mayEndWith tells the errors that are no fault. The oracle judges any other.
 	mayEndWith func(error) bool
 	stop       context.CancelFunc
 	ended      chan struct{}
 	err        error
+	// target is the round that a rollback goes back to, and nil for other processes.
+	target *int64
 
 	paused, gone bool
 	dead         atomic.Bool
@@ -37,6 +41,11 @@ type process struct {
 	rejected []pipeline.Rejected
 	// briefed is the last term, if any, in which it has briefed workers.
 	briefed *int64
+	// committed is the round of its newest entry that won.
+	committed int64
+	// listed is what each store of checkpoints held when it last looked.
+	listed map[*checkpointStore][]*checkpoint
+	log    warnings
 }
 
 func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, prepare func(*process) func(context.Context) error) *process {
@@ -44,6 +53,7 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 	ctx, stop := context.WithCancel(context.Background())
 	p := &process{
 		world: w, name: fmt.Sprint(kind, "#", w.counts[kind]), settings: s, mayEndWith: mayEndWith, stop: stop, ended: make(chan struct{}),
+		listed: map[*checkpointStore][]*checkpoint{},
 	}
 	w.note("%s starts with %+v", p.name, s)
 	run := prepare(p)
@@ -76,7 +86,7 @@ func (w *world) reap() {
 			p.crash()
 			w.note("%s ends: %v", p.name, p.err)
 			if p.err != nil && !errors.Is(p.err, errDiskFull) && !p.mayEndWith(p.err) {
-				w.t.Errorf("violation: %s stopped: %v", p.name, p.err)
+				w.noteStop(p)
 			}
 		}
 		return true
@@ -86,16 +96,28 @@ func (w *world) reap() {
 	}
 }
 
+func (p *process) newRule() executor.Rule {
+	if p.world.plan.windows {
+		rule, err := analytics.New(p.settings.analytics())
+		p.world.must(err)
+		return rule
+	}
+	rule, err := training.New(p.settings.training())
+	p.world.must(err)
+	return rule
+}
+
 // config is what every process has: the source, the ledger and the arithmetic.
 func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 	w, quiet := p.world, slog.New(slog.DiscardHandler)
-	rule, err := training.New(p.settings.training())
+	secret, err := privacy.NewSecret([]byte("6d1f83b0c75e29a4f8d3017bce59a2648e0b7c31d9f5a6e2"))
 	w.must(err)
 	config := pipeline.Config{
-		Source: sourceClient{p}, Rounds: p.settings.rounds, Rule: rule, Logger: quiet,
+		Source: sourceClient{p}, Rounds: p.settings.rounds, Rule: p.newRule(), Secret: secret, Logger: slog.New(&p.log),
 		Factory:         executor.NewFactory(executor.FactoryOptions{Threads: pick(w, 1, 4), Logger: quiet}),
 		Stores:          pipeline.Stores{Ledger: &ledgerClient{process: p}},
 		CheckpointEvery: w.plan.checkpointEvery, IncompleteAfter: w.plan.incompleteAfter, UntilEnd: p.settings.untilEnd,
+		SkipDeleted: p.settings.skipDeleted,
 	}
 	if w.plan.initial != nil {
 		config.Model = schemas.Model{"w": schemas.NewTensor(w.plan.initial)}

@@ -59,6 +59,16 @@ func mustHappen() []string {
 	events := []string{
 		"entry that lost", "deposed owner", "allowed repeat", "update that waited", "joined value", "changed config",
 		"damaged checkpoint", "lost state folder", "source outage", "clean stop",
+
+		"window", "window closed by watermark", "window closed by deadline", "window closed by end", "row in a window",
+		"row out of order", "record in several windows", "hidden group", "row rejected as late", "row rejected as early",
+		"row rejected as duplicate", "row rejected as schema", "row rejected as malformed",
+
+		"private round with a cap", "private round with no cap", "private window", "free private round", "private rollback",
+		"rejected as capped", "row rejected as capped", "stop for a spent budget",
+
+		"deletion", "skipped record", "rejected as expired", "row that expired", "value that lost a chunk", "gap in a file",
+		"stop for deleted offsets", "stop for a round that is gone", "replay after deletions",
 	}
 	for _, f := range remoteFaults {
 		events = append(events, string(f))
@@ -81,10 +91,16 @@ func (w *world) heal() {
 	for partition, records := range w.fleet.log {
 		ends = append(ends, position{Partition: int32(partition), Offset: int64(len(records))})
 	}
+	lastWindow := w.fleet.lastWindow()
 	w.await("every record is committed", func() bool {
-		return w.ledger.round() > 0 && !slices.ContainsFunc(ends, func(end position) bool {
-			return w.ledger.rounds[w.ledger.round()].cursor(end.Partition).before(end)
-		})
+		if w.ledger.round() < 1 {
+			return false
+		}
+		newest := w.ledger.rounds[w.ledger.round()]
+		if w.plan.windows && newest.Stats.WindowStart.Before(lastWindow) {
+			return false
+		}
+		return !slices.ContainsFunc(ends, func(end position) bool { return newest.cursor(end.Partition).before(end) })
 	}, func() {
 		if !slices.ContainsFunc(w.machines, func(m *machine) bool { return !m.idle() }) {
 			w.operator.run(w.machines[0], w.operator.settings, 0)
@@ -100,7 +116,12 @@ func (w *world) heal() {
 	nobodyRuns := func() bool { return len(w.processes) == 0 }
 	w.await("every process has stopped", nobodyRuns, func() {})
 	for _, m := range w.machines {
-		w.operator.run(m, w.operator.settings, w.ledger.round())
-		w.await("a machine has caught up", nobodyRuns, func() {})
+		catchUp := func() {
+			if m.idle() {
+				w.operator.run(m, w.operator.settings, w.ledger.round())
+			}
+		}
+		catchUp()
+		w.await("a machine has caught up", func() bool { return nobodyRuns() && m.user.err == nil }, catchUp)
 	}
 }

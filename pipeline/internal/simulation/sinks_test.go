@@ -13,6 +13,8 @@ type sinkStore struct {
 	name     string
 	remote   bool
 	releases []release
+	// gapsBefore lists the rounds at which a process has warned that it goes on after a gap.
+	gapsBefore []int64
 }
 
 type release struct {
@@ -61,13 +63,17 @@ func (c *sinkClient) Highest(context.Context) (int64, bool, error) {
 
 func (c *sinkClient) Release(_ context.Context, value, key any) error {
 	w, r, knows, sure := c.world, release{key.(int64), schemas.Flatten(value)}, c.knows, c.sure
-	err := c.write(fmt.Sprint("release ", r.round, " to the ", c.store.name), c.store.remote, func() {
+	write := &call{name: fmt.Sprint("release ", r.round, " to the ", c.store.name)}
+	write.effect = func() {
 		w.require(r.round <= w.ledger.round(), "%s released round %d before the ledger held it", c.name, r.round)
 		w.require(sure, "%s released round %d without asking what the %s holds", c.name, r.round, c.store.name)
 		w.require(r.round > knows, "%s released round %d to the %s, knowing that it holds %d", c.name, r.round, c.store.name, knows)
 		c.store.releases = append(c.store.releases, r)
-	})
-	if c.sure = err == nil; c.sure {
+		c.store.gapsBefore = append(c.store.gapsBefore, c.log.gaps()...)
+	}
+	err := c.write(c.store.remote, write)
+	c.sure = err == nil
+	if c.sure {
 		c.knows = r.round
 	}
 	return err

@@ -15,30 +15,48 @@ type rejectsClient struct{ *process }
 
 func (c rejectsClient) WriteRejects(_ context.Context, rejected []pipeline.Rejected) error {
 	// Only an acknowledged write counts, so the others need no effect.
-	err := c.write(fmt.Sprintf("write %d rejections", len(rejected)), true, func() {})
-	if err == nil {
-		c.rejected = append(c.rejected, rejected...)
-	}
-	return err
+	return c.write(true, &call{
+		name: fmt.Sprintf("write %d rejections", len(rejected)), effect: func() {},
+		succeeded: func() { c.rejected = append(c.rejected, rejected...) },
+	})
 }
 
 // checkpointStore keeps its newest few versions, encoded.
 type checkpointStore struct {
 	name     string
 	remote   bool
-	versions map[int64][]byte
+	versions map[int64]*checkpoint
 }
+
+type checkpoint struct {
+	round            int64
+	data             []byte
+	damaged, removed bool
+}
+
+func (c *checkpoint) sound() bool { return !c.damaged && !c.removed }
 
 const keptCheckpoints = 3
 
 func (s *checkpointStore) list() []int64 { return slices.Sorted(maps.Keys(s.versions)) }
 
-func (s *checkpointStore) wipe() { s.versions = nil }
+func (s *checkpointStore) remove(version int64) {
+	if stored := s.versions[version]; stored != nil {
+		stored.removed = true
+		delete(s.versions, version)
+	}
+}
+
+func (s *checkpointStore) wipe() {
+	for version := range s.versions {
+		s.remove(version)
+	}
+}
 
 func (s *checkpointStore) damageNewest() {
 	if versions := s.list(); len(versions) > 0 {
-		newest := versions[len(versions)-1]
-		s.versions[newest] = s.versions[newest][:len(s.versions[newest])/2]
+		newest := s.versions[versions[len(versions)-1]]
+		newest.data, newest.damaged = newest.data[:len(newest.data)/2], true
 	}
 }
 
@@ -47,10 +65,11 @@ func (s *checkpointStore) put(version int64, data []byte) (existed bool) {
 		return true
 	}
 	if s.versions == nil {
-		s.versions = map[int64][]byte{}
+		s.versions = map[int64]*checkpoint{}
 	}
-	if s.versions[version] = data; len(s.versions) > keptCheckpoints {
-		delete(s.versions, s.list()[0])
+	s.versions[version] = &checkpoint{round: version, data: data}
+	if len(s.versions) > keptCheckpoints {
+		s.remove(s.list()[0])
 	}
 	return false
 }
@@ -62,7 +81,13 @@ type checkpointClient struct {
 
 func (c checkpointClient) Versions(context.Context) ([]int64, error) {
 	var versions []int64
-	err := c.read("list the "+c.store.name, func() { versions = c.store.list() })
+	err := c.read("list the "+c.store.name, func() {
+		versions = c.store.list()
+		// A rollback lists them again only to word its error.
+		if _, again := c.listed[c.store]; !again || c.target == nil {
+			c.listed[c.store] = slices.Collect(maps.Values(c.store.versions))
+		}
+	})
 	return versions, err
 }
 
@@ -72,7 +97,10 @@ func (c checkpointClient) Save(_ context.Context, state any, version int64) erro
 		return err
 	}
 	existed := make(chan bool, 2)
-	err := c.write(fmt.Sprint("save ", version, " to the ", c.store.name), c.store.remote, func() { existed <- c.store.put(version, data.Bytes()) })
+	err := c.write(c.store.remote, &call{
+		name:   fmt.Sprint("save ", version, " to the ", c.store.name),
+		effect: func() { existed <- c.store.put(version, data.Bytes()) },
+	})
 	if err == nil && <-existed {
 		return pipeline.ErrProgramStateExists
 	}
@@ -81,11 +109,15 @@ func (c checkpointClient) Save(_ context.Context, state any, version int64) erro
 
 func (c checkpointClient) Load(_ context.Context, version int64) (any, error) {
 	var data []byte
-	var found bool
-	if err := c.read(fmt.Sprint("load ", version, " from the ", c.store.name), func() { data, found = c.store.versions[version] }); err != nil {
+	err := c.read(fmt.Sprint("load ", version, " from the ", c.store.name), func() {
+		if stored := c.store.versions[version]; stored != nil {
+			data = stored.data
+		}
+	})
+	if err != nil {
 		return nil, err
 	}
-	if !found {
+	if data == nil {
 		return nil, pipeline.ErrProgramStateNotFound
 	}
 	state, err := valuecodec.Read(bytes.Clone(data))
@@ -96,5 +128,5 @@ func (c checkpointClient) Load(_ context.Context, version int64) (any, error) {
 }
 
 func (c checkpointClient) Remove(_ context.Context, version int64) error {
-	return c.write(fmt.Sprint("remove ", version, " from the ", c.store.name), c.store.remote, func() { delete(c.store.versions, version) })
+	return c.write(c.store.remote, &call{name: fmt.Sprint("remove ", version, " from the ", c.store.name), effect: func() { c.store.remove(version) }})
 }

@@ -37,6 +37,7 @@ type world struct {
 	fleet     *fleet
 	election  *election
 	operator  *operator
+	retention *retention
 	// crew is nil unless the plan has workers.
 	crew *crew
 
@@ -45,6 +46,9 @@ type world struct {
 	modelTopic  *sinkStore
 	sparseTopic *sinkStore
 	machines    []*machine
+
+	// stops are the processes that ended with an error which the oracle must agree with.
+	stops []stop
 }
 
 // machine is a disk, which one process at a time may use.
@@ -66,7 +70,8 @@ func newWorld(t *testing.T, seed uint64, workers int) *world {
 		w.machines = append(w.machines, &machine{state: &checkpointStore{name: "state folder"}, file: &sinkStore{name: "file"}})
 	}
 	w.network, w.fleet, w.election, w.operator = &network{world: w}, newFleet(w), &election{world: w}, newOperator(w)
-	w.actors = []actor{w.network, w.fleet, w.election, w.operator, clock{w}}
+	w.retention = &retention{world: w, deleted: offsets{}}
+	w.actors = []actor{w.network, w.fleet, w.election, w.operator, w.retention, clock{w}}
 	if workers > 0 {
 		w.hireCrew()
 	}
@@ -76,6 +81,7 @@ func newWorld(t *testing.T, seed uint64, workers int) *world {
 // step plays one move, and reports whether there was any.
 func (w *world) step() bool {
 	synctest.Wait()
+	w.network.noticeCalls()
 	w.reap()
 	var moves []move
 	total := 0.0

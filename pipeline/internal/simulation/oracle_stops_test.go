@@ -1,0 +1,80 @@
+package simulation
+
+import (
+	"errors"
+	"maps"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/fedstreamer/streamer/pipeline"
+)
+
+// stop is a process that ended with a documented error, and the world at that time.
+type stop struct {
+	*process
+	round   int64
+	deleted offsets
+	// covered is the newest round with a checkpoint that it could have used, or -1.
+	covered int64
+}
+
+func isUnreadDeleted(err error) bool {
+	return strings.Contains(err.Error(), "unread updates were deleted")
+}
+
+// isGoneOnWorker tells a stop that the manual does not list: a worker has found
+// that an update of the open round is deleted.
+func isGoneOnWorker(err error) bool {
+	return strings.Contains(err.Error(), "cannot fold") && strings.Contains(err.Error(), "no longer in the log")
+}
+
+var goneRound = regexp.MustCompile(`round (\d+) cannot be computed again`)
+
+// noteStop fails unless the manual lists a process's error. Whether it had cause
+// is judged at the end, when the oracle knows what each round needs.
+func (w *world) noteStop(p *process) {
+	if !errors.Is(p.err, pipeline.ErrBudgetSpent) && !errors.Is(p.err, pipeline.ErrUpdatesGone) && !isUnreadDeleted(p.err) && !isGoneOnWorker(p.err) {
+		w.t.Errorf("violation: %s stopped: %v", p.name, p.err)
+		return
+	}
+	s := stop{process: p, round: w.ledger.round(), deleted: maps.Clone(w.retention.deleted), covered: -1}
+	for _, listed := range p.listed {
+		for _, saved := range listed {
+			if saved.sound() && (p.target == nil || saved.round <= *p.target) {
+				s.covered = max(s.covered, saved.round)
+			}
+		}
+	}
+	w.stops = append(w.stops, s)
+	if strings.HasPrefix(p.name, "run") {
+		w.operator.remedy(p.err)
+	}
+}
+
+// checkStop lists all that may stop a pipeline, and when.
+func (w *world) checkStop(s stop, counted [][]row, budget *account) {
+	var justified bool
+	switch {
+	case errors.Is(s.err, pipeline.ErrBudgetSpent):
+		w.counts["stop for a spent budget"]++
+		justified = w.plan.private && budget.spent[s.round]+s.settings.cost() > s.settings.allowance
+	case errors.Is(s.err, pipeline.ErrUpdatesGone):
+		w.counts["stop for a round that is gone"]++
+		named := goneRound.FindStringSubmatch(s.err.Error())
+		w.require(named != nil, "%s stopped, and names no round: %v", s.name, s.err)
+		round, err := strconv.ParseInt(named[1], 10, 64)
+		w.must(err)
+		justified = round > s.covered && s.deleted.lacksAny(counted[round])
+	case isGoneOnWorker(s.err):
+		w.counts["stop for an update that a worker lost"]++
+		justified = len(s.deleted) > 0
+	default:
+		w.counts["stop for deleted offsets"]++
+		for partition, before := range s.deleted {
+			unread := w.ledger.rounds[s.committed].cursor(partition).Offset < before
+			justified = justified || (unread && !s.settings.skipDeleted)
+		}
+	}
+	w.require(justified, "%s stopped with no cause: %v", s.name, s.err)
+}
