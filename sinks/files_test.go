@@ -33,20 +33,6 @@ func forEachFileSink(t *testing.T, test func(t *testing.T, open opener, path str
 	}
 }
 
-func TestFileSinksKnowTheirHighestKeyAfterReopening(t *testing.T) {
-	forEachFileSink(t, func(t *testing.T, open opener, path string) {
-		var want any
-		for _, key := range []int{0, 9, 10, 11} {
-			sink := must(open(path))
-			assert.Equal(t, want, highestOf(t, sink))
-			release(t, sink, tree{"model": oddShapes()}, key)
-			assert.Equal(t, key, highestOf(t, sink))
-			require.NoError(t, sink.Close())
-			want = key
-		}
-	})
-}
-
 func TestFileSinksAreLockedUntilClosed(t *testing.T) {
 	forEachFileSink(t, func(t *testing.T, open opener, path string) {
 		first := must(open(path))

@@ -3,26 +3,29 @@ package sources_test
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/sources/sourcetest"
 )
 
-// fixture is a source of two empty partitions, and a way to fill the second.
+// fixture is a source of two empty partitions, and a way to fill them.
 type fixture struct {
 	sources.Source
 	partition sources.Partition
-	add       func(value []byte)
+	append    func(partition sources.Partition, value []byte) error
 }
+
+func (f fixture) add(t *testing.T, value []byte) { require.NoError(t, f.append(f.partition, value)) }
 
 func memoryFixture(*testing.T) fixture {
 	memory := sources.NewMemory(2)
-	return fixture{memory, sources.Partition{Topic: "memory", Index: 1}, func(value []byte) {
-		memory.Append(1, sources.Record{Key: []byte("k"), Value: value, Timestamp: 5})
+	return fixture{memory, sources.Partition{Topic: "memory", Index: 1}, func(partition sources.Partition, value []byte) error {
+		memory.Append(partition.Index, sources.Record{Key: []byte("k"), Value: value, Timestamp: 5})
+		return nil
 	}}
 }
 
@@ -34,9 +37,9 @@ func kafkaFixture(t *testing.T) fixture {
 	client, err := kafka.Dial(t.Context(), cluster)
 	require.NoError(t, err)
 	t.Cleanup(func() { client.Close() })
-	return fixture{source, sources.Partition{Topic: topic, Index: 1}, func(value []byte) {
-		_, err := client.Produce(t.Context(), topic, 1, kafka.Message{Key: []byte("k"), Value: value, Timestamp: 5})
-		require.NoError(t, err)
+	return fixture{source, sources.Partition{Topic: topic, Index: 1}, func(partition sources.Partition, value []byte) error {
+		_, err := client.Produce(t.Context(), topic, partition.Index, kafka.Message{Key: []byte("k"), Value: value, Timestamp: 5})
+		return err
 	}}
 }
 
@@ -47,9 +50,9 @@ func forEachSource(t *testing.T, test func(*testing.T, fixture)) {
 
 func TestReadGivesRecordsFromAnOffset(t *testing.T) {
 	forEachSource(t, func(t *testing.T, f fixture) {
-		f.add([]byte("a"))
-		f.add([]byte{})
-		f.add(nil)
+		f.add(t, []byte("a"))
+		f.add(t, []byte{})
+		f.add(t, nil)
 		batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition, Offset: 1})
 		require.NoError(t, err)
 		require.Equal(t, []sources.Record{
@@ -66,7 +69,7 @@ func TestReadGivesRecordsFromAnOffset(t *testing.T) {
 func TestMaxBytesIsSoft(t *testing.T) {
 	forEachSource(t, func(t *testing.T, f fixture) {
 		for range 4 {
-			f.add(make([]byte, 10_000))
+			f.add(t, make([]byte, 10_000))
 		}
 		for limit, want := range map[int]int{1: 1, 25_000: 2, 1 << 20: 4} {
 			batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition, MaxBytes: limit})
@@ -78,36 +81,13 @@ func TestMaxBytesIsSoft(t *testing.T) {
 	})
 }
 
-func TestReadWaits(t *testing.T) {
+func TestSourcesConform(t *testing.T) {
 	forEachSource(t, func(t *testing.T, f fixture) {
-		batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition, Wait: 10 * time.Millisecond})
-		require.NoError(t, err)
-		require.Empty(t, batch.Records)
-		require.Zero(t, batch.Size)
-
-		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-		defer cancel()
-		_, err = f.Read(ctx, sources.Request{Partition: f.partition, Wait: time.Hour})
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		require.NotErrorIs(t, err, sources.ErrUnavailable)
-
-		added := make(chan struct{})
-		time.AfterFunc(20*time.Millisecond, func() {
-			defer close(added)
-			f.add([]byte("late"))
-		})
-		batch, err = f.Read(t.Context(), sources.Request{Partition: f.partition, Wait: time.Hour})
-		require.NoError(t, err)
-		require.Len(t, batch.Records, 1)
-		<-added
-	})
-}
-
-func TestOffsetPastTheEndIsOutOfRange(t *testing.T) {
-	forEachSource(t, func(t *testing.T, f fixture) {
-		f.add(nil)
-		_, err := f.Read(t.Context(), sources.Request{Partition: f.partition, Offset: 2})
-		require.Equal(t, &sources.OutOfRangeError{Partition: f.partition, Offset: 2, Bounds: sources.Bounds{End: 1}}, err)
+		for _, value := range [][]byte{[]byte("a"), nil, make([]byte, 10_000)} {
+			f.add(t, value)
+		}
+		add := func(_ context.Context, partition sources.Partition) error { return f.append(partition, []byte("late")) }
+		require.NoError(t, sourcetest.Check(t.Context(), f, sourcetest.Options{Append: add}))
 	})
 }
 

@@ -4,13 +4,13 @@ package statetest
 import (
 	"context"
 	"errors"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/storetest"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -69,11 +69,14 @@ func RequireLatest(t *testing.T, m store.ProgramStateManager, want int64) {
 	require.Equal(t, At(want), state)
 }
 
-// Run holds what every store.ProgramStateManager must do.
+// Run checks the conformance suite, and what the built-in managers promise beyond it.
 func Run(t *testing.T, newStorage func(*testing.T) Storage) {
 	run := func(name string, test func(*testing.T, Storage)) {
 		t.Run(name, func(t *testing.T) { test(t, newStorage(t)) })
 	}
+	run("conforms", func(t *testing.T, storage Storage) {
+		require.NoError(t, storetest.CheckProgramStateManager(t.Context(), storage.Open(false)))
+	})
 	run("starts empty", func(t *testing.T, storage Storage) {
 		for _, m := range []store.ProgramStateManager{storage.Open(true), storage.Open(false)} {
 			Require(t, m)
@@ -102,54 +105,18 @@ func Run(t *testing.T, newStorage func(*testing.T) Storage) {
 		_, err := m.Load(t.Context(), 20)
 		assert.ErrorIs(t, err, store.ErrProgramStateNotFound)
 	})
-	run("never overwrites", func(t *testing.T, storage Storage) {
-		m := storage.Open(false)
-		Save(t, m, 1)
-		assert.ErrorIs(t, m.Save(t.Context(), "other", 1), store.ErrProgramStateExists)
-		Require(t, m, 1)
-	})
-	run("one of several writers of a version wins", func(t *testing.T, storage Storage) {
-		m := storage.Open(false)
-		results := make([]error, 4)
-		var writers sync.WaitGroup
-		for i := range results {
-			writers.Go(func() { results[i] = m.Save(t.Context(), i, 1) })
-		}
-		writers.Wait()
-		winner, err := m.Load(t.Context(), 1)
-		require.NoError(t, err)
-		for i, result := range results {
-			if i == winner {
-				assert.NoError(t, result)
-			} else {
-				assert.ErrorIs(t, result, store.ErrProgramStateExists)
-			}
-		}
-	})
-	run("removes", func(t *testing.T, storage Storage) {
+	run("removes all", func(t *testing.T, storage Storage) {
 		m := storage.Open(false)
 		Save(t, m, 0, 1, 2)
-		require.NoError(t, m.Remove(t.Context(), 2))
-		require.NoError(t, m.Remove(t.Context(), 7))
-		Require(t, m, 0, 1)
-		Save(t, m, 2)
-		Require(t, m, 0, 1, 2)
 		require.NoError(t, m.RemoveAll(t.Context()))
 		Require(t, m)
 		Save(t, m, 0, 1)
 		Require(t, m, 0, 1)
 	})
-	run("stores a state larger than a record, behind a reference", func(t *testing.T, storage Storage) {
-		values := make([]int32, 900_000)
-		for i := range values {
-			values[i] = int32(i)
-		}
-		large := schemas.NewTensor(values)
+	run("reads a state's references", func(t *testing.T, storage Storage) {
 		m := storage.Open(false)
-		require.NoError(t, m.Save(t.Context(), []any{stateReference{value: large}}, 1))
-		state, err := m.Load(t.Context(), 1)
-		require.NoError(t, err)
-		assert.True(t, assert.ObjectsAreEqual([]any{large}, state))
+		require.NoError(t, m.Save(t.Context(), stateReference{value: At(1)}, 1))
+		Require(t, m, 1)
 	})
 	run("a failed save leaves nothing", func(t *testing.T, storage Storage) {
 		m, failure := storage.Open(false), errors.New("no value")

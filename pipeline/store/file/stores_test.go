@@ -2,10 +2,8 @@ package file_test
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/pipeline/store/storetest"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -41,21 +40,19 @@ func newFileLedger(t *testing.T, entries ...string) (dir string, content []byte)
 	return dir, content
 }
 
-func TestFileLedgerReadsFromEachPositionAndNoOther(t *testing.T) {
-	dir, content := newFileLedger(t, "one", "two", "three")
+func TestFileLedgerConforms(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, storetest.CheckLedger(t.Context(), func() (store.Ledger, error) { return openFileStores(t, dir, false).Ledger, nil }))
+}
+
+func TestFileLedgerPositionsAreTheStartsOfLines(t *testing.T) {
+	dir, content := newFileLedger(t, "one", "two")
 	assert.Equal(t, "streamer ledger 1\n2a94b2e9 one\n", string(content[:31]))
-	all, positions, err := readFileLedger(t, dir, 0)
+	_, positions, err := readFileLedger(t, dir, 0)
 	require.NoError(t, err)
-	require.Equal(t, []string{"one", "two", "three"}, all)
-	for i, position := range positions {
-		entries, _, err := readFileLedger(t, dir, position)
-		require.NoError(t, err)
-		assert.Equal(t, all[i:], entries)
-	}
-	for _, position := range []int64{-1, positions[1] + 1, 1000} {
-		_, _, err := readFileLedger(t, dir, position)
-		assert.ErrorAs(t, err, new(*sources.OutOfRangeError), position)
-	}
+	assert.Equal(t, []int64{0, 13}, positions)
+	_, _, err = readFileLedger(t, dir, 14)
+	assert.ErrorAs(t, err, new(*sources.OutOfRangeError))
 }
 
 func TestFileLedgerDropsATailTornAtAnyByte(t *testing.T) {
@@ -94,23 +91,6 @@ func TestFileLedgerRefusesWhatItCannotTrust(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, changed, after)
 	}
-}
-
-func TestFileLedgerLosesNothingToOtherWriters(t *testing.T) {
-	dir, _ := newFileLedger(t)
-	var writers sync.WaitGroup
-	for writer := range 4 {
-		ledger := openFileStores(t, dir, false).Ledger
-		writers.Go(func() {
-			for i := range 10 {
-				assert.NoError(t, ledger.Append(t.Context(), fmt.Append(nil, writer, i)))
-			}
-		})
-	}
-	writers.Wait()
-	entries, _, err := readFileLedger(t, dir, 0)
-	require.NoError(t, err)
-	assert.Len(t, entries, 40)
 }
 
 func TestReadOnlyFileStoresCreateNothing(t *testing.T) {

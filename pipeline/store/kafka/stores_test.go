@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/statetest"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
+	"github.com/fedstreamer/streamer/pipeline/store/storetest"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -61,24 +61,12 @@ func ledgerLines(t *testing.T, ledger store.Ledger, from int64) (lines []string)
 	return lines
 }
 
-func TestLedgerReadsFromAnyEntry(t *testing.T) {
+func TestLedgerConforms(t *testing.T) {
 	config, _ := newConfig(t)
-	writer := mustOpen(t, config).Ledger
-	assert.Empty(t, ledgerLines(t, writer, 0))
-	for _, entry := range [][]byte{[]byte("a"), bytes.Repeat([]byte("b"), 2_500_000), []byte("c")} {
-		require.NoError(t, writer.Append(t.Context(), entry))
-	}
+	require.NoError(t, storetest.CheckLedger(t.Context(), func() (store.Ledger, error) { return mustOpen(t, config).Ledger, nil }))
 
-	reader := mustOpen(t, config).Ledger
-	want := []string{"0:a:1", "1:bbb:2500000", "4:c:1"}
-	for i, position := range []int64{0, 1, 4} {
-		assert.Equal(t, want[i:], ledgerLines(t, reader, position))
-	}
-	stop := errors.New("stop")
-	assert.Equal(t, stop, reader.Read(t.Context(), 0, func([]byte, int64) error { return stop }))
-	var missing *sources.OutOfRangeError
-	require.ErrorAs(t, reader.Read(t.Context(), 9, nil), &missing)
-	assert.Equal(t, sources.Bounds{Start: 0, End: 5}, missing.Bounds)
+	// Checkpoints store positions, so they must stay offsets.
+	assert.Equal(t, []string{`0:"on:5`, `1:"22:2500002`, `4:"th:7`}, ledgerLines(t, mustOpen(t, config).Ledger, 0)[:3])
 }
 
 func TestLedgerVoidsTornAndInterruptedEntries(t *testing.T) {
