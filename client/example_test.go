@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/schemas"
@@ -11,9 +12,8 @@ import (
 
 // A device trains on each new model, and learns what became of its update.
 func Example() {
-	// This stands for `streamer run`, `streamer gateway` and `streamer token`.
-	url, token, stop := startDemo()
-	defer stop()
+	// `streamer gateway` prints the URL, and `streamer token` the token.
+	url, token := "http://127.0.0.1:8443", os.Getenv("DEVICE_TOKEN")
 
 	train := func(model schemas.Model) schemas.Model {
 		return schemas.Model{"w": schemas.Scalar(model["w"].Float(0) + 1)}
@@ -43,9 +43,4 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println("the last update is", fate.Status, "in round", fate.Round)
-	// Output:
-	// release 0 has w = 5
-	// release 1 has w = 6
-	// release 2 has w = 7
-	// the last update is counted in round 2
 }

@@ -19,7 +19,7 @@ for platform in "${platforms[@]}"; do
     go build -C "$root" -trimpath -ldflags "-s -w -X main.packagedAs=$version" -o "$stage/$name/streamer" ./cmd/streamer
   cp -R "$root/LICENSE" "$root/README.md" "$root/docs" "$stage/$name/"
   # The binary embeds the demo's data, whose licence asks for this credit.
-  cp "$root/internal/demo/data/README.md" "$stage/$name/DEMO-DATA.md"
+  cp "$root/cmd/streamer/internal/demo/data/README.md" "$stage/$name/DEMO-DATA.md"
   tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
 done
 

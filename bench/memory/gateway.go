@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golang-jwt/jwt/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/client"
-	"github.com/fedstreamer/streamer/internal/gateway"
 	"github.com/fedstreamer/streamer/internal/testkit/testcerts"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -70,7 +70,7 @@ func (t trial) measureGateway(ctx context.Context) error {
 
 // park returns once every device has sent its request.
 func (t trial) park(ctx context.Context, url string, trust *tls.Config) (*errgroup.Group, error) {
-	tokens, err := gateway.LoadTokens(t.name, t.path("secret"))
+	secret, err := os.ReadFile(t.path("secret"))
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,8 @@ func (t trial) park(ctx context.Context, url string, trust *tls.Config) (*errgro
 		downloads.Go(func() error {
 			sent := sync.OnceFunc(func() { <-handshakes; parked.Done() })
 			defer sent()
-			token, err := tokens.Issue(fmt.Sprint("device-", i), time.Now().Add(time.Hour))
+			// Running `streamer token` for each of thousands of devices would take minutes.
+			token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": fmt.Sprint("device-", i), "aud": t.name, "exp": time.Now().Add(time.Hour).Unix()}).SignedString(secret)
 			if err != nil {
 				return err
 			}

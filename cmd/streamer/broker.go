@@ -5,9 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/internal/kafka/embedded"
 )
 
 func newBrokerCommand(app *app) *cobra.Command {
@@ -21,11 +20,11 @@ It is for trials and tests: one node, on loopback, with no authentication.`,
   streamer broker --listen 127.0.0.1:0 --data /tmp/broker   # on a free port`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			if err := config.CheckListen(options.Listen); err != nil {
+			if err := embedded.CheckListen(options.Listen); err != nil {
 				return usagef("--listen %q %w", options.Listen, err)
 			}
 			options.Logger = app.logger
-			hosted, err := wiring.HostBroker(options)
+			hosted, err := embedded.Host(options)
 			if err != nil {
 				return err
 			}
@@ -36,7 +35,7 @@ It is for trials and tests: one node, on loopback, with no authentication.`,
 			return errors.Join(err, hosted.Close())
 		},
 	}
-	command.Flags().StringVar(&options.Listen, "listen", config.DefaultListen, "loopback `address` to listen on")
-	command.Flags().StringVar(&options.Dir, "data", config.DefaultBrokerData, "`folder` for the topics")
+	command.Flags().StringVar(&options.Listen, "listen", embedded.DefaultListen, "loopback `address` to listen on")
+	command.Flags().StringVar(&options.Dir, "data", embedded.DefaultData, "`folder` for the topics")
 	return command
 }

@@ -11,9 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/kafka/embedded"
 )
 
 const passwordVariable = "STREAMER_SASL_PASSWORD"
@@ -22,14 +24,14 @@ const passwordVariable = "STREAMER_SASL_PASSWORD"
 type clusterFlags struct {
 	configPath, brokers string
 	useTLS              bool
-	tls                 config.TLS
-	sasl                config.SASL
+	tls                 tlsfiles.Files
+	sasl                cluster.SASL
 }
 
 func (f *clusterFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&f.configPath, "config", "", "take the brokers and credentials from this config `file`")
-	flags.StringVarP(&f.brokers, "brokers", "b", "", "`addresses` of brokers, separated by commas (default "+config.DefaultListen+")")
+	flags.StringVarP(&f.brokers, "brokers", "b", "", "`addresses` of brokers, separated by commas (default "+embedded.DefaultListen+")")
 	flags.BoolVar(&f.useTLS, "tls", false, "use TLS; any other --tls flag implies it")
 	flags.StringVar(&f.tls.CAFile, "tls-ca-file", "", "PEM `file` of the authorities to trust, in place of the system's")
 	flags.StringVar(&f.tls.CertFile, "tls-cert-file", "", "PEM `file` of the client certificate")
@@ -52,22 +54,24 @@ func (f *clusterFlags) loadConfig() (*config.Config, error) {
 
 // cluster reads the flags other than --config.
 func (f *clusterFlags) cluster() (reach cluster.Config, err error) {
-	if reach.Brokers, err = config.ParseBrokers(cmp.Or(f.brokers, config.DefaultListen)); err != nil {
+	if reach.Brokers, err = connect.ParseBrokers(cmp.Or(f.brokers, embedded.DefaultListen)); err != nil {
 		return reach, usagef("-b %w", err)
 	}
-	if f.useTLS || f.tls != (config.TLS{}) {
-		reach.TLS, err = f.tls.Load(func(file string) string { return "--tls-" + strings.ReplaceAll(file, "_", "-") })
+	if f.useTLS || f.tls != (tlsfiles.Files{}) {
+		reach.TLS, err = f.tls.Load(func(key string, problem error) error {
+			return usagef("--tls-%s: %w", strings.ReplaceAll(key, "_", "-"), problem)
+		})
 		if err != nil {
-			return reach, usageError{err}
+			return reach, err
 		}
 	}
-	if f.sasl == (config.SASL{}) {
+	if f.sasl == (cluster.SASL{}) {
 		return reach, nil
 	}
 	reach.SASL = &cluster.SASL{Mechanism: strings.ToLower(f.sasl.Mechanism), Username: f.sasl.Username, Password: os.Getenv(passwordVariable)}
 	switch {
-	case !slices.Contains(config.SASLMechanisms(), reach.SASL.Mechanism):
-		return reach, usagef("--sasl-mechanism must be one of %s", strings.Join(config.SASLMechanisms(), ", "))
+	case !slices.Contains(connect.SASLMechanisms, reach.SASL.Mechanism):
+		return reach, usagef("--sasl-mechanism must be one of %s", strings.Join(connect.SASLMechanisms, ", "))
 	case reach.SASL.Username == "" || reach.SASL.Password == "":
 		return reach, usagef("SASL needs --sasl-username, and the password in the environment variable %s", passwordVariable)
 	}
@@ -82,7 +86,7 @@ func (f *clusterFlags) withClient(ctx context.Context, app *app, cfg *config.Con
 			return err
 		}
 	} else {
-		connection, failure := wiring.Connect(ctx, cfg, app.logger)
+		connection, failure := config.Connect(ctx, cfg, app.options())
 		if failure != nil {
 			return failure
 		}
@@ -100,7 +104,7 @@ func checkTopicFlag(topic string) error {
 	if topic == "" {
 		return usagef("name a topic with -t")
 	}
-	if err := config.CheckTopic(topic); err != nil {
+	if err := connect.CheckTopic(topic); err != nil {
 		return usagef("-t %q %w", topic, err)
 	}
 	return nil

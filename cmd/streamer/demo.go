@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/demo"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/demo"
+	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -54,7 +53,7 @@ Data: ` + demo.Credit + ".",
 				return usagef("--rounds must be from 1 to a billion, and --wait above zero")
 			}
 			if command.Flags().Changed("brokers") {
-				if d.brokers, err = config.ParseBrokers(brokers); err != nil {
+				if d.brokers, err = connect.ParseBrokers(brokers); err != nil {
 					return usagef("-b %w", err)
 				}
 			}
@@ -95,15 +94,17 @@ func (d *demoRun) prepare() (*config.Config, error) {
 	path := demo.ConfigPath(d.dir)
 	if _, err := os.Stat(path); err == nil {
 		cfg, err := config.Load(path)
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
-		case cfg.Name != demo.Name:
-			return nil, usagef("%s is the config of %q, not the demo's; choose another --dir", path, cfg.Name)
-		case cfg.Kafka.Embedded() && d.brokers != nil:
+		}
+		name, brokers := config.Get[string](cfg, "name"), config.Get[[]string](cfg, "source.kafka.brokers")
+		switch {
+		case name != demo.Name:
+			return nil, usagef("%s is the config of %q, not the demo's; choose another --dir", path, name)
+		case len(brokers) == 0 && d.brokers != nil:
 			return nil, usagef("%s uses the embedded broker; leave out -b, or choose another --dir", path)
-		case !slices.Equal(cfg.Kafka.Brokers, d.brokers):
-			return nil, usagef("%s uses other brokers; give -b %s, or choose another --dir", path, strings.Join(cfg.Kafka.Brokers, ","))
+		case !slices.Equal(brokers, d.brokers):
+			return nil, usagef("%s uses other brokers; give -b %s, or choose another --dir", path, strings.Join(brokers, ","))
 		}
 	}
 	if err := demo.WriteFolder(d.dir, d.brokers); err != nil {
@@ -118,12 +119,11 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	opened, err := wiring.Open(ctx, cfg, wiring.Input{Stdin: d.app.stdin, Follow: true}, d.app.logger)
+	opened, err := config.Open(ctx, cfg, d.app.options())
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, opened.Close()) }()
-	cfg.HTTP.Listen = cmp.Or(cfg.HTTP.Listen, "127.0.0.1:0")
 	page, err := serveStatus(d.app, cfg, opened)
 	if err != nil {
 		return err
@@ -142,7 +142,7 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		summary, err = pipeline.Run(running, opened.Config)
+		summary, err = opened.Run(running)
 		return err
 	})
 	group.Go(func() error {
@@ -165,7 +165,7 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 		if err != nil {
 			return usagef("--devices-only needs -b, or the demo's config in --dir (%v)", err)
 		}
-		connection, err := wiring.Connect(ctx, cfg, d.app.logger)
+		connection, err := config.Connect(ctx, cfg, d.app.options())
 		if err != nil {
 			return err
 		}
@@ -202,20 +202,20 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 		fmt.Fprintf(&text, "The pipeline admitted %d updates and rejected %d (%s).\n", summary.Admitted, total, reasons)
 	}
 	text.WriteString("\n")
-	for _, release := range cfg.Releases {
+	for _, release := range cfg.Releases() {
 		label, path := "Metrics", ""
-		if release.CSV != nil {
-			path = release.CSV.Path
-		} else if release.Safetensors != nil {
-			label, path = "Model", filepath.Join(release.Safetensors.Dir, fmt.Sprintf("release_%d.safetensors", summary.Round))
+		if release.Sink == "csv" {
+			path = release.Path
+		} else if release.Sink == "safetensors" {
+			label, path = "Model", filepath.Join(release.Path, fmt.Sprintf("release_%d.safetensors", summary.Round))
 		}
 		if _, err := os.Stat(path); err == nil {
 			fmt.Fprintf(&text, "  %-8s %s\n", label, fromWorkingDir(path))
 		}
 	}
-	path := shellWord(cfg.File)
-	fmt.Fprintf(&text, "  %-8s %s\n\nNext:\n", "Config", cfg.File)
-	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n", path, cfg.Name, path)
+	path := shellWord(cfg.File())
+	fmt.Fprintf(&text, "  %-8s %s\n\nNext:\n", "Config", cfg.File())
+	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n", path, demo.Name, path)
 	return text.String()
 }
 

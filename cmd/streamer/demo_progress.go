@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/demo"
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
-	"github.com/fedstreamer/streamer/internal/demo"
 )
 
 // demoProgress shows training as a line every few rounds, above a progress bar

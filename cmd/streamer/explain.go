@@ -9,9 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/status"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 )
 
@@ -19,10 +18,7 @@ import (
 const explainedRounds, explainedRejections = 100_000, 1_000_000
 
 func newExplainCommand(app *app) *cobra.Command {
-	var (
-		overrides []string
-		search    status.Search
-	)
+	var search status.Search
 	command := &cobra.Command{
 		Use:   "explain CONFIG CLIENT",
 		Short: "Tell what became of one client's updates",
@@ -30,43 +26,33 @@ func newExplainCommand(app *app) *cobra.Command {
 		Example: `  streamer explain streamer.yaml phone-7
   streamer explain streamer.yaml phone-7 --last 10000 --json`,
 		Args: arguments("CONFIG", "CLIENT"),
-		RunE: func(command *cobra.Command, args []string) error {
-			if search.Client = args[1]; search.Client == "" || search.Offsets < 0 || search.Updates < 1 {
+		RunE: app.withConfig(func(command *cobra.Command, cfg *config.Config) error {
+			search.Client = command.Flags().Arg(1)
+			if search.Client == "" || search.Offsets < 0 || search.Updates < 1 {
 				return usagef("CLIENT may not be empty, --last negative, or --count below 1")
 			}
-			cfg, err := config.Load(args[0], overrides...)
-			if err != nil {
-				return err
-			}
 			ctx := command.Context()
-			connection, err := wiring.ConnectToPast(ctx, cfg, app.logger)
-			if err != nil {
+			var updates []status.Explanation
+			err := withShownPast(ctx, app, cfg, func(past *config.Past) error {
+				audited := past.Audit()
+				audited.Rounds, audited.Rejections = explainedRounds, explainedRejections
+				auditor, err := audit.Open(ctx, audited)
+				if err != nil {
+					return err
+				}
+				defer auditor.Close()
+				updates, err = status.Explain(ctx, past.Config.Source, auditor, search)
 				return err
-			}
-			defer connection.Close()
-			source, err := connection.ReadOnlySource(ctx)
-			if err != nil {
-				return err
-			}
-			audited := connection.Audit()
-			audited.Rounds, audited.Rejections = explainedRounds, explainedRejections
-			auditor, err := audit.Open(ctx, audited)
-			if err != nil {
-				return err
-			}
-			defer auditor.Close()
-			shown := showReading(source, app.stderr)
-			updates, err := status.Explain(ctx, shown, auditor, search)
-			shown.display.Clear()
+			})
 			if err != nil {
 				return unlessInterrupted(err)
 			}
 			return app.report(map[string]any{"client_id": search.Client, "updates": updates}, describeUpdates(search.Client, updates))
-		},
+		}),
 	}
 	command.Flags().Int64Var(&search.Offsets, "last", 0, "read only the newest `N` offsets of each partition (default: all)")
 	command.Flags().IntVarP(&search.Updates, "count", "c", 100, "show the client's newest `N` updates")
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
 )
 
 // manual maps each page's path to its text.

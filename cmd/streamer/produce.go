@@ -13,11 +13,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources/files"
 )
 
 func newProduceCommand(app *app) *cobra.Command {
@@ -37,13 +39,14 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 			if err != nil {
 				return err
 			}
-			p.topic.Partitions = config.DefaultPartitions
-			if cfg != nil && cfg.ReadsFiles() && p.topic.Name == "" {
-				return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File)
+			p.topic.Partitions = connect.DefaultPartitions
+			if cfg != nil && cfg.Files().Paths != nil && p.topic.Name == "" {
+				return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File())
 			}
 			if cfg != nil {
-				p.topic.Name, p.topic.Partitions = cmp.Or(p.topic.Name, cfg.Kafka.Topics[0]), cfg.Kafka.Partitions
-				p.columns = cfg.FileColumns()
+				p.topic.Name = cmp.Or(p.topic.Name, config.Get[[]string](cfg, "source.kafka.topics")[0])
+				p.topic.Partitions = config.Get[int](cfg, "source.kafka.partitions")
+				p.files = cfg.Files()
 			}
 			if err := checkTopicFlag(p.topic.Name); err != nil {
 				return err
@@ -72,7 +75,7 @@ type producer struct {
 	app     *app
 	topic   kafka.Topic
 	key     string
-	columns userfiles.Columns
+	files   files.Options
 	decoder *schemas.Decoder
 
 	client     *kafka.Client
@@ -127,7 +130,7 @@ func (p *producer) sendFile(ctx context.Context, path string, file *outgoing) er
 		return err
 	}
 	defer input.close()
-	err = userfiles.Convert(input.reader, file.name, p.columns, func(record []byte) error {
+	err = p.files.Convert(input.reader, file.name, func(record []byte) error {
 		input.commit()
 		return p.send(ctx, file, record)
 	})

@@ -8,9 +8,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/wiring"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -38,18 +36,19 @@ func (s *shownSource) Read(ctx context.Context, request sources.Request) (*sourc
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.records += int64(len(batch.Records)); time.Now().After(s.from) {
+	s.records += int64(len(batch.Records))
+	if time.Now().After(s.from) {
 		s.display.Show(s.records, -1, fmt.Sprintf("read %d records", s.records))
 	}
 	return batch, nil
 }
 
 // withShownPast is withPast for a command that has no progress of its own.
-func withShownPast(ctx context.Context, app *app, cfg *config.Config, use func(pipeline.Config, *wiring.Connection) error) error {
-	return withPast(ctx, app, cfg, func(past pipeline.Config, connection *wiring.Connection) error {
-		shown := showReading(past.Source, app.stderr)
+func withShownPast(ctx context.Context, app *app, cfg *config.Config, use func(*config.Past) error) error {
+	return withPast(ctx, app, cfg, func(past *config.Past) error {
+		shown := showReading(past.Config.Source, app.stderr)
 		defer shown.display.Clear()
-		past.Source = shown
-		return use(past, connection)
+		past.Config.Source = shown
+		return use(past)
 	})
 }

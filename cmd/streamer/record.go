@@ -9,17 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
-	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
 func newRecordCommand(app *app) *cobra.Command {
-	var (
-		overrides []string
-		rounds    selectionFlags
-	)
+	var rounds selectionFlags
 	command := &cobra.Command{
 		Use:   "record CONFIG FILE",
 		Short: "Save rounds as a file that replays with no broker",
@@ -28,34 +24,31 @@ The file holds individual updates, so guard it as you do the updates topic.`,
 		Example: `  streamer record streamer.yaml all.recording
   streamer record streamer.yaml incident.recording --from 120 --to 130`,
 		Args: arguments("CONFIG", "FILE"),
-		RunE: func(command *cobra.Command, args []string) error {
+		RunE: app.withConfig(func(command *cobra.Command, cfg *config.Config) error {
 			selection, err := rounds.selection(command, time.Now())
 			if err != nil {
 				return err
 			}
-			cfg, err := config.Load(args[0], overrides...)
-			if err != nil {
-				return err
-			}
-			if err := checkReplaceable(args[1]); err != nil {
+			path := command.Flags().Arg(1)
+			if err := checkReplaceable(path); err != nil {
 				return err
 			}
 			var first, last int64
-			err = withShownPast(command.Context(), app, cfg, func(past pipeline.Config, _ *wiring.Connection) error {
-				return atomicfile.Write(args[1], func(w io.Writer) (err error) {
-					first, last, err = pipeline.Record(command.Context(), past, selection, w)
+			err = withShownPast(command.Context(), app, cfg, func(past *config.Past) error {
+				return atomicfile.Write(path, func(w io.Writer) (err error) {
+					first, last, err = pipeline.Record(command.Context(), past.Config, selection, w)
 					return err
 				})
 			})
 			if err != nil {
 				return unlessInterrupted(err)
 			}
-			return app.report(map[string]any{"file": args[1], "first": first, "last": last},
-				fmt.Sprintf("Recorded rounds %d to %d in %s.\n", first, last, args[1]))
-		},
+			return app.report(map[string]any{"file": path, "first": first, "last": last},
+				fmt.Sprintf("Recorded rounds %d to %d in %s.\n", first, last, path))
+		}),
 	}
 	rounds.addTo(command)
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }

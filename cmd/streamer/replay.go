@@ -6,20 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/replayreport"
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
 type replayFlags struct {
-	overrides    []string
 	rounds       selectionFlags
 	out, file    string
 	spendPrivacy bool
@@ -52,35 +48,25 @@ that is a new release, so it needs --spend-privacy and reports its cost.`,
 	command.Flags().StringVar(&flags.file, "file", "", "replay this `recording`, with no broker")
 	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, beyond the pipeline's budget")
 	flags.rounds.addTo(command)
-	addSetFlag(command, &flags.overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }
 
 func (f *replayFlags) replay(ctx context.Context, app *app, path string, selection pipeline.Selection) error {
-	changed, err := config.Load(path, f.overrides...)
+	trial, err := config.LoadTrial(path, app.overrides...)
 	if err != nil {
 		return err
 	}
-	trial, changes, others, err := trialOf(changed, f.overrides)
-	if err != nil {
-		return err
-	}
-	production, err := config.Load(path, others...)
-	if err != nil {
-		return err
-	}
-	// A trial may turn privacy on, so the secret is that of the changed config.
-	production.Privacy.SecretFile = cmp.Or(changed.Privacy.SecretFile, production.Privacy.SecretFile)
-	if err := checkApart(f.out, production); err != nil {
+	if err := checkApart(f.out, trial.Production); err != nil {
 		return err
 	}
 	run := func(replay func(pipeline.ReplayOptions) error) error {
-		report, err := replayreport.Start(f.out, changes, app.stderr, app.logger)
+		report, err := replayreport.Start(f.out, trial.Changes, app.stderr, app.logger)
 		if err != nil {
 			return err
 		}
-		err = replay(pipeline.ReplayOptions{Selection: selection, Trial: trial, SpendPrivacy: f.spendPrivacy, Outputs: report.Outputs(), OnRound: report.Add})
+		err = replay(pipeline.ReplayOptions{Selection: selection, Trial: trial.Trial, SpendPrivacy: f.spendPrivacy, Outputs: report.Outputs(), OnRound: report.Add})
 		if errors.Is(err, pipeline.ErrNewRelease) {
 			err = fmt.Errorf("%w: add --spend-privacy to go ahead", err)
 		}
@@ -90,11 +76,11 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 		return cmp.Or(err, app.report(report.Result(err), summary))
 	}
 	if f.file == "" {
-		return withPast(ctx, app, production, func(past pipeline.Config, _ *wiring.Connection) error {
-			return run(func(options pipeline.ReplayOptions) error { return pipeline.Replay(ctx, past, options) })
+		return withPast(ctx, app, trial.Production, func(past *config.Past) error {
+			return run(func(options pipeline.ReplayOptions) error { return pipeline.Replay(ctx, past.Config, options) })
 		})
 	}
-	parts, err := arithmeticOf(app, production)
+	parts, err := trial.Production.Offline(app.options())
 	if err != nil {
 		return err
 	}
@@ -106,51 +92,21 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 	return run(func(options pipeline.ReplayOptions) error { return recording.Replay(ctx, parts, options) })
 }
 
-// trialOf splits the overrides into those that change results and the others,
-// such as a broker's address, and makes the trial of the former.
-func trialOf(cfg *config.Config, overrides []string) (trial pipeline.Trial, changes, others []string, err error) {
-	for _, override := range overrides {
-		key, _, _ := strings.Cut(override, "=")
-		key = strings.TrimSpace(key)
-		switch section, _, _ := strings.Cut(strings.ReplaceAll(key, "[", "."), "."); {
-		case key == "model.init":
-			trial.Model, err = wiring.Model(cfg)
-		case key == "privacy.secret_file":
-			continue
-		case slices.Contains([]string{"model", "aggregate", "optimizer", "queries", "privacy"}, section):
-			trial.Rule, err = wiring.Rule(cfg)
-		case section == "rounds":
-			// A private rule divides by the goal, and queries know their window.
-			if trial.Rounds = &cfg.Rounds; cfg.Privacy.Settings != nil || cfg.Analytics.Rule != nil {
-				trial.Rule, err = wiring.Rule(cfg)
-			}
-		default:
-			others = append(others, override)
-			continue
-		}
-		if err != nil {
-			return trial, nil, nil, err
-		}
-		changes = append(changes, override)
-	}
-	return trial, changes, others, nil
-}
-
 // checkApart refuses an output folder whose files are production's.
 func checkApart(out string, cfg *config.Config) error {
 	if out == "" {
 		return nil
 	}
-	owned := []string{cfg.State.Dir}
-	for _, release := range cfg.Releases {
-		if _, path := release.Path(); path != "" {
-			owned = append(owned, path)
+	owned := []string{config.Get[string](cfg, "state.dir")}
+	for _, release := range cfg.Releases() {
+		if release.Path != "" {
+			owned = append(owned, release.Path)
 		}
 	}
 	for _, name := range replayreport.Files() {
 		file := resolved(filepath.Join(out, name))
 		for _, path := range owned {
-			if config.Within(resolved(path), file) {
+			if from, err := filepath.Rel(resolved(path), file); err == nil && filepath.IsLocal(from) {
 				return usagef("--out %s would write to the pipeline's own %s: choose another folder", out, path)
 			}
 		}

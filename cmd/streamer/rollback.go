@@ -5,16 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/wiring"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/config"
 )
 
 func newRollbackCommand(app *app) *cobra.Command {
-	var (
-		overrides []string
-		to        int64
-	)
+	var to int64
 	command := &cobra.Command{
 		Use:   "rollback CONFIG --to R",
 		Short: "Return to an earlier round's model and optimizer state",
@@ -23,21 +18,14 @@ and updates for the rounds up to the new one are late. A running pipeline releas
 round within a second; otherwise the next run does.`,
 		Example: `  streamer rollback streamer.yaml --to 120`,
 		Args:    arguments("CONFIG"),
-		RunE: func(command *cobra.Command, args []string) error {
+		RunE: app.withConfig(func(command *cobra.Command, cfg *config.Config) error {
 			if !command.Flags().Changed("to") || to < 0 {
 				return usagef("name the round to return to with --to; 0 is the initial model")
 			}
-			cfg, err := config.Load(args[0], overrides...)
-			if err != nil {
-				return err
-			}
 			ctx := command.Context()
 			var round int64
-			err = withShownPast(ctx, app, cfg, func(past pipeline.Config, connection *wiring.Connection) error {
-				if past.Ledger, err = connection.WritableLedger(ctx); err != nil {
-					return err
-				}
-				round, err = pipeline.Rollback(ctx, past, to)
+			err := withShownPast(ctx, app, cfg, func(past *config.Past) (err error) {
+				round, err = past.Rollback(ctx, to)
 				return err
 			})
 			if err != nil {
@@ -45,10 +33,10 @@ round within a second; otherwise the next run does.`,
 			}
 			return app.report(map[string]any{"round": round, "to": to},
 				fmt.Sprintf("Committed round %d with the state of round %d. The running pipeline releases it, or else the next run.\n", round, to))
-		},
+		}),
 	}
 	command.Flags().Int64Var(&to, "to", 0, "the `round` to return to")
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
 )
 
 const (
@@ -26,6 +26,8 @@ type app struct {
 	logger *slog.Logger
 	level  slog.LevelVar
 	asJSON bool
+	// overrides are the values of --set.
+	overrides []string
 }
 
 // usageError is a wrong call, which exits with status 2.
@@ -115,7 +117,19 @@ func arguments(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// addSetFlag adds --set, whose values config.Load takes.
-func addSetFlag(command *cobra.Command, overrides *[]string) {
-	command.Flags().StringArrayVar(overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
+func (a *app) addSetFlag(command *cobra.Command) {
+	command.Flags().StringArrayVar(&a.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
 }
+
+// withConfig makes the RunE of a command whose first argument is a config file.
+func (a *app) withConfig(run func(*cobra.Command, *config.Config) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		cfg, err := config.Load(args[0], a.overrides...)
+		if err != nil {
+			return err
+		}
+		return run(command, cfg)
+	}
+}
+
+func (a *app) options() config.Options { return config.Options{Stdin: a.stdin, Logger: a.logger} }

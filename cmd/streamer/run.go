@@ -11,16 +11,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/status"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/plural"
-	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
 func newRunCommand(app *app) *cobra.Command {
 	var (
-		overrides []string
 		untilEnd  bool
 		lastRound int64
 	)
@@ -34,19 +32,20 @@ A source of files needs no broker, and without --until-end is followed for new f
   streamer run streamer.yaml --until-end
   streamer run streamer.yaml --rounds 100 --set rounds.goal=50`,
 		Args: arguments("CONFIG"),
-		RunE: func(command *cobra.Command, args []string) error {
+		PreRunE: func(command *cobra.Command, _ []string) error {
 			if command.Flags().Changed("rounds") && lastRound < 1 {
 				return usagef("--rounds must be 1 or more")
 			}
-			cfg, err := config.Load(args[0], overrides...)
+			return nil
+		},
+		RunE: app.withConfig(func(command *cobra.Command, cfg *config.Config) error {
+			options := app.options()
+			options.UntilEnd = untilEnd
+			opened, err := config.Open(command.Context(), cfg, options)
 			if err != nil {
 				return err
 			}
-			opened, err := wiring.Open(command.Context(), cfg, wiring.Input{Stdin: app.stdin, Follow: !untilEnd}, app.logger)
-			if err != nil {
-				return err
-			}
-			opened.Config.UntilEnd, opened.Config.LastRound = untilEnd, lastRound
+			opened.Config.LastRound = lastRound
 			summary, err := runWatched(command.Context(), app, cfg, opened)
 			if err := errors.Join(err, opened.Close()); err != nil {
 				return err
@@ -56,19 +55,19 @@ A source of files needs no broker, and without --until-end is followed for new f
 				fmt.Fprintf(app.stderr, "\nWARNING: %s\n\n", alarm)
 			}
 			return app.report(summary, describeSummary(summary, opened.Rejections, reachedEnd))
-		},
+		}),
 	}
 	command.Flags().BoolVar(&untilEnd, "until-end", false, "stop at the end offsets seen at the start, which act as every round's deadline")
 	command.Flags().Int64Var(&lastRound, "rounds", 0, "stop once round `N` is released")
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }
 
 // runWatched runs a pipeline with its status page, if it has one, and its progress.
-func runWatched(ctx context.Context, app *app, cfg *config.Config, opened *wiring.Pipeline) (pipeline.Summary, error) {
+func runWatched(ctx context.Context, app *app, cfg *config.Config, opened *config.Pipeline) (pipeline.Summary, error) {
 	opened.Config.Monitor = new(pipeline.Monitor)
-	if cfg.HTTP.Listen != "" {
+	if config.Get[string](cfg, "http.listen") != "" {
 		server, err := serveStatus(app, cfg, opened)
 		if err != nil {
 			return pipeline.Summary{}, err
@@ -81,7 +80,7 @@ func runWatched(ctx context.Context, app *app, cfg *config.Config, opened *wirin
 	watcher.Go(func() { watchRun(watching, app, opened.Config.Monitor, opened.Config.UntilEnd) })
 	defer watcher.Wait()
 	defer stop()
-	return pipeline.Run(ctx, opened.Config)
+	return opened.Run(ctx)
 }
 
 func describeSummary(summary pipeline.Summary, rejections string, reachedEnd bool) string {

@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/config"
 )
 
 const inPairs = "rounds: {goal: 2}\nrelease: [{csv: {path: out.csv}}]\n"
@@ -306,10 +308,10 @@ func TestWindowsOverFilesWithTheirOwnNames(t *testing.T) {
 func TestCheckPrintsJSON(t *testing.T) {
 	t.Parallel()
 	p := newFileProject(t, inPairs)
-	var report checkReport
+	var report config.Report
 	require.NoError(t, json.Unmarshal([]byte(succeed(t, "check", p.config, "--json")), &report))
 	assert.Equal(t, p.config, report.File)
-	assert.Contains(t, report.Summary, checkLine{"updates", "values from *.csv"})
+	assert.Contains(t, report.Summary, config.Line{Label: "updates", Text: "values from *.csv"})
 	require.Len(t, report.Warnings, 1)
 	assert.Equal(t, "source.files.paths[0]", report.Warnings[0].Key)
 	assert.Equal(t, p.config+":2", report.Warnings[0].Where)

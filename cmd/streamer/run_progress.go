@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
-	"github.com/fedstreamer/streamer/internal/status"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 

@@ -1,12 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/status"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 )
 
@@ -14,12 +14,15 @@ import (
 var pageSearch = status.Search{Offsets: 20_000, Updates: 50}
 
 // serveStatus starts the status page of a pipeline that is about to run.
-func serveStatus(app *app, cfg *config.Config, opened *wiring.Pipeline) (*status.Server, error) {
+func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status.Server, error) {
 	options := status.Options{
-		Name: cfg.Name, Listen: cfg.HTTP.Listen, Token: cfg.HTTP.Token, Pprof: cfg.HTTP.Pprof, Logger: app.logger,
-		ChartsFile: filepath.Join(cfg.State.Dir, "charts.json"),
+		Name: config.Get[string](cfg, "name"), Logger: app.logger,
+		// The demo has a page even if its config names no address.
+		Listen: cmp.Or(config.Get[string](cfg, "http.listen"), "127.0.0.1:0"),
+		Token:  config.Get[string](cfg, "http.token"), Pprof: config.Get[bool](cfg, "http.pprof"),
+		ChartsFile: filepath.Join(config.Get[string](cfg, "state.dir"), "charts.json"),
 		LookUp: func(ctx context.Context, client string) ([]status.Explanation, error) {
-			auditor, err := audit.Open(ctx, opened.Audit)
+			auditor, err := audit.Open(ctx, opened.Audit())
 			if err != nil {
 				return nil, err
 			}

@@ -10,18 +10,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/status"
 	"github.com/fedstreamer/streamer/internal/system/plural"
-	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/sources/files"
 )
 
 const notRunning = "No `streamer run` is going, so no round can close."
 
 func newStatusCommand(app *app) *cobra.Command {
-	var overrides []string
 	command := &cobra.Command{
 		Use:   "status CONFIG",
 		Short: "Say what the open round is waiting for",
@@ -30,28 +29,25 @@ Otherwise it works that out from the ledger and the updates, and writes nothing.
 		Example: `  streamer status streamer.yaml
   streamer status streamer.yaml --json | jq .status.partitions`,
 		Args: arguments("CONFIG"),
-		RunE: func(command *cobra.Command, args []string) error {
-			cfg, err := config.Load(args[0], overrides...)
-			if err != nil {
-				return err
-			}
+		RunE: app.withConfig(func(command *cobra.Command, cfg *config.Config) error {
 			snapshot, answered := askOwner(command.Context(), cfg)
 			if !answered {
+				var err error
 				if snapshot, err = inspect(command.Context(), app, cfg); err != nil {
 					return unlessInterrupted(err)
 				}
 			}
 			return app.report(snapshot, printable(snapshot.String()))
-		},
+		}),
 	}
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }
 
 // askOwner is answered only by this pipeline's owner, at the config's address.
 func askOwner(ctx context.Context, cfg *config.Config) (snapshot status.Snapshot, answered bool) {
-	host, port, _ := net.SplitHostPort(cfg.HTTP.Listen)
+	host, port, _ := net.SplitHostPort(config.Get[string](cfg, "http.listen"))
 	if port == "" || port == "0" {
 		return snapshot, false
 	}
@@ -64,7 +60,7 @@ func askOwner(ctx context.Context, cfg *config.Config) (snapshot status.Snapshot
 	if err != nil {
 		return snapshot, false
 	}
-	request.Header.Set("Authorization", "Bearer "+cfg.HTTP.Token)
+	request.Header.Set("Authorization", "Bearer "+config.Get[string](cfg, "http.token"))
 	// No proxy and no redirect, so that the token goes to that address alone.
 	answer, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
@@ -72,27 +68,34 @@ func askOwner(ctx context.Context, cfg *config.Config) (snapshot status.Snapshot
 	}
 	defer answer.Body.Close()
 	err = json.NewDecoder(answer.Body).Decode(&snapshot)
-	return snapshot, err == nil && snapshot.Name == cfg.Name && snapshot.Status.Phase != pipeline.StandingBy
+	return snapshot, err == nil && snapshot.Name == config.Get[string](cfg, "name") && snapshot.Status.Phase != pipeline.StandingBy
 }
 
 func inspect(ctx context.Context, app *app, cfg *config.Config) (snapshot status.Snapshot, err error) {
-	err = withShownPast(ctx, app, cfg, func(past pipeline.Config, connection *wiring.Connection) error {
-		inspected, err := pipeline.Inspect(ctx, past)
+	name := config.Get[string](cfg, "name")
+	err = withPast(ctx, app, cfg, func(past *config.Past) error {
+		source, readsFiles := past.Config.Source.(*files.Source)
+		shown := showReading(past.Config.Source, app.stderr)
+		defer shown.display.Clear()
+		past.Config.Source = shown
+		inspected, err := pipeline.Inspect(ctx, past.Config)
 		if err != nil {
 			return err
 		}
 		now := time.Now()
-		snapshot = status.Snapshot{Name: cfg.Name, Time: now, Status: inspected, Verdict: status.Describe(inspected, now), Distributed: cfg.Executor.Distributed}
-		if cfg.ReadsFiles() {
-			return inspectFiles(connection, &snapshot)
+		snapshot = status.Snapshot{Name: name, Time: now, Status: inspected, Verdict: status.Describe(inspected, now), Distributed: config.Get[bool](cfg, "executor.distributed")}
+		if readsFiles {
+			inspectFiles(source, &snapshot)
+			return nil
 		}
-		client, err := kafka.Dial(ctx, connection.Cluster)
+		client, err := kafka.Dial(ctx, past.Cluster)
 		if err != nil {
 			return err
 		}
 		defer client.Close()
-		running, err := client.GroupSize(ctx, cfg.Name)
-		switch snapshot.Ready = running > 0; {
+		running, err := client.GroupSize(ctx, name)
+		snapshot.Ready = running > 0
+		switch {
 		case err != nil:
 			snapshot.Notes = append(snapshot.Notes, fmt.Sprint("Whether the pipeline is running is unknown: ", err))
 		case running == 0:
@@ -105,16 +108,12 @@ func inspect(ctx context.Context, app *app, cfg *config.Config) (snapshot status
 	return snapshot, err
 }
 
-func inspectFiles(connection *wiring.Connection, snapshot *status.Snapshot) error {
-	files, err := connection.ReadOnlyFiles()
-	if err != nil {
-		return err
-	}
-	if snapshot.Ready = files.Running(); !snapshot.Ready {
+func inspectFiles(source *files.Source, snapshot *status.Snapshot) {
+	snapshot.Ready = source.Running()
+	if !snapshot.Ready {
 		snapshot.Problems = append(snapshot.Problems, notRunning)
 	}
-	if unread := files.Unread(); len(unread) > 0 {
+	if unread := source.Unread(); len(unread) > 0 {
 		snapshot.Notes = append(snapshot.Notes, fmt.Sprintf("New or changed since a run last looked: %s, starting with %s.", plural.Count(len(unread), "file"), unread[0]))
 	}
-	return nil
 }

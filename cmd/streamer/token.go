@@ -5,16 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/internal/config"
-	"github.com/fedstreamer/streamer/internal/gateway"
-	"github.com/fedstreamer/streamer/internal/wiring"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/gateway"
+	"github.com/fedstreamer/streamer/config"
 )
 
 func newTokenCommand(app *app) *cobra.Command {
 	var (
-		overrides []string
-		client    string
-		lifetime  time.Duration
+		client   string
+		lifetime time.Duration
 	)
 	command := &cobra.Command{
 		Use:   "token CONFIG --client ID",
@@ -24,18 +22,14 @@ To revoke the token, add it or the client's id as a line of gateway.revoked_file
 		Example: `  streamer token streamer.yaml --client phone-17 > phone-17.token
   streamer token streamer.yaml --client lab-3 --ttl 12h`,
 		Args: arguments("CONFIG"),
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: app.withConfig(func(_ *cobra.Command, cfg *config.Config) error {
 			if err := gateway.CheckClient(client); err != nil {
 				return usagef("--client: %v", err)
 			}
 			if lifetime <= 0 {
 				return usagef("--ttl must be above zero")
 			}
-			cfg, err := config.Load(args[0], overrides...)
-			if err != nil {
-				return err
-			}
-			tokens, err := wiring.Tokens(cfg)
+			tokens, err := gateway.TokensOf(cfg)
 			if err != nil {
 				return err
 			}
@@ -48,12 +42,12 @@ To revoke the token, add it or the client's id as a line of gateway.revoked_file
 				return err
 			}
 			return app.report(map[string]any{"token": token, "client_id": client, "expires": expires.UTC().Format(time.RFC3339)}, token+"\n")
-		},
+		}),
 	}
 	command.Flags().StringVar(&client, "client", "", "the client's `id`")
 	command.Flags().DurationVar(&lifetime, "ttl", 30*24*time.Hour, "how long the token lasts")
 	_ = command.MarkFlagRequired("client")
-	addSetFlag(command, &overrides)
+	app.addSetFlag(command)
 	app.addJSONFlag(command)
 	return command
 }

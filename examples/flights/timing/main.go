@@ -16,8 +16,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
@@ -48,7 +49,12 @@ func run(runs int, arguments []string) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Analytics.Rule == nil {
+	parts, err := cfg.Offline(config.Options{})
+	if err != nil {
+		return err
+	}
+	rule, hasQueries := parts.Rule.(*analytics.Rule)
+	if !hasQueries {
 		return errors.New("the config has no queries")
 	}
 	source := sources.NewMemory(1)
@@ -62,7 +68,7 @@ func run(runs int, arguments []string) error {
 	var last result
 	seconds := make([]float64, runs)
 	for i := range seconds {
-		if last, err = measure(source, cfg.Rounds, cfg.Analytics.Rule); err != nil {
+		if last, err = measure(source, parts.Rounds, rule); err != nil {
 			return err
 		}
 		seconds[i] = last.CPUSeconds

@@ -73,7 +73,7 @@ func TestFoldersReachOnlyWhatLiesBelowThem(t *testing.T) {
 		"executor":                {"sources", "sinks", "pipeline", "cluster", kafkaGo},
 		"sources":                 {"executor", "sinks", "pipeline"},
 		"sinks":                   {"executor", "sources", "pipeline"},
-		"pipeline":                {"client", "internal/config", "internal/kafka/broker"},
+		"pipeline":                {"client", "config", "internal/kafka/broker"},
 		"client":                  {"executor", "sinks", "program"},
 		"program":                 {"sources", "sinks", "pipeline", "cluster", kafkaGo},
 		"cluster":                 {"schemas", "executor", "sources", "sinks", "pipeline", "internal"},
@@ -89,6 +89,18 @@ func TestFoldersReachOnlyWhatLiesBelowThem(t *testing.T) {
 		}
 		assert.NotZero(t, checked, "%s has no packages", folder)
 	}
+}
+
+func TestOnlyTestKitsInInternalReachThePipeline(t *testing.T) {
+	g := readGraph(t)
+	groups := map[string]bool{}
+	for from := range g {
+		if under(from, "internal") && !under(from, "internal/testkit") {
+			groups[strings.Split(from, "/")[1]] = true
+			assert.Empty(t, strings.Join(g.route(from, []string{"pipeline", "config"}, map[string]bool{}), " → "))
+		}
+	}
+	assert.Equal(t, map[string]bool{"format": true, "kafka": true, "kernels": true, "system": true}, groups)
 }
 
 func TestLibrariesStayBehindTheirPackages(t *testing.T) {

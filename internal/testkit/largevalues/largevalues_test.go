@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
@@ -107,7 +108,7 @@ func TestChunkedCheckpointRestoresTheOptimizerWithNoFilesAndNoUpdates(t *testing
 	require.NoError(t, err)
 	defer admin.Close()
 	require.NoError(t, admin.DeleteBefore(p.Context, receipt.Topic, receipt.Partition, receipt.Offset+1))
-	require.NoError(t, os.RemoveAll(p.Config().State.Dir))
+	require.NoError(t, os.RemoveAll(config.Get[string](p.Config(), "state.dir")))
 	send(t, p, "a", filled(1, threeMB))
 	p.Run()
 	requireModel(t, filled(4+(0.5*4+1), threeMB), p.Newest())

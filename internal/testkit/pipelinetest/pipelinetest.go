@@ -1,4 +1,4 @@
-// Package pipelinetest runs whole pipelines and gateways inside a test, from a
+// Package pipelinetest runs whole pipelines inside a test, from a
 // config file, on the cluster of kafkatest.
 package pipelinetest
 
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,10 +19,9 @@ import (
 
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/config"
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
-	"github.com/fedstreamer/streamer/internal/wiring"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -82,41 +80,23 @@ func (p *Project) Config(overrides ...string) *config.Config {
 // Log is all that has been logged, at every level.
 func (p *Project) Log() string { return p.log.String() }
 
-func (p *Project) logger() *slog.Logger {
+// Logger writes to Log.
+func (p *Project) Logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(&p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
 // Run runs the pipeline over what the topics hold, after any adjustments.
 func (p *Project) Run(adjustments ...func(*pipeline.Config)) pipeline.Summary {
-	opened, err := wiring.Open(p.Context, p.Config(), wiring.Input{}, p.logger())
+	opened, err := config.Open(p.Context, p.Config(), config.Options{UntilEnd: true, Logger: p.Logger()})
 	require.NoError(p.t, err)
 	// An election would only slow a lone process down.
-	opened.Config.UntilEnd, opened.Config.Election = true, nil
+	opened.Config.Election = nil
 	for _, adjust := range adjustments {
 		adjust(&opened.Config)
 	}
-	summary, err := pipeline.Run(p.Context, opened.Config)
+	summary, err := opened.Run(p.Context)
 	require.NoError(p.t, errors.Join(err, opened.Close(), p.Context.Err()))
 	return summary
-}
-
-// Gateway serves one until stop is called or the test ends, and gives its host:port.
-func (p *Project) Gateway(overrides ...string) (address string, stop func()) {
-	opened, err := wiring.OpenGateway(p.Context, p.Config(overrides...), p.logger())
-	require.NoError(p.t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(p.t, err)
-	ctx, cancel := context.WithCancel(p.Context)
-	served := make(chan error)
-	go func() { served <- errors.Join(opened.Server.Serve(ctx, listener), opened.Close()) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-served; err != nil {
-			p.t.Error("the gateway failed:", err)
-		}
-	})
-	p.t.Cleanup(stop)
-	return listener.Addr().String(), stop
 }
 
 // Device is a client on Kafka.

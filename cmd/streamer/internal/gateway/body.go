@@ -1,0 +1,122 @@
+package gateway
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A body of up to maxHeapBody stays on the heap, while all those together
+	// take at most heapBudget.
+	maxHeapBody = 1 << 20
+	heapBudget  = 64 << 20
+)
+
+// store gives bodies room as their bytes arrive, so a mere claim takes none.
+type store struct {
+	dir        string
+	heap, disk *semaphore.Weighted
+}
+
+func newStore(dir string, diskBudget int64) *store {
+	return &store{dir: dir, heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(diskBudget)}
+}
+
+// body collects bytes, on the heap or in a file that has no name.
+type body struct {
+	store       *store
+	size, limit int64
+
+	heap []byte
+	file *os.File
+	// onDisk is what the body has taken of the disk budget.
+	onDisk int64
+	mapped []byte
+}
+
+func (s *store) newBody(limit int64) *body { return &body{store: s, limit: limit} }
+
+func errBodySize(limit int64) error { return tooLarge("the limit is %d bytes", limit) }
+
+func (b *body) Write(data []byte) (int, error) {
+	if b.size += int64(len(data)); b.size > b.limit {
+		return 0, errBodySize(b.limit)
+	}
+	if b.file == nil && b.growHeap() {
+		b.heap = append(b.heap, data...)
+		return len(data), nil
+	}
+	if !b.store.disk.TryAcquire(b.size - b.onDisk) {
+		return 0, unavailable("the gateway has no room for more uploads at the moment")
+	}
+	b.onDisk = b.size
+	if b.file == nil {
+		if err := b.moveToFile(); err != nil {
+			return 0, err
+		}
+	}
+	return b.file.Write(data)
+}
+
+func (b *body) growHeap() bool {
+	if b.size <= int64(cap(b.heap)) {
+		return true
+	}
+	room := min(max(b.size, 4*int64(cap(b.heap))), maxHeapBody)
+	if b.size > room || !b.store.heap.TryAcquire(room-int64(cap(b.heap))) {
+		return false
+	}
+	b.heap = append(make([]byte, 0, room), b.heap...)
+	return true
+}
+
+func (b *body) freeHeap() {
+	b.store.heap.Release(int64(cap(b.heap)))
+	b.heap = nil
+}
+
+func (b *body) moveToFile() (err error) {
+	if err := os.MkdirAll(b.store.dir, 0o700); err != nil {
+		return err
+	}
+	if b.file, err = os.CreateTemp(b.store.dir, "upload-"); err != nil {
+		return err
+	}
+	defer b.freeHeap()
+	_, err = b.file.Write(b.heap)
+	return errors.Join(err, os.Remove(b.file.Name()))
+}
+
+// bytes ends the writing. Its result is valid until close.
+func (b *body) bytes() (_ []byte, err error) {
+	if b.file == nil {
+		return b.heap, nil
+	}
+	b.mapped, err = unix.Mmap(int(b.file.Fd()), 0, int(b.size), unix.PROT_READ, unix.MAP_SHARED)
+	return b.mapped, err
+}
+
+func (b *body) close() {
+	if b.mapped != nil {
+		_ = unix.Munmap(b.mapped)
+	}
+	if b.file != nil {
+		_ = b.file.Close()
+	}
+	b.freeHeap()
+	b.store.disk.Release(b.onDisk)
+}
+
+// receive reads a request's body into one that the caller closes.
+func (b *body) receive(c *call) ([]byte, error) {
+	if c.request.ContentLength > b.limit {
+		return nil, errBodySize(b.limit)
+	}
+	if _, err := copyStream(b, c); err != nil {
+		return nil, err
+	}
+	return b.bytes()
+}

@@ -1,0 +1,218 @@
+// Package gateway is the HTTP front door to a pipeline's topics. It keeps
+// nothing that another instance would need. docs/openapi.yaml is its API.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/releases"
+	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/audit"
+)
+
+// settings are what the gateway takes from a config.
+type settings struct {
+	config.Intake
+	// Name is the pipeline's.
+	Name string
+	// Tokens and TLS may be nil. With neither Tokens nor TLS.ClientCAs, clients
+	// are taken on trust, and only on loopback.
+	Tokens  *Tokens
+	TLS     *tls.Config
+	Revoked *revocations
+	Limits  limits
+	Logger  *slog.Logger
+}
+
+// limits bound what clients can take. All must be above zero.
+type limits struct {
+	// MaxBody is for one update, and Spool for all that are on disk at once.
+	MaxBody, Spool int64
+	// Rate is each client's requests per second.
+	Rate        float64
+	Connections int
+	// Timeout is how long a request's headers, or each 32 KiB of a body, may take.
+	Timeout time.Duration
+}
+
+const (
+	// maxKafkaCalls bounds the connections to brokers, and their buffers.
+	maxKafkaCalls = 32
+	// queueTimeout is how long a request waits for its turn at a scarce thing.
+	queueTimeout   = 30 * time.Second
+	probeEvery     = time.Second
+	probeTimeout   = 5 * time.Second
+	stopTimeout    = 25 * time.Second
+	maxHeaderBytes = 16 << 10
+	warnEvery      = 10 * time.Second
+)
+
+// Server is a gateway.
+type Server struct {
+	config     settings
+	connection *config.Connection
+	kafka      *kafka.Client
+	releases   *releases.Reader
+	checker    *checker
+	cache      *releaseCache
+	store      *store
+	clients    *clientLimits
+	senders    senderCache
+	// auditing is held for writing while the auditor is replaced.
+	auditing sync.RWMutex
+	auditor  *audit.Auditor
+
+	kafkaCalls *semaphore.Weighted
+	// partitions is how many the updates topic has, or 0 while Kafka is down.
+	partitions atomic.Int32
+	// partsReady is set once the topic of parts is known to exist.
+	partsReady atomic.Bool
+	stopping   chan struct{}
+	warnings   sync.Map
+}
+
+func newServer(config settings, connection *config.Connection) *Server {
+	return &Server{
+		config: config, connection: connection, cache: newReleaseCache(os.TempDir()), store: newStore(os.TempDir(), config.Limits.Spool),
+		clients: newClientLimits(config.Limits.Rate), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+	}
+}
+
+// Close disconnects.
+func (s *Server) Close() (err error) {
+	s.cache.close()
+	if s.auditor != nil {
+		err = s.auditor.Close()
+	}
+	if s.kafka != nil {
+		err = errors.Join(err, s.kafka.Close())
+	}
+	return errors.Join(err, s.connection.Close())
+}
+
+// Serve answers requests until ctx ends, and then lets those in progress finish.
+// It closes the listener, and may be called once.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	defer listener.Close()
+	s.config.Logger.Info("the gateway is listening", "address", listener.Addr().String(), "needs_credentials", !s.trusting())
+	if address, ok := listener.Addr().(*net.TCPAddr); !ok || !address.IP.IsLoopback() {
+		if s.trusting() {
+			return fmt.Errorf("%s is not a loopback address, and no credentials are configured", listener.Addr())
+		}
+		if s.config.TLS == nil {
+			s.config.Logger.Warn("serving plain HTTP beyond loopback: tokens and updates travel unencrypted unless a proxy adds TLS; see gateway.tls")
+		}
+	}
+	listener = shallowListener{listener}
+	if s.config.TLS != nil {
+		listener = tls.NewListener(listener, s.config.TLS)
+	}
+	server := s.httpServer()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+	group.Go(func() error { return s.followModel(ctx) })
+	group.Go(func() error {
+		for wait.For(ctx, probeEvery) == nil {
+			if err := s.probe(ctx); err != nil && ctx.Err() == nil {
+				s.warn("cannot reach Kafka", err)
+			}
+		}
+		close(s.stopping)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+		defer cancel()
+		if server.Shutdown(grace) != nil {
+			s.config.Logger.Warn("cutting off requests that are still in progress", "after", stopTimeout)
+		}
+		return server.Close()
+	})
+	return group.Wait()
+}
+
+func (s *Server) httpServer() *http.Server {
+	routes := http.NewServeMux()
+	routes.Handle("GET "+gatewayapi.ModelPath, s.guard(requestCost, s.getModel))
+	routes.Handle("POST "+gatewayapi.UpdatesPath, s.guard(requestCost, s.postUpdate))
+	routes.Handle("POST "+gatewayapi.PartsPath, s.guard(partCost, s.postPart))
+	routes.Handle("POST "+gatewayapi.UploadsPath, s.guard(requestCost, s.postUpload))
+	routes.Handle("GET "+gatewayapi.ReceiptsPath+"{receipt}", s.guard(requestCost, s.getFate))
+	routes.Handle("GET "+gatewayapi.HealthPath, s.handle(s.getHealth))
+
+	var open atomic.Int64
+	timeout := s.config.Limits.Timeout
+	server := &http.Server{
+		Handler: routes, MaxHeaderBytes: maxHeaderBytes, Protocols: new(http.Protocols),
+		// A call extends these as its body and its answer make progress.
+		ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: 4 * timeout,
+		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				open.Add(-1)
+			} else if state == http.StateNew && open.Add(1) > int64(s.config.Limits.Connections) {
+				s.warn("closing new connections", errors.New("gateway.max_connections are open"))
+				_ = conn.Close()
+			}
+		},
+	}
+	// With one request to a connection, the limit on connections bounds requests.
+	server.Protocols.SetHTTP1(true)
+	return server
+}
+
+// updatePartitions asks Kafka only if it was down at the last probe.
+func (s *Server) updatePartitions(ctx context.Context) (int, error) {
+	for {
+		if count := s.partitions.Load(); count > 0 {
+			return int(count), nil
+		}
+		limited, cancel := context.WithTimeout(ctx, probeTimeout)
+		err := s.withKafka(limited, func() error { return cmp.Or(s.probe(limited), limited.Err()) })
+		cancel()
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (s *Server) withKafka(ctx context.Context, use func() error) error {
+	return withTurn(ctx, s.kafkaCalls, 1, use)
+}
+
+func withTurn(ctx context.Context, turns *semaphore.Weighted, weight int64, use func() error) error {
+	queueing, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	if turns.Acquire(queueing, weight) != nil {
+		return unavailable("the gateway is busy")
+	}
+	defer turns.Release(weight)
+	return use()
+}
+
+// warn logs each message now and then, so that an outage cannot flood the log.
+func (s *Server) warn(message string, err error) {
+	if last, warned := s.warnings.Load(message); !warned || time.Since(last.(time.Time)) >= warnEvery {
+		s.warnings.Store(message, time.Now())
+		s.config.Logger.Warn(message, "error", err)
+	}
+}

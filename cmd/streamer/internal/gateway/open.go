@@ -1,0 +1,137 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Open reads the gateway's files, connects, and creates the topics of updates if
+// they are missing. The Server must be closed.
+func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (*Server, error) {
+	settings, err := readSettings(cfg)
+	if err != nil {
+		return nil, err
+	}
+	settings.Logger = logger
+	connection, err := config.Connect(ctx, cfg, config.Options{Logger: logger})
+	if err != nil {
+		return nil, err
+	}
+	s := newServer(settings, connection)
+	if err := s.connect(ctx, cfg); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) connect(ctx context.Context, cfg *config.Config) (err error) {
+	if s.checker, err = newChecker(s.config, s.cache); err != nil {
+		return err
+	}
+	if s.kafka, err = kafka.Dial(ctx, s.connection.Cluster); err != nil {
+		return err
+	}
+	// A source creates the topics just as the pipeline would.
+	source, err := sources.NewKafka(ctx, sources.KafkaConfig{
+		Cluster: s.connection.Cluster, Topics: config.Get[[]string](cfg, "source.kafka.topics"), Partitions: config.Get[int](cfg, "source.kafka.partitions"),
+	})
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := s.forgetReceipts(ctx); err != nil {
+		return err
+	}
+	if err := s.probe(ctx); err != nil {
+		return err
+	}
+	return s.loadModel(ctx)
+}
+
+func readSettings(cfg *config.Config) (s settings, err error) {
+	s.Name = config.Get[string](cfg, "name")
+	if s.Intake, err = cfg.Intake(); err != nil {
+		return s, err
+	}
+	if s.Tokens, err = TokensOf(cfg); err != nil {
+		return s, err
+	}
+	if s.TLS, err = readTLS(cfg); err != nil {
+		return s, err
+	}
+	named := config.Get[string](cfg, "gateway.revoked_file")
+	usual := filepath.Join(filepath.Dir(cfg.File()), s.Name+".revoked")
+	if s.Revoked, err = openRevocations(cmp.Or(named, usual), named != ""); err != nil {
+		return s, cfg.Errorf("gateway.revoked_file", "%v", err)
+	}
+	maxBody := cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.Model))
+	s.Limits = limits{
+		MaxBody:     maxBody,
+		Spool:       cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*maxBody, 4<<30)),
+		Rate:        config.Get[float64](cfg, "gateway.rate"),
+		Connections: config.Get[int](cfg, "gateway.max_connections"),
+		Timeout:     config.Get[time.Duration](cfg, "gateway.timeout"),
+	}
+	if s.Limits.Spool < 2*maxBody {
+		return s, cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", maxBody)
+	}
+	return s, nil
+}
+
+// TokensOf reads gateway.secret_file. It gives nil if the config has none.
+func TokensOf(cfg *config.Config) (*Tokens, error) {
+	path := config.Get[string](cfg, "gateway.secret_file")
+	if path == "" {
+		return nil, nil
+	}
+	tokens, err := LoadTokens(config.Get[string](cfg, "name"), path)
+	if err != nil {
+		return nil, cfg.Errorf("gateway.secret_file", "%v", err)
+	}
+	return tokens, nil
+}
+
+// readTLS gives nil for plain HTTP.
+func readTLS(cfg *config.Config) (*tls.Config, error) {
+	path := func(key string) string { return config.Get[string](cfg, "gateway.tls."+key) }
+	files := tlsfiles.Files{CAFile: path("client_ca_file"), CertFile: path("cert_file"), KeyFile: path("key_file")}
+	if files.CertFile == "" {
+		return nil, nil
+	}
+	loaded, err := files.Load(func(key string, problem error) error {
+		return cfg.Errorf("gateway.tls."+strings.Replace(key, "ca_file", "client_ca_file", 1), "%v", problem)
+	})
+	if err != nil {
+		return nil, err
+	}
+	loaded.ClientCAs, loaded.RootCAs = loaded.RootCAs, nil
+	if loaded.ClientCAs != nil {
+		// A client with no certificate may have a token, or be a health check.
+		loaded.ClientAuth = tls.VerifyClientCertIfGiven
+	}
+	return loaded, nil
+}
+
+// usualMaxBody fits the model in float64, with room to spare.
+func usualMaxBody(model schemas.Model) int64 {
+	if model == nil {
+		return 4 << 30
+	}
+	size := int64(64 << 20)
+	for _, tensor := range model {
+		size += 8 * int64(tensor.Len())
+	}
+	return min(size, schemas.MaxRecordSize)
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/fedstreamer/streamer/executor/analytics"
+)
+
+func (c *Config) analyticsSettings() []*setting {
+	return []*setting{sections("queries", &c.queries,
+		"For `rounds.mode: window`: what to compute in each window. See [analytics](analytics.md).", querySettings)}
+}
+
+func querySettings(q *analytics.Query) []*setting {
+	return []*setting{
+		scalar("name", &q.Name, anyText, "The name in the results' column `query`. The table is the leaf `metrics/<name>`.").mandatory(),
+		scalars("select", &q.Select, anyText, "The aggregates, such as `count`, `mean(battery)` or `p99(startup_ms)`.").mandatory(),
+		scalars("where", &q.Where, anyText, "Conditions that a row must all meet, such as `battery < 20`.").implying("every row"),
+		scalars("group_by", &q.GroupBy, anyText, "The columns whose values make a group.").implying("one group"),
+		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices.").withDefault("1"),
+		scalar("max_groups", &q.MaxGroups, integer[int](1), "The most groups in a window. Past it, whole groups are dropped and their rows counted.").withDefault(strconv.Itoa(analytics.DefaultMaxGroups)),
+		scalar("groups_per_client", &q.GroupsPerClient, integer[int](1), "With `privacy`: how many groups a device counts in, in a window.").implying("`1`"),
+		scalar("rows_per_group", &q.RowsPerGroup, integer[int](1), "With `privacy`: how many of a device's rows count in each.").implying("`1`"),
+		sections("clamp", &q.Clamp, "With `privacy`: the range of each column that has a `sum` or `mean`.", func(r *analytics.Range) []*setting {
+			return []*setting{
+				scalar("column", &r.Column, anyText, "The column.").mandatory(),
+				scalar("min", &r.Min, number, "What lower values are raised to.").mandatory(),
+				scalar("max", &r.Max, number, "What higher values are lowered to.").mandatory(),
+			}
+		}),
+	}
+}
+
+func (c *Config) written(key string) bool {
+	_, written := c.origins[key]
+	return written
+}
+
+// completeAnalytics comes after completePrivacy, whose settings the rule takes.
+func (c *Config) completeAnalytics() error {
+	if !c.written("rounds.mode") && (c.queries != nil || c.rounds.Window != 0) {
+		c.rounds.Mode = "window"
+	}
+	if c.rounds.Mode != "window" {
+		return c.checkTrains()
+	}
+	if err := c.rounds.Check(); err != nil {
+		return c.locate(err)
+	}
+	for _, key := range []string{"model", "aggregate", "optimizer", "privacy.clip_count_noise", "rounds.remember_ids"} {
+		if c.written(key) {
+			return c.Errorf(key, "applies to training, and not to windows; remove it")
+		}
+	}
+	if len(c.queries) == 0 {
+		return c.Errorf("queries", "windows need at least one, such as `- {name: events, select: [count]}`")
+	}
+	rule, err := analytics.New(analytics.Settings{Window: c.rounds.Window, Queries: c.queries, Privacy: c.privacy.Settings})
+	if err != nil {
+		return c.locate(err)
+	}
+	c.analytics, c.privacy.Settings, c.training.Privacy = rule, rule.Privacy(), nil
+	for i, r := range c.releases {
+		item := fmt.Sprintf("release[%d]", i)
+		if r.Safetensors != nil || r.SavedModel != nil {
+			return c.Errorf(item, "writes models, and queries make none; use csv, parquet, arrow, json or topic")
+		}
+		if r.writesOnlyTables() && r.Only != nil && !c.keepsTable(r.Only) {
+			return c.Errorf(item+".only", "matches no query's table, such as metrics/%s", c.queries[0].Name)
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkTrains() error {
+	if c.queries != nil {
+		return c.Errorf("queries", "need rounds.mode: window")
+	}
+	c.rounds.MaxAhead = cmp.Or(c.rounds.MaxAhead, 10_000)
+	if !c.written("rounds.goal") {
+		return c.Errorf("rounds.goal", "is required: the number of updates that closes a round at once")
+	}
+	if i := slices.IndexFunc(c.releases, releaseItem.writesOnlyTables); i >= 0 {
+		return c.Errorf(fmt.Sprintf("release[%d]", i), "writes the results of queries, and there are none; use csv for metrics, or safetensors for models")
+	}
+	return nil
+}
+
+func (r releaseItem) writesOnlyTables() bool {
+	return r.Parquet != nil || r.Arrow != nil || r.JSON != nil
+}
+
+func (c *Config) keepsTable(only []string) bool {
+	return slices.ContainsFunc(c.queries, func(q analytics.Query) bool { return matchAny(only, "metrics/"+q.Name) })
+}

@@ -1,0 +1,50 @@
+package config
+
+import (
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const windowed = "name: n\nrounds: {window: 1h}\nqueries: [{name: q, select: count}]\nrelease: [{log: {}}]\n"
+
+func TestTheAnalyticsPageAndExampleHaveSoundConfigs(t *testing.T) {
+	page, err := os.ReadFile("../docs/analytics.md")
+	require.NoError(t, err)
+	flights, err := os.ReadFile("../examples/flights/streamer.yaml")
+	require.NoError(t, err)
+	configs := []string{windowed, string(flights)}
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(name:.*?)```").FindAllStringSubmatch(string(page), -1) {
+		configs = append(configs, block[1])
+	}
+	require.Len(t, configs, 4)
+	for _, text := range configs {
+		c := mustLoad(t, text)
+		assert.NotNil(t, c.analytics)
+		assert.Empty(t, c.warnings(nil))
+	}
+}
+
+func TestSettingsThatDoNotFitWindows(t *testing.T) {
+	for override, want := range map[string]string{
+		"rounds.goal=5":       "does not apply to windows",
+		"rounds.min=1":        "no single device closes a window",
+		"rounds.window=0s":    "must be set to a length",
+		"rounds.mode=sync":    "queries: need rounds.mode: window",
+		"optimizer.name=adam": "applies to training",
+		"queries=[]":          "windows need at least one",
+		"queries=[{name: q, select: [count, 'avg(x)']}]": `"avg(x)" is no aggregate`,
+		"release=[{safetensors: {dir: m}}]":              "queries make none",
+		"release=[{json: {dir: m}, only: 'stats/*'}]":    "matches no query's table",
+	} {
+		_, err := load(t, windowed, override)
+		assert.ErrorContains(t, err, want, override)
+	}
+	_, err := load(t, minimal, "release=[{parquet: {dir: m}}]")
+	assert.ErrorContains(t, err, "writes the results of queries")
+	_, err = load(t, windowed+"privacy: {noise_multiplier: 1, epsilon: 9, delta: 1e-6, secret_file: k}\n", "queries=[{name: q, select: p99(x)}]")
+	assert.ErrorContains(t, err, "has no private form")
+}

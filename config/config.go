@@ -1,0 +1,202 @@
+// Package config turns a YAML file into a running pipeline: Load reads and checks
+// the file, and Open builds what it names. The streamer command is made of these
+// calls. docs/configuration.md lists the keys.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/executor/analytics"
+	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
+	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/sources/convert"
+)
+
+// Config is a checked config file, with defaults filled in and paths absolute.
+// It never changes. Get reads its settings.
+type Config struct {
+	// Each of these has its keys declared in schema.go, with their types and defaults.
+	name        string
+	kafka       kafkaSection
+	skipDeleted bool
+	// paths is nil for a source of topics. Each is absolute, or "-".
+	paths        []string
+	columns      convert.Columns
+	rounds       rounds.Settings
+	initialModel string
+	training     training.Settings
+	executor     executorSection
+	xla          xlaSection
+	state        stateSection
+	releases     []releaseItem
+	queries      []analytics.Query
+	privacy      privacyState
+	gateway      gatewaySection
+	http         httpSection
+
+	// analytics is nil for a pipeline that trains.
+	analytics *analytics.Rule
+	file, dir string
+	origins   map[string]origin
+	// targets points from each key to the field that holds its value.
+	targets map[string]any
+}
+
+// kafkaSection says where updates come from.
+type kafkaSection struct {
+	// Brokers is empty for the embedded broker, which Listen and Data place.
+	Brokers      []string
+	Listen, Data string
+	Topics       []string
+	Partitions   int
+	TLS          *tlsfiles.Files
+	SASL         *cluster.SASL
+
+	topic string
+}
+
+// executorSection limits the arithmetic. Zero leaves the choice to the factory.
+type executorSection struct {
+	Memory  int64
+	Threads int
+	// Distributed leaves the reading and folding to workers.
+	Distributed bool
+}
+
+// stateSection says where and how often program state is saved.
+type stateSection struct {
+	Dir             string
+	Every           time.Duration
+	KeepTotal       int
+	KeepFirst       bool
+	KeepEveryK      int
+	FailoverTimeout time.Duration
+}
+
+// releaseItem is one sink, which is the field that is not nil, and its operators.
+type releaseItem struct {
+	// Name identifies the release in checkpoints and messages. It depends on
+	// neither the working directory nor the position in the list.
+	Name string
+
+	Topic                                *topicSink
+	CSV                                  *csvSink
+	Safetensors, TensorBoard, SavedModel *folderSink
+	Parquet, Arrow, JSON                 *folderSink
+	Log, Memory                          *struct{}
+
+	Only  []string
+	After int
+	Every period
+}
+
+// topicSink releases to a Kafka topic.
+type topicSink struct{ Name, Format string }
+
+// csvSink releases to a CSV file.
+type csvSink struct{ Path, SaveMode, KeyField string }
+
+// folderSink releases files into a folder.
+type folderSink struct{ Dir string }
+
+// period is a count of values or a duration. Both are zero for no period.
+type period struct {
+	Count    int
+	Duration time.Duration
+}
+
+// Load reads a config file and applies overrides of the form key=value. It
+// opens no other file. Every error is an *Error.
+func Load(path string, overrides ...string) (*Config, error) {
+	file := origin{source: path}
+	text, err := readText(path)
+	if err != nil {
+		return nil, file.errorf("", "%v", err)
+	}
+	root, err := parseDocument(path, text, true)
+	if err != nil {
+		return nil, err
+	}
+	if root.kind == nullNode && len(overrides) == 0 {
+		return nil, file.errorf("", "the file has no settings; `streamer init` writes a starter config")
+	}
+	for _, assignment := range overrides {
+		if err := override(root, assignment); err != nil {
+			return nil, err
+		}
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, file.errorf("", "%v", err)
+	}
+	c := &Config{file: path, dir: dir, origins: map[string]origin{"": root.at}, targets: map[string]any{}}
+	d := &decoder{root: c.settings(), origins: c.origins, targets: c.targets}
+	if err := d.mapping(d.root, root, ""); err != nil {
+		return nil, err
+	}
+	if err := c.complete(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func readText(path string) (string, error) {
+	data, err := textfile.ReadSmall(path, maxFileSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", errors.New("no such file; `streamer init` writes a starter config")
+	} else if err != nil {
+		// The caller names the file.
+		return "", cmp.Or(errors.Unwrap(err), err)
+	}
+	return textfile.Decode(data)
+}
+
+// File is the path that was given to Load.
+func (c *Config) File() string { return c.file }
+
+// Get gives the value of a key such as "http.listen", or zero if it is unset and
+// has no default. Text, words and paths are strings, and sizes are int64. It panics
+// if there is no such key, or if T is not the type of its value.
+func Get[T string | bool | int | int64 | float64 | time.Duration | []string](c *Config, key string) (zero T) {
+	switch target := c.targets[key].(type) {
+	case *T:
+		return *target
+	case nil:
+		// The key may belong to a section that was left out.
+		name := key[strings.LastIndex(key, ".")+1:]
+		if slices.Contains(homesOf(name, c.settings(), ""), key) {
+			return zero
+		}
+	}
+	panic(fmt.Sprintf("config: %q is not a setting of type %T", key, zero))
+}
+
+// Release describes an item of the list `release`.
+type Release struct {
+	// Name is that of its pipeline.Output, and Sink is its kind, such as "csv".
+	Name, Sink string
+	// Path is the file or folder that it writes, if any.
+	Path string
+}
+
+// Releases lists where the results go.
+func (c *Config) Releases() (releases []Release) {
+	for _, r := range c.releases {
+		_, path := r.Path()
+		releases = append(releases, Release{Name: r.Name, Sink: r.sinks()[0].kind, Path: path})
+	}
+	return releases
+}
+
+// Embedded reports whether the pipeline uses the embedded broker.
+func (k kafkaSection) Embedded() bool { return len(k.Brokers) == 0 }

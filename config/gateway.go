@@ -1,0 +1,60 @@
+package config
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// gatewaySection is only checked here. The gateway reads its keys with Get.
+type gatewaySection struct {
+	Listen, SecretFile, RevokedFile string
+	TLS                             *tlsfiles.Files
+	MaxBody, MaxSpool               int64
+	Rate                            float64
+	MaxConnections                  int
+	Timeout                         time.Duration
+}
+
+func (c *Config) gatewaySettings() []*setting {
+	g, path := &c.gateway, pathFrom(c.dir)
+	return []*setting{section("gateway", "The HTTP front door, which `streamer gateway` serves. See [the gateway](gateway.md).",
+		scalar("listen", &g.Listen, serverAddress("127.0.0.1:8443 or :8443"), "Where it listens. Anything but loopback needs `secret_file` or `tls.client_ca_file`. Port 0 takes a free port.").withDefault("127.0.0.1:8443"),
+		scalar("secret_file", &g.SecretFile, path, "Turns on tokens, which this file's content signs. It needs 16 bytes or more."),
+		scalar("revoked_file", &g.RevokedFile, path, "Client ids and tokens to refuse, one on each line. Changes apply at once.").implying("`<name>.revoked`, if it exists"),
+		optionalSection("tls", &g.TLS, "Turns on HTTPS.", func(t *tlsfiles.Files) []*setting {
+			return []*setting{
+				scalar("cert_file", &t.CertFile, path, "The gateway's PEM certificate, followed by any intermediate ones.").mandatory(),
+				scalar("key_file", &t.KeyFile, path, "Its unencrypted PEM key.").mandatory(),
+				scalar("client_ca_file", &t.CAFile, path, "Turns on client certificates from these PEM authorities. The common name is the client's id."),
+			}
+		}),
+		scalar("max_body", &g.MaxBody, byteSize, "The largest update, as sent and once decompressed.").implying("64 MiB plus 8 bytes for each element of `model.init`, or else 4 GiB"),
+		scalar("max_spool", &g.MaxSpool, byteSize, "The disk that uploads in progress may take together, in the temporary folder.").implying("4 × `max_body`, and at least 4 GiB"),
+		scalar("rate", &g.Rate, positive, "Requests a second from each client, in bursts of five seconds' worth. A part counts as a tenth.").withDefault("20"),
+		scalar("max_connections", &g.MaxConnections, integer[int](1), "Further connections are closed at once.").withDefault("10000"),
+		scalar("timeout", &g.Timeout, duration, "How long a request's headers, or each 32 KiB of a body or an answer, may take.").withDefault("20s"),
+	)}
+}
+
+func (c *Config) completeGateway() error {
+	g := &c.gateway
+	authenticates := g.SecretFile != "" || (g.TLS != nil && g.TLS.CAFile != "")
+	uploads := c.name + ".uploads"
+	switch {
+	case !authenticates && embedded.CheckListen(g.Listen) != nil:
+		return c.Errorf("gateway.listen", "is not a loopback address, so devices need credentials: set gateway.secret_file or gateway.tls.client_ca_file")
+	case g.Timeout == 0:
+		return c.Errorf("gateway.timeout", "must be above zero")
+	case g.MaxBody > schemas.MaxRecordSize:
+		return c.Errorf("gateway.max_body", "must be at most 16GiB, which is the pipeline's own limit")
+	case g.SecretFile != "" && g.SecretFile == c.privacy.SecretFile:
+		return c.Errorf("gateway.secret_file", "is also privacy.secret_file, which no gateway may know; make another")
+	case slices.Contains(c.kafka.Topics, uploads) && authenticates:
+		return c.Errorf("source.kafka", "topic %s is where the gateway keeps unchecked parts, so it cannot be a source", uploads)
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/kafka"
+)
+
+// Pipeline is ready to run, and must be closed.
+type Pipeline struct {
+	Connection
+	// Config may be changed before Run, for example to add an output.
+	Config pipeline.Config
+	// Rejections names the topic or the file that they go to.
+	Rejections string
+}
+
+// Open locks the state folder, connects, creates missing topics and opens the
+// sinks. It fails wherever Check would, and logs the config's warnings.
+func Open(ctx context.Context, c *Config, options Options) (*Pipeline, error) {
+	p := &Pipeline{Connection: Connection{config: c, logger: options.logger()}}
+	if err := p.open(ctx, options); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// Run is pipeline.Run. Cancelling the context stops it cleanly.
+func (p *Pipeline) Run(ctx context.Context) (pipeline.Summary, error) {
+	return pipeline.Run(ctx, p.Config)
+}
+
+func (p *Pipeline) open(ctx context.Context, options Options) error {
+	c := p.config
+	if err := c.checkPaths(); err != nil {
+		return err
+	}
+	folder, err := c.openStateDir(false)
+	if err != nil {
+		return err
+	}
+	p.onClose(folder.Close)
+	model, err := c.check()
+	if err != nil {
+		return err
+	}
+	for _, warning := range c.warnings(model) {
+		p.logger.Warn(warning.Key+": "+warning.Message, "at", warning.Where)
+	}
+	if p.Config, err = c.pipelineConfig(p.logger); err != nil {
+		return err
+	}
+	p.Config.Model, p.Config.UntilEnd = model, options.UntilEnd
+	if p.Config.Secret, err = c.secret(); err != nil {
+		return err
+	}
+	if c.needsBroker() {
+		if err := p.connect(ctx); err != nil {
+			return err
+		}
+	}
+	if c.readsFiles() {
+		err = p.openFiles(ctx, options)
+	} else {
+		err = p.openTopics(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
+	p.Config.Outputs, err = p.outputs(ctx, model)
+	return err
+}
+
+// pipelineConfig gives what a pipeline and its workers have in common.
+func (c *Config) pipelineConfig(logger *slog.Logger) (pipeline.Config, error) {
+	spill := filepath.Join(c.state.Dir, "spill")
+	rule, err := c.rule()
+	return pipeline.Config{
+		Rounds: c.rounds, Rule: rule, Factory: c.factory(spill, logger), SpoolDir: spill,
+		CheckpointEvery: c.state.Every, SkipDeleted: c.skipDeleted, Logger: logger,
+	}, err
+}
+
+func (c *Config) factory(spillDir string, logger *slog.Logger) executor.Factory {
+	return executor.NewFactory(executor.FactoryOptions{Memory: c.executor.Memory, Threads: c.executor.Threads, SpillDir: spillDir, Logger: logger})
+}
+
+// openTopics gives a pipeline its source, stores and exchange on Kafka.
+func (p *Pipeline) openTopics(ctx context.Context) error {
+	c := p.config
+	instance, err := instanceID(c.state.Dir)
+	if err != nil {
+		return err
+	}
+	if p.Config.Source, err = p.topicSource(ctx, false); err != nil {
+		return err
+	}
+	if p.Config.Stores, err = p.topicStores(ctx, instance, false); err != nil {
+		return err
+	}
+	if err := c.keepColumns(func() (bool, error) { return hasRounds(ctx, p.Config.Ledger) }); err != nil {
+		return err
+	}
+	p.Rejections = "topic " + c.name + ".rejects"
+	if c.executor.Distributed {
+		p.Config.Exchange, err = p.exchange(ctx)
+	}
+	return err
+}
+
+func (c *Connection) exchange(ctx context.Context) (store.Exchange, error) {
+	exchange, err := kafka.OpenExchange(ctx, c.storesConfig())
+	if err != nil {
+		return nil, err
+	}
+	c.onClose(exchange.Close)
+	return exchange, nil
+}
+
+// RunWorker reads and folds a share of the partitions for a coordinator, until the
+// context ends. It locks nothing, reads no model, and writes only what spills.
+func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
+	if c.readsFiles() {
+		return c.Errorf("source.files", "workers share topics, and this pipeline reads files; `streamer run` does the work itself")
+	}
+	if !c.executor.Distributed {
+		return c.Errorf("executor.distributed", "must be true, or `streamer run` does the work itself and no worker is asked")
+	}
+	worker, err := c.pipelineConfig(options.logger())
+	if err != nil {
+		return err
+	}
+	connection, err := Connect(ctx, c, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, connection.Close()) }()
+	if worker.Source, err = connection.topicSource(ctx, false); err != nil {
+		return err
+	}
+	if worker.Exchange, err = connection.exchange(ctx); err != nil {
+		return err
+	}
+	return pipeline.RunWorker(ctx, worker)
+}

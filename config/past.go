@@ -1,0 +1,123 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/sources/files"
+)
+
+// Past is a pipeline's updates, ledger and checkpoints, opened for reading. It must be closed.
+type Past struct {
+	Connection
+	Config pipeline.Config
+}
+
+// OpenPast creates and locks nothing, so it works beside a running pipeline.
+func OpenPast(ctx context.Context, c *Config, options Options) (*Past, error) {
+	p := &Past{Connection: Connection{config: c, logger: options.logger()}}
+	if err := p.open(ctx, options); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// Offline gives the rule, the rounds and the secret, which is all that replaying
+// a recording takes. It needs no broker, and leaves the state folder alone.
+func (c *Config) Offline(options Options) (parts pipeline.Config, err error) {
+	// A trial alternates between two plans, which would be logged in every round.
+	factory := c.factory(os.TempDir(), slog.New(slog.DiscardHandler))
+	parts = pipeline.Config{Rounds: c.rounds, SkipDeleted: c.skipDeleted, Factory: factory, Logger: options.logger()}
+	if parts.Secret, err = c.secret(); err != nil {
+		// Only computing a private round needs it, and that fails by itself.
+		parts.Logger.Warn("going on without the secret", "error", err)
+	}
+	parts.Rule, err = c.rule()
+	return parts, err
+}
+
+func (p *Past) open(ctx context.Context, options Options) (err error) {
+	c := p.config
+	if p.Config, err = c.Offline(options); err != nil {
+		return err
+	}
+	// Checkpoint 0 holds the initial model too, so the file may be gone by now.
+	if _, err := os.Stat(c.initialModel); c.initialModel != "" && errors.Is(err, os.ErrNotExist) {
+		p.logger.Warn("model.init does not exist; relying on checkpoints", "path", c.initialModel)
+	} else if p.Config.Model, err = c.model(); err != nil {
+		return err
+	}
+	folder, err := c.openStateDir(true)
+	if err != nil {
+		return err
+	}
+	p.onClose(folder.Close)
+	if c.readsFiles() {
+		err = p.openFiles()
+	} else {
+		err = p.openTopics(ctx)
+	}
+	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
+	return err
+}
+
+func (p *Past) openFiles() error {
+	source, err := files.OpenReadOnly(p.config.Files())
+	if err != nil {
+		return err
+	}
+	p.onClose(source.Close)
+	stores, err := file.Open(file.Config{Dir: p.config.state.Dir, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	p.Config.Source, p.Config.Ledger = source, stores.Ledger
+	return nil
+}
+
+func (p *Past) openTopics(ctx context.Context) (err error) {
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	if p.Config.Source, err = p.topicSource(ctx, true); err != nil {
+		return err
+	}
+	if p.Config.Stores, err = p.topicStores(ctx, "", true); err != nil {
+		return err
+	}
+	_, err = p.config.checkStoredColumns(func() (bool, error) { return hasRounds(ctx, p.Config.Ledger) })
+	return err
+}
+
+// Rollback opens the ledger for writing, and commits the open round with the state
+// of an earlier one. It gives the round that it committed.
+func (p *Past) Rollback(ctx context.Context, to int64) (int64, error) {
+	ledger, err := p.writableLedger(ctx)
+	if err != nil {
+		return 0, err
+	}
+	writable := p.Config
+	writable.Ledger = ledger
+	return pipeline.Rollback(ctx, writable, to)
+}
+
+func (p *Past) writableLedger(ctx context.Context) (store.Ledger, error) {
+	if !p.config.readsFiles() {
+		stores, err := p.topicStores(ctx, "", false)
+		return stores.Ledger, err
+	}
+	if _, err := os.Stat(p.config.state.Dir); errors.Is(err, os.ErrNotExist) {
+		return nil, errors.New("the pipeline has never run, so it has no ledger")
+	}
+	stores, err := file.Open(file.Config{Dir: p.config.state.Dir})
+	if err != nil {
+		return nil, err
+	}
+	return stores.Ledger, nil
+}

@@ -1,0 +1,177 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/optimizer"
+	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/kafka/election"
+	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// settings declares every key, in the order of the reference page.
+func (c *Config) settings() []*setting {
+	path := pathFrom(c.dir)
+	return slices.Concat([]*setting{
+		scalar("name", &c.name, pipelineName, "The pipeline's name, which starts the names of its topics and its consumer group. Letters, digits, `.`, `_` and `-`.").mandatory(),
+		section("source", "Where updates come from.", append([]*setting{
+			section("kafka", "", c.kafkaSettings(path)...),
+			scalar("skip_deleted", &c.skipDeleted, boolean, "Go on, with a warning, past unread offsets that have been deleted. Otherwise they stop the pipeline.").withDefault("false"),
+		}, c.filesSettings()...)...),
+		section("rounds", "When a round closes, and which updates it takes.", c.roundSettings()...),
+		section("model", "The model, and what an update says about it.",
+			scalar("init", &c.initialModel, path, "The initial model, as safetensors, NumPy `.npz` or an Arrow release. It goes out as release 0. Without it the first admitted update gives the variables, which start at zero."),
+			scalar("updates", &c.training.Updates, choice("values", "deltas", "gradients"), "What clients send: trained values, trained − initial, or initial − trained.").withDefault("values"),
+			sections("variables", &c.training.Variables, "How to treat particular variables. The first item that matches wins.", variableSettings),
+		),
+		section("aggregate", "How a round's updates are combined.", aggregateSettings(&c.training.Aggregate)...),
+		section("optimizer", "How the aggregate moves the model. An optimizer refuses keys that it does not use.", optimizerSettings(&c.training.Optimizer)...),
+		section("executor", "Where the arithmetic runs. Its limits never change a result.", append([]*setting{
+			scalar("memory", &c.executor.Memory, byteSize, "What a round's accumulators and held updates may take before they spill to `state.dir`.").withDefault(fmt.Sprintf("%dMiB", executor.DefaultMemory>>20)),
+			scalar("threads", &c.executor.Threads, integer[int](1), "The most threads that fold updates.").implying("one for each CPU"),
+			scalar("distributed", &c.executor.Distributed, boolean, "Make `run` a coordinator, and leave the reading and folding to `streamer worker` processes.").withDefault("false"),
+		}, c.xlaSettings()...)...),
+		section("state", "Checkpoints, which go to a folder and to the topic `<name>.state`.", c.stateSettings(path)...),
+		sections("release", &c.releases, "Where server values go. Each item names one sink, and may add `only`, `after` and `every`.", func(r *releaseItem) []*setting {
+			return releaseSettings(r, path)
+		}).mandatory(),
+	}, c.analyticsSettings(), c.privacySettings(), c.gatewaySettings(), c.httpSettings())
+}
+
+func (c *Config) kafkaSettings(path valueType[string]) []*setting {
+	k := &c.kafka
+	return []*setting{
+		scalars("brokers", &k.Brokers, brokerList, "Brokers to start from. One item may hold several, separated by commas, and the port defaults to 9092.").implying("the embedded broker"),
+		scalar("topic", &k.topic, topicName, "The topic of updates.").implying("`<name>.updates`"),
+		scalars("topics", &k.Topics, topicName, "Several topics of updates, in place of `topic`."),
+		scalar("partitions", &k.Partitions, atMost(10_000, integer[int](1)), "How many partitions an updates topic gets if Streamer creates it.").withDefault(strconv.Itoa(connect.DefaultPartitions)),
+		scalar("listen", &k.Listen, listenAddress, "Where the embedded broker listens, on loopback only. Port 0 takes a free port.").withDefault(embedded.DefaultListen),
+		scalar("data", &k.Data, path, "The embedded broker's folder, which must lie outside `state.dir`.").withDefault(embedded.DefaultData),
+		optionalSection("tls", &k.TLS, "Turns on TLS. `tls: true` trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
+			return []*setting{
+				scalar("ca_file", &t.CAFile, path, "PEM certificates of the authorities to trust.").implying("the system's"),
+				scalar("cert_file", &t.CertFile, path, "A PEM client certificate, for mutual TLS."),
+				scalar("key_file", &t.KeyFile, path, "Its unencrypted PEM key."),
+				scalar("server_name", &t.ServerName, anyText, "The name to expect in the brokers' certificates.").implying("each broker's host"),
+			}
+		}),
+		optionalSection("sasl", &k.SASL, "Turns on SASL.", func(s *cluster.SASL) []*setting {
+			return []*setting{
+				scalar("mechanism", &s.Mechanism, choice(connect.SASLMechanisms...), "The SASL mechanism.").mandatory(),
+				scalar("username", &s.Username, anyText, "The user to log in as.").mandatory(),
+				scalar("password", &s.Password, anyText, "The password, best given as `${VAR}`. It is never printed.").mandatory().hidden(),
+			}
+		}),
+	}
+}
+
+func variableSettings(v *training.Variable) []*setting {
+	return []*setting{
+		scalar("match", &v.Match, pattern, "The variables that the item applies to. Names have no `model/` in front.").mandatory(),
+		scalar("trainable", &v.Trainable, pointer(boolean), "`false` bypasses the optimizer and clipping, and clients then send values even under `deltas`.").implying("`true` for floats"),
+		scalar("sync", &v.Sync, enum[schemas.VariableSynchronization]("auto", "none", "on_write", "on_read"),
+			"`on_write` and `auto` combine the variable in every round. `none` keeps the server's copy. `on_read` keeps each client's latest copy, and combines them when a release reads them.").withDefault("auto"),
+		scalar("aggregation", &v.Aggregation, pointer(enum[schemas.VariableAggregation]("none", "sum", "mean", "only_first_replica", "min", "max")),
+			"How clients' copies are combined.").implying("as `aggregate.method`"),
+	}
+}
+
+func aggregateSettings(a *training.Aggregate) []*setting {
+	return []*setting{
+		scalar("method", &a.Method, choice("mean", "sum", "min", "max", "median", "trimmed_mean", "krum"), "`mean` is weighted. The last three need every update, and spill to disk beyond `executor.memory`.").withDefault("mean"),
+		scalar("trim", &a.Trim, pointer(number), "For `trimmed_mean`: the fraction cut from each end.").implying("`0.2`"),
+		scalar("byzantine", &a.Byzantine, integer[int](0), "For `krum`: how many clients may be malicious.").implying("`0`"),
+		scalar("keep", &a.Keep, integer[int](1), "For `krum`: how many of the best updates are averaged (MultiKrum).").implying("`1`"),
+		optionalSection("clip", &a.Clip, "Scales a client's change to the model down to an L2 norm.", boundSettings("1", "0.8", "0.2", "1", "0")),
+		optionalSection("zero", &a.Zero, "Drops a client's change if its largest element exceeds a threshold, before clipping. Its weight still counts.", boundSettings("10", "0.98", "ln 10", "2", "1")),
+	}
+}
+
+func boundSettings(initial, quantile, rate, multiplier, increment string) func(*training.Bound) []*setting {
+	return func(b *training.Bound) []*setting {
+		return []*setting{
+			scalar("norm", &b.Norm, positive, "The fixed threshold, or the first estimate if `adaptive`.").implying(initial + " if `adaptive`"),
+			scalar("adaptive", &b.Adaptive, boolean, "Keep an estimate of a quantile of the clients' norms, and use `multiplier` × estimate + `increment` as the threshold.").withDefault("false"),
+			scalar("quantile", &b.Quantile, pointer(number), "The quantile to follow.").implying(quantile),
+			scalar("rate", &b.Rate, pointer(number), "How fast the estimate moves.").implying(rate),
+			scalar("multiplier", &b.Multiplier, pointer(number), "See `adaptive`.").implying(multiplier),
+			scalar("increment", &b.Increment, pointer(number), "See `adaptive`.").implying(increment),
+		}
+	}
+}
+
+func optimizerSettings(o *optimizer.Settings) []*setting {
+	optional := pointer(number)
+	return []*setting{
+		scalar("name", &o.Name, choice("sgd", "adam", "adamw", "yogi", "adagrad", "rmsprop", "fedadam", "fedyogi", "fedadagrad"),
+			"The first six use TensorFlow Federated's formulas, and the `fed` ones Flower's.").withDefault("sgd"),
+		scalar("learning_rate", &o.LearningRate, optional, "The server's learning rate. Optimizers with no default require it.").implying("`sgd` 1; `fedadam`, `fedadagrad` 0.1; `fedyogi` 0.01"),
+		scalar("momentum", &o.Momentum, optional, "For `sgd`.").implying("`0`"),
+		scalar("nesterov", &o.Nesterov, boolean, "For `sgd` with momentum.").withDefault("false"),
+		scalar("beta1", &o.Beta1, optional, "The decay of the first moment.").implying("`0.9`"),
+		scalar("beta2", &o.Beta2, optional, "The decay of the second moment.").implying("0.999; `fedadam`, `fedyogi` 0.99; `rmsprop` 0.9"),
+		scalar("epsilon", &o.Epsilon, optional, "Keeps the divisor above zero. Flower calls it tau.").implying("1e-7; `yogi` and the `fed` ones 1e-3"),
+		scalar("weight_decay", &o.WeightDecay, optional, "For `adamw`.").implying("`0.004`"),
+		optionalSection("schedule", &o.Schedule, "Varies the learning rate with the round.", func(s *optimizer.Schedule) []*setting {
+			return []*setting{
+				scalar("name", &s.Name, choice("constant", "step", "exponential", "cosine"), "The shape after any warm-up.").withDefault("constant"),
+				scalar("warmup_rounds", &s.WarmupRounds, integer[int64](0), "The round by which the rate has risen in a line to `learning_rate`.").withDefault("0"),
+				scalar("rounds", &s.Rounds, integer[int64](1), "Required by `step` (rounds between cuts) and `cosine` (rounds to reach `final_rate`)."),
+				scalar("factor", &s.Factor, optional, "Required by `step` and `exponential`: what each cut, or each round, multiplies the rate by."),
+				scalar("final_rate", &s.FinalRate, optional, "The rate never decays below this.").implying("`0`"),
+			}
+		}),
+	}
+}
+
+func (c *Config) stateSettings(path valueType[string]) []*setting {
+	s := &c.state
+	return []*setting{
+		scalar("dir", &s.Dir, path, "The folder of checkpoints and spill files. One process locks it.").implying("`.streamer/<name>`"),
+		scalar("every", &s.Every, duration, "The longest that a committed round goes without a checkpoint.").withDefault("5s"),
+		scalar("keep_total", &s.KeepTotal, integer[int](0), "How many checkpoint files to keep, or 0 for no limit. The newest is always kept.").withDefault("5"),
+		scalar("keep_first", &s.KeepFirst, boolean, "Keep the oldest file too.").withDefault("true"),
+		scalar("keep_every_k", &s.KeepEveryK, integer[int](1), "Of older files, keep only the versions that are multiples of this.").withDefault("1"),
+		scalar("failover_timeout", &s.FailoverTimeout, duration, "The longest that a standby takes to replace a dead or paused owner. A shorter one needs a lower `group.min.session.timeout.ms` on the brokers.").withDefault(election.DefaultFailoverTimeout.String()),
+	}
+}
+
+func releaseSettings(r *releaseItem, path valueType[string]) []*setting {
+	folder := func(doc string) func(*folderSink) []*setting {
+		return func(f *folderSink) []*setting { return []*setting{scalar("dir", &f.Dir, path, doc).mandatory()} }
+	}
+	noKeys := func(*struct{}) []*setting { return nil }
+	return []*setting{
+		optionalSection("topic", &r.Topic, "", func(t *topicSink) []*setting {
+			return []*setting{
+				scalar("name", &t.Name, topicName, "The Kafka topic to release to, created if needed.").mandatory(),
+				scalar("format", &t.Format, choice("arrow", "json"), "The format of its records.").withDefault("arrow"),
+			}
+		}),
+		optionalSection("csv", &r.CSV, "", func(f *csvSink) []*setting {
+			return []*setting{
+				scalar("path", &f.Path, path, "The CSV file, which gets a row for each round, or for each window and group. An existing file is continued.").mandatory(),
+				scalar("save_mode", &f.SaveMode, choice("append", "write"), "`write` replaces the file each time, so that a reader never sees half a row.").withDefault("append"),
+				scalar("key_field", &f.KeyField, anyText, "The name of the column that holds the round.").withDefault("key"),
+			}
+		}),
+		optionalSection("safetensors", &r.Safetensors, "", folder("The folder for `release_<round>.safetensors` files.")),
+		optionalSection("tensorboard", &r.TensorBoard, "", folder("The folder for TensorBoard event files.")),
+		optionalSection("saved_model", &r.SavedModel, "", folder("The folder for a TensorFlow SavedModel of each round.")),
+		optionalSection("parquet", &r.Parquet, "", folder("The folder for a `release_<round>.parquet` of each window's results.")),
+		optionalSection("arrow", &r.Arrow, "", folder("The same as Arrow files, `release_<round>.arrow`.")),
+		optionalSection("json", &r.JSON, "", folder("The same as JSON lines, `release_<round>.jsonl`.")),
+		optionalSection("log", &r.Log, "Logs each value at level `info`.", noKeys),
+		optionalSection("memory", &r.Memory, "Keeps each value in the process until it ends.", noKeys),
+		scalars("only", &r.Only, pattern, "Release only the leaves whose full path matches, such as `metrics/*`. CSV and log sinks leave out a leaf of over 1,024 elements unless a pattern other than `*` matches it.").implying("everything"),
+		scalar("after", &r.After, integer[int](1), "Release from this value onward: 5 drops the first four.").implying("`1`"),
+		scalar("every", &r.Every, countOrDuration, "Of the values that `after` lets through, release each nth, or one in each period.").implying("`1`"),
+	}
+}

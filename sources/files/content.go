@@ -1,0 +1,110 @@
+package files
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+)
+
+// content is the first bytes of an open file.
+type content struct {
+	file io.ReaderAt
+	size int64
+}
+
+func (c content) bytes(from, to int64) []byte {
+	from, to = max(from, 0), min(to, c.size)
+	data := make([]byte, max(to-from, 0))
+	// A failing read fails again when the file is hashed.
+	n, _ := c.file.ReadAt(data, from)
+	return data[:n]
+}
+
+func (c content) isUTF16() bool {
+	mark := string(c.bytes(0, 2))
+	return mark == "\xff\xfe" || mark == "\xfe\xff"
+}
+
+// isPlainText tells text of one byte a unit from Arrow, Parquet and UTF-16.
+func (c content) isPlainText() bool {
+	head := c.bytes(0, 4096)
+	return bytes.IndexByte(head, 0) < 0 && !bytes.HasPrefix(head, []byte("PAR1")) && !bytes.HasPrefix(head, []byte("\x1f\x8b")) && !c.isUTF16()
+}
+
+// endOfLastLine is 0 if no line has ended.
+func (c content) endOfLastLine() int64 {
+	const block = 64 << 10
+	for end := c.size; end > 0; end -= block {
+		if at := bytes.LastIndexAny(c.bytes(end-block, end), "\r\n"); at >= 0 {
+			return max(end-block, 0) + int64(at) + 1
+		}
+	}
+	return 0
+}
+
+// splitsLine reports whether text goes on in one line across a position.
+func (c content) splitsLine(at int64) bool {
+	unit := int64(1)
+	if c.isUTF16() {
+		unit = 2
+	} else if !c.isPlainText() {
+		return false
+	}
+	return at > 0 && at < c.size && !bytes.ContainsAny(c.bytes(at-unit, at+unit), "\r\n")
+}
+
+// hashes gives the SHA-256 of the bytes before a position, and of all.
+func (c content) hashes(ctx context.Context, at int64) (before, all string, err error) {
+	hash, sums := sha256.New(), [2]string{}
+	for i, part := range [][2]int64{{0, at}, {at, c.size}} {
+		if _, err := io.Copy(hash, stoppable{ctx, io.NewSectionReader(c.file, part[0], part[1]-part[0])}); err != nil {
+			return "", "", err
+		}
+		sums[i] = hex.EncodeToString(hash.Sum(nil))
+	}
+	return sums[0], sums[1], nil
+}
+
+type stoppable struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r stoppable) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
+
+// withoutRows drops a record's first rows. Arrow's reader trusts declared sizes, so
+// the record must be one that schemas.Decoder has opened and found rows in.
+func withoutRows(record []byte, skip int64) ([]byte, error) {
+	reader, err := ipc.NewReader(bytes.NewReader(record))
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Release()
+	var rest bytes.Buffer
+	writer := ipc.NewWriter(&rest, ipc.WithSchema(reader.Schema()))
+	for reader.Next() {
+		batch := reader.Record()
+		if skip < batch.NumRows() {
+			slice := batch.NewSlice(skip, batch.NumRows())
+			err = writer.Write(slice)
+			if slice.Release(); err != nil {
+				return nil, err
+			}
+		}
+		skip = max(skip-batch.NumRows(), 0)
+	}
+	if err := reader.Err(); err != nil {
+		return nil, err
+	}
+	err = writer.Close()
+	return rest.Bytes(), err
+}
