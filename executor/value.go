@@ -215,7 +215,8 @@ func (e *localExecutor) CreateStruct(elements ...Element) (*Value, error) {
 		if err := e.owns(element.Value); err != nil {
 			return nil, err
 		}
-		if types[i], trees[i] = element.Value.t, element.Value.tree; element.Name != "" {
+		types[i], trees[i] = element.Value.t, element.Value.tree
+		if element.Name != "" {
 			names = append(names, element.Name)
 		}
 	}

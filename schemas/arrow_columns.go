@@ -37,7 +37,8 @@ var arrowTypes = [...]arrow.DataType{
 func newColumn(name string, t arrow.DataType, present []bool, children []arrow.ArrayData, buffers ...[]byte) arrowColumn {
 	bitmap, nulls := make([]byte, (len(present)+7)/8), 0
 	for i, isPresent := range present {
-		if bitutil.SetBitTo(bitmap, i, isPresent); !isPresent {
+		bitutil.SetBitTo(bitmap, i, isPresent)
+		if !isPresent {
 			nulls++
 		}
 	}

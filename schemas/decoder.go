@@ -181,7 +181,8 @@ func (d *Decoder) readVariables(u *Update, r *row) *Rejection {
 		}
 		// Only a row above its even share needs the other rows looked at. So
 		// the verdict never depends on which rows were read before.
-		if spent += cost; (spent > d.allowance || spent*r.rows > d.allowance) && d.totalCost() > d.allowance {
+		spent += cost
+		if (spent > d.allowance || spent*r.rows > d.allowance) && d.totalCost() > d.allowance {
 			return Reject(ReasonTooLarge, "the record's variables expand to more than %d bytes, the limit for its size", d.allowance)
 		}
 		v.DType, v.Flat, v.Null = column.dtype, column.tensor.Flat, false
@@ -224,7 +225,8 @@ func (d *Decoder) totalCost() int {
 		for n := range d.layout.variables {
 			// A value that cannot be measured is never read, so it costs nothing.
 			_, _, cost, _ := d.layout.variables[n].measure(&tensors, &r)
-			if d.total += cost; d.total > d.allowance {
+			d.total += cost
+			if d.total > d.allowance {
 				return d.total
 			}
 		}

@@ -122,7 +122,8 @@ func (r *releaseReader) addStat(name string, column arrowipc.Column, a *arrowipc
 }
 
 func (r *releaseReader) spend(amount int) error {
-	if r.allowance -= amount; r.allowance < 0 {
+	r.allowance -= amount
+	if r.allowance < 0 {
 		return errors.New("it expands to far more than the release's size")
 	}
 	return nil

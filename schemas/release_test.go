@@ -134,7 +134,8 @@ func TestAWritersErrorIsReturnedWhereverItStrikes(t *testing.T) {
 		for failing, calls := 1, 1; failing <= calls; failing++ {
 			call := 0
 			err := write(writerFunc(func(data []byte) (int, error) {
-				if call++; call == failing {
+				call++
+				if call == failing {
 					return 0, full
 				}
 				return len(data), nil

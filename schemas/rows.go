@@ -101,7 +101,8 @@ func (r *Rows) Texts(name string, into *Texts) error {
 		if rejection != nil {
 			return rejection
 		}
-		if into.spans[i] = (arrowipc.Span{Start: start, End: len(text)}); !present {
+		into.spans[i] = (arrowipc.Span{Start: start, End: len(text)})
+		if !present {
 			into.spans[i].Start = -1
 		}
 	}

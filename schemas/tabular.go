@@ -116,7 +116,8 @@ func (d *Decoder) Times(first int, times []int64) {
 		} else {
 			for i := range part {
 				var u Update
-				if part[i] = NoTime; usable && l.readTime(&u, &row{batch: batch, index: index + i}) == nil {
+				part[i] = NoTime
+				if usable && l.readTime(&u, &row{batch: batch, index: index + i}) == nil {
 					part[i] = millisecondsOf(u.Time)
 				}
 			}

@@ -2,7 +2,6 @@ package schemas_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -66,7 +65,9 @@ func measurements(t require.TestingT, kind arrow.DataType, values string) []byte
 	var stream bytes.Buffer
 	record := array.NewRecord(arrow.NewSchema(fields, nil), columns, 3)
 	writer := ipc.NewWriter(&stream, ipc.WithSchema(record.Schema()))
-	require.NoError(t, errors.Join(writer.Write(record), writer.Write(record), writer.Close()))
+	require.NoError(t, writer.Write(record))
+	require.NoError(t, writer.Write(record))
+	require.NoError(t, writer.Close())
 	return stream.Bytes()
 }
 
@@ -156,7 +157,8 @@ func TestTablesStackAndRelease(t *testing.T) {
 	}
 	rows := `{"round":4,"at":"1970-01-01T00:01:00Z","n":1,"x":null},{"round":4,"at":null,"n":2,"x":0.5}`
 	var text, stream bytes.Buffer
-	require.NoError(t, errors.Join(schemas.WriteReleaseJSON(&text, 4, value), schemas.WriteRelease(&stream, 4, value)))
+	require.NoError(t, schemas.WriteReleaseJSON(&text, 4, value))
+	require.NoError(t, schemas.WriteRelease(&stream, 4, value))
 	assert.Equal(t, `{"round":4,"rows":[`+rows+"]}\n", text.String())
 	var objects [][]byte
 	require.NoError(t, arrowjson.Rows(stream.Bytes(), func(object []byte) error {

@@ -90,7 +90,8 @@ func (t TensorType) String() string {
 	}
 	lengths := make([]string, len(t.Shape))
 	for i, n := range t.Shape {
-		if lengths[i] = strconv.Itoa(n); n == AnyLength {
+		lengths[i] = strconv.Itoa(n)
+		if n == AnyLength {
 			lengths[i] = "?"
 		}
 	}

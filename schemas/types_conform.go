@@ -187,7 +187,8 @@ func (t TensorType) shapeFor(count int) ([]int, bool) {
 
 func appendAs(data []byte, dtype DType, number reflect.Value) ([]byte, error) {
 	var bits uint64
-	switch width := 8 * dtype.Size(); {
+	width := 8 * dtype.Size()
+	switch {
 	case dtype == Float64:
 		bits = math.Float64bits(floatOf(number))
 	case dtype == Float32:

@@ -79,7 +79,8 @@ func idColumn(name string, ids []string) []arrowColumn {
 	present := make([]bool, len(ids))
 	var t arrow.DataType = arrow.BinaryTypes.String
 	for i, id := range ids {
-		if present[i] = id != ""; !utf8.ValidString(id) {
+		present[i] = id != ""
+		if !utf8.ValidString(id) {
 			t = arrow.BinaryTypes.Binary
 		}
 	}
@@ -114,7 +115,8 @@ func tensorColumns(rows []Model) ([]arrowColumn, error) {
 				return nil, fmt.Errorf("variable %q is %s%v in one update and %s%v in another; write them separately",
 					name, like.DType, like.Shape, tensor.DType, tensor.Shape)
 			}
-			if present[i] = true; len(rows) > 1 {
+			present[i] = true
+			if len(rows) > 1 {
 				copy(data[i*len(like.Data):], tensor.Data)
 			}
 		}

@@ -90,7 +90,14 @@ func NewCSVFile(path string, options CSVOptions) (*CSVFile, error) {
 		path: path, options: options, lock: held,
 		leaves: smallLeaves{sink: path, keepLarge: options.KeepLarge, logger: options.Logger},
 	}
-	if err := errors.Join(atomicfile.Sweep(dir, func(final string) bool { return final == name || final == "."+name+".note" }), c.refresh(), c.readNote()); err != nil {
+	err = atomicfile.Sweep(dir, func(final string) bool { return final == name || final == "."+name+".note" })
+	if err == nil {
+		err = c.refresh()
+	}
+	if err == nil {
+		err = c.readNote()
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -116,7 +123,7 @@ func (c *CSVFile) Release(ctx context.Context, value, key any) error {
 	release = c.withinMetricLimit(release)
 	rewinds := (c.table.Rows > 0 && number <= c.table.Highest) || (c.table.Unsure != nil && number <= *c.table.Unsure)
 	columns, rows := c.place(c.table.Columns, number, release)
-	if c.options.SaveMode == CSVAppend && c.table.Tidy && !rewinds && slices.Equal(columns, c.table.Columns) {
+	if c.options.SaveMode == CSVAppend && c.table.Appendable && !rewinds && slices.Equal(columns, c.table.Columns) {
 		err = c.appendRows(number, rows)
 	} else {
 		err = c.rewrite(number, release, rewinds)
@@ -210,7 +217,7 @@ func (c *CSVFile) create() error {
 	})
 }
 
-// rewrite replaces the file with a tidy one that ends in the new rows.
+// rewrite replaces the file with one in this sink's own layout that ends in the new rows.
 func (c *CSVFile) rewrite(key int64, release csvRows, rewinds bool) error {
 	old, err := os.Open(c.path)
 	if err != nil {

@@ -38,7 +38,8 @@ func (c *CSVFile) rowsOf(ctx context.Context, value any) (release csvRows, _ err
 			table.Columns = append(table.Columns, schemas.TableColumn{Name: leaf.Name, Values: []any{leaf.Value}})
 		}
 	}
-	if release.rows = make([][]string, table.Rows()); !found {
+	release.rows = make([][]string, table.Rows())
+	if !found {
 		release.rows = make([][]string, 1)
 	}
 	taken := map[string]bool{c.options.KeyField: true}
@@ -170,7 +171,8 @@ func (c *CSVFile) readNote() error {
 	} else if err != nil {
 		return err
 	}
-	if c.note = new(csvNote); json.Unmarshal(data, c.note) != nil || c.note.Version != csvNoteVersion {
+	c.note = new(csvNote)
+	if json.Unmarshal(data, c.note) != nil || c.note.Version != csvNoteVersion {
 		return fmt.Errorf("%s is damaged, or from a newer Streamer: check that the last release in %s is whole, and remove it", c.notePath(), c.path)
 	}
 	return nil

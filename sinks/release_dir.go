@@ -33,8 +33,7 @@ func openReleaseDir(dir, prefix, suffix string) (*releaseDir, error) {
 		return nil, err
 	}
 	d := &releaseDir{dir: dir, prefix: prefix, suffix: suffix, lock: held}
-	ours := func(name string) bool { _, ok := d.keyOf(name); return ok }
-	if err := errors.Join(atomicfile.Sweep(dir, ours), d.list()); err != nil {
+	if err := d.scan(); err != nil {
 		d.close()
 		return nil, err
 	}
@@ -52,7 +51,12 @@ func (d *releaseDir) keyOf(name string) (int64, bool) {
 	return key, err == nil && name == d.name(key)
 }
 
-func (d *releaseDir) list() error {
+// scan removes what a crash left unfinished, and finds the highest key.
+func (d *releaseDir) scan() error {
+	ours := func(name string) bool { _, ok := d.keyOf(name); return ok }
+	if err := atomicfile.Sweep(d.dir, ours); err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(d.dir)
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package sinks_test
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -55,9 +54,8 @@ func TestCSVCutAnywhereInAWindowGetsItOnce(t *testing.T) {
 	for cut := range len(window) + 1 {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "results.csv")
-		require.NoError(t, errors.Join(
-			os.WriteFile(path, []byte(before+window[:cut]), 0o600),
-			os.WriteFile(filepath.Join(dir, ".results.csv.note"), []byte(`{"version":1,"key":12,"last_row":1,"highest":1}`), 0o600)))
+		require.NoError(t, os.WriteFile(path, []byte(before+window[:cut]), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, ".results.csv.note"), []byte(`{"version":1,"key":12,"last_row":1,"highest":1}`), 0o600))
 		logger, _ := capturedLog()
 		sink := must(sinks.NewCSVFile(path, sinks.CSVOptions{Logger: logger}))
 		require.EqualValues(t, 1, highestOf(t, sink), "cut at %d", cut)

@@ -104,7 +104,8 @@ func TestTopicThatWouldLoseItsNewestRelease(t *testing.T) {
 			config.Logger = logger
 			sink := openTopic(t, config)
 			release(t, sink, tree{"model": oddShapes()}, 1)
-			if err := sink.Release(t.Context(), tree{"model": largeModel()}, 2); test.refusal == "" {
+			err := sink.Release(t.Context(), tree{"model": largeModel()}, 2)
+			if test.refusal == "" {
 				assert.NoError(t, err)
 				assert.Contains(t, text.String(), test.warning)
 			} else {

@@ -65,13 +65,15 @@ func parseAggregate(text string) (aggregate, error) {
 func (a *aggregate) parseName() error {
 	if match := percentilePattern.FindStringSubmatch(a.name); match != nil {
 		percent, _ := strconv.ParseFloat(match[1], 64) // the pattern is a number
-		if a.function, a.parts = "p", uint64(math.Round(percent*(partsInAll/100))); a.parts > partsInAll {
+		a.function, a.parts = "p", uint64(math.Round(percent*(partsInAll/100)))
+		if a.parts > partsInAll {
 			return errors.New("is past p100; the 99.9th percentile is p99.9")
 		}
 		return nil
 	}
 	if match := topPattern.FindStringSubmatch(a.name); match != nil {
-		if a.function, a.top = "top", 1; match[1] != "" {
+		a.function, a.top = "top", 1
+		if match[1] != "" {
 			a.top, _ = strconv.Atoi(match[1]) // too long a number is out of range below
 		}
 		if a.top < 1 || a.top > maxTop {

@@ -82,7 +82,8 @@ func parseConditions(text string) (conditions []condition, _ error) {
 			end = len(tokens)
 		}
 		parsed, err := parseCondition(tokens[:end])
-		if conditions = append(conditions, parsed); err != nil || end == len(tokens) {
+		conditions = append(conditions, parsed)
+		if err != nil || end == len(tokens) {
 			return conditions, err
 		}
 		tokens = tokens[end+1:]
@@ -125,7 +126,8 @@ func parseCondition(tokens []token) (condition, error) {
 // takeList reads "a, b)". If that fails, it leaves something in rest.
 func takeList(tokens []token) (values, rest []token) {
 	for rest = tokens; len(rest) >= 2; rest = rest[2:] {
-		if values = append(values, rest[0]); rest[1].is(")") {
+		values = append(values, rest[0])
+		if rest[1].is(")") {
 			return values, rest[2:]
 		} else if !rest[1].is(",") {
 			break

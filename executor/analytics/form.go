@@ -122,7 +122,8 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 	}
 	tables := map[string]any{}
 	for i, q := range p.queries {
-		if tables[q.Name] = q.table(start, end, shown[i]); p.Privacy != nil {
+		tables[q.Name] = q.table(start, end, shown[i])
+		if p.Privacy != nil {
 			queries[q.Name] = map[string]any{"groups": int64(len(shown[i]))}
 		}
 	}

@@ -37,7 +37,8 @@ func (s *grouping) add(q *query, b *batch) {
 				continue
 			}
 		}
-		if g.Rows++; g.Devices.Len() < q.MinClients {
+		g.Rows++
+		if g.Devices.Len() < q.MinClients {
 			g.Devices.Add(devices[row])
 		}
 		kept, groups = append(kept, row), append(groups, g)
@@ -81,7 +82,8 @@ func (s *grouping) found(q *query, hash uint64, key []byte, device uint64) *grou
 func (s *grouping) keeps(hash uint64) bool { return bits.LeadingZeros64(hash) >= s.Level }
 
 func (s *grouping) insert(q *query, g *group) {
-	if s.Groups = append(s.Groups, g); 4*len(s.Groups) > len(s.slots) {
+	s.Groups = append(s.Groups, g)
+	if 4*len(s.Groups) > len(s.slots) {
 		s.index()
 	} else {
 		s.place(g)
@@ -128,7 +130,8 @@ func (s *grouping) merge(q *query, later *grouping) {
 func (s *grouping) report(q *query) (shown []*group, stats map[string]any) {
 	dropped := s.Selected
 	for _, g := range s.Groups {
-		if dropped -= g.Rows; g.Devices.Len() >= q.MinClients {
+		dropped -= g.Rows
+		if g.Devices.Len() >= q.MinClients {
 			shown = append(shown, g)
 		}
 	}

@@ -57,7 +57,8 @@ func mix(a, b uint64) uint64 {
 func appendKeyCells(cells []any, key string) []any {
 	for key != "" {
 		cell, present, rest := cutCell(key)
-		if key = rest; present {
+		key = rest
+		if present {
 			cells = append(cells, validText(cell))
 		} else {
 			cells = append(cells, nil)

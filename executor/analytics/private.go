@@ -46,7 +46,8 @@ func (t *total) add(q *query, part contribution) {
 		if math.IsNaN(x) {
 			continue
 		}
-		if n.Count++; m.edges != nil {
+		n.Count++
+		if m.edges != nil {
 			n.Buckets[bucketOf(m.edges, x)]++
 		}
 		if m.clamp != nil {

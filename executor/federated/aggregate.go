@@ -110,7 +110,8 @@ func aggregation(op graph.Op, inputs []Value, functions []*Computation, resultOf
 		member, err := memberAt(schemas.Clients, zipped.Type)
 		var parameter schemas.Type
 		if len(inputs) > 1 {
-			if parameter = graph.Unplaced(inputs[1].Type()); !schemas.ContainsOnlyServerPlacedData(inputs[1].Type()) {
+			parameter = graph.Unplaced(inputs[1].Type())
+			if !schemas.ContainsOnlyServerPlacedData(inputs[1].Type()) {
 				err = cmp.Or(err, fmt.Errorf("the parameter must be unplaced or at the server, not %v", inputs[1].Type()))
 			}
 		}

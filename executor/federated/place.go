@@ -58,7 +58,8 @@ func mapAt(place func(schemas.Type) schemas.FederatedType, f *Computation, argum
 			return err
 		}
 		result := place(f.Type().Result)
-		if n.Type = result; !result.AllEqual {
+		n.Type = result
+		if !result.AllEqual {
 			n.Inputs[0] = spread(n.Inputs[0])
 		}
 		given := n.Inputs[0].Type.(schemas.FederatedType)

@@ -57,7 +57,8 @@ func Constant(t schemas.Type, value any) Value {
 		if err := schemas.CheckType(t); err != nil {
 			return err
 		}
-		if n.Type = t; !schemas.IsLocal(t) {
+		n.Type = t
+		if !schemas.IsLocal(t) {
 			return fmt.Errorf("a constant is plain data, not %v", t)
 		}
 		n.Value, err = schemas.Conform(t, value)
@@ -197,7 +198,8 @@ func origin() string {
 	own, more := frames.Next()
 	for prefix := strings.TrimSuffix(own.Function, "origin"); more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); !strings.HasPrefix(frame.Function, prefix) {
+		frame, more = frames.Next()
+		if !strings.HasPrefix(frame.Function, prefix) {
 			return fmt.Sprintf("%s:%d", filepath.Base(frame.File), frame.Line)
 		}
 	}

@@ -158,7 +158,8 @@ func (f *form) LoadAccumulator(saved any) (any, error) {
 	onRead := read[map[string]any](&in, tree["on_read"], "the accumulator's copies")
 	for _, name := range slices.Sorted(maps.Keys(onRead)) {
 		i := slices.IndexFunc(f.variables, func(v variable) bool { return v.Name == name && v.sync == schemas.SynchronizationOnRead })
-		if in.expect(i >= 0, "the copies of "+quote(name)); i < 0 {
+		in.expect(i >= 0, "the copies of "+quote(name))
+		if i < 0 {
 			break
 		}
 		for _, held := range readCopies(&in, onRead[name], &f.variables[i]) {

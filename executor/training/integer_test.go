@@ -43,7 +43,8 @@ func TestIntegerArithmeticIsExact(t *testing.T) {
 		}
 		assert.Equal(t, lowest, combined(t, "min", sent...).get("w").Int(0))
 		assert.Equal(t, highest, combined(t, "max", sent...).get("w").Int(0))
-		if s := combined(t, "sum", sent...); sum.IsInt64() {
+		s := combined(t, "sum", sent...)
+		if sum.IsInt64() {
 			assert.Equal(t, sum.Int64(), s.get("w").Int(0))
 		} else {
 			assert.Equal(t, SkippedNonFinite, s.Stats["skipped"])

@@ -67,7 +67,8 @@ func (s *server) keyed(spy *aggregate) *server {
 func TestPrivateMeanIgnoresWeightsAndDividesByTheGoal(t *testing.T) {
 	for updates, want := range map[string][]float64{deltas: {1.15, 1.325}, gradients: {0.85, 0.675}, values: {1.15, 1.325}} {
 		settings, base := private(faint, 4, Bound{Norm: 1}), 0.0
-		if settings.Updates = updates; updates == values {
+		settings.Updates = updates
+		if updates == values {
 			base = 1
 		}
 		s := serve(t, settings, schemas.Model{"w": f64(1, 1)}).keyed(nil)

@@ -44,7 +44,8 @@ func ExampleNewRule() {
 	}
 	for id, reading := range map[string]float64{"ann": 20, "bo": 40} {
 		update, err := device.Work(ctx, schemas.Release{Model: rule.Model()}, reading)
-		if update.ClientID = id; err == nil {
+		update.ClientID = id
+		if err == nil {
 			err = server.Send(0, update)
 		}
 		if err != nil {

@@ -26,7 +26,8 @@ func newFused(steps []*graph.Node) (fused, error) {
 		if step := steps[i]; len(step.Inputs) > 1 {
 			zero, err = machine.Call(context.Background(), graph.NewFunction(name, nil, step.Inputs[1]), nil)
 		}
-		if all[i].name, all[i].step = name, steps[i]; err == nil {
+		all[i].name, all[i].step = name, steps[i]
+		if err == nil {
 			all[i].Aggregator, err = machine.NewAggregator(steps[i], zero)
 		}
 		if err != nil {

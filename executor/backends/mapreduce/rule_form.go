@@ -147,7 +147,8 @@ func (f *form) Merge(earlier, later any) (any, error) {
 	a, b := earlier.(*accumulator), later.(*accumulator)
 	a.clients += b.clients
 	a.weight += b.weight
-	if a.failure = cmp.Or(a.failure, b.failure); a.failure == nil {
+	a.failure = cmp.Or(a.failure, b.failure)
+	if a.failure == nil {
 		a.failure = f.rule.deployment.fused.merge(context.Background(), a.total, b.total)
 	}
 	return a, nil
@@ -166,7 +167,8 @@ func (f *form) Update(merged any, _ executor.Totals) (executor.Result, error) {
 		return result, nil
 	}
 	result.State = next
-	if result.Metrics, _ = output.(map[string]any); result.Metrics == nil && len(schemas.Flatten(output)) > 0 {
+	result.Metrics, _ = output.(map[string]any)
+	if result.Metrics == nil && len(schemas.Flatten(output)) > 0 {
 		result.Metrics = map[string]any{unnamed: output}
 	}
 	return result, nil

@@ -96,7 +96,8 @@ func (d *deployed) round(first, second schemas.ClientUpdate) map[string]any {
 func flat(tree any) map[string]any {
 	leaves := map[string]any{}
 	for _, leaf := range schemas.Flatten(tree) {
-		if leaves[leaf.Path.String()] = leaf.Value; leaf.Path[0] != "stats" {
+		leaves[leaf.Path.String()] = leaf.Value
+		if leaf.Path[0] != "stats" {
 			leaves[leaf.Path.String()] = leaf.Value.(schemas.Tensor).Float(0)
 		}
 	}
@@ -119,7 +120,8 @@ func TestADeviceAnswersARelease(t *testing.T) {
 func TestABadUpdateHarmsOnlyItself(t *testing.T) {
 	with := func(name string, tensor schemas.Tensor) schemas.ClientUpdate {
 		update := upload("b", 9, 9, 9)
-		if update.Variables[name] = tensor; tensor.Data == nil {
+		update.Variables[name] = tensor
+		if tensor.Data == nil {
 			delete(update.Variables, name)
 		}
 		return update

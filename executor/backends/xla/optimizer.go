@@ -106,14 +106,16 @@ func optimizerModule(s optimizer.Settings, slotCount int) (string, error) {
 		direction := g
 		if slotCount > 0 {
 			slots[0] = m.add(times(*s.Momentum, slots[0]), g)
-			if direction = slots[0]; s.Nesterov {
+			direction = slots[0]
+			if s.Nesterov {
 				direction = m.add(g, times(*s.Momentum, slots[0]))
 			}
 		}
 		change = m.mul(rate, direction)
 	case "adam", "adamw", "fedadam":
 		slots[0], slots[1] = average(slots[0], g, *s.Beta1), average(slots[1], square, *s.Beta2)
-		if change = normalized(slots[0], slots[1]); s.WeightDecay != nil {
+		change = normalized(slots[0], slots[1])
+		if s.WeightDecay != nil {
 			change = m.add(change, m.mul(times(*s.WeightDecay, rate), w))
 		}
 	case "yogi", "fedyogi":

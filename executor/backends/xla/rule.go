@@ -3,7 +3,6 @@ package xla
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -79,7 +78,11 @@ func (have resources) recordedRule(settings []byte) (executor.Rule, error) {
 	}
 	var old record
 	var trainingSettings training.Settings
-	if err := errors.Join(decodeStrictly(settings, &old), decodeStrictly(old.Training, &trainingSettings)); err != nil {
+	err = decodeStrictly(settings, &old)
+	if err == nil {
+		err = decodeStrictly(old.Training, &trainingSettings)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("the recorded XLA settings are damaged or from a newer version: %s", oneLine(err))
 	}
 	return have.newRule(trainingSettings, old.XLA)

@@ -65,7 +65,8 @@ func readTypes(role, text string) (types []schemas.Spec, rest string, err error)
 				}
 				types = append(types, spec)
 			}
-			if start = i + 1; c == ')' {
+			start = i + 1
+			if c == ')' {
 				return types, text[start:], nil
 			}
 		case strings.ContainsRune("([{", c):
@@ -90,7 +91,8 @@ func readType(text string) (spec schemas.Spec, ok bool) {
 	bytes := float64(spec.DType.Size())
 	for dimension := range strings.FieldsFuncSeq(match[1], func(c rune) bool { return c == 'x' }) {
 		size, err := strconv.Atoi(dimension)
-		if bytes *= float64(max(size, 1)); err != nil || bytes > maxStepBytes {
+		bytes *= float64(max(size, 1))
+		if err != nil || bytes > maxStepBytes {
 			return spec, false
 		}
 		spec.Shape = append(spec.Shape, size)

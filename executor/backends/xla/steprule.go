@@ -107,7 +107,8 @@ func (f *stepForm) Update(report any, totals executor.Totals) (executor.Result, 
 		return executor.Result{}, err
 	}
 	noted := result.State
-	if result.State = f.before; result.Stats["skipped"] != nil {
+	result.State = f.before
+	if result.Stats["skipped"] != nil {
 		return result, nil
 	}
 	switch next, err := f.takeStep(noted); {

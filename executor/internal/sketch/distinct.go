@@ -26,7 +26,10 @@ func (d *Distinct) Add(hash uint64) {
 		hash = max(hash, 1)
 		at := hash >> (64 - precision)
 		d.Registers[at] = max(d.Registers[at], uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank)))
-	} else if d.Exact.Add(hash); d.Exact.Len() > ExactUpTo {
+		return
+	}
+	d.Exact.Add(hash)
+	if d.Exact.Len() > ExactUpTo {
 		d.useRegisters()
 	}
 }

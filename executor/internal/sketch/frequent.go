@@ -43,7 +43,8 @@ func (f *Frequent) shrink() {
 	slices.Sort(counts)
 	cut := counts[len(counts)-1-Counters]
 	for value, count := range f.Counts {
-		if *count -= cut; *count <= 0 {
+		*count -= cut
+		if *count <= 0 {
 			delete(f.Counts, value)
 		}
 	}

@@ -123,8 +123,11 @@ func (b *body) fill(a *Array, hasNulls bool) bool {
 	if !hasNulls {
 		a.plain = field.Kind != Dictionary
 		b.next(nil)
-	} else if b.next(&a.validity); len(a.validity) < bitmapSize {
-		return false
+	} else {
+		b.next(&a.validity)
+		if len(a.validity) < bitmapSize {
+			return false
+		}
 	}
 	if field.Kind == Struct || field.Kind == FixedList {
 		return true
@@ -142,7 +145,8 @@ func (b *body) fill(a *Array, hasNulls bool) bool {
 			need += field.Width
 		}
 	case ListView:
-		if a.extra = b.several(1); b.err != nil || len(a.extra[0]) < need {
+		a.extra = b.several(1)
+		if b.err != nil || len(a.extra[0]) < need {
 			return false
 		}
 	case BinaryView:

@@ -20,7 +20,8 @@ func (s *Schema) Columns() ([]Column, error) {
 	var add func(fields []*Field, prefix string, path []int)
 	add = func(fields []*Field, prefix string, path []int) {
 		for i, field := range fields {
-			if allowance -= len(prefix) + 8*len(path); allowance < 0 {
+			allowance -= len(prefix) + 8*len(path)
+			if allowance < 0 {
 				return
 			}
 			name, path := prefix+field.Name, append(slices.Clip(path), i)
@@ -31,7 +32,8 @@ func (s *Schema) Columns() ([]Column, error) {
 			}
 		}
 	}
-	if add(s.Fields, "", nil); allowance < 0 {
+	add(s.Fields, "", nil)
+	if allowance < 0 {
 		return nil, tooLarge("the full names of its nested columns are too long")
 	}
 	return columns, nil

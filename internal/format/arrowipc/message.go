@@ -43,7 +43,8 @@ func (m *message) read(stream []byte) (rest []byte, err error) {
 		return nil, malformed("the Arrow stream is cut short inside a message's length")
 	}
 	size := int(le.Uint32(stream))
-	if stream = stream[4:]; size == 0 {
+	stream = stream[4:]
+	if size == 0 {
 		return stream, nil
 	}
 	if size > len(stream) {

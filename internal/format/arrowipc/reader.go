@@ -176,7 +176,8 @@ func (r *Reader) addBatch(m *message) error {
 	if rows > 0 {
 		r.batches = append(r.batches, batch{r.rows, columns})
 	}
-	if r.rows += rows; r.rows > maxRows {
+	r.rows += rows
+	if r.rows > maxRows {
 		return tooLarge("it has more than %d rows", maxRows)
 	}
 	return nil

@@ -25,7 +25,8 @@ const maxEnvelope = 1 << 20
 // remember arms the fast path, given the one batch's body within data.
 func (p *repeat) remember(data, body []byte) {
 	start := cap(data) - cap(body)
-	if p.armed = len(body) > 0 && len(data)-len(body) <= maxEnvelope; p.armed {
+	p.armed = len(body) > 0 && len(data)-len(body) <= maxEnvelope
+	if p.armed {
 		p.head = append(p.head[:0], data[:start]...)
 		p.tail = append(p.tail[:0], data[start+len(body):]...)
 		p.bodySize = len(body)

@@ -90,7 +90,8 @@ func parseSchema(m *message) (*Schema, error) {
 }
 
 func (p *schemaParser) spend(amount int) error {
-	if p.allowance -= amount; p.allowance < 0 {
+	p.allowance -= amount
+	if p.allowance < 0 {
 		return tooLarge("the schema repeats its parts, and describes far more than its %d bytes hold", len(p.bytes))
 	}
 	return nil
@@ -101,7 +102,8 @@ func (p *schemaParser) fields(parent table, index, depth int) ([]*Field, error) 
 	if count > 0 && depth > MaxDepth {
 		return nil, tooLarge("columns nest more than %d deep", MaxDepth)
 	}
-	if p.schema.fieldCount += count; p.schema.fieldCount > maxFields {
+	p.schema.fieldCount += count
+	if p.schema.fieldCount > maxFields {
 		return nil, tooLarge("the schema has more than %d columns and nested fields", maxFields)
 	}
 	if err := p.spend(count * fieldCharge); err != nil {
@@ -235,7 +237,8 @@ func (c *schemaCache) get(m *message) (*Schema, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.size += schema.Size; c.all == nil || len(c.all) == maxCachedSchemas || c.size > maxCachedBytes {
+		c.size += schema.Size
+		if c.all == nil || len(c.all) == maxCachedSchemas || c.size > maxCachedBytes {
 			c.all, c.size = map[string]cachedSchema{}, schema.Size
 		}
 		entry = cachedSchema{string(m.bytes), schema}

@@ -147,7 +147,8 @@ func (t *TensorType) transpose(dst, src []byte) []byte {
 		axis := rank - 1
 		for ; axis >= 0; axis-- {
 			from += strides[axis]
-			if position[axis]++; position[axis] < sizes[axis] {
+			position[axis]++
+			if position[axis] < sizes[axis] {
 				break
 			}
 			from, position[axis] = from-sizes[axis]*strides[axis], 0

@@ -46,7 +46,8 @@ func (c *Column) Floats(batch []Array, first int, values []float64, null []bool)
 			values[i] = number.Float(data, i)
 		}
 	}
-	if clear(null); len(a.validity) > 0 {
+	clear(null)
+	if len(a.validity) > 0 {
 		for i := range null {
 			null[i] = bit(a.validity, first+i) == 0
 		}
@@ -93,7 +94,8 @@ func (c *Column) Spans(batch []Array, first int, spans []Span, longest int) (dat
 	}
 	texts, index := a, Number{Uint, a.Field.Width}
 	if a.Field.Kind == Dictionary && len(a.segments) == 1 && a.segments[0].values.plain {
-		if texts = a.segments[0].values; !a.Field.unsignedIndex {
+		texts = a.segments[0].values
+		if !a.Field.unsignedIndex {
 			index.Kind = Int
 		}
 	}

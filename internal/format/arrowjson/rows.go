@@ -43,7 +43,8 @@ type printer struct {
 var errTooLarge = &arrowipc.Error{Cause: arrowipc.TooLarge, Detail: "its values expand too far to print"}
 
 func (p *printer) spend(amount int) error {
-	if p.allowance -= amount; p.allowance < 0 {
+	p.allowance -= amount
+	if p.allowance < 0 {
 		return errTooLarge
 	}
 	return nil

@@ -30,7 +30,8 @@ func (t *Table) start(file io.ReadSeeker) (rows *scanner, header *record, plain 
 		if match := separatorLine.FindStringSubmatch(strings.Join(header.cells, string(rows.delimiter))); match != nil {
 			rows.delimiter, t.delimiter = match[1][0], match[1][0]
 		} else if !header.blank() {
-			if titles++; titles > maxTitleRows || !t.isTitle(header) {
+			titles++
+			if titles > maxTitleRows || !t.isTitle(header) {
 				return rows, header, plain && header.line == 1, nil
 			}
 			t.titled = true
@@ -78,7 +79,7 @@ func (t *Table) readHeader(header *record, plain bool) bool {
 		t.Columns[i] = strings.TrimPrefix(t.Columns[i], " ")
 	}
 	t.Respelled = t.Respelled || t.padded
-	t.Tidy = !t.Respelled && slices.Equal(t.header, New(t.Columns).header)
+	t.Appendable = !t.Respelled && slices.Equal(t.header, New(t.Columns).header)
 	return true
 }
 

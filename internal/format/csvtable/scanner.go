@@ -89,7 +89,8 @@ func (s *scanner) next() (*record, error) {
 		case b == '\n':
 			r.end = "\n"
 		case b == '\r':
-			if r.end = "\r"; s.skip('\n') {
+			r.end = "\r"
+			if s.skip('\n') {
 				r.end = lineEnd
 			}
 		default:

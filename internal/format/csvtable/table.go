@@ -21,8 +21,8 @@ type Table struct {
 	// highest key.
 	Rows    int
 	Highest int64
-	// Tidy says that a row can be appended to the file as it is.
-	Tidy bool
+	// Appendable says that a row can be appended to the file as it is.
+	Appendable bool
 	// Respelled says that another program has saved the file, so the names
 	// in Columns may have changed their case or gained spaces.
 	Respelled bool
@@ -50,7 +50,7 @@ type Table struct {
 
 // New describes the file that AppendHeader and AppendRow make of columns.
 func New(columns []string) *Table {
-	t := &Table{Columns: columns, Tidy: true, keyField: columns[0], delimiter: ',', native: true}
+	t := &Table{Columns: columns, Appendable: true, keyField: columns[0], delimiter: ',', native: true}
 	for i, name := range columns {
 		t.header, t.positions = append(t.header, Escape(name)), append(t.positions, i)
 	}
@@ -93,10 +93,10 @@ func (t *Table) readRows(rows *scanner) error {
 			return err
 		}
 		if row.blank() {
-			t.Tidy = false
+			t.Appendable = false
 			continue
 		}
-		t.Tidy = t.Tidy && row.end == lineEnd && len(row.cells) == len(t.header) && !row.recoded
+		t.Appendable = t.Appendable && row.end == lineEnd && len(row.cells) == len(t.header) && !row.recoded
 		if t.isTorn(row) {
 			t.TornLine = row.line
 			break
@@ -120,7 +120,7 @@ func (t *Table) readRows(rows *scanner) error {
 	// Spreadsheets leave columns with no name and no cells.
 	for i := len(t.Columns) - 1; i > 0; i-- {
 		if strings.TrimSpace(t.Columns[i]) == "" && !used[t.positions[i]] {
-			t.Columns, t.positions, t.Tidy = slices.Delete(t.Columns, i, i+1), slices.Delete(t.positions, i, i+1), false
+			t.Columns, t.positions, t.Appendable = slices.Delete(t.Columns, i, i+1), slices.Delete(t.positions, i, i+1), false
 		}
 	}
 	return nil

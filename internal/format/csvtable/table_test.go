@@ -16,7 +16,7 @@ func TestSurveyFindsTheHeaderUnderATitle(t *testing.T) {
 		file := strings.NewReader(content)
 		table, err := Survey(file, "key")
 		require.NoError(t, err)
-		assert.False(t, table.Tidy)
+		assert.False(t, table.Appendable)
 		var rows []string
 		require.NoError(t, table.EachRow(file, func(_ int64, cells []string) error {
 			rows = append(rows, strings.Join(cells, " "))

@@ -179,7 +179,8 @@ func rowMajor(t schemas.Tensor) []byte {
 		data = append(data, t.Data[source:source+width]...)
 		for axis := len(t.Shape) - 1; axis >= 0; axis-- {
 			source += strides[axis]
-			if index[axis]++; index[axis] < t.Shape[axis] {
+			index[axis]++
+			if index[axis] < t.Shape[axis] {
 				break
 			}
 			source -= strides[axis] * t.Shape[axis]

@@ -56,7 +56,8 @@ func Write(dir string, values map[string]any, note []byte) error {
 		case []byte:
 			v.dtype, v.data = typeString, value
 		case bool:
-			if v.dtype, v.data = typeBool, []byte{0}; value {
+			v.dtype, v.data = typeBool, []byte{0}
+			if value {
 				v.data[0] = 1
 			}
 		default:
@@ -69,8 +70,14 @@ func Write(dir string, values map[string]any, note []byte) error {
 	if err := writeFile(dir, dataFile, data...); err != nil {
 		return err
 	}
+	if err := writeFile(dir, indexFile, index); err != nil {
+		return err
+	}
+	if err := writeFile(dir, noteFile, note); err != nil {
+		return err
+	}
 	// The graph comes last, since programs take it for the sign of a whole model.
-	return errors.Join(writeFile(dir, indexFile, index), writeFile(dir, noteFile, note), writeFile(dir, graphFile, encodeSavedModel(variables)))
+	return writeFile(dir, graphFile, encodeSavedModel(variables))
 }
 
 func writeFile(dir, name string, parts ...[]byte) error {

@@ -82,7 +82,8 @@ func Parse(message []byte) (Fields, error) {
 		}
 		_, _, tagSize := protowire.ConsumeTag(message)
 		var value Value
-		switch encoded := message[tagSize:size]; kind {
+		encoded := message[tagSize:size]
+		switch kind {
 		case protowire.VarintType:
 			value.Number, _ = protowire.ConsumeVarint(encoded)
 		case protowire.Fixed32Type:

@@ -102,7 +102,8 @@ func (c *arrowCopier) copyRows(sources []arrowipc.Column, picks []pick, dates, f
 	var uploadKey []*arrowipc.Column
 	for i, p := range picks {
 		field := fieldOf(sources[p.from].Field)
-		if field.Name = p.name; i == dates {
+		field.Name = p.name
+		if i == dates {
 			field.Type = arrowTypes[timeKind]
 		}
 		built = append(built, newColumn(field))
@@ -161,7 +162,8 @@ func (c *arrowCopier) copyDate(to *column, text string) error {
 }
 
 func (c *arrowCopier) spend(bytes int) error {
-	if c.spent += bytes; c.spent > c.budget {
+	c.spent += bytes
+	if c.spent > c.budget {
 		return tooLarge("its values expand to more than %d bytes", c.budget)
 	}
 	return nil
@@ -248,7 +250,8 @@ var numberTypes = map[string]arrow.DataType{
 
 func fieldOf(source *arrowipc.Field) arrow.Field {
 	field := arrow.Field{Name: source.Name, Nullable: true, Metadata: arrow.NewMetadata(source.Annotations())}
-	switch source = source.Decoded(); {
+	source = source.Decoded()
+	switch {
 	case source.IsNumber():
 		field.Type = numberTypes[source.TypeName]
 	case source.Kind == arrowipc.Null:

@@ -74,12 +74,15 @@ func (b *batcher) add(r row) error {
 // compare counts a row's cells that the record has a column for, and the rest.
 func (b *batcher) compare(r row) (clash string, filled, added int) {
 	for i, name := range r.names {
-		if cell := &r.cells[i]; cell.kind == nullKind {
-			continue
-		} else if c := b.byName[name]; c == nil {
+		switch cell, c := &r.cells[i], b.byName[name]; {
+		case cell.kind == nullKind:
+		case c == nil:
 			added++
-		} else if filled++; c.kind != cell.kind || c.depth != cell.depth {
-			clash = name
+		default:
+			filled++
+			if c.kind != cell.kind || c.depth != cell.depth {
+				clash = name
+			}
 		}
 	}
 	return clash, filled, added

@@ -90,7 +90,8 @@ func newHeader(names []string) (*header, error) {
 		}
 		folded := Fold(name)
 		_, taken := h.folded[folded]
-		if h.exact[name], h.folded[folded] = i, i; taken {
+		h.exact[name], h.folded[folded] = i, i
+		if taken {
 			h.folded[folded] = several
 		}
 	}

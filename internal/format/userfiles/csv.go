@@ -55,7 +55,8 @@ func readCSV(text *bufio.Reader, named bool, rows *typer) error {
 			}
 			continue
 		}
-		if rowsSeen++; (rowsSeen == 1 && isUnits(cells)) || strings.HasPrefix(cells[0], "```") {
+		rowsSeen++
+		if (rowsSeen == 1 && isUnits(cells)) || strings.HasPrefix(cells[0], "```") {
 			continue
 		}
 		if total != nil {
@@ -63,7 +64,8 @@ func readCSV(text *bufio.Reader, named bool, rows *typer) error {
 				return err
 			}
 		}
-		if total = nil; isTotal(cells) {
+		total = nil
+		if isTotal(cells) {
 			total, totalLine = slices.Clone(cells), line
 		} else if err := addCSVRow(rows, names, cells, line); err != nil {
 			return err

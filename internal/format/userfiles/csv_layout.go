@@ -53,7 +53,8 @@ func layoutWith(head []byte, delimiter byte, skipped int, known map[string]bool)
 		if r := describeRow(cells, line, known); n >= skipped && r.width > 0 {
 			r.hasData = r.hasData && (len(rows) > 0 || !numbersColumns(cells))
 			rows = append(rows, r)
-			if widths[r.width]++; r.hasData && (widths[r.width] >= widths[usual] || r.width > 2*usual) {
+			widths[r.width]++
+			if r.hasData && (widths[r.width] >= widths[usual] || r.width > 2*usual) {
 				usual = r.width
 			}
 		}

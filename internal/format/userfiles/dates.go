@@ -182,7 +182,8 @@ func readClock(match []string) (clock time.Duration, ok bool) {
 		if hour > 12 {
 			return 0, false
 		}
-		if hour %= 12; half == "p" {
+		hour %= 12
+		if half == "p" {
 			hour += 12
 		}
 	}

@@ -64,7 +64,8 @@ func (j *jsonReader) peek() int {
 		case b == endOfInput:
 			return b
 		case b == '\r' || b == '\n':
-			if inComment = false; previous != '\r' || b == '\r' {
+			inComment = false
+			if previous != '\r' || b == '\r' {
 				j.line++
 			}
 		case inComment, b == ' ', b == '\t', b == 0, b == 0x1a, b == 0x1e:
@@ -124,7 +125,8 @@ func (j *jsonReader) eachRow(visit func(row) error) error {
 }
 
 func (j *jsonReader) enter(depth int) error {
-	if j.nodes--; j.nodes < 0 {
+	j.nodes--
+	if j.nodes < 0 {
 		return tooLarge("the JSON has more than %d objects, members and lists; send Arrow", maxValueNodes)
 	}
 	if depth > maxJSONDepth {
@@ -146,7 +148,8 @@ func (j *jsonReader) members(r *row, prefix string, depth int) error {
 		if err != nil {
 			return err
 		}
-		if name = prefix + strings.TrimSpace(name); len(name) > maxNameLength {
+		name = prefix + strings.TrimSpace(name)
+		if len(name) > maxNameLength {
 			return tooLarge("the name %s has more than %d bytes", arrowipc.Quote(name), maxNameLength)
 		}
 		// Long names repeat in every member below them.
@@ -195,7 +198,8 @@ func (j *jsonReader) text() (string, error) {
 		if b == endOfInput || b == '\n' || b == '\r' {
 			return "", j.expected("a closing quote")
 		}
-		if j.token = append(j.token, byte(b)); b == '"' && !escaped {
+		j.token = append(j.token, byte(b))
+		if b == '"' && !escaped {
 			break
 		}
 		escaped = b == '\\' && !escaped

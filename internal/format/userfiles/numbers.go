@@ -54,8 +54,8 @@ func readNumeral(text string) (n numeral, ok bool) {
 	if c := text[0]; (c >= 'A' && c <= 'z') || len(text) > 64 {
 		return n, false
 	}
-	if tidy := leadingMinus(typography.Replace(width.Fold.String(text))); tidy != text {
-		return readNumeral(tidy)
+	if plain := leadingMinus(typography.Replace(width.Fold.String(text))); plain != text {
+		return readNumeral(plain)
 	}
 	switch {
 	case commaNumber.MatchString(text):
@@ -139,11 +139,11 @@ func startsList(text string) bool {
 
 // readList reads a list as JSON, Python or NumPy prints it.
 func readList(text string) value {
-	tidy := text
+	plain := text
 	if strings.Contains(text, ";") {
-		tidy = strings.NewReplacer(",", ".", ";", ",").Replace(text)
+		plain = strings.NewReplacer(",", ".", ";", ",").Replace(text)
 	}
-	reader := newJSONReader(bufio.NewReaderSize(strings.NewReader(tidy), 256), maxFileNodes)
+	reader := newJSONReader(bufio.NewReaderSize(strings.NewReader(plain), 256), maxFileNodes)
 	reader.spaced = true
 	list, err := reader.value(0)
 	if err != nil || reader.peek() != endOfInput || list.depth == 0 {

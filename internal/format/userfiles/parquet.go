@@ -135,7 +135,8 @@ func (t *parquetTable) readGroup(group parquet.RowGroup, visit func(row) error) 
 			for _, values := range buffer[:n] {
 				rows = append(rows, t.rowOf(values))
 			}
-			if seen += int64(n); n == 0 && (err == nil || errors.Is(err, io.EOF)) {
+			seen += int64(n)
+			if n == 0 && (err == nil || errors.Is(err, io.EOF)) {
 				return io.ErrUnexpectedEOF
 			}
 			return err

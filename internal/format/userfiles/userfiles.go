@@ -98,9 +98,10 @@ func readText(input io.Reader, name string, rows *typer) error {
 // bytes, and its errors are *schemas.Rejection.
 func ConvertValue(value []byte, columns Columns) (record []byte, err error) {
 	columns.lenient = true
+	record = value
 	if IsJSON(value) {
 		record, err = convertJSONValue(value, columns)
-	} else if record = value; columns.Maps() {
+	} else if columns.Maps() {
 		err = new(arrowCopier).convert(value, columns, false, func(converted []byte) error {
 			record = converted
 			return nil

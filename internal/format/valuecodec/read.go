@@ -167,7 +167,8 @@ func (d *decoder) tensor() (tensor schemas.Tensor) {
 	d.each(func() { tensor.Shape = append(tensor.Shape, d.count()) })
 	switch number := d.count(); {
 	case number == inlineData:
-		if tensor.Data = d.bytes(); len(tensor.Data) > 0 {
+		tensor.Data = d.bytes()
+		if len(tensor.Data) > 0 {
 			d.stored = append(d.stored, tensor.Data)
 		}
 	case number <= len(d.stored):

@@ -41,10 +41,11 @@ func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Conte
 			return err
 		case <-current.ended():
 			leave()
-			if err := errors.Join(current.err, <-left); ctx.Err() == nil {
-				return err
+			leaveErr := <-left
+			if ctx.Err() != nil {
+				return nil
 			}
-			return nil
+			return errors.Join(current.err, leaveErr)
 		case partitions := <-spread.Shares():
 			if current != nil && slices.Equal(partitions, current.partitions) {
 				continue

@@ -50,7 +50,8 @@ func TestExchangeJoinsInterleavedMessagesAndSkipsTrimmedOnes(t *testing.T) {
 	var heard []byte
 	err = exchange.Follow(ctx, store.Reports, 0, func(data []byte) error {
 		require.Equal(t, 2*chunk.Size+1, bytes.Count(data, data[:1]))
-		if heard = append(heard, data[0]); len(heard) == 3 {
+		heard = append(heard, data[0])
+		if len(heard) == 3 {
 			return io.EOF
 		}
 		return nil

@@ -104,7 +104,8 @@ func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 	from := max(window.Start, window.End-stateIndexWindow)
 	err = m.client.ReadValues(ctx, m.topic, stateIndexPartition, from, false, func(value kafka.Value) error {
 		var record stateIndexRecord
-		if err := json.Unmarshal(value.Data, &record); record.Format > stateIndexFormat {
+		err := json.Unmarshal(value.Data, &record)
+		if record.Format > stateIndexFormat {
 			return fmt.Errorf("topic %s has format %d and this build reads %d, so use a newer one", m.topic, record.Format, stateIndexFormat)
 		} else if err != nil || record.Format != stateIndexFormat {
 			m.logger.WarnContext(ctx, "passing over a foreign record", "topic", m.topic, "partition", stateIndexPartition, "offset", value.Offset)
