@@ -91,7 +91,7 @@ func publicNames(t *testing.T) map[string]bool {
 		}
 		return err
 	}
-	for _, folder := range []string{"client", "executor", "pipeline", "schemas", "sinks", "sources"} {
+	for _, folder := range []string{"client", "executor", "pipeline", "program", "schemas", "sinks", "sources"} {
 		require.NoError(t, filepath.WalkDir(filepath.Join(moduleRoot, folder), visit))
 	}
 	return declared
