@@ -3,6 +3,7 @@ package schemas
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -72,17 +73,25 @@ func mapReferences(tree any, replace func(Reference) any) any {
 	}
 }
 
-func holdsClientValues(tree any) bool {
+func holdsClientValues(tree any) bool { return holds[ClientValues](tree, math.MaxInt) }
+
+// holds reports whether a tree has a node of type T. It looks only so deep, since
+// a tree may contain itself.
+func holds[T any](tree any, depth int) bool {
+	inside := func(child any) bool { return depth > 0 && holds[T](child, depth-1) }
 	switch node := tree.(type) {
-	case ClientValues:
+	case T:
 		return true
 	case map[string]any:
-		return slices.ContainsFunc(slices.Collect(maps.Values(node)), holdsClientValues)
+		for _, child := range node {
+			if inside(child) {
+				return true
+			}
+		}
 	case Struct:
-		return slices.ContainsFunc(node, func(field Field) bool { return holdsClientValues(field.Value) })
+		return slices.ContainsFunc(node, func(field Field) bool { return inside(field.Value) })
 	case []any:
-		return slices.ContainsFunc(node, holdsClientValues)
-	default:
-		return false
+		return slices.ContainsFunc(node, inside)
 	}
+	return false
 }

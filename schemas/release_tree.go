@@ -135,32 +135,10 @@ func normalizeLeaf(leaf reflect.Value, path Path) (any, error) {
 	case kind == reflect.Bool:
 		return leaf.Bool(), nil
 	case dtypesOfKinds[kind].Valid():
-		return Tensor{DType: dtypesOfKinds[kind], Data: appendNumber(nil, leaf)}, nil
+		return conformTensor(TensorOf(dtypesOfKinds[kind]), leaf.Interface())
 	case kind == reflect.Slice && dtypesOfKinds[leaf.Type().Elem().Kind()].Valid():
-		vector := Tensor{DType: dtypesOfKinds[leaf.Type().Elem().Kind()], Shape: []int{leaf.Len()}}
-		for i := range leaf.Len() {
-			vector.Data = appendNumber(vector.Data, leaf.Index(i))
-		}
-		return vector, nil
+		return conformTensor(TensorOf(dtypesOfKinds[leaf.Type().Elem().Kind()], leaf.Len()), leaf.Interface())
 	default:
 		return nil, notEncodable(path, "a %s is no tensor, number, bool or string", leaf.Type())
 	}
-}
-
-func appendNumber(data []byte, number reflect.Value) []byte {
-	var bits uint64
-	switch {
-	case number.CanInt():
-		bits = uint64(number.Int())
-	case number.CanUint():
-		bits = number.Uint()
-	case number.Kind() == reflect.Float32:
-		bits = uint64(math.Float32bits(float32(number.Float())))
-	default:
-		bits = math.Float64bits(number.Float())
-	}
-	for i := range dtypesOfKinds[number.Kind()].Size() {
-		data = append(data, byte(bits>>(8*i)))
-	}
-	return data
 }

@@ -83,7 +83,8 @@ func cellTypeOf(value any) CellType {
 // StackTables puts the rows of all the tables in a value tree into one, in the
 // order of Flatten. A row is null in the columns that its own table lacks.
 func StackTables(tree any) (stacked Table, found bool, err error) {
-	if !holdsTable(tree, maxReleaseDepth) {
+	// This spares a large model the cost of Flatten.
+	if !holds[Table](tree, maxReleaseDepth) {
 		return Table{}, false, nil
 	}
 	rows := 0
@@ -111,27 +112,6 @@ func StackTables(tree any) (stacked Table, found bool, err error) {
 		}
 	}
 	return stacked, true, nil
-}
-
-// holdsTable spares a large model the cost of Flatten. It looks only so deep,
-// since a tree may contain itself.
-func holdsTable(tree any, depth int) bool {
-	inside := func(child any) bool { return depth > 0 && holdsTable(child, depth-1) }
-	switch node := tree.(type) {
-	case Table:
-		return true
-	case map[string]any:
-		for _, child := range node {
-			if inside(child) {
-				return true
-			}
-		}
-	case Struct:
-		return slices.ContainsFunc(node, func(field Field) bool { return inside(field.Value) })
-	case []any:
-		return slices.ContainsFunc(node, inside)
-	}
-	return false
 }
 
 const tableVersion = 1

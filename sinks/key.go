@@ -25,9 +25,7 @@ type highestKey struct {
 }
 
 func (h *highestKey) see(key int64) {
-	if !h.covers(key) {
+	if !h.found || key > h.key {
 		*h = highestKey{key, true}
 	}
 }
-
-func (h *highestKey) covers(key int64) bool { return h.found && key <= h.key }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
+	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -35,22 +35,7 @@ func leafText(leaf any) (text string, free bool) {
 }
 
 // validText spells zero bytes and those that are not UTF-8 as \xNN.
-func validText(text string) string {
-	if utf8.ValidString(text) && !strings.Contains(text, "\x00") {
-		return text
-	}
-	var valid []byte
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if r == 0 || (r == utf8.RuneError && size == 1) {
-			valid = fmt.Appendf(valid, `\x%02x`, text[0])
-		} else {
-			valid = append(valid, text[:size]...)
-		}
-		text = text[size:]
-	}
-	return string(valid)
-}
+func validText(raw string) string { return strings.ReplaceAll(text.Escape(raw), "\x00", `\x00`) }
 
 func bytesText(data []byte) string {
 	quote := byte('\'')

@@ -2,7 +2,6 @@ package sinks
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -70,35 +69,16 @@ func asTensor(leaf any) (schemas.Tensor, bool) {
 		return schemas.Tensor{}, false
 	}
 	v := reflect.ValueOf(leaf)
-	if v.Kind() != reflect.Slice {
-		dtype, ok := kindTypes[v.Kind()]
-		if !ok {
-			return schemas.Tensor{}, false
-		}
-		return schemas.Tensor{DType: dtype, Data: appendNumber(nil, v)}, true
+	t := schemas.TensorOf(kindTypes[v.Kind()])
+	if v.Kind() == reflect.Slice {
+		t = schemas.TensorOf(kindTypes[v.Type().Elem().Kind()], v.Len())
 	}
-	dtype, ok := kindTypes[v.Type().Elem().Kind()]
-	if !ok {
+	if !t.DType.Valid() {
 		return schemas.Tensor{}, false
 	}
-	data := make([]byte, 0, v.Len()*dtype.Size())
-	for i := range v.Len() {
-		data = appendNumber(data, v.Index(i))
-	}
-	return schemas.Tensor{DType: dtype, Shape: []int{v.Len()}, Data: data}, true
-}
-
-func appendNumber(data []byte, number reflect.Value) []byte {
-	switch number.Kind() {
-	case reflect.Int:
-		return binary.LittleEndian.AppendUint64(data, uint64(number.Int()))
-	case reflect.Uint:
-		return binary.LittleEndian.AppendUint64(data, number.Uint())
-	default:
-		// Appending a fixed-size number cannot fail.
-		data, _ = binary.Append(data, binary.LittleEndian, number.Interface())
-		return data
-	}
+	conformed, err := schemas.Conform(t, leaf)
+	tensor, _ := conformed.(schemas.Tensor)
+	return tensor, err == nil
 }
 
 // smallLeaves picks the leaves that are fit for text.

@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -34,7 +35,7 @@ func openReleaseDir(dir, prefix, suffix string) (*releaseDir, error) {
 	}
 	d := &releaseDir{dir: dir, prefix: prefix, suffix: suffix, lock: held}
 	if err := d.scan(); err != nil {
-		d.close()
+		d.Close()
 		return nil, err
 	}
 	return d, nil
@@ -87,13 +88,15 @@ func (d *releaseDir) store(key int64, write func(path string) error) error {
 	return nil
 }
 
-func (d *releaseDir) highestKey() (key int64, found bool, err error) {
+// Highest implements Durable.
+func (d *releaseDir) Highest(context.Context) (key int64, found bool, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.highest.key, d.highest.found, d.lock.check()
 }
 
-func (d *releaseDir) close() error {
+// Close frees the folder for other sinks.
+func (d *releaseDir) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.lock.close()

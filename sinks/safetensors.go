@@ -15,7 +15,7 @@ import (
 
 // Safetensors writes the variables of each release to a file of their own,
 // release_<key>.safetensors.
-type Safetensors struct{ dir *releaseDir }
+type Safetensors struct{ *releaseDir }
 
 var (
 	_ Durable   = (*Safetensors)(nil)
@@ -45,7 +45,7 @@ func (s *Safetensors) Release(ctx context.Context, value, key any) error {
 	}
 	// Hugging Face's loaders refuse a file with metadata that lacks "format".
 	metadata := map[string]string{"format": "pt", "round": strconv.FormatInt(number, 10)}
-	err = s.dir.store(number, func(path string) error {
+	err = s.store(number, func(path string) error {
 		return atomicfile.Write(path, func(w io.Writer) error { return modelfile.WriteSafetensors(w, model, metadata) })
 	})
 	if errors.Is(err, modelfile.ErrUnwritable) {
@@ -79,13 +79,5 @@ func variablesOf(ctx context.Context, value any) (schemas.Model, error) {
 	return model, nil
 }
 
-// Highest implements Durable.
-func (s *Safetensors) Highest(context.Context) (key int64, found bool, err error) {
-	return s.dir.highestKey()
-}
-
 // HoldsModels implements ModelSink.
 func (*Safetensors) HoldsModels() {}
-
-// Close frees the folder for other sinks.
-func (s *Safetensors) Close() error { return s.dir.close() }

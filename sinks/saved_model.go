@@ -28,7 +28,7 @@ func SavedModelPrefix(prefix string) SavedModelOption {
 // SavedModelFile writes each release as a TensorFlow SavedModel in a folder of
 // its own. The default signature takes nothing and returns the leaves by their
 // paths, such as "model/w". A bare leaf is "output_0".
-type SavedModelFile struct{ dir *releaseDir }
+type SavedModelFile struct{ *releaseDir }
 
 var (
 	_ Durable   = (*SavedModelFile)(nil)
@@ -70,7 +70,7 @@ func (s *SavedModelFile) Release(ctx context.Context, value, key any) error {
 	if err != nil {
 		return err
 	}
-	return s.dir.store(number, func(path string) error {
+	return s.store(number, func(path string) error {
 		fresh, old := atomicfile.TempName(path), atomicfile.TempName(path)
 		defer os.RemoveAll(fresh)
 		if err := savedmodel.Write(fresh, outputs, layout); err != nil {
@@ -86,7 +86,7 @@ func (s *SavedModelFile) Release(ctx context.Context, value, key any) error {
 			_ = os.Rename(old, path)
 			return err
 		}
-		return atomicfile.SyncDir(s.dir.dir)
+		return atomicfile.SyncDir(s.dir)
 	})
 }
 
@@ -125,9 +125,9 @@ func (s *SavedModelFile) Value(_ context.Context, key any) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.dir.mu.Lock()
-	defer s.dir.mu.Unlock()
-	path := s.dir.path(number)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	path := s.path(number)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", path, ErrReleasedValueNotFound)
 	}
@@ -142,13 +142,5 @@ func (s *SavedModelFile) Value(_ context.Context, key any) (any, error) {
 	return value, nil
 }
 
-// Highest implements Durable.
-func (s *SavedModelFile) Highest(context.Context) (key int64, found bool, err error) {
-	return s.dir.highestKey()
-}
-
 // HoldsModels implements ModelSink.
 func (*SavedModelFile) HoldsModels() {}
-
-// Close frees the folder for other sinks.
-func (s *SavedModelFile) Close() error { return s.dir.close() }

@@ -27,7 +27,7 @@ var tableWriters = map[TableFormat]func(schemas.Table, io.Writer) error{
 // TableFiles writes the rows of each release's tables to a file of their own,
 // release_<key>.<format>. A file appears whole or not at all.
 type TableFiles struct {
-	dir   *releaseDir
+	*releaseDir
 	write func(schemas.Table, io.Writer) error
 }
 
@@ -64,18 +64,10 @@ func (t *TableFiles) Release(_ context.Context, value, key any) error {
 	if err := table.Check(); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}
-	return t.dir.store(round, func(path string) error {
+	return t.store(round, func(path string) error {
 		return atomicfile.Write(path, func(w io.Writer) error { return t.write(table, w) })
 	})
 }
-
-// Highest implements Durable.
-func (t *TableFiles) Highest(context.Context) (key int64, found bool, err error) {
-	return t.dir.highestKey()
-}
-
-// Close frees the folder for other sinks.
-func (t *TableFiles) Close() error { return t.dir.close() }
 
 func tablesOf(value any) (table schemas.Table, found bool, err error) {
 	if table, found, err = schemas.StackTables(value); err != nil {

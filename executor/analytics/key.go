@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math/bits"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/text"
 )
 
 // A group's key is its cells, each after two bytes: its length plus 1, or 0 for a null.
@@ -59,7 +61,7 @@ func appendKeyCells(cells []any, key string) []any {
 		cell, present, rest := cutCell(key)
 		key = rest
 		if present {
-			cells = append(cells, validText(cell))
+			cells = append(cells, text.Escape(cell))
 		} else {
 			cells = append(cells, nil)
 		}

@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
 
+	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -79,7 +78,7 @@ func (q *query) addTallyOutputs(a aggregate, at int) {
 		name := fmt.Sprintf("%s_top%d", a.column, place+1)
 		q.addOutput(name, schemas.TextCell, func(g *group) any {
 			if items := g.Texts[at].ranked(); place < len(items) {
-				return validText(items[place].Value)
+				return text.Escape(items[place].Value)
 			}
 			return nil
 		})
@@ -136,22 +135,4 @@ func (q *query) table(start, end time.Time, groups []*group) schemas.Table {
 		}
 	}
 	return table
-}
-
-// validText spells the bytes that are not UTF-8 as \xNN.
-func validText(text string) string {
-	if utf8.ValidString(text) {
-		return text
-	}
-	var valid strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if r == utf8.RuneError && size == 1 {
-			fmt.Fprintf(&valid, `\x%02x`, text[0])
-		} else {
-			valid.WriteRune(r)
-		}
-		text = text[size:]
-	}
-	return valid.String()
 }
