@@ -54,7 +54,7 @@ func (c *Config) checkStoredColumns(bound func() (bool, error)) (same bool, err 
 	if err != nil {
 		return false, err
 	}
-	return false, c.Errorf("source.columns", "has changed, but earlier updates were read with %s (see %s). Restore that. %s", earlier, c.columnsPath(), c.afresh())
+	return false, c.Errorf("source.columns", "has changed, but earlier updates were read with %s (see %s). Restore that. %s", earlier, c.columnsPath(), c.restartAdvice())
 }
 
 // keepColumns is checkStoredColumns for the process that holds the state folder.

@@ -9,6 +9,8 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/system/paths"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
 
 // complete fills in the defaults that depend on other settings, and checks the
@@ -16,7 +18,7 @@ import (
 func (c *Config) complete() error {
 	for _, step := range []func() error{
 		c.completeFiles, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic,
-		c.completeXLA, c.completeFleet, c.completeReleases, c.completeGateway, c.completeHTTP,
+		c.completeXLA, c.completeReleases, c.completeGateway, c.completeHTTP,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -25,13 +27,21 @@ func (c *Config) complete() error {
 	return nil
 }
 
+const exchangeRole = "a topic between the coordinator and its workers"
+
 // ownTopics maps the topics that the pipeline writes for itself to their roles.
 func (c *Config) ownTopics() map[string]string {
-	return map[string]string{
+	own := map[string]string{
 		c.name + ".ledger":  "the pipeline's ledger",
 		c.name + ".rejects": "the pipeline's rejects topic",
 		c.name + ".state":   "the pipeline's state topic",
 	}
+	if c.executor.Distributed {
+		for _, suffix := range []string{".briefs", ".orders", ".reports"} {
+			own[c.name+suffix] = exchangeRole
+		}
+	}
+	return own
 }
 
 func (c *Config) completeKafka() error {
@@ -68,7 +78,7 @@ func (c *Config) completeState() error {
 	if c.state.Dir == "" {
 		c.state.Dir = filepath.Join(c.dir, ".streamer", c.name)
 	}
-	if c.kafka.Embedded() && within(c.state.Dir, c.kafka.Data) {
+	if c.kafka.Embedded() && paths.Within(c.state.Dir, c.kafka.Data) {
 		return c.Errorf("state.dir", "holds the embedded broker's data (source.kafka.data), which must outlive it; give each its own folder")
 	}
 	if c.state.Every == 0 {
@@ -87,13 +97,15 @@ func (c *Config) checkArithmetic() error {
 	if err := c.rounds.Check(); err != nil {
 		return c.locate(err)
 	}
-	if _, err := training.New(c.training); err != nil {
+	rule, err := training.New(c.training)
+	if err != nil {
 		return c.locate(err)
 	}
-	if err := c.training.CheckRounds(c.rounds.Min, c.rounds.Goal, c.rounds.Mode == "async"); err != nil {
-		return c.locate(err)
+	err = rule.CheckRounds(c.rounds.Min, c.rounds.Goal, c.rounds.Mode == rounds.Async)
+	if err == nil && c.executor.Distributed {
+		err = rule.CheckDivisible()
 	}
-	return nil
+	return c.locate(err)
 }
 
 func (c *Config) completeReleases() error {
@@ -104,7 +116,7 @@ func (c *Config) completeReleases() error {
 	for _, topic := range c.kafka.Topics {
 		topics[topic] = "a topic that the pipeline reads updates from"
 	}
-	paths := map[string]string{
+	places := map[string]string{
 		filepath.Join(c.dir, filepath.Base(c.file)): "this config file",
 		c.initialModel: "model.init",
 		c.state.Dir:    "state.dir",
@@ -119,11 +131,13 @@ func (c *Config) completeReleases() error {
 			return c.Errorf(item, "names no sink; add topic, csv, safetensors, tensorboard, saved_model, parquet, arrow, json, log or memory")
 		case len(present) > 1:
 			return c.Errorf(item, `has both %s and %s; start each sink's item with "- "`, present[0].kind, present[1].kind)
+		case r.Topic != nil && topics[r.Topic.Name] == exchangeRole:
+			return c.Errorf(item+".topic.name", "%s is already %s", r.Topic.Name, exchangeRole)
 		case r.Only != nil && len(r.Only) == 0:
 			return c.Errorf(item+".only", "is empty, so nothing would be released; list a pattern or leave the key out")
 		}
-		sink, taken := present[0], paths
-		key, target := join(item, sink.key), c.relative(sink.target)
+		sink, taken := present[0], places
+		key, target := join(item, sink.key), paths.Shorten(c.dir, sink.target)
 		switch {
 		case r.Topic != nil:
 			taken, target = topics, sink.target
@@ -182,15 +196,6 @@ func (r releaseItem) operators() string {
 		parts = append(parts, fmt.Sprint("every ", r.Every.Duration))
 	}
 	return strings.Join(parts, " ")
-}
-
-// relative writes a path from the config's folder, so that it reads the same
-// after that folder is moved. A path outside the folder stays absolute.
-func (c *Config) relative(path string) string {
-	if from, err := filepath.Rel(c.dir, path); err == nil && filepath.IsLocal(from) {
-		return from
-	}
-	return path
 }
 
 // Path gives the file or folder that a release writes, and its key within the

@@ -100,14 +100,11 @@ type releaseItem struct {
 	Every period
 }
 
-// topicSink releases to a Kafka topic.
-type topicSink struct{ Name, Format string }
-
-// csvSink releases to a CSV file.
-type csvSink struct{ Path, SaveMode, KeyField string }
-
-// folderSink releases files into a folder.
-type folderSink struct{ Dir string }
+type (
+	topicSink  struct{ Name, Format string }
+	csvSink    struct{ Path, SaveMode, KeyField string }
+	folderSink struct{ Dir string }
+)
 
 // period is a count of values or a duration. Both are zero for no period.
 type period struct {

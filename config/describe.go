@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -46,7 +47,15 @@ func (c *Config) describeTraining(model schemas.Model, line func(label, format s
 		}
 		line("model", "%s with %s in all", plural.Count(len(model), "variable"), plural.Count(elements, "element"))
 	}
-	line("rule", "%s", c.describeRule())
+
+	step := c.training.Optimizer.Name
+	if c.xla.Step != "" {
+		step = filepath.Base(c.xla.Step)
+	}
+	if c.xla.Enabled() {
+		step += ", on XLA"
+	}
+	line("rule", "%s, then %s", c.training.Aggregate.Method, step)
 }
 
 func (c *Config) describeQueries(line func(label, format string, args ...any)) {
@@ -66,21 +75,25 @@ func (c *Config) describeQueries(line func(label, format string, args ...any)) {
 
 func (c *Config) describeSource() string {
 	if c.readsFiles() {
-		return strings.Join(c.describeFiles(), ", ")
+		var names []string
+		for _, path := range c.paths {
+			if path == "-" {
+				path = "standard input"
+			}
+			names = append(names, paths.Shorten(c.dir, path))
+		}
+		return strings.Join(names, ", ")
 	}
-	return strings.Join(c.kafka.Topics, ", ") + " on " + describeCluster(c.kafka)
-}
-
-func describeCluster(kafka kafkaSection) string {
-	if kafka.Embedded() {
-		return "the embedded broker at " + kafka.Listen
+	text := strings.Join(c.kafka.Topics, ", ") + " on "
+	if c.kafka.Embedded() {
+		return text + "the embedded broker at " + c.kafka.Listen
 	}
-	text := strings.Join(kafka.Brokers, ", ")
-	if kafka.TLS != nil {
+	text += strings.Join(c.kafka.Brokers, ", ")
+	if c.kafka.TLS != nil {
 		text += " over TLS"
 	}
-	if kafka.SASL != nil {
-		text += " with SASL " + kafka.SASL.Mechanism
+	if c.kafka.SASL != nil {
+		text += " with SASL " + c.kafka.SASL.Mechanism
 	}
 	return text
 }
@@ -103,27 +116,4 @@ func (p privacyState) Describe() string {
 	default:
 		return fmt.Sprintf("%s allows a device only %s, so the pipeline stops before any device reaches max_participations", budget, plural.Count(rounds, "round"))
 	}
-}
-
-// describeFiles lists the paths from the config's folder.
-func (c *Config) describeFiles() []string {
-	names := make([]string, len(c.paths))
-	for i, path := range c.paths {
-		if names[i] = c.relative(path); path == "-" {
-			names[i] = "standard input"
-		}
-	}
-	return names
-}
-
-// describeRule says how a round's updates become the next model.
-func (c *Config) describeRule() string {
-	step, place := c.training.Optimizer.Name, ""
-	if c.xla.Step != "" {
-		step = filepath.Base(c.xla.Step)
-	}
-	if c.xla.Enabled() {
-		place = ", on XLA"
-	}
-	return fmt.Sprintf("%s, then %s%s", c.training.Aggregate.Method, step, place)
 }

@@ -68,7 +68,7 @@ type document struct {
 
 func parseDocument(source, text string, numbered bool) (*node, error) {
 	d := &document{source: source, numbered: numbered, budget: maxExpanded}
-	text = tidy(text)
+	text = cleanPasted(text)
 	decoder := yaml.NewDecoder(strings.NewReader(d.mask.hide(text)))
 	root := &node{at: d.line(1)}
 	for {
@@ -104,9 +104,9 @@ var (
 	curlyQuotes   = regexp.MustCompile(`^[“‘„].*[”’“]$`)
 )
 
-// tidy removes what copying from a web page or an editor leaves behind, and
+// cleanPasted removes what copying from a web page or an editor leaves behind, and
 // keeps every line where it is.
-func tidy(text string) string {
+func cleanPasted(text string) string {
 	text = quotedOrNoBreak.ReplaceAllStringFunc(text, func(found string) string {
 		if found == "\u00a0" {
 			return " "
@@ -147,7 +147,8 @@ func (d *document) syntaxError(text string, err error) error {
 func (d *document) convert(from *yaml.Node, depth int) (*node, error) {
 	at := d.line(from.Line)
 	text := d.mask.restore(from.Value)
-	if d.budget -= nodeCost + len(text); d.budget < 0 {
+	d.budget -= nodeCost + len(text)
+	if d.budget < 0 {
 		return nil, at.errorf("", "aliases expand to more than %d MiB", maxExpanded>>20)
 	}
 	if depth > maxDepth {

@@ -54,8 +54,11 @@ func (c *Config) Errorf(key, format string, args ...any) *Error {
 }
 
 // locate gives a file and line to a *schemas.SettingError. Any other error
-// gets only the file.
-func (c *Config) locate(err error) *Error {
+// gets only the file, and nil stays nil.
+func (c *Config) locate(err error) error {
+	if err == nil {
+		return nil
+	}
 	bad, ok := errors.AsType[*schemas.SettingError](err)
 	if !ok {
 		return c.Errorf("", "%v", err)

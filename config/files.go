@@ -1,7 +1,6 @@
 package config
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -72,10 +71,4 @@ func (c *Config) checkColumns() error {
 		return c.Errorf("source.columns.use", "is empty; list a column, or leave the key out to keep all")
 	}
 	return nil
-}
-
-// within reports whether a path is dir or lies under it. Nothing is within "".
-func within(dir, path string) bool {
-	from, err := filepath.Rel(dir, path)
-	return dir != "" && err == nil && filepath.IsLocal(from)
 }

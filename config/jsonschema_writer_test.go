@@ -20,7 +20,8 @@ func jsonSchema() ([]byte, error) {
 func mappingSchema(members []*setting) object {
 	properties, required := object{}, []string{}
 	for _, s := range members {
-		if properties[s.key] = s.schema(); s.required {
+		properties[s.key] = s.schema()
+		if s.required {
 			required = append(required, s.key)
 		}
 	}

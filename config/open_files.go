@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/system/glob"
+	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
 	"github.com/fedstreamer/streamer/sources/files"
 )
@@ -21,15 +22,15 @@ func (c *Config) Files() files.Options {
 	for _, release := range c.releases {
 		_, path := release.Path()
 		// A release may go to the folder that is read, but then under its own names.
-		if release.CSV == nil && slices.ContainsFunc(c.paths, func(read string) bool { return within(path, read) }) {
+		if release.CSV == nil && slices.ContainsFunc(c.paths, func(read string) bool { return paths.Within(path, read) }) {
 			path = filepath.Join(path, "release_*")
 		}
 		own = append(own, path)
 	}
 	options := files.Options{
-		Dir: filepath.Join(c.state.Dir, "source"), Paths: c.paths, Base: c.dir, Columns: c.columns, Advice: c.afresh(),
+		Dir: filepath.Join(c.state.Dir, "source"), Paths: c.paths, Base: c.dir, Columns: c.columns, Advice: c.restartAdvice(),
 		Skip: func(path string) bool {
-			return slices.ContainsFunc(own, func(ours string) bool { return within(ours, path) || glob.Match(ours, path) })
+			return slices.ContainsFunc(own, func(ours string) bool { return paths.Within(ours, path) || glob.Match(ours, path) })
 		},
 	}
 	if c.analytics != nil {
@@ -38,7 +39,7 @@ func (c *Config) Files() files.Options {
 	return options
 }
 
-func (c *Config) afresh() string {
+func (c *Config) restartAdvice() string {
 	if c.needsBroker() {
 		return "To start afresh, choose another name, state folder and release paths"
 	}

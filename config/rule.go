@@ -62,10 +62,7 @@ func (c *Config) xlaRule() (executor.Rule, error) {
 		}
 	}
 	rule, err := backend.Rule(c.training, step)
-	if err != nil {
-		return nil, c.locate(err)
-	}
-	return rule, nil
+	return rule, c.locate(err)
 }
 
 func compileStep(backend *xla.Backend, path string) (*xla.Step, error) {

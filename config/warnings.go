@@ -43,7 +43,8 @@ func (c *Config) variableWarnings(variables []string) (warnings []*Error) {
 	for i, variable := range c.training.Variables {
 		matches := func(name string) bool { return glob.Match(variable.Match, name) }
 		before := len(unclaimed)
-		if unclaimed = slices.DeleteFunc(unclaimed, matches); len(unclaimed) < before {
+		unclaimed = slices.DeleteFunc(unclaimed, matches)
+		if len(unclaimed) < before {
 			continue
 		}
 		key := fmt.Sprintf("model.variables[%d].match", i)

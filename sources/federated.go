@@ -76,7 +76,8 @@ func newPopulation(member schemas.Type, clients any, seed uint64) (FederatedData
 	if err != nil {
 		return nil, err
 	}
-	if p.clients = conformed.(schemas.ClientValues); len(p.clients) == 0 {
+	p.clients = conformed.(schemas.ClientValues)
+	if len(p.clients) == 0 {
 		return nil, errors.New("a data source needs at least one client")
 	}
 	digest := sha256.New()

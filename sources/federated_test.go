@@ -20,7 +20,8 @@ func idIterator(t *testing.T, seed uint64, ids ...string) sources.FederatedDataS
 func drawn(t *testing.T, iterator sources.FederatedDataSourceIterator, rounds, k int) (draws []string) {
 	for clients, err := range sources.Selections(t.Context(), iterator, k) {
 		require.NoError(t, err)
-		if draws = append(draws, fmt.Sprint(clients)); len(draws) == rounds {
+		draws = append(draws, fmt.Sprint(clients))
+		if len(draws) == rounds {
 			break
 		}
 	}

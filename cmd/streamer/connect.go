@@ -97,7 +97,8 @@ func (f *clusterFlags) withClient(ctx context.Context, app *app, cfg *config.Con
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(client), client.Close())
+	err = use(client)
+	return errors.Join(err, client.Close())
 }
 
 func checkTopicFlag(topic string) error {

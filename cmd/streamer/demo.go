@@ -18,6 +18,7 @@ import (
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/demo"
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -202,6 +203,8 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 		fmt.Fprintf(&text, "The pipeline admitted %d updates and rejected %d (%s).\n", summary.Admitted, total, reasons)
 	}
 	text.WriteString("\n")
+	// Without a working directory, paths are shown whole.
+	workingDir, _ := os.Getwd()
 	for _, release := range cfg.Releases() {
 		label, path := "Metrics", ""
 		if release.Sink == "csv" {
@@ -210,21 +213,11 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 			label, path = "Model", filepath.Join(release.Path, fmt.Sprintf("release_%d.safetensors", summary.Round))
 		}
 		if _, err := os.Stat(path); err == nil {
-			fmt.Fprintf(&text, "  %-8s %s\n", label, fromWorkingDir(path))
+			fmt.Fprintf(&text, "  %-8s %s\n", label, paths.Shorten(workingDir, path))
 		}
 	}
 	path := shellWord(cfg.File())
 	fmt.Fprintf(&text, "  %-8s %s\n\nNext:\n", "Config", cfg.File())
 	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n", path, demo.Name, path)
 	return text.String()
-}
-
-// fromWorkingDir shortens a path that lies under the working directory.
-func fromWorkingDir(path string) string {
-	if dir, err := os.Getwd(); err == nil {
-		if short, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(short) {
-			return short
-		}
-	}
-	return path
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
 	"github.com/fedstreamer/streamer/config"
-	"github.com/fedstreamer/streamer/pipeline/audit"
 )
 
 // explainedRounds and explainedRejections bound how far back a fate is known.
@@ -33,15 +32,10 @@ func newExplainCommand(app *app) *cobra.Command {
 			}
 			ctx := command.Context()
 			var updates []status.Explanation
-			err := withShownPast(ctx, app, cfg, func(past *config.Past) error {
+			err := withShownPast(ctx, app, cfg, func(past *config.Past) (err error) {
 				audited := past.Audit()
 				audited.Rounds, audited.Rejections = explainedRounds, explainedRejections
-				auditor, err := audit.Open(ctx, audited)
-				if err != nil {
-					return err
-				}
-				defer auditor.Close()
-				updates, err = status.Explain(ctx, past.Config.Source, auditor, search)
+				updates, err = status.Explain(ctx, past.Config.Source, audited, search)
 				return err
 			})
 			if err != nil {

@@ -21,7 +21,8 @@ func trimLargeHeap() {
 	for cost := time.Duration(0); ; {
 		time.Sleep(max(trimEvery, trimShare*cost))
 		began := time.Now()
-		if metrics.Read(heap); heap[0].Value.Uint64() >= largeHeap {
+		metrics.Read(heap)
+		if heap[0].Value.Uint64() >= largeHeap {
 			debug.FreeOSMemory()
 		}
 		cost = time.Since(began)

@@ -13,7 +13,8 @@ func withPast(ctx context.Context, app *app, cfg *config.Config, use func(*confi
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(past), past.Close())
+	err = use(past)
+	return errors.Join(err, past.Close())
 }
 
 // unlessInterrupted keeps an unfinished job from exiting as a success.

@@ -110,7 +110,8 @@ func newMeter(to io.Writer, paths []string) *meter {
 
 func (m *meter) show(moreRows int) {
 	m.rows += int64(moreRows)
-	switch line := fmt.Sprintf("Done %d rows", m.rows); {
+	line := fmt.Sprintf("Done %d rows", m.rows)
+	switch {
 	case time.Since(m.started) < quietFor:
 	case m.total <= 0:
 		m.display.Show(m.rows, -1, line)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/replayreport"
 	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -73,7 +74,8 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 		summary, finishErr := report.Finish(err)
 		err = errors.Join(err, finishErr)
 		// A closed output counts as success, so it must not be joined to a failure.
-		return cmp.Or(err, app.report(report.Result(err), summary))
+		printErr := app.report(report.Result(err), summary)
+		return cmp.Or(err, printErr)
 	}
 	if f.file == "" {
 		return withPast(ctx, app, trial.Production, func(past *config.Past) error {
@@ -106,7 +108,7 @@ func checkApart(out string, cfg *config.Config) error {
 	for _, name := range replayreport.Files() {
 		file := resolved(filepath.Join(out, name))
 		for _, path := range owned {
-			if from, err := filepath.Rel(resolved(path), file); err == nil && filepath.IsLocal(from) {
+			if paths.Within(resolved(path), file) {
 				return usagef("--out %s would write to the pipeline's own %s: choose another folder", out, path)
 			}
 		}

@@ -71,7 +71,10 @@ func newRootCommand(app *app) *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
-			if err := errors.Join(command.ValidateRequiredFlags(), command.ValidateFlagGroups()); err != nil {
+			if err := command.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			if err := command.ValidateFlagGroups(); err != nil {
 				return err
 			}
 			return app.startLogging(level, format)

@@ -7,11 +7,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
 	"github.com/fedstreamer/streamer/config"
-	"github.com/fedstreamer/streamer/pipeline/audit"
 )
-
-// pageSearch keeps a look-up on the page from reading a whole topic.
-var pageSearch = status.Search{Offsets: 20_000, Updates: 50}
 
 // serveStatus starts the status page of a pipeline that is about to run.
 func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status.Server, error) {
@@ -22,14 +18,8 @@ func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status
 		Token:  config.Get[string](cfg, "http.token"), Pprof: config.Get[bool](cfg, "http.pprof"),
 		ChartsFile: filepath.Join(config.Get[string](cfg, "state.dir"), "charts.json"),
 		LookUp: func(ctx context.Context, client string) ([]status.Explanation, error) {
-			auditor, err := audit.Open(ctx, opened.Audit())
-			if err != nil {
-				return nil, err
-			}
-			defer auditor.Close()
-			search := pageSearch
-			search.Client = client
-			return status.Explain(ctx, opened.Config.Source, auditor, search)
+			// The bounds keep a look-up from reading a whole topic.
+			return status.Explain(ctx, opened.Config.Source, opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: 50})
 		},
 	}
 	return status.Serve(options, &opened.Config)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
@@ -167,26 +168,18 @@ func (t *tailer) followPartitions(ctx context.Context, group *errgroup.Group) er
 // follow rides out a lost broker. It then reads again from the start of the
 // last value, whose chunks others may have come between.
 func (t *tailer) follow(ctx context.Context, partition int32, from int64) error {
-	shown, warned := int64(-1), false
-	for {
-		err := t.client.ReadValues(ctx, t.topic, partition, from, true, func(value kafka.Value) error {
+	shown := int64(-1)
+	retrier := retry.Every(recheckInterval)
+	retrier.Logger = t.app.logger.With("partition", partition)
+	return retrier.WhileUnavailable(ctx, "reach the broker", func() error {
+		return t.client.ReadValues(ctx, t.topic, partition, from, true, func(value kafka.Value) error {
 			if value.Offset <= shown {
 				return nil
 			}
-			from, shown, warned = value.FirstOffset, value.Offset, false
+			from, shown = value.FirstOffset, value.Offset
 			return t.print(partition, value)
 		})
-		if !errors.Is(err, kafka.ErrUnavailable) {
-			return err
-		}
-		if !warned {
-			t.app.logger.Warn("waiting for the broker", "partition", partition, "error", err)
-			warned = true
-		}
-		if err := wait.For(ctx, recheckInterval); err != nil {
-			return err
-		}
-	}
+	})
 }
 
 func (t *tailer) print(partition int32, value kafka.Value) error {

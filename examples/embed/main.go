@@ -14,6 +14,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store/kafka"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -24,24 +25,25 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, cluster.Config{Brokers: strings.Split(os.Args[1], ",")}, os.Args[2])
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, kafka cluster.Config, name string) error {
+func run(ctx context.Context, reach cluster.Config, name string) error {
 	topics := []string{name + ".updates"}
-	source, err := sources.NewKafka(ctx, sources.KafkaConfig{Cluster: kafka, Topics: topics})
+	source, err := sources.NewKafka(ctx, sources.KafkaConfig{Cluster: reach, Topics: topics})
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	stores, err := pipeline.OpenKafkaStores(ctx, pipeline.KafkaStoresConfig{Cluster: kafka, Name: name, Topics: topics})
+	stores, err := kafka.Open(ctx, kafka.Config{Cluster: reach, Name: name, Topics: topics})
 	if err != nil {
 		return err
 	}
 	defer stores.Close()
-	models, err := sinks.NewTopic(ctx, sinks.TopicConfig{Cluster: kafka, Name: name + ".model"})
+	models, err := sinks.NewTopic(ctx, sinks.TopicConfig{Cluster: reach, Name: name + ".model"})
 	if err != nil {
 		return err
 	}

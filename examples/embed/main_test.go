@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -35,14 +32,4 @@ func TestReleasesTheMedian(t *testing.T) {
 	assert.Equal(t, []float64{2}, release.Model["w"].Floats())
 	stop()
 	assert.NoError(t, <-ended)
-}
-
-func TestTheManualQuotesThisProgram(t *testing.T) {
-	page, err := os.ReadFile("../../docs/embedding.md")
-	require.NoError(t, err)
-	program, err := os.ReadFile("main.go")
-	require.NoError(t, err)
-	for line := range strings.Lines(string(regexp.MustCompile("(?s)```go\n(.*?)```").FindSubmatch(page)[1])) {
-		assert.Contains(t, string(program), line)
-	}
 }

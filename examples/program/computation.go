@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 
@@ -83,9 +82,12 @@ func step(_ context.Context, s state, delta []float64) (state, error) {
 }
 
 func defineComputations() (initialize, round *federated.Computation, err error) {
-	initialize, initializeErr := federated.Define("initialize", nil, func(federated.Value) federated.Value {
+	initialize, err = federated.Define("initialize", nil, func(federated.Value) federated.Value {
 		return federated.EvalAt(schemas.Server, federated.Func0("start", stateType, start))
 	})
+	if err != nil {
+		return nil, nil, err
+	}
 	parameter := schemas.TupleType{schemas.AtServer(stateType), schemas.AtClients(datasetType)}
 	round, err = federated.Define("round", parameter, func(argument federated.Value) federated.Value {
 		server, datasets := argument.At(0), argument.At(1)
@@ -100,7 +102,7 @@ func defineComputations() (initialize, round *federated.Computation, err error) 
 				"examples": federated.Sum(examples),
 			}))
 	})
-	return initialize, round, errors.Join(initializeErr, err)
+	return initialize, round, err
 }
 
 // newDataSources makes up the clients. The two sources have one seed and one

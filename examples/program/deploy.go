@@ -11,6 +11,8 @@ import (
 	"github.com/fedstreamer/streamer/executor/backends/mapreduce"
 	"github.com/fedstreamer/streamer/executor/federated"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store/kafka"
+	"github.com/fedstreamer/streamer/program"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -23,7 +25,7 @@ func deploy(ctx context.Context, brokers cluster.Config, name string, rounds int
 	if err != nil {
 		return nil, err
 	}
-	initial, err := pipeline.NativeFederatedContext{}.Invoke(ctx, initialize, nil)
+	initial, err := program.NativeFederatedContext{}.Invoke(ctx, initialize, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +50,7 @@ func serve(ctx context.Context, brokers cluster.Config, name string, rule *mapre
 		return err
 	}
 	defer source.Close()
-	stores, err := pipeline.OpenKafkaStores(ctx, pipeline.KafkaStoresConfig{Cluster: brokers, Name: name, Topics: topics})
+	stores, err := kafka.Open(ctx, kafka.Config{Cluster: brokers, Name: name, Topics: topics})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,8 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/internal/testkit/processtest"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
 )
 
 const asProgram = "STREAMER_TEST_AS_PROGRAM"
@@ -55,9 +56,9 @@ func TestAKilledSimulationGoesOnAsIfUnbroken(t *testing.T) {
 	require.Equal(t, 1, killAfter(t, broken, 5))
 	require.Greater(t, killAfter(t, broken, 4), 5)
 	require.Greater(t, killAfter(t, broken, 3), 9)
-	states, err := pipeline.NewFileProgramStateManager(filepath.Join(broken, "state"), pipeline.FileStateOptions{ReadOnly: true})
+	states, err := file.OpenStateManager(filepath.Join(broken, "state"), file.StateOptions{ReadOnly: true})
 	require.NoError(t, err)
-	_, reached, err := pipeline.LoadLatest(t.Context(), states)
+	_, reached, err := store.LoadLatest(t.Context(), states)
 	require.NoError(t, err)
 	rounds := reached + 10
 

@@ -6,7 +6,9 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/program"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -15,7 +17,7 @@ import (
 // simulate runs the rounds in this process, from wherever dir says it got to,
 // and gives the final weights.
 func simulate(ctx context.Context, dir string, rounds int64, progress io.Writer) ([]float64, error) {
-	states, err := pipeline.NewFileProgramStateManager(filepath.Join(dir, "state"), pipeline.FileStateOptions{})
+	states, err := file.OpenStateManager(filepath.Join(dir, "state"), file.StateOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -38,26 +40,26 @@ func simulate(ctx context.Context, dir string, rounds int64, progress io.Writer)
 	if err != nil {
 		return nil, err
 	}
-	p := program{clients: datasets.Iterator(), states: states, releases: releases, progress: progress}
-	return p.run(pipeline.WithFederatedContext(ctx, pipeline.NativeFederatedContext{}), rounds)
+	p := trainer{clients: datasets.Iterator(), states: states, releases: releases, progress: progress}
+	return p.run(program.WithFederatedContext(ctx, program.NativeFederatedContext{}), rounds)
 }
 
-// program knows nothing of where its parts run or what they write to.
-type program struct {
+// trainer knows nothing of where its parts run or what they write to.
+type trainer struct {
 	clients  sources.FederatedDataSourceIterator
-	states   pipeline.ProgramStateManager
+	states   store.ProgramStateManager
 	releases sinks.ReleaseManager
 	progress io.Writer
 }
 
-func (p program) run(ctx context.Context, rounds int64) ([]float64, error) {
+func (p trainer) run(ctx context.Context, rounds int64) ([]float64, error) {
 	initialize, round, err := defineComputations()
 	if err != nil {
 		return nil, err
 	}
 	server, done, err := p.resume(ctx)
 	if err == nil && server == nil {
-		server, err = pipeline.Invoke(ctx, initialize, nil)
+		server, err = program.Invoke(ctx, initialize, nil)
 	}
 	if err != nil {
 		return nil, err
@@ -70,7 +72,7 @@ func (p program) run(ctx context.Context, rounds int64) ([]float64, error) {
 		if err != nil {
 			return nil, err
 		}
-		result, err := pipeline.Invoke(ctx, round, []any{server, datasets})
+		result, err := program.Invoke(ctx, round, []any{server, datasets})
 		if err != nil {
 			return nil, err
 		}
@@ -95,8 +97,8 @@ func (p program) run(ctx context.Context, rounds int64) ([]float64, error) {
 	return weights.(schemas.Tensor).Floats(), nil
 }
 
-func (p program) resume(ctx context.Context) (server any, round int64, err error) {
-	saved, round, err := pipeline.LoadLatest(ctx, p.states)
+func (p trainer) resume(ctx context.Context) (server any, round int64, err error) {
+	saved, round, err := store.LoadLatest(ctx, p.states)
 	if err != nil || saved == nil {
 		return nil, 0, err
 	}

@@ -96,7 +96,8 @@ func withoutRows(record []byte, skip int64) ([]byte, error) {
 		if skip < batch.NumRows() {
 			slice := batch.NewSlice(skip, batch.NumRows())
 			err = writer.Write(slice)
-			if slice.Release(); err != nil {
+			slice.Release()
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -122,7 +122,8 @@ func (t *importer) take(ctx context.Context, path string, first, held bool) erro
 		return t.takePipe(ctx, "standard input", func() (io.ReadCloser, error) { return io.NopCloser(t.Stdin), nil })
 	}
 	info, err := os.Stat(path)
-	switch i, known := t.known[t.name(path)]; {
+	i, known := t.known[t.name(path)]
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
@@ -263,7 +264,8 @@ func (t *importer) convert(ctx context.Context, input io.Reader, name string, nu
 		// A record that cannot be read is kept, for the pipeline to reject.
 		rows, _ := t.decoder.Decode(nil, record)
 		first := total
-		if total += int64(max(rows, 1)); total <= skip {
+		total += int64(max(rows, 1))
+		if total <= skip {
 			return nil
 		}
 		if first < skip {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
+	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
 
@@ -72,13 +73,6 @@ func (o Options) isGlob(pattern string) bool {
 	return strings.ContainsAny(o.name(pattern), "*?[")
 }
 
-func (o Options) name(path string) string {
-	if from, err := filepath.Rel(o.Base, path); err == nil && filepath.IsLocal(from) {
-		return from
-	}
-	return path
-}
-
 func (o Options) path(name string) string {
 	if filepath.IsAbs(name) {
 		return name
@@ -90,3 +84,5 @@ func (o Options) gone(name string) bool {
 	_, err := os.Stat(o.path(name))
 	return errors.Is(err, fs.ErrNotExist)
 }
+
+func (o Options) name(path string) string { return paths.Shorten(o.Base, path) }

@@ -52,7 +52,12 @@ func openSpool(dir string, flag int) (*spool, error) {
 
 func (s *spool) close() error { return errors.Join(s.records.Close(), s.index.Close()) }
 
-func (s *spool) sync() error { return errors.Join(s.records.Sync(), s.index.Sync()) }
+func (s *spool) sync() error {
+	if err := s.records.Sync(); err != nil {
+		return err
+	}
+	return s.index.Sync()
+}
 
 // cut drops whatever lies past an extent.
 func (s *spool) cut(to extent) error {

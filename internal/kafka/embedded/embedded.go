@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/internal/system/loopback"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
@@ -64,7 +66,8 @@ func Host(options broker.Options) (*Hosted, error) {
 func startOnKnownPort(options broker.Options) (*broker.Broker, error) {
 	last, _ := os.ReadFile(filepath.Join(options.Dir, addressFile))
 	_, lastPort, err := net.SplitHostPort(strings.TrimSpace(string(last)))
-	if host, port, _ := net.SplitHostPort(options.Listen); port == "0" && err == nil {
+	host, port, _ := net.SplitHostPort(options.Listen)
+	if port == "0" && err == nil {
 		again := options
 		again.Listen = net.JoinHostPort(host, lastPort)
 		if started, err := broker.Start(again); err == nil || errors.Is(err, broker.ErrLocked) {
@@ -92,58 +95,54 @@ func hostedAddress(dir string) string {
 // HostOrJoin gives the address of a broker: the one that serves the data folder
 // already, else a new one, else whichever holds the port. Stop ends any hosting.
 func HostOrJoin(ctx context.Context, options broker.Options) (address string, stop func() error, err error) {
-	for deadline := time.Now().Add(startTimeout); ; {
-		if address := hostedAddress(options.Dir); address != "" {
-			options.Logger.Info("using the embedded broker of another process", "address", address)
-			options.Listen = address
-			return address, standBy(options), nil
+	var hosted *Hosted
+	retrier := retry.Every(retryInterval)
+	retrier.Limit = startTimeout
+	isLoading := func(err error) bool { return errors.Is(err, broker.ErrLocked) }
+	err = retrier.While(ctx, "host the broker", isLoading, func() (err error) {
+		address = hostedAddress(options.Dir)
+		if address == "" {
+			hosted, err = Host(options)
 		}
-		hosted, err := Host(options)
-		switch {
-		case err == nil:
-			options.Logger.Info("hosting the embedded broker", "address", hosted.Addr(), "data", options.Dir)
-			return hosted.Addr(), hosted.Close, nil
-		case errors.Is(err, syscall.EADDRINUSE):
-			if err := connect.Probe(ctx, cluster.Config{Brokers: []string{options.Listen}}); err != nil {
-				return "", nil, fmt.Errorf("the embedded broker's address %s is taken by a program that does not answer as Kafka; "+
-					"stop it or change source.kafka.listen (%w)", options.Listen, err)
-			}
-			options.Logger.Info("using the broker that is already listening", "address", options.Listen)
-			return options.Listen, func() error { return nil }, nil
-		case !errors.Is(err, broker.ErrLocked) || time.Now().After(deadline):
-			return "", nil, err
-		}
-		if err := wait.For(ctx, retryInterval); err != nil {
-			return "", nil, err
-		}
+		return err
+	})
+	switch {
+	case address != "":
+		options.Logger.Info("using the embedded broker of another process", "address", address)
+		options.Listen = address
+		return address, standBy(options), nil
+	case err == nil:
+		options.Logger.Info("hosting the embedded broker", "address", hosted.Addr(), "data", options.Dir)
+		return hosted.Addr(), hosted.Close, nil
+	case !errors.Is(err, syscall.EADDRINUSE):
+		return "", nil, err
 	}
+	if err := connect.Probe(ctx, cluster.Config{Brokers: []string{options.Listen}}); err != nil {
+		return "", nil, fmt.Errorf("the embedded broker's address %s is taken by a program that does not answer as Kafka; "+
+			"stop it or change source.kafka.listen (%w)", options.Listen, err)
+	}
+	options.Logger.Info("using the broker that is already listening", "address", options.Listen)
+	return options.Listen, func() error { return nil }, nil
 }
 
 // standBy takes over the hosting if the process that hosts the broker ends, so
 // that a short command which happened to start first cannot strand a long one.
 func standBy(options broker.Options) (stop func() error) {
-	stopping, result := make(chan struct{}), make(chan error, 1)
-	go func() {
-		ticker := time.NewTicker(5 * retryInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-stopping:
-				result <- nil
-				return
-			case <-ticker.C:
-			}
+	ctx, cancel := context.WithCancel(context.Background())
+	var group errgroup.Group
+	group.Go(func() error {
+		for wait.For(ctx, 5*retryInterval) == nil {
 			if hosted, err := Host(options); err == nil {
 				options.Logger.Info("hosting the embedded broker, since its process ended", "address", hosted.Addr())
-				<-stopping
-				result <- hosted.Close()
-				return
+				<-ctx.Done()
+				return hosted.Close()
 			}
 		}
-	}()
+		return nil
+	})
 	return func() error {
-		close(stopping)
-		return <-result
+		cancel()
+		return group.Wait()
 	}
 }
 
@@ -151,7 +150,8 @@ func standBy(options broker.Options) (stop func() error) {
 // Its error continues a sentence that starts with the address.
 func CheckListen(address string) error {
 	host, port, err := net.SplitHostPort(address)
-	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil {
 		return errors.New("is not an address such as 127.0.0.1:9092")
 	}
 	if !loopback.IsHost(host) {

@@ -4,6 +4,7 @@ package demo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/releases"
-	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -29,8 +30,8 @@ const pollInterval = 100 * time.Millisecond
 type Devices struct {
 	client *kafka.Client
 	data   *dataset
-	// patience is how long they wait for the broker or for a release.
-	patience time.Duration
+	// timeout is how long they wait for the broker or for a release.
+	timeout time.Duration
 }
 
 // Progress describes the newest model.
@@ -50,13 +51,13 @@ func Describe() string {
 }
 
 // Connect waits for the cluster to answer.
-func Connect(ctx context.Context, reach cluster.Config, patience time.Duration) (*Devices, error) {
+func Connect(ctx context.Context, reach cluster.Config, timeout time.Duration) (*Devices, error) {
 	data, err := loadDataset()
 	if err != nil {
 		return nil, err
 	}
-	d := &Devices{data: data, patience: patience}
-	err = d.persist(ctx, func(ctx context.Context) (err error) {
+	d := &Devices{data: data, timeout: timeout}
+	err = d.retry(ctx, func(ctx context.Context) (err error) {
 		d.client, err = kafka.Dial(ctx, reach)
 		return err
 	})
@@ -71,9 +72,10 @@ func (d *Devices) Close() error { return d.client.Close() }
 
 // NewestRound gives the round of the newest release, or 0 if there is none yet.
 func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
-	err = d.persist(ctx, func(ctx context.Context) error {
+	err = d.retry(ctx, func(ctx context.Context) error {
 		newest, _, err := releases.Newest(ctx, d.client, modelTopic)
-		if round = newest.Round; errors.Is(err, kafka.ErrNoTopic) {
+		round = newest.Round
+		if errors.Is(err, kafka.ErrNoTopic) {
 			return nil
 		}
 		return err
@@ -110,7 +112,7 @@ func (d *Devices) Train(ctx context.Context, lastRound int64, report func(Progre
 
 // next waits for a release, and says what is missing if none comes.
 func (d *Devices) next(ctx context.Context, feed *releases.Reader, missing string) (release schemas.Release, err error) {
-	err = d.persist(ctx, func(ctx context.Context) error {
+	err = d.retry(ctx, func(ctx context.Context) error {
 		err := feed.Next(ctx, false, func(found releases.Release) (err error) {
 			// The release points into the bytes, which the client will reuse.
 			if release, err = schemas.ReadRelease(bytes.Clone(found.Data)); err != nil {
@@ -129,7 +131,7 @@ func (d *Devices) next(ctx context.Context, feed *releases.Reader, missing strin
 // send puts each update in a record of its own. Sending again after trouble is
 // harmless, since the pipeline counts a client once.
 func (d *Devices) send(ctx context.Context, updates []schemas.ClientUpdate) error {
-	return d.persist(ctx, func(ctx context.Context) error {
+	return d.retry(ctx, func(ctx context.Context) error {
 		partitions, err := d.client.Partitions(ctx, updatesTopic)
 		if err != nil {
 			return err
@@ -158,26 +160,24 @@ func (d *Devices) send(ctx context.Context, updates []schemas.ClientUpdate) erro
 // errNotYet marks an attempt that failed only because the pipeline is not that far.
 var errNotYet = errors.New("is `streamer run` running, with the config of `streamer demo --init-only`?")
 
-// persist repeats an attempt through trouble that may pass, while patience lasts.
-func (d *Devices) persist(ctx context.Context, attempt func(context.Context) error) error {
-	patient, cancel := context.WithTimeout(ctx, d.patience)
+// retry repeats an attempt through trouble that may pass, until the timeout.
+func (d *Devices) retry(ctx context.Context, attempt func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
+	mayPass := func(err error) bool {
+		return errors.Is(err, kafka.ErrUnavailable) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, errNotYet)
+	}
+	// The timeout itself says less than the failure before it.
 	var cause error
-	for {
-		err := attempt(patient)
+	err := retry.Every(pollInterval).While(limited, "play the devices", mayPass, func() error {
+		err := attempt(limited)
 		if cause == nil || !errors.Is(err, context.DeadlineExceeded) {
 			cause = err
 		}
-		switch {
-		case err == nil:
-			return nil
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case patient.Err() != nil:
-			return fmt.Errorf("gave up after %s: %w", d.patience, cause)
-		case !errors.Is(err, kafka.ErrUnavailable) && !errors.Is(err, kafka.ErrNoTopic) && !errors.Is(err, errNotYet):
-			return err
-		}
-		_ = wait.For(patient, pollInterval)
+		return err
+	})
+	if err == nil || limited.Err() == nil {
+		return err
 	}
+	return cmp.Or(ctx.Err(), fmt.Errorf("gave up after %s: %w", d.timeout, cause))
 }

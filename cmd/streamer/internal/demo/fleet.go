@@ -33,7 +33,8 @@ func (d *dataset) play(start *classifier, round int64, mishaps *Mishaps) []schem
 		loss, accuracy := start.evaluate(images)
 		trained := start.trained(images, random)
 		copies := 1
-		switch fate -= dropOutChance; {
+		fate -= dropOutChance
+		switch {
 		case fate < nanChance:
 			trained.kernel[classes-1][pixels-1] = math.NaN()
 			mishaps.SentNaN++

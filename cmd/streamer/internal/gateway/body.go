@@ -42,7 +42,8 @@ func (s *store) newBody(limit int64) *body { return &body{store: s, limit: limit
 func errBodySize(limit int64) error { return tooLarge("the limit is %d bytes", limit) }
 
 func (b *body) Write(data []byte) (int, error) {
-	if b.size += int64(len(data)); b.size > b.limit {
+	b.size += int64(len(data))
+	if b.size > b.limit {
 		return 0, errBodySize(b.limit)
 	}
 	if b.file == nil && b.growHeap() {

@@ -155,7 +155,7 @@ func (c *call) refuse(r *refusal) {
 	}
 }
 
-// handle turns an endpoint's error into its answer.
+// handle limit an endpoint's error into its answer.
 func (s *Server) handle(endpoint func(*call) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		c := &call{

@@ -44,7 +44,8 @@ func newChecker(config settings, cache *releaseCache) (*checker, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, c.tabular = form.(executor.Tabular); c.tabular || model != nil {
+	_, c.tabular = form.(executor.Tabular)
+	if c.tabular || model != nil {
 		c.form = form
 	}
 	return c, nil
@@ -64,7 +65,7 @@ func (c *checker) check(ctx context.Context, data []byte, client string, limit i
 	if expanded > limit {
 		return found, tooLarge("the body decompresses to %d bytes, and the limit is %d", expanded, limit)
 	}
-	err = withTurn(ctx, c.memory, min(max(expansion*(expanded+int64(len(data))), minCheck), checkBudget), func() error {
+	err = withSemaphore(ctx, c.memory, min(max(expansion*(expanded+int64(len(data))), minCheck), checkBudget), func() error {
 		found, err = c.checkRows(data, client)
 		return err
 	})
@@ -72,8 +73,10 @@ func (c *checker) check(ctx context.Context, data []byte, client string, limit i
 }
 
 func (c *checker) checkRows(data []byte, client string) (findings, error) {
-	found, decoder, checkUpdate := findings{key: client}, schemas.NewDecoder(), c.checkUnknown
+	found := findings{key: client}
+	decoder := schemas.NewDecoder()
 	decoder.SetTabular(c.tabular)
+	checkUpdate := c.checkUnknown
 	if c.form != nil {
 		checkUpdate = executor.NewChecker(c.form).Check
 	}
@@ -114,7 +117,7 @@ func (c *checker) checkUnknown(update *schemas.Update) error {
 	released := c.cache.shapes()
 	for _, spec := range specs {
 		column, sent := slices.BinarySearch(update.Columns.Variables, spec.Name)
-		if !sent || update.Variables[column].Null || (c.ignores != nil && c.ignores(spec.Name)) {
+		if !sent || update.Variables[column].Null || c.ignores(spec.Name) {
 			continue
 		}
 		variable := update.Variables[column]

@@ -100,7 +100,8 @@ func TestNextSkipsToTheNewestAndReleasesDropsOnlyRepeats(t *testing.T) {
 	var seen []int64
 	for release, err := range consumer.Releases(p.Context) {
 		require.NoError(t, err)
-		if seen = append(seen, release.Round); release.Round == 4 {
+		seen = append(seen, release.Round)
+		if release.Round == 4 {
 			break
 		}
 	}
@@ -123,7 +124,8 @@ func (f *flakyNetwork) damage(response *http.Response) error {
 	case path == "/v1/parts" && n == 3, path == "/v1/uploads" && n == 1:
 		return io.ErrUnexpectedEOF
 	case path == "/v1/model":
-		if f.ranges = append(f.ranges, response.Request.Header.Get("Range")); n == 1 {
+		f.ranges = append(f.ranges, response.Request.Header.Get("Range"))
+		if n == 1 {
 			response.Body = struct {
 				io.Reader
 				io.Closer

@@ -55,7 +55,7 @@ type limits struct {
 const (
 	// maxKafkaCalls bounds the connections to brokers, and their buffers.
 	maxKafkaCalls = 32
-	// queueTimeout is how long a request waits for its turn at a scarce thing.
+	// queueTimeout is how long a request waits for a Kafka connection or for memory.
 	queueTimeout   = 30 * time.Second
 	probeEvery     = time.Second
 	probeTimeout   = 5 * time.Second
@@ -120,7 +120,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			s.config.Logger.Warn("serving plain HTTP beyond loopback: tokens and updates travel unencrypted unless a proxy adds TLS; see gateway.tls")
 		}
 	}
-	listener = shallowListener{listener}
+	listener = boundedQueueListener{listener}
 	if s.config.TLS != nil {
 		listener = tls.NewListener(listener, s.config.TLS)
 	}
@@ -196,16 +196,16 @@ func (s *Server) updatePartitions(ctx context.Context) (int, error) {
 }
 
 func (s *Server) withKafka(ctx context.Context, use func() error) error {
-	return withTurn(ctx, s.kafkaCalls, 1, use)
+	return withSemaphore(ctx, s.kafkaCalls, 1, use)
 }
 
-func withTurn(ctx context.Context, turns *semaphore.Weighted, weight int64, use func() error) error {
+func withSemaphore(ctx context.Context, limit *semaphore.Weighted, weight int64, use func() error) error {
 	queueing, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
-	if turns.Acquire(queueing, weight) != nil {
+	if limit.Acquire(queueing, weight) != nil {
 		return unavailable("the gateway is busy")
 	}
-	defer turns.Release(weight)
+	defer limit.Release(weight)
 	return use()
 }
 

@@ -93,7 +93,8 @@ type device struct {
 }
 
 func (d device) with(name, value string) device {
-	if d.header = d.header.Clone(); d.header == nil {
+	d.header = d.header.Clone()
+	if d.header == nil {
 		d.header = http.Header{}
 	}
 	d.header.Set(name, value)

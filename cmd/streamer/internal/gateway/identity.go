@@ -50,12 +50,14 @@ func (s *Server) credential(request *http.Request) (client, token string, err er
 	if certified {
 		certificate := request.TLS.VerifiedChains[0][0]
 		// A connection may outlast its certificate.
-		if client = certificate.Subject.CommonName; time.Now().After(certificate.NotAfter) {
+		client = certificate.Subject.CommonName
+		if time.Now().After(certificate.NotAfter) {
 			return "", "", unauthorized("the client certificate has expired")
 		}
 	}
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); s.config.Tokens == nil || !strings.EqualFold(scheme, "Bearer") {
+	token = strings.TrimSpace(token)
+	if s.config.Tokens == nil || !strings.EqualFold(scheme, "Bearer") {
 		switch {
 		case certified:
 			return client, "", nil

@@ -9,12 +9,12 @@ import (
 // maxUnsentBytes may wait in the kernel for each connection, beside those in flight.
 const maxUnsentBytes = 2 * paceBytes
 
-// shallowListener keeps connections from queueing megabytes in the kernel. A
+// boundedQueueListener keeps connections from queueing megabytes in the kernel. A
 // write would then block until much of that had gone, and a peer that keeps the
 // pace would look stalled.
-type shallowListener struct{ net.Listener }
+type boundedQueueListener struct{ net.Listener }
 
-func (l shallowListener) Accept() (net.Conn, error) {
+func (l boundedQueueListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		if raw, err := tcp.SyscallConn(); err == nil {

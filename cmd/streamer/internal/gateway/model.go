@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -13,7 +14,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/releases"
-	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
@@ -27,15 +28,15 @@ func (s *Server) loadModel(ctx context.Context) error {
 	if s.config.ModelTopic == "" {
 		return nil
 	}
-	if err := s.startAfresh(ctx); !errors.Is(err, kafka.ErrNoTopic) {
+	if err := s.reloadModel(ctx); !errors.Is(err, kafka.ErrNoTopic) {
 		return err
 	}
 	return nil
 }
 
-// startAfresh trusts nothing that was read before, since the topics may have
+// reloadModel trusts nothing that was read before, since the topics may have
 // been replaced by those of a pipeline that is at a lower round.
-func (s *Server) startAfresh(ctx context.Context) error {
+func (s *Server) reloadModel(ctx context.Context) error {
 	_, found, err := releases.Newest(ctx, s.kafka, s.config.ModelTopic)
 	if err != nil {
 		return err
@@ -57,24 +58,25 @@ func (s *Server) nextModel(ctx context.Context) error {
 }
 
 // followModel ends with ctx, or with a fault that will not pass.
-func (s *Server) followModel(ctx context.Context) error {
-	for s.config.ModelTopic != "" && ctx.Err() == nil {
+func (s *Server) followModel(ctx context.Context) (err error) {
+	mayPass := func(err error) bool {
+		return errors.As(err, new(*kafka.OutOfRangeError)) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, kafka.ErrUnavailable)
+	}
+	for s.config.ModelTopic != "" && err == nil && ctx.Err() == nil {
 		step := s.nextModel
 		if s.releases == nil {
-			step = s.startAfresh
+			step = s.reloadModel
 		}
-		err := step(ctx)
-		_, moved := errors.AsType[*kafka.OutOfRangeError](err)
-		switch {
-		case err == nil, ctx.Err() != nil:
-		case moved, errors.Is(err, kafka.ErrNoTopic), errors.Is(err, kafka.ErrUnavailable):
-			s.releases = nil
-			_ = wait.For(ctx, followPause)
-		default:
+		err = retry.Every(followPause).While(ctx, "follow the model", mayPass, func() error {
+			err := step(ctx)
+			step = s.reloadModel
 			return err
-		}
+		})
 	}
-	return nil
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 func (s *Server) getModel(c *call) error {
@@ -84,7 +86,7 @@ func (s *Server) getModel(c *call) error {
 		return badRequest("after must be a round, or -1 for any")
 	}
 	seconds, err := strconv.ParseFloat(cmp.Or(query.Get("wait"), "0"), 64)
-	if valid := err == nil && seconds >= 0; !valid {
+	if err != nil || seconds < 0 || math.IsNaN(seconds) {
 		return badRequest("wait must be a number of seconds")
 	}
 	if s.config.ModelTopic == "" {

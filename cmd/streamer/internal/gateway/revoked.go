@@ -62,10 +62,10 @@ func (r *revocations) current() (map[string]bool, error) {
 		// An id may itself look like a comment or a header, so each reading counts.
 		uncommented := comment.ReplaceAllString(line, "")
 		for _, entry := range []string{line, uncommented, bearerPrefix.ReplaceAllString(uncommented, "")} {
-			if entry = strings.TrimSpace(entry); entry != "" {
-				r.lines[entry] = true
-			}
+			r.lines[strings.TrimSpace(entry)] = true
 		}
 	}
+	// A client with a certificate has an empty token, which a blank line must not revoke.
+	delete(r.lines, "")
 	return r.lines, nil
 }

@@ -19,8 +19,8 @@ type Display struct {
 	to   io.Writer
 	unit string
 	bar  *progressbar.ProgressBar
-	// lined is when the last plain line was written.
-	lined time.Time
+	// lastLine is when the last plain line was written.
+	lastLine time.Time
 }
 
 // New prepares a display of work that is counted in some unit.
@@ -31,8 +31,8 @@ func New(to io.Writer, unit string) *Display { return &Display{to: to, unit: uni
 func (d *Display) Show(done, total int64, line string) {
 	if IsTerminal(d.to) {
 		d.ShowBar(done, total)
-	} else if now := time.Now(); now.Sub(d.lined) >= lineEvery || done == total {
-		d.lined = now
+	} else if now := time.Now(); now.Sub(d.lastLine) >= lineEvery || done == total {
+		d.lastLine = now
 		fmt.Fprintln(d.to, line)
 	}
 }

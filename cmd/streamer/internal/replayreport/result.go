@@ -41,7 +41,8 @@ type cost struct {
 func (r *Report) Result(outcome error) Result {
 	s := &r.summary
 	result := Result{Rounds: s.rounds, First: s.first.Round, Last: s.last.Round, Changes: s.changes, Recut: s.recut}
-	switch mismatch, differs := errors.AsType[*pipeline.MismatchError](outcome); {
+	mismatch, differs := errors.AsType[*pipeline.MismatchError](outcome)
+	switch {
 	case differs:
 		result.Outcome, result.DiffersAt, result.Error = "differs", mismatch.Round, outcome.Error()
 	case outcome != nil:

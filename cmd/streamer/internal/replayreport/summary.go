@@ -34,7 +34,8 @@ type comparedRound struct {
 }
 
 func (s *summary) add(round pipeline.ReplayedRound) {
-	if s.rounds++; s.rounds == 1 {
+	s.rounds++
+	if s.rounds == 1 {
 		s.first = round
 	}
 	s.last, s.recut = round, s.recut || round.Recut
@@ -51,8 +52,9 @@ func (s *summary) add(round pipeline.ReplayedRound) {
 	}
 	if len(s.earliest) < shownRounds {
 		s.earliest = append(s.earliest, row)
-	} else if s.latest = append(s.latest, row); len(s.latest) > shownRounds {
-		s.latest = s.latest[1:]
+	} else {
+		s.latest = append(s.latest, row)
+		s.latest = s.latest[max(0, len(s.latest)-shownRounds):]
 	}
 }
 

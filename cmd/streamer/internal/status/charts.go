@@ -99,7 +99,8 @@ func (c *charts) add(name string, round int64, value float64) {
 		c.data.Series[name] = s
 	}
 	s.Latest = value
-	for s.push(point{round, 1, value, value, value}); len(s.Points) > maxPoints; {
+	s.push(point{round, 1, value, value, value})
+	for len(s.Points) > maxPoints {
 		points := s.Points
 		s.Width, s.Points = 2*s.Width, nil
 		for _, p := range points {

@@ -28,10 +28,16 @@ type Search struct {
 }
 
 // Explain finds a client's updates in the log, and looks up their fates.
-func Explain(ctx context.Context, source sources.Source, auditor *audit.Auditor, search Search) ([]Explanation, error) {
+func Explain(ctx context.Context, source sources.Source, audited audit.Config, search Search) ([]Explanation, error) {
+	auditor, err := audit.Open(ctx, audited)
+	if err != nil {
+		return nil, err
+	}
+	defer auditor.Close()
 	explained := []Explanation{}
-	err := pipeline.FindUpdates(ctx, source, search.Client, search.Offsets, func(sighting pipeline.Sighting) {
-		if explained = append(explained, Explanation{Sighting: sighting}); len(explained) > search.Updates {
+	err = pipeline.FindUpdates(ctx, source, search.Client, search.Offsets, func(sighting pipeline.Sighting) {
+		explained = append(explained, Explanation{Sighting: sighting})
+		if len(explained) > search.Updates {
 			explained = explained[1:]
 		}
 	})

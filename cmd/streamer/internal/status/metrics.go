@@ -96,7 +96,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		counter(bytesRead, p.Bytes, p.Topic, index)
 		answering[p.Worker] = true
 	}
-	if delete(answering, ""); now.Distributed {
+	delete(answering, "")
+	if now.Distributed {
 		gauge(workers, float64(len(answering)))
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/http/pprof"
+	"net/url"
 	"strings"
 	"time"
 
@@ -68,8 +68,9 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		if !bearer {
 			_, token, _ = r.BasicAuth()
 		}
-		switch given := sha256.Sum256([]byte(token)); {
-		case s.options.Token == "" && !isLoopback(r.Host):
+		given := sha256.Sum256([]byte(token))
+		switch {
+		case s.options.Token == "" && !loopback.IsHost((&url.URL{Host: r.Host}).Hostname()):
 			http.Error(w, "set http.token to reach this page by a name other than localhost", http.StatusForbidden)
 		case s.options.Token != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) != 1:
 			w.Header().Set("WWW-Authenticate", `Basic realm="Streamer: any user name, and http.token as the password"`)
@@ -78,14 +79,6 @@ func (s *Server) guard(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func isLoopback(hostPort string) bool {
-	host, _, err := net.SplitHostPort(hostPort)
-	if err != nil {
-		host = strings.Trim(hostPort, "[]")
-	}
-	return loopback.IsHost(host)
 }
 
 func (s *Server) lookUp(w http.ResponseWriter, r *http.Request) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -56,11 +57,11 @@ type Snapshot struct {
 	Name string    `json:"name"`
 	Time time.Time `json:"time"`
 	Verdict
-	Ready       bool                                   `json:"ready"`
-	Status      pipeline.Status                        `json:"status"`
-	Distributed bool                                   `json:"distributed"`
-	Budget      *Budget                                `json:"budget,omitempty"`
-	Examples    map[schemas.Reason][]pipeline.Rejected `json:"examples,omitempty"`
+	Ready       bool                                `json:"ready"`
+	Status      pipeline.Status                     `json:"status"`
+	Distributed bool                                `json:"distributed"`
+	Budget      *Budget                             `json:"budget,omitempty"`
+	Examples    map[schemas.Reason][]store.Rejected `json:"examples,omitempty"`
 }
 
 // Budget is the privacy budget, in ε.
@@ -80,7 +81,7 @@ func Serve(options Options, config *pipeline.Config) (*Server, error) {
 	}
 	s := &Server{
 		options: options, listener: listener, monitor: config.Monitor, distributed: config.Exchange != nil,
-		rejections: rejections{next: config.Rejects, latest: map[schemas.Reason][]pipeline.Rejected{}},
+		rejections: rejections{next: config.Rejects, latest: map[schemas.Reason][]store.Rejected{}},
 		troubles:   troubles{current: map[string]string{}},
 	}
 	s.charts.load(options.ChartsFile)

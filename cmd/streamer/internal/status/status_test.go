@@ -124,7 +124,8 @@ func TestFailingSinkMakesThePipelineUnready(t *testing.T) {
 	var during string
 	flaky := releaseFunc(func() error {
 		code, _ := call(t, server, http.MethodGet, "readyz")
-		if codes = append(codes, code); len(codes) == 1 {
+		codes = append(codes, code)
+		if len(codes) == 1 {
 			return errors.New("disk full")
 		}
 		during = server.snapshot().String()

@@ -123,7 +123,8 @@ func Alarm(s pipeline.Status) string {
 
 func commonest(rejected map[schemas.Reason]int64) (total int64, reason schemas.Reason, most int64) {
 	for _, each := range slices.Sorted(maps.Keys(rejected)) {
-		if total += rejected[each]; rejected[each] > most {
+		total += rejected[each]
+		if rejected[each] > most {
 			reason, most = each, rejected[each]
 		}
 	}
