@@ -121,14 +121,14 @@ func (e *lostError) Unwrap() error { return e.cause }
 
 // call makes one request, without retries.
 func call[Response protocol.Message](ctx context.Context, c *Client, address string, request protocol.Message, timeout time.Duration) (response Response, err error) {
-	frame, err := c.exchange(ctx, address, request, timeout)
+	answer, err := c.exchange(ctx, address, request, timeout)
 	if err != nil {
 		return response, err
 	}
-	return decodeAnswer[Response](frame, request.ApiKey())
+	return decode[Response](answer)
 }
 
-func (c *Client) exchange(ctx context.Context, address string, request protocol.Message, timeout time.Duration) ([]byte, error) {
+func (c *Client) exchange(ctx context.Context, address string, request protocol.Message, timeout time.Duration) (*exchange, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -136,11 +136,12 @@ func (c *Client) exchange(ctx context.Context, address string, request protocol.
 	if err != nil {
 		return nil, err
 	}
-	if key := request.ApiKey(); cn.unsupported[key] {
+	key := request.ApiKey()
+	if _, agreed := cn.versions[key]; !agreed {
 		c.release(cn, true)
-		return nil, fmt.Errorf("the broker at %s does not take version %d of %s requests; Kafka 2.4 to 4.x does", cn.address, versions[key], key)
+		return nil, fmt.Errorf("the broker at %s does not fit: it must take %s requests of version %d or later, up to %d", cn.address, key, versions[key].oldest, versions[key].newest)
 	}
-	frame, err := cn.exchange(ctx, request, timeout)
+	answer, err := cn.exchange(ctx, request, timeout)
 	// A cancelled context closes the connection, perhaps only in a moment.
 	c.release(cn, err == nil && ctx.Err() == nil)
 	if err != nil {
@@ -149,7 +150,7 @@ func (c *Client) exchange(ctx context.Context, address string, request protocol.
 		}
 		return nil, unavailable("%w", &lostError{address: cn.address, cause: err})
 	}
-	return frame, nil
+	return answer, nil
 }
 
 func (c *Client) acquire(ctx context.Context, address string) (*conn, error) {

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
+
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 )
 
 const (
@@ -26,13 +28,14 @@ const (
 	maxAnswer = 64 << 20
 )
 
-// versions are the request versions spoken. Kafka 2.4 to 4.x takes them all.
-var versions = map[protocol.ApiKey]int16{
-	protocol.ApiVersions: 0, protocol.SaslHandshake: 1, protocol.SaslAuthenticate: 1,
-	protocol.Metadata: 8, protocol.CreateTopics: 4, protocol.DescribeConfigs: 2,
-	protocol.Produce: 8, protocol.Fetch: 11, protocol.ListOffsets: 5,
-	protocol.FindCoordinator: 2, protocol.JoinGroup: 5, protocol.SyncGroup: 3,
-	protocol.Heartbeat: 3, protocol.LeaveGroup: 3, protocol.OffsetCommit: 7,
+// versions bound what is negotiated for each request. The oldest is the first
+// with a feature that is needed, such as read-committed isolation.
+var versions = map[protocol.ApiKey]struct{ oldest, newest int16 }{
+	protocol.SaslHandshake: {1, 1}, protocol.SaslAuthenticate: {0, 1},
+	protocol.Produce: {3, 8}, protocol.Fetch: {4, 11}, protocol.ListOffsets: {2, 5}, protocol.DeleteRecords: {0, 1},
+	protocol.Metadata: {4, 8}, protocol.CreateTopics: {0, 4}, protocol.DescribeConfigs: {0, 2},
+	protocol.FindCoordinator: {0, 2}, protocol.JoinGroup: {1, 5}, protocol.SyncGroup: {0, 3}, protocol.Heartbeat: {0, 3},
+	protocol.LeaveGroup: {0, 3}, protocol.OffsetCommit: {2, 7}, protocol.DescribeGroups: {0, 4},
 }
 
 var errNotKafka = errors.New("its answer is not in Kafka's protocol")
@@ -48,15 +51,25 @@ type conn struct {
 	lastUsed    time.Time
 	// expires is when the login ends, or zero.
 	expires time.Time
-	// unsupported are the requests that the broker does not take in our version.
-	unsupported map[protocol.ApiKey]bool
+	// versions are those negotiated. The broker takes no other requests.
+	versions map[protocol.ApiKey]int16
 }
 
 func (c *conn) close() { _ = c.socket.Close() }
 
+// exchange is the answer to a request, with its size and correlation id, in a pooled buffer.
+type exchange struct {
+	key     protocol.ApiKey
+	version int16
+	frame   []byte
+}
+
+// body gives the answer after its size and correlation id.
+func (e *exchange) body() cursor.Cursor { return cursor.New(e.frame[8:]) }
+
 // exchange sends a request and gives the answer's body in a pooled buffer,
 // which is taken only once the answer's size is known.
-func (c *conn) exchange(ctx context.Context, request protocol.Message, timeout time.Duration) ([]byte, error) {
+func (c *conn) exchange(ctx context.Context, request protocol.Message, timeout time.Duration) (*exchange, error) {
 	stop := context.AfterFunc(ctx, c.close)
 	defer stop()
 	key := request.ApiKey()
@@ -86,22 +99,26 @@ func (c *conn) exchange(ctx context.Context, request protocol.Message, timeout t
 		}
 	}
 	c.lastUsed = time.Now()
-	return frame, nil
+	return &exchange{key, c.versions[key], frame}, nil
 }
 
 func (c *conn) send(request protocol.Message) error {
-	if produce, is := request.(produceRequest); is {
-		return produce.write(c.stream, c.correlation)
+	version := c.versions[request.ApiKey()]
+	switch request := request.(type) {
+	case produceRequest:
+		return request.write(c.stream, version, c.correlation)
+	case protocol.PreparedMessage:
+		request.Prepare(version)
 	}
-	return protocol.WriteRequest(c.stream, versions[request.ApiKey()], c.correlation, clientID, request)
+	return protocol.WriteRequest(c.stream, version, c.correlation, clientID, request)
 }
 
-// decodeAnswer parses a frame and gives it back to the pool.
-func decodeAnswer[Response protocol.Message](frame []byte, key protocol.ApiKey) (response Response, err error) {
-	defer bytePool.put(frame)
-	_, message, err := protocol.ReadResponse(bytes.NewReader(frame), key, versions[key])
+// decode parses the answer and gives its buffer back.
+func decode[Response protocol.Message](e *exchange) (response Response, err error) {
+	defer bytePool.put(e.frame)
+	_, message, err := protocol.ReadResponse(bytes.NewReader(e.frame), e.key, e.version)
 	if err != nil {
-		return response, fmt.Errorf("reading the broker's %s answer: %w", key, err)
+		return response, fmt.Errorf("reading the broker's %s answer: %w", e.key, err)
 	}
 	return message.(Response), nil
 }

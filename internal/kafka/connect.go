@@ -96,22 +96,23 @@ func (c *conn) greet(ctx context.Context, config *tls.Config) error {
 	if err != nil {
 		return err
 	}
-	c.unsupported = map[protocol.ApiKey]bool{}
+	c.versions = map[protocol.ApiKey]int16{}
 	for _, api := range answer.ApiKeys {
 		key := protocol.ApiKey(api.ApiKey)
-		if version, used := versions[key]; used && (version < api.MinVersion || version > api.MaxVersion) {
-			c.unsupported[key] = true
+		spoken, used := versions[key]
+		if version := min(spoken.newest, api.MaxVersion); used && version >= max(spoken.oldest, api.MinVersion) {
+			c.versions[key] = version
 		}
 	}
 	return refused(answer.ErrorCode, "")
 }
 
 func setUp[Response protocol.Message](ctx context.Context, c *conn, request protocol.Message) (response Response, err error) {
-	frame, err := c.exchange(ctx, request, connectTimeout)
+	answer, err := c.exchange(ctx, request, connectTimeout)
 	if err != nil {
 		return response, err
 	}
-	return decodeAnswer[Response](frame, request.ApiKey())
+	return decode[Response](answer)
 }
 
 func (c *conn) logIn(ctx context.Context, mechanism sasl.Mechanism) error {

@@ -6,11 +6,12 @@ import (
 	"io"
 	"sync"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
 
+	"github.com/segmentio/kafka-go/compress"
+
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -21,7 +22,8 @@ type codec struct {
 }
 
 var codecs = map[int16]codec{
-	1: {"gzip", decodeGzip}, 2: {"snappy", decodeSnappy}, 3: {"lz4", decodeLZ4}, 4: {"zstd", decodeZstd},
+	1: {"gzip", decodeStream(compress.Gzip)}, 2: {"snappy", decodeSnappy},
+	3: {"lz4", decodeStream(compress.Lz4)}, 4: {"zstd", decodeZstd},
 }
 
 var errNoRoom = errors.New("no room")
@@ -109,36 +111,18 @@ func readInto(dst []byte, stream io.Reader) (n int, err error) {
 	return 0, err
 }
 
-type streamDecoder[Reader any] struct {
-	source bytes.Reader
-	reader Reader
-}
-
-var (
-	gzipDecoders = sync.Pool{New: func() any { return &streamDecoder[gzip.Reader]{} }}
-	lz4Decoders  = sync.Pool{New: func() any { return &streamDecoder[*lz4.Reader]{reader: lz4.NewReader(nil)} }}
-	zstdDecoder  = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true))
-	})
-)
-
-func decodeGzip(dst, src []byte) (int, error) {
-	decoder := gzipDecoders.Get().(*streamDecoder[gzip.Reader])
-	defer gzipDecoders.Put(decoder)
-	decoder.source.Reset(src)
-	if err := decoder.reader.Reset(&decoder.source); err != nil {
-		return 0, err
+// decodeStream serves the codecs whose readers in kafka-go allocate within bounds.
+func decodeStream(codec compress.Compression) func(dst, src []byte) (int, error) {
+	return func(dst, src []byte) (int, error) {
+		stream := codec.Codec().NewReader(bytes.NewReader(src))
+		defer stream.Close()
+		return readInto(dst, stream)
 	}
-	return readInto(dst, &decoder.reader)
 }
 
-func decodeLZ4(dst, src []byte) (int, error) {
-	decoder := lz4Decoders.Get().(*streamDecoder[*lz4.Reader])
-	defer lz4Decoders.Put(decoder)
-	decoder.source.Reset(src)
-	decoder.reader.Reset(&decoder.source)
-	return readInto(dst, decoder.reader)
-}
+var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecodeAllCapLimit(true))
+})
 
 // decodeZstd uses the output as its window, so a frame that declares a huge
 // one allocates nothing.
@@ -165,13 +149,13 @@ func decodeSnappy(dst, src []byte) (int, error) {
 	if !bytes.HasPrefix(src, xerialMagic) {
 		return decodeSnappyBlock(dst, src)
 	}
-	in, total := cursor{rest: src}, 0
-	for len(in.rest) > 0 {
-		if bytes.HasPrefix(in.rest, xerialMagic) {
-			in.take(16) // magic and two versions
+	in, total := cursor.New(src), 0
+	for in.Len() > 0 {
+		if bytes.HasPrefix(in.Rest(), xerialMagic) {
+			in.Take(16) // magic and two versions
 			continue
 		}
-		n, err := decodeSnappyBlock(dst[total:], in.take(int64(in.int32())))
+		n, err := decodeSnappyBlock(dst[total:], in.Take(int64(in.Int32())))
 		if err != nil {
 			return 0, err
 		}

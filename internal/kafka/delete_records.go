@@ -9,34 +9,34 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 )
 
-// kafka-go has no DeleteRecords request. These are its version 0.
+// kafka-go has no DeleteRecords request. Its versions 0 and 1 have one layout.
 func init() { protocol.Register(&deleteRecordsRequest{}, &deleteRecordsResponse{}) }
 
 type deleteRecordsRequest struct {
-	Topics    []deleteRecordsTopic `kafka:"min=v0,max=v0"`
-	TimeoutMs int32                `kafka:"min=v0,max=v0"`
+	Topics    []deleteRecordsTopic `kafka:"min=v0,max=v1"`
+	TimeoutMs int32                `kafka:"min=v0,max=v1"`
 }
 
 type deleteRecordsTopic struct {
-	Name       string                   `kafka:"min=v0,max=v0"`
-	Partitions []deleteRecordsPartition `kafka:"min=v0,max=v0"`
+	Name       string                   `kafka:"min=v0,max=v1"`
+	Partitions []deleteRecordsPartition `kafka:"min=v0,max=v1"`
 }
 
 type deleteRecordsPartition struct {
-	Index  int32 `kafka:"min=v0,max=v0"`
-	Offset int64 `kafka:"min=v0,max=v0"`
+	Index  int32 `kafka:"min=v0,max=v1"`
+	Offset int64 `kafka:"min=v0,max=v1"`
 }
 
 type deleteRecordsResponse struct {
-	ThrottleTimeMs int32 `kafka:"min=v0,max=v0"`
+	ThrottleTimeMs int32 `kafka:"min=v0,max=v1"`
 	Topics         []struct {
-		Name       string `kafka:"min=v0,max=v0"`
+		Name       string `kafka:"min=v0,max=v1"`
 		Partitions []struct {
-			Index        int32 `kafka:"min=v0,max=v0"`
-			LowWatermark int64 `kafka:"min=v0,max=v0"`
-			ErrorCode    int16 `kafka:"min=v0,max=v0"`
-		} `kafka:"min=v0,max=v0"`
-	} `kafka:"min=v0,max=v0"`
+			Index        int32 `kafka:"min=v0,max=v1"`
+			LowWatermark int64 `kafka:"min=v0,max=v1"`
+			ErrorCode    int16 `kafka:"min=v0,max=v1"`
+		} `kafka:"min=v0,max=v1"`
+	} `kafka:"min=v0,max=v1"`
 }
 
 func (*deleteRecordsRequest) ApiKey() protocol.ApiKey  { return protocol.DeleteRecords }

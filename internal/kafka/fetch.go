@@ -10,6 +10,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/fetch"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 )
 
 const defaultFetchBytes = 1 << 20
@@ -92,11 +93,11 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 			return nil, err
 		}
 	}
-	frame, err := c.exchange(ctx, head.address, fetchMessage(request, head), max(request.Wait, 0)+stallTimeout)
+	raw, err := c.exchange(ctx, head.address, fetchMessage(request, head), max(request.Wait, 0)+stallTimeout)
 	if err != nil {
 		return nil, err
 	}
-	answer, err := parseFetchAnswer(frame)
+	answer, err := parseFetchAnswer(raw.body(), raw.version)
 	var batch *Batch
 	if err == nil {
 		if size := largestBatch(answer.batches); size > 0 {
@@ -105,11 +106,11 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 		batch, err = unpack(answer, request.Offset, request.MaxBytes)
 	}
 	if err == nil && answer.borrowed {
-		batch.buffers = append(batch.buffers, frame)
-		batch.Size += cap(frame)
+		batch.buffers = append(batch.buffers, raw.frame)
+		batch.Size += cap(raw.frame)
 		return batch, nil
 	}
-	bytePool.put(frame)
+	bytePool.put(raw.frame)
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
 		return nil, c.confirmOutOfRange(ctx, head, request)
 	}
@@ -171,33 +172,37 @@ type fetchAnswer struct {
 
 type abortedTransaction struct{ producer, firstOffset int64 }
 
-// parseFetchAnswer reads version 11 of the response.
-func parseFetchAnswer(frame []byte) (*fetchAnswer, error) {
-	in := cursor{rest: frame}
-	in.take(8) // size and correlation id
-	throttled := time.Duration(in.int32()) * time.Millisecond
-	if err := refused(in.int16(), ""); err != nil {
-		return nil, err
+// parseFetchAnswer reads versions 4 to 11 of the response.
+func parseFetchAnswer(in cursor.Cursor, version int16) (*fetchAnswer, error) {
+	throttled := time.Duration(in.Int32()) * time.Millisecond
+	if version >= 7 {
+		if err := refused(in.Int16(), ""); err != nil {
+			return nil, err
+		}
+		in.Int32() // session
 	}
-	in.int32() // session
-	if topics := in.int32(); topics == 0 {
+	if topics := in.Int32(); topics == 0 {
 		// The end offset is unknown, so this cannot pass for an empty batch.
 		return nil, unavailable("the broker holds this reader back for %s, by a quota", throttled)
 	}
-	in.take(int64(in.int16())) // topic
-	partitions := in.int32()
-	in.int32() // partition
-	if err := refused(in.int16(), ""); err != nil {
+	in.Take(int64(in.Int16())) // topic
+	partitions := in.Int32()
+	in.Int32() // partition
+	if err := refused(in.Int16(), ""); err != nil {
 		return nil, err
 	}
-	answer := &fetchAnswer{highWatermark: in.int64(), lastStable: in.int64()}
-	in.int64() // log start
-	for count := in.int32(); count > 0 && !in.broken; count-- {
-		answer.aborted = append(answer.aborted, abortedTransaction{producer: in.int64(), firstOffset: in.int64()})
+	answer := &fetchAnswer{highWatermark: in.Int64(), lastStable: in.Int64()}
+	if version >= 5 {
+		in.Int64() // log start
 	}
-	in.int32() // preferred replica
-	answer.batches = in.take(int64(max(in.int32(), 0)))
-	if in.broken || partitions != 1 {
+	for count := in.Int32(); count > 0 && !in.Failed(); count-- {
+		answer.aborted = append(answer.aborted, abortedTransaction{producer: in.Int64(), firstOffset: in.Int64()})
+	}
+	if version >= 11 {
+		in.Int32() // preferred replica
+	}
+	answer.batches = in.Take(int64(max(in.Int32(), 0)))
+	if in.Failed() || partitions != 1 {
 		return nil, errMalformedAnswer
 	}
 	if answer.lastStable < 0 {

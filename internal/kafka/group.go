@@ -24,7 +24,7 @@ var ErrReplaced = fmt.Errorf("%w: another process joined with the same instance 
 const (
 	heartbeatsPerSession = 12
 	rejoinPause          = 100 * time.Millisecond
-	// leaveTimeout bounds the goodbye to a broker that may be down.
+	// leaveTimeout bounds leaving, since the broker may be down.
 	leaveTimeout = 2 * time.Second
 )
 
@@ -78,15 +78,15 @@ type Member struct {
 
 	mu          sync.Mutex
 	coordinator string
-	seat        seat
+	identity    identity
 	// offsets are those not yet committed.
 	offsets map[cluster.Partition]int64
 	// partitions is nil unless this member leads the group.
 	partitions map[string][]int32
 }
 
-// seat is what identifies a member in a request.
-type seat struct {
+// identity names a member in a request.
+type identity struct {
 	id         string
 	generation int32
 }
@@ -109,11 +109,11 @@ func (m *Member) Run(ctx context.Context) error {
 
 	err := context.Cause(running)
 	if !errors.Is(err, ErrEvicted) {
-		goodbye, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 		defer cancel()
 		// Failing costs only a stale lag figure, or the wait for a timeout.
-		_ = m.commit(goodbye)
-		_ = m.leave(goodbye)
+		_ = m.commit(leaving)
+		_ = m.leave(leaving)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -164,7 +164,7 @@ func (m *Member) awaitRebalance(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case generation := <-m.stale:
-			if generation == m.currentSeat().generation {
+			if generation == m.currentIdentity().generation {
 				return nil
 			}
 		}
@@ -179,16 +179,16 @@ func (m *Member) requestRebalance(generation int32) {
 	}
 }
 
-func (m *Member) currentSeat() seat {
+func (m *Member) currentIdentity() identity {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.seat
+	return m.identity
 }
 
 // watchPartitions has new partitions assigned.
 func (m *Member) watchPartitions(ctx context.Context) error {
 	m.mu.Lock()
-	assigned, generation := m.partitions, m.seat.generation
+	assigned, generation := m.partitions, m.identity.generation
 	m.mu.Unlock()
 	if assigned == nil {
 		return nil

@@ -28,27 +28,31 @@ func ask[Response protocol.Message](ctx context.Context, m *Member, request prot
 	if err != nil {
 		return response, err
 	}
-	if response, err = call[Response](ctx, m.client, address, request, timeout); err == nil {
+	response, err = call[Response](ctx, m.client, address, request, timeout)
+	if err == nil {
 		err = refused(code(response), "")
 	}
 	return response, m.interpret(ctx, err)
 }
 
-// tell is ask for heartbeats and goodbyes. kafka-go declares their answers with
+// tell is ask for heartbeats and for leaving. kafka-go declares their answers with
 // the error code before the throttle time, and so reads every error as success.
 func (m *Member) tell(ctx context.Context, request protocol.Message, timeout time.Duration) error {
 	address, err := m.findCoordinator(ctx)
 	if err != nil {
 		return err
 	}
-	frame, err := m.client.exchange(ctx, address, request, timeout)
+	answer, err := m.client.exchange(ctx, address, request, timeout)
 	if err == nil {
-		in := cursor{rest: frame}
-		in.take(12) // size, correlation id and throttle time
-		if err = refused(in.int16(), ""); in.broken {
+		in := answer.body()
+		if answer.version >= 1 {
+			in.Int32() // throttle time
+		}
+		err = refused(in.Int16(), "")
+		if in.Failed() {
 			err = errMalformedAnswer
 		}
-		bytePool.put(frame)
+		bytePool.put(answer.frame)
 	}
 	return m.interpret(ctx, err)
 }
@@ -129,7 +133,7 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 		return nil, err
 	}
 	request := &joingroup.Request{
-		GroupID: m.config.Name, MemberID: m.currentSeat().id, GroupInstanceID: m.config.Instance,
+		GroupID: m.config.Name, MemberID: m.currentIdentity().id, GroupInstanceID: m.config.Instance,
 		SessionTimeoutMS: milliseconds(m.config.SessionTimeout), RebalanceTimeoutMS: milliseconds(m.rebalanceTimeout()),
 		ProtocolType: "consumer", Protocols: []joingroup.RequestProtocol{{Name: m.strategy.Name(), Metadata: subscription}},
 	}
@@ -138,9 +142,9 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 	defer m.mu.Unlock()
 	switch {
 	case err == nil:
-		m.seat, m.partitions = seat{id: answer.MemberID, generation: answer.GenerationID}, nil
+		m.identity, m.partitions = identity{id: answer.MemberID, generation: answer.GenerationID}, nil
 	case errors.Is(err, kafkago.MemberIDRequired):
-		m.seat = seat{id: answer.MemberID}
+		m.identity = identity{id: answer.MemberID}
 	case errors.Is(err, kafkago.InconsistentGroupProtocol):
 		err = fmt.Errorf("other consumers use this group; stop them or choose another name: %w", err)
 	case errors.Is(err, kafkago.InvalidSessionTimeout):
@@ -182,18 +186,18 @@ func (m *Member) assign(ctx context.Context, members []joingroup.ResponseMember)
 }
 
 func (m *Member) heartbeat(ctx context.Context) error {
-	seat, sent := m.currentSeat(), time.Now()
-	if seat.generation == 0 {
+	self, sent := m.currentIdentity(), time.Now()
+	if self.generation == 0 {
 		return nil
 	}
-	request := &heartbeat.Request{GroupID: m.config.Name, GenerationID: seat.generation, MemberID: seat.id, GroupInstanceID: m.config.Instance}
+	request := &heartbeat.Request{GroupID: m.config.Name, GenerationID: self.generation, MemberID: self.id, GroupInstanceID: m.config.Instance}
 	// Giving up early leaves time to find a coordinator that has moved.
 	err := m.tell(ctx, request, m.config.SessionTimeout/2)
 	if err == nil || errors.Is(err, kafkago.RebalanceInProgress) {
 		m.strategy.Alive(sent)
 	}
 	if isStale(err) {
-		m.requestRebalance(seat.generation)
+		m.requestRebalance(self.generation)
 		return nil
 	}
 	return err
@@ -208,9 +212,9 @@ func (m *Member) tryCommit(ctx context.Context) error {
 
 func (m *Member) commit(ctx context.Context) error {
 	m.mu.Lock()
-	seat, offsets := m.seat, maps.Clone(m.offsets)
+	self, offsets := m.identity, maps.Clone(m.offsets)
 	m.mu.Unlock()
-	if len(offsets) == 0 || seat.generation == 0 {
+	if len(offsets) == 0 || self.generation == 0 {
 		return nil
 	}
 	byTopic := map[string][]offsetcommit.RequestPartition{}
@@ -218,7 +222,7 @@ func (m *Member) commit(ctx context.Context) error {
 		byTopic[source.Topic] = append(byTopic[source.Topic],
 			offsetcommit.RequestPartition{PartitionIndex: source.Index, CommittedOffset: offset, CommittedLeaderEpoch: -1})
 	}
-	request := &offsetcommit.Request{GroupID: m.config.Name, GenerationID: seat.generation, MemberID: seat.id, GroupInstanceID: m.config.Instance}
+	request := &offsetcommit.Request{GroupID: m.config.Name, GenerationID: self.generation, MemberID: self.id, GroupInstanceID: m.config.Instance}
 	for topic, partitions := range byTopic {
 		request.Topics = append(request.Topics, offsetcommit.RequestTopic{Name: topic, Partitions: partitions})
 	}
@@ -246,7 +250,7 @@ func firstCommitError(answer *offsetcommit.Response) int16 {
 }
 
 func (m *Member) leave(ctx context.Context) error {
-	leaver := leavegroup.RequestMember{MemberID: m.currentSeat().id, GroupInstanceID: m.config.Instance}
+	leaver := leavegroup.RequestMember{MemberID: m.currentIdentity().id, GroupInstanceID: m.config.Instance}
 	if leaver.MemberID == "" && leaver.GroupInstanceID == "" {
 		return nil
 	}

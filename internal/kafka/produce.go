@@ -54,18 +54,19 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		for ; count < len(messages) && size+maxEncodedSize(messages[count]) <= maxProduceBytes; count++ {
 			size += maxEncodedSize(messages[count])
 		}
-		encoded := appendBatch(bytePool.get(size)[:0], messages[:count], time.Now().UnixMilli())
+		request := newProduceRequest(topic, partition, messages[:count], size)
 		var offset int64
 		err := retryBriefly(ctx, isPassingOrNew, func() error {
 			return c.withLeader(ctx, topic, partition, func(head *leader) (err error) {
-				offset, err = c.produceTo(ctx, head, topic, partition, encoded)
+				offset, err = c.produceTo(ctx, head, request)
 				return err
 			})
 		})
-		bytePool.put(encoded)
 		if err != nil {
+			// The buffer is not reused, since a cancelled write may still be reading it.
 			return -1, fmt.Errorf("writing to %s partition %d: %w", topic, partition, err)
 		}
+		bytePool.put(request.frame)
 		c.mu.Lock()
 		key := cluster.Partition{Topic: topic, Index: partition}
 		c.written[key] = max(c.written[key], offset+int64(count))
@@ -78,8 +79,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 	return firstOffset, nil
 }
 
-func (c *Client) produceTo(ctx context.Context, head *leader, topic string, partition int32, encoded []byte) (int64, error) {
-	request := produceRequest{cluster.Partition{Topic: topic, Index: partition}, encoded}
+func (c *Client) produceTo(ctx context.Context, head *leader, request produceRequest) (int64, error) {
 	answer, err := call[*produce.Response](ctx, c, head.address, request, stallTimeout)
 	if _, lost := errors.AsType[*lostError](err); lost {
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)
@@ -97,7 +97,7 @@ func (c *Client) produceTo(ctx context.Context, head *leader, topic string, part
 		head.settled.Store(true)
 		return result.BaseOffset, nil
 	case errors.Is(err, kafkago.MessageSizeTooLarge), errors.Is(err, kafkago.RecordListTooLarge):
-		return 0, fmt.Errorf("a batch of %d bytes is too large; raise the topic's max.message.bytes: %w", len(encoded), err)
+		return 0, fmt.Errorf("a batch of %d bytes is too large; raise the topic's max.message.bytes: %w", request.batchSize, err)
 	case isPassing(err) && mayBeStored(result):
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)
 	default:

@@ -42,12 +42,24 @@ func brokerAddress(host string, port int32) string {
 func (c *Client) metadata(ctx context.Context, topics ...string) (*metadata.Response, error) {
 	// A nil list would ask for every topic.
 	request := &metadata.Request{TopicNames: append([]string{}, topics...)}
-	answer, err := call[*metadata.Response](ctx, c, anyBroker, request, connectTimeout)
+	raw, err := c.exchange(ctx, anyBroker, request, connectTimeout)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := decode[*metadata.Response](raw)
 	if err != nil {
 		return nil, err
 	}
 	if len(answer.Topics) != len(topics) {
 		return nil, unavailable("the broker described %d topics when asked for %d", len(answer.Topics), len(topics))
+	}
+	if raw.version < 7 {
+		// Such an answer has no leader epochs, and a leader would refuse epoch 0.
+		for _, topic := range answer.Topics {
+			for i := range topic.Partitions {
+				topic.Partitions[i].LeaderEpoch = -1
+			}
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -164,4 +165,34 @@ func TestAccessRules(t *testing.T) {
 	requireDenied(err, "writing to readable")
 	err = client.EnsureTopic(t.Context(), kafka.Topic{Name: "absent", Config: map[string]string{"retention.ms": "-1"}})
 	requireDenied(err, "--create --topic absent --partitions 1 --config retention.ms=-1")
+}
+
+func TestAConnectionIsNotUsedPastItsLogin(t *testing.T) {
+	t.Parallel()
+	fake, config := newFake(t, kfake.EnableSASL(), kfake.Superuser("PLAIN", "ann", password),
+		kfake.BrokerConfigs(map[string]string{"connections.max.reauth.ms": "1000"}))
+	config.SASL = &cluster.SASL{Mechanism: "plain", Username: "ann", Password: password}
+	l := newLogIn(t, config)
+	time.Sleep(time.Second)
+	logins := 0
+	fake.ControlKey(kmsg.SASLHandshake.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		logins++
+		return nil, nil, false
+	})
+	l.add(text("a"))
+	fake.Close()
+	require.Positive(t, logins)
+}
+
+func TestAMechanismThatTheBrokerLacks(t *testing.T) {
+	t.Parallel()
+	fake, config := newFake(t)
+	fake.ControlKey(kmsg.SASLHandshake.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		answer := request.ResponseKind().(*kmsg.SASLHandshakeResponse)
+		answer.ErrorCode, answer.SupportedMechanisms = kerr.UnsupportedSaslMechanism.Code, []string{"SCRAM-SHA-512"}
+		return answer, nil, true
+	})
+	config.SASL = &cluster.SASL{Mechanism: "plain", Username: "ann", Password: password}
+	requireRefused(t, config, "Unsupported SASL Mechanism")
 }

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -74,13 +75,13 @@ func openBatch(data []byte) (storedBatch, error) {
 	if chunk.Checksum(data[attributesAt:]) != binary.BigEndian.Uint32(data[crcAt:]) {
 		return storedBatch{}, corrupt("its checksum is wrong")
 	}
-	in := cursor{rest: data[attributesAt:]}
-	batch := storedBatch{first: int64(binary.BigEndian.Uint64(data)), attributes: in.int16()}
-	batch.last = batch.first + int64(in.int32())
-	batch.firstTime, batch.maxTimestamp, batch.producer = in.int64(), in.int64(), in.int64()
-	in.take(6) // producer epoch and sequence
-	batch.count = in.int32()
-	batch.payload = in.rest
+	in := cursor.New(data[attributesAt:])
+	batch := storedBatch{first: int64(binary.BigEndian.Uint64(data)), attributes: in.Int16()}
+	batch.last = batch.first + int64(in.Int32())
+	batch.firstTime, batch.maxTimestamp, batch.producer = in.Int64(), in.Int64(), in.Int64()
+	in.Take(6) // producer epoch and sequence
+	batch.count = in.Int32()
+	batch.payload = in.Rest()
 	return batch, nil
 }
 
@@ -108,7 +109,8 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 	var err error
 	for rest := answer.batches; len(rest) > 0 && u.spent < maxBytes && err == nil; {
 		var data []byte
-		if data, rest = cutBatch(rest); data == nil {
+		data, rest = cutBatch(rest)
+		if data == nil {
 			// A broker cuts the last batch short, but never the first.
 			err = corrupt("its length is wrong")
 			break
@@ -203,12 +205,12 @@ func (u *unpacker) isCommitted(batch storedBatch) bool {
 }
 
 func isAbortMarker(payload []byte) bool {
-	in := cursor{rest: payload}
-	in.varint() // length
-	in.take(1)  // attributes
-	in.varint() // timestamp
-	in.varint() // offset
-	key := in.varBytes()
+	in := cursor.New(payload)
+	in.Varint() // length
+	in.Take(1)  // attributes
+	in.Varint() // timestamp
+	in.Varint() // offset
+	key := nullableBytes(&in)
 	return len(key) >= 4 && binary.BigEndian.Uint16(key[2:]) == 0
 }
 
@@ -216,37 +218,36 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 	if batch.count > maxBatchItems {
 		return schemas.Reject(schemas.ReasonTooLarge, "has more than %d records", maxBatchItems)
 	}
-	in := cursor{rest: batch.payload}
+	in := cursor.New(batch.payload)
 	codec := batch.attributes & codecMask
 	if codec != 0 {
-		var fault *schemas.Rejection
-		var work int
-		in.rest, work, fault = u.arena.decompress(codec, batch.payload)
+		records, work, fault := u.arena.decompress(codec, batch.payload)
 		u.spent += work
 		if fault != nil {
 			return fault
 		}
+		in = cursor.New(records)
 	}
 	previous, headerLimit := batch.first-1, len(u.headers)+maxBatchItems
 	for range batch.count {
-		fields := cursor{rest: in.take(in.varint())}
-		fields.take(1) // attributes
-		record := Record{Timestamp: batch.firstTime + fields.varint(), Offset: batch.first + fields.varint()}
-		record.Key, record.Value = fields.varBytes(), fields.varBytes()
+		fields := cursor.New(in.Bytes())
+		fields.Take(1) // attributes
+		record := Record{Timestamp: batch.firstTime + fields.Varint(), Offset: batch.first + fields.Varint()}
+		record.Key, record.Value = nullableBytes(&fields), nullableBytes(&fields)
 		if batch.attributes&flagAppendTime != 0 {
 			record.Timestamp = batch.maxTimestamp
 		}
-		count := fields.varint()
+		count := fields.Varint()
 		if count > int64(headerLimit-len(u.headers)) {
 			return schemas.Reject(schemas.ReasonTooLarge, "has more than %d headers", maxBatchItems)
 		}
 		if start := len(u.headers); count > 0 {
-			for ; count > 0 && !fields.broken; count-- {
-				u.headers = append(u.headers, Header{Key: fields.varBytes(), Value: fields.varBytes()})
+			for ; count > 0 && !fields.Failed(); count-- {
+				u.headers = append(u.headers, Header{Key: nullableBytes(&fields), Value: nullableBytes(&fields)})
 			}
 			record.Headers = slices.Clip(u.headers[start:])
 		}
-		if fields.broken || count < 0 || len(fields.rest) > 0 || record.Offset <= previous || record.Offset > batch.last {
+		if fields.Failed() || count < 0 || fields.Len() > 0 || record.Offset <= previous || record.Offset > batch.last {
 			return schemas.Reject(schemas.ReasonMalformed, "has a record that cannot be parsed")
 		}
 		previous = record.Offset
@@ -255,8 +256,17 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 			u.answer.borrowed = u.answer.borrowed || codec == 0
 		}
 	}
-	if batch.count < 0 || len(in.rest) > 0 {
+	if batch.count < 0 || in.Len() > 0 {
 		return schemas.Reject(schemas.ReasonMalformed, "does not hold the %d records that it declares", batch.count)
 	}
 	return nil
+}
+
+// nullableBytes gives nil for Kafka's null, which is not the same as no bytes.
+func nullableBytes(in *cursor.Cursor) []byte {
+	n := in.Varint()
+	if n == -1 {
+		return nil
+	}
+	return in.Take(n)
 }

@@ -106,7 +106,8 @@ type splitter struct {
 }
 
 func (s *splitter) Write(data []byte) (int, error) {
-	if s.left -= int64(len(data)); s.left < 0 && s.err == nil {
+	s.left -= int64(len(data))
+	if s.left < 0 && s.err == nil {
 		s.err = errChangedValue
 	}
 	for rest := data; len(rest) > 0 && s.err == nil; {

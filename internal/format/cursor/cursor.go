@@ -83,3 +83,19 @@ func (c *Cursor) Count() int {
 
 // Bytes reads a length as a Varint, and then that many bytes.
 func (c *Cursor) Bytes() []byte { return c.Take(c.Varint()) }
+
+// Int16 reads a big-endian number, as Int32 and Int64 do.
+func (c *Cursor) Int16() int16 { return int16(c.bigEndian(2)) }
+
+// Int32 reads four bytes.
+func (c *Cursor) Int32() int32 { return int32(c.bigEndian(4)) }
+
+// Int64 reads eight bytes.
+func (c *Cursor) Int64() int64 { return int64(c.bigEndian(8)) }
+
+func (c *Cursor) bigEndian(size int64) (n uint64) {
+	for _, b := range c.Take(size) {
+		n = n<<8 | uint64(b)
+	}
+	return n
+}

@@ -83,7 +83,8 @@ func (b *Broker) trim(topic string, partition int32, limit int64) error {
 	}
 	var kept int64
 	for i, segment := range slices.Backward(segments) {
-		if kept += segment.size; kept > limit && i > 0 {
+		kept += segment.size
+		if kept > limit && i > 0 {
 			return b.cluster.DeleteRecords(topic, partition, segment.base)
 		}
 	}

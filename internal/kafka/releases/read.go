@@ -12,11 +12,9 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
@@ -25,8 +23,6 @@ const (
 	// their id, after hintInID.
 	hintHeader = "streamer-newest-from"
 	hintInID   = "-newest-from-"
-
-	retryPause = 250 * time.Millisecond
 )
 
 // Position says where a release starts.
@@ -103,45 +99,6 @@ func Newest(ctx context.Context, client *kafka.Client, topic string) (newest Pos
 		}
 	}
 	return newest, found, nil
-}
-
-// Follow visits a topic's newest release, and then each higher round as it
-// arrives, until ctx ends or visit fails. It waits out a broker that is down
-// and a topic that is not made yet.
-func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(Release) error) error {
-	var last Position
-	var started, resumable bool
-	var visitErr error
-	follow := func() error {
-		from, lowest := last.Offset, last.Round
-		if !resumable {
-			newest, found, err := Newest(ctx, client, topic)
-			if err != nil {
-				return err
-			}
-			from, lowest = newest.Offset, newest.Round
-			if !found {
-				from = kafka.FromStart
-			}
-		}
-		return client.ReadValues(ctx, topic, partition, from, true, func(value kafka.Value) error {
-			release, ok := releaseIn(value)
-			if !ok || release.Round < lowest || (started && release.Round <= last.Round) {
-				return nil
-			}
-			last, started, resumable = release.Position, true, true
-			visitErr = visit(release)
-			return visitErr
-		})
-	}
-	mayPass := func(err error) bool {
-		if outOfRange(err) || errors.Is(err, kafka.ErrNoTopic) {
-			resumable = false
-			return visitErr == nil
-		}
-		return visitErr == nil && errors.Is(err, kafka.ErrUnavailable)
-	}
-	return retry.Every(retryPause).While(ctx, "follow the releases", mayPass, follow)
 }
 
 func outOfRange(err error) bool {

@@ -3,10 +3,14 @@ package releases
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
+
+const retryPause = 250 * time.Millisecond
 
 // Reader gives releases one call at a time, each of a higher round than the
 // last. One goroutine uses it.
@@ -43,17 +47,36 @@ func (r *Reader) Next(ctx context.Context, newest bool, visit func(Release) erro
 // Try is Next, but fails with a *kafka.OutOfRangeError if the topic no longer
 // holds the Reader's place.
 func (r *Reader) Try(ctx context.Context, newest bool, visit func(Release) error) error {
-	err := r.next(ctx, newest, visit)
+	err := r.read(ctx, newest, visit, errVisited)
 	if errors.Is(err, errVisited) {
 		return nil
-	}
-	if errors.Is(err, kafka.ErrNoTopic) || outOfRange(err) {
-		r.placed = false
 	}
 	return err
 }
 
-func (r *Reader) next(ctx context.Context, newest bool, visit func(Release) error) error {
+// Follow visits a topic's newest release, and then each higher round as it
+// arrives, until ctx ends or visit fails. It waits out a broker that is down
+// and a topic that is not made yet.
+func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(Release) error) error {
+	reader := NewReader(client, topic)
+	var visitErr error
+	mayPass := func(err error) bool {
+		return visitErr == nil && (lostPlace(err) || errors.Is(err, kafka.ErrUnavailable))
+	}
+	return retry.Every(retryPause).While(ctx, "follow the releases", mayPass, func() error {
+		return reader.read(ctx, false, func(release Release) error {
+			visitErr = visit(release)
+			return visitErr
+		}, nil)
+	})
+}
+
+func lostPlace(err error) bool { return outOfRange(err) || errors.Is(err, kafka.ErrNoTopic) }
+
+// read visits releases until there is an error. It fails with afterVisit, unless
+// that is nil, once it has visited one.
+func (r *Reader) read(ctx context.Context, newest bool, visit func(Release) error, afterVisit error) (err error) {
+	defer func() { r.placed = r.placed && !lostPlace(err) }()
 	if newest && r.placed {
 		bounds, err := r.client.Bounds(ctx, r.topic)
 		if err != nil {
@@ -68,7 +91,8 @@ func (r *Reader) next(ctx context.Context, newest bool, visit func(Release) erro
 		if err != nil {
 			return err
 		}
-		if from, lowest = position.Offset, position.Round; !found {
+		from, lowest = position.Offset, position.Round
+		if !found {
 			from = kafka.FromStart
 		}
 	}
@@ -86,6 +110,6 @@ func (r *Reader) next(ctx context.Context, newest bool, visit func(Release) erro
 			// A later release may have begun between these chunks.
 			r.from = value.FirstOffset + 1
 		}
-		return errVisited
+		return afterVisit
 	})
 }

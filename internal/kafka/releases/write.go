@@ -33,7 +33,8 @@ func (w *Writer) Highest(ctx context.Context) (round int64, found bool, err erro
 	if err != nil {
 		return 0, false, err
 	}
-	if w.known, w.next = true, bounds[partition].End; found {
+	w.known, w.next = true, bounds[partition].End
+	if found {
 		w.newest = &newest
 	}
 	return newest.Round, found, nil
