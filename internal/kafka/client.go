@@ -1,7 +1,7 @@
-// Package kafka is Streamer's Kafka client. It speaks through kafka-go's
-// protocol package, but keeps its own connections and parses record batches
-// itself, since kafka-go's readers copy every record, deliver aborted ones and
-// cache metadata.
+// Package kafka is Streamer's Kafka client. kafka-go's Transport keeps its
+// connections, logs in and negotiates versions, and kafka-go's protocol package
+// encodes its requests. Record batches are read and written here, since kafka-go
+// copies every record and delivers aborted ones.
 //
 // A call rides out brief trouble, such as a leader that moves, and then fails
 // with ErrUnavailable. Longer retries are up to the caller. Any other error is
@@ -18,8 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/sasl"
+	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/system/retry"
@@ -28,8 +27,9 @@ import (
 const (
 	// retryLimit is how long a call keeps trying.
 	retryLimit = 1500 * time.Millisecond
-	// maxIdleConns is per broker. It lets as many partitions poll without redialling.
-	maxIdleConns = 256
+	clientID   = "streamer"
+	// maxIdle is below the time after which brokers and NATs drop a connection.
+	maxIdle = 3 * time.Minute
 	// anyBroker stands for an address when every broker can answer.
 	anyBroker = ""
 )
@@ -37,14 +37,19 @@ const (
 // Client is a connection to a cluster, for any number of goroutines.
 type Client struct {
 	config    cluster.Config
-	mechanism sasl.Mechanism
+	transport *kafkago.Transport
+	// open ends at Close.
+	open        context.Context
+	end         context.CancelFunc
+	correlation atomic.Int32
 	// proven is set once the settings have worked.
 	proven atomic.Bool
 
-	mu     sync.Mutex
-	closed bool
-	idle   map[string][]*conn
-	busy   map[*conn]struct{}
+	mu sync.Mutex
+	// answering says whether each broker answered its last request.
+	answering map[string]bool
+	// failed is when a connection to each broker last failed.
+	failed map[string]time.Time
 	// brokers are the addresses that the cluster last advertised.
 	brokers []string
 	routes  map[string]*routes
@@ -71,9 +76,17 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		config: config, mechanism: mechanism,
-		idle: map[string][]*conn{}, busy: map[*conn]struct{}{},
+		config: config, answering: map[string]bool{}, failed: map[string]time.Time{},
 		routes: map[string]*routes{}, written: map[cluster.Partition]int64{},
+	}
+	c.open, c.end = context.WithCancel(context.Background())
+	c.transport = &kafkago.Transport{
+		ClientID: clientID, SASL: mechanism, IdleTimeout: maxIdle,
+		// Nothing reads Transport's metadata cache, so it is kept empty.
+		MetadataTopics: []string{}, MetadataTTL: 24 * time.Hour,
+		Dial: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return c.dial(ctx, address, config.TLS)
+		},
 	}
 	err = retryBriefly(ctx, isPassing, func() error {
 		_, err := c.metadata(ctx)
@@ -81,7 +94,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 	})
 	if err != nil {
 		_ = c.Close()
-		if lost, is := errors.AsType[*lostError](err); is && isHangUp(err) && mechanism == nil {
+		if lost, is := errors.AsType[*lostError](err); is && isHangUp(lost.cause) && mechanism == nil {
 			return nil, fmt.Errorf("the broker at %s hangs up after its greeting, as one that requires a login does: add SASL settings", lost.address)
 		}
 		return nil, err
@@ -92,164 +105,44 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 
 // Close ends every connection, and with them the calls in progress.
 func (c *Client) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.closed = true
-	for cn := range c.busy {
-		cn.close()
-	}
-	for _, conns := range c.idle {
-		for _, cn := range conns {
-			cn.close()
-		}
-	}
-	clear(c.idle)
+	c.end()
+	c.transport.CloseIdleConnections()
 	return nil
 }
 
-// lostError is a connection that failed after a request may have been sent.
-type lostError struct {
-	address string
-	cause   error
-}
-
-func (e *lostError) Error() string {
-	return fmt.Sprintf("lost the connection to the broker at %s: %v", e.address, rootCause(e.cause))
-}
-
-func (e *lostError) Unwrap() error { return e.cause }
-
-// call makes one request, without retries.
-func call[Response protocol.Message](ctx context.Context, c *Client, address string, request protocol.Message, timeout time.Duration) (response Response, err error) {
-	answer, err := c.exchange(ctx, address, request, timeout)
-	if err != nil {
-		return response, err
-	}
-	return decode[Response](answer)
-}
-
-func (c *Client) exchange(ctx context.Context, address string, request protocol.Message, timeout time.Duration) (*exchange, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	cn, err := c.acquire(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	key := request.ApiKey()
-	if _, agreed := cn.versions[key]; !agreed {
-		c.release(cn, true)
-		return nil, fmt.Errorf("the broker at %s does not fit: it must take %s requests of version %d or later, up to %d", cn.address, key, versions[key].oldest, versions[key].newest)
-	}
-	answer, err := cn.exchange(ctx, request, timeout)
-	// A cancelled context closes the connection, perhaps only in a moment.
-	c.release(cn, err == nil && ctx.Err() == nil)
-	if err != nil {
-		if ctx.Err() == nil {
-			c.dropIdle(cn.address)
-		}
-		return nil, unavailable("%w", &lostError{address: cn.address, cause: err})
-	}
-	return answer, nil
-}
-
-func (c *Client) acquire(ctx context.Context, address string) (*conn, error) {
-	cn, err := c.takeIdle(address)
-	if cn != nil || err != nil {
-		return cn, err
-	}
-	if address == anyBroker {
-		cn, err = c.connectAny(ctx)
-	} else if cn, err = c.connect(ctx, address); errors.Is(err, ErrUnavailable) && !slices.Contains(c.config.Brokers, address) {
-		err = fmt.Errorf("%w (the cluster advertises this address)", err)
-	}
-	if err != nil {
-		return nil, err
-	}
+func (c *Client) noteAnswer(address string, answered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
-		cn.close()
-		return nil, errClosed
-	}
-	c.busy[cn] = struct{}{}
-	return cn, nil
+	c.answering[address] = answered
 }
 
-func (c *Client) takeIdle(address string) (*conn, error) {
+// noteFailure retires a broker's other connections. Otherwise later calls would
+// time out on them, one by one, when the broker has gone silent.
+func (c *Client) noteFailure(address string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
-		return nil, errClosed
-	}
+	c.failed[address] = time.Now()
+}
+
+func (c *Client) failedSince(address string, since time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failed[address].After(since)
+}
+
+// brokersToAsk gives one broker that is answering, or else all that are known.
+func (c *Client) brokersToAsk() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// The map's order spreads requests, so one stale broker cannot mislead for long.
-	for candidate, conns := range c.idle {
-		for len(conns) > 0 && (address == anyBroker || address == candidate) {
-			cn := conns[len(conns)-1]
-			conns = conns[:len(conns)-1]
-			c.idle[candidate] = conns
-			if cn.usable() {
-				c.busy[cn] = struct{}{}
-				return cn, nil
-			}
-			cn.close()
+	for address, answering := range c.answering {
+		if answering {
+			return []string{address}
 		}
 	}
-	return nil, nil
-}
-
-func (c *Client) release(cn *conn, sound bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.busy, cn)
-	if !sound || c.closed || len(c.idle[cn.address]) >= maxIdleConns {
-		cn.close()
-		return
-	}
-	c.idle[cn.address] = append(c.idle[cn.address], cn)
-}
-
-// dropIdle spares later calls from timing out, one by one, on the other
-// connections to a broker that has gone silent.
-func (c *Client) dropIdle(address string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, cn := range c.idle[address] {
-		cn.close()
-	}
-	delete(c.idle, address)
-}
-
-// connectAny tries all known brokers at once, so that dead ones cost no time.
-func (c *Client) connectAny(ctx context.Context) (*conn, error) {
-	c.mu.Lock()
 	addresses := slices.Concat(c.config.Brokers, c.brokers)
-	c.mu.Unlock()
 	slices.Sort(addresses)
-	addresses = slices.Compact(addresses)
-
-	var winner atomic.Pointer[conn]
-	outcomes := make(chan error, len(addresses))
-	for _, address := range addresses {
-		go func() {
-			cn, err := c.connect(ctx, address)
-			if err == nil && !winner.CompareAndSwap(nil, cn) {
-				cn.close()
-			}
-			outcomes <- err
-		}()
-	}
-	var failure error
-	for range addresses {
-		err := <-outcomes
-		if err == nil {
-			return winner.Load(), nil
-		}
-		if failure == nil || !isPassing(err) {
-			failure = err
-		}
-	}
-	return nil, failure
+	return slices.Compact(addresses)
 }
 
 func isPassing(err error) bool {

@@ -28,8 +28,11 @@ func TestWriteAndReadBackTakeTwoRequests(t *testing.T) {
 	fake, config := newFake(t)
 	l := newLogIn(t, config)
 	requests := 0
-	fake.Control(func(kmsg.Request) (kmsg.Response, error, bool) {
-		requests++
+	fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
+		// Transport may dial again if the last connection is not yet back in its pool.
+		if request.Key() != kmsg.ApiVersions.Int16() {
+			requests++
+		}
 		return nil, nil, false
 	})
 	require.Equal(t, []string{"entry"}, l.values(l.add(text("entry"))))
