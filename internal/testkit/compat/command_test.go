@@ -1,13 +1,13 @@
 package compat
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -104,21 +104,46 @@ func (f folder) streamer(args ...string) string {
 	return string(output)
 }
 
-// start runs a command until the test ends, and gives its first line of output.
-func (f folder) start(args ...string) string {
+// start runs a command until the test ends, and gives what it prints and logs.
+func (f folder) start(args ...string) *output {
 	f.t.Helper()
+	printed := &output{t: f.t}
 	command := f.command(args...)
-	command.Stderr = f.t.Output()
-	output, err := command.StdoutPipe()
-	require.NoError(f.t, err)
+	command.Stdout, command.Stderr = printed, printed
 	require.NoError(f.t, command.Start())
 	f.t.Cleanup(func() {
 		require.NoError(f.t, command.Process.Signal(syscall.SIGTERM))
-		require.NoError(f.t, command.Wait())
+		require.NoError(f.t, command.Wait(), "streamer %s\n%s", strings.Join(args, " "), printed)
 	})
-	line, err := bufio.NewReader(output).ReadString('\n')
-	require.NoError(f.t, err)
-	return strings.TrimSpace(line)
+	return printed
+}
+
+// output is a buffer that a test may read while a command writes to it.
+type output struct {
+	t    *testing.T
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+// await waits for a pattern to match, and gives its first group.
+func (o *output) await(pattern string) string {
+	o.t.Helper()
+	expression := regexp.MustCompile(pattern)
+	require.Eventually(o.t, func() bool { return expression.MatchString(o.String()) },
+		time.Minute, 5*time.Millisecond, "waiting for %s in:\n%s", pattern, o)
+	return expression.FindStringSubmatch(o.String())[1]
 }
 
 // forEachRelease runs a subtest for each stored file that matches a pattern.

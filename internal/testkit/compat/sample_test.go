@@ -70,7 +70,7 @@ func open(t *testing.T, path string) *sample {
 	if !s.has("broker") {
 		return s
 	}
-	address := s.start("broker", "--listen", "127.0.0.1:0", "--data", "broker", "--log-level", "warn")
+	address := s.start("broker", "--listen", "127.0.0.1:0", "--data", "broker").await(`(?m)^(127\S+)\n`)
 	var err error
 	s.kafka, err = kgo.NewClient(kgo.SeedBrokers(address), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.DisableIdempotentWrite())

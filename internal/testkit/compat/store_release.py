@@ -3,9 +3,11 @@
 import argparse
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+from names import write_names
 from samples import write_samples
 
 HERE = Path(__file__).resolve().parent
@@ -29,6 +31,10 @@ def main() -> None:
         subprocess.run(["go", "build", "-o", binary, "./cmd/streamer"], cwd=tree, check=True)
 
         write_samples(binary, folder / "samples")
+        write_names(binary, tree, folder / "samples/private.zip", folder)
+        subprocess.run(["go", "run", ".", "-write", tree, folder / "api.zip"], cwd=HERE / "apicheck", check=True)
+        wheel = [sys.executable, "-m", "pip", "wheel", "-q", "--disable-pip-version-check", "--no-deps"]
+        subprocess.run([*wheel, "--no-build-isolation", "-w", str(folder), str(tree / "clients/python")], check=True)
         shutil.copytree(folder, target)
 
 
