@@ -5,10 +5,12 @@ import os
 import platform
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import against
 import draining
 import in_memory
 import latency
@@ -28,8 +30,11 @@ def machine() -> str:
 
 
 def main() -> None:
-    names = [row.name for group in GROUPS for row in group.ROWS] + ["growth"]
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    rows = [row for group in GROUPS for row in group.ROWS]
+    names = [row.name for row in rows] + ["growth"]
+    # The script that starts this one looks for --against in full.
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--against", metavar="COMMIT", help="measure beside this commit, in place of the peers")
     parser.add_argument("--quick", action="store_true", help="use a small part of the data and judge no target")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="ROW", help=", ".join(names))
     parser.add_argument("--turns", type=int, help="measured turns for each contender (default: by row, or 1 if quick)")
@@ -38,19 +43,26 @@ def main() -> None:
     options = parser.parse_args()
     if options.turns is not None and options.turns < 1:
         parser.error("--turns must be 1 or more")
+    chosen = [row for row in rows if row.name in options.only]
+    if options.against and options.only is not names and "growth" in options.only:
+        parser.error("growth compares sizes and not versions, so it does not go with --against")
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 
     # Being terminated must stop the servers too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="streamer-bench-") as name, ExitStack() as cleanup:
-        setting = Setting(Path(name), options.quick, options.profile, options.brokers, cleanup)
+        other = against.unpack(options.against, Path(name, "against")) if options.against else None
+        setting = Setting(Path(name), options.quick, options.profile, options.brokers, cleanup, other)
+        if other:
+            print(f"{machine()}.")
+            sys.exit(against.compare(setting, other, chosen, options.turns))
         groups = [group for group in GROUPS if any(row.name in options.only for row in group.ROWS)]
         versions = dict.fromkeys(text for group in groups for text in group.versions(setting))
         print("; ".join([machine(), *versions]) + ".")
         print("Costs are the median and range of the turns. The ratio is the best peer's over Streamer's.\n")
         print(HEADING, flush=True)
-        for row in (row for group in groups for row in group.ROWS if row.name in options.only):
+        for row in chosen:
             with row.field(setting) as field:
                 costs = measure(field, options.turns or (1 if options.quick else row.turns))
             print(report(row, costs, judged=not options.quick), flush=True)

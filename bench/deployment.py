@@ -21,9 +21,8 @@ import numpy as np
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 from fedstreamer import save_model
-from harness import Setting
+from harness import ROOT, Setting, Version, build
 
-ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "bench" / "programs"
 PARTITIONS = 4
 KAFKA_VERSION = os.environ.get("KAFKA_VERSION", "4.1.1")
@@ -60,12 +59,6 @@ def kafka_version(setting: Setting) -> str:
 def _admin(setting: Setting) -> AdminClient:
     # Its complaints would be about the broker's end, when the run is over.
     return AdminClient({"bootstrap.servers": brokers(setting), "log_level": 2})
-
-
-@cache
-def _binary(folder: Path) -> Path:
-    subprocess.run(["go", "build", "-o", folder / "streamer", "./cmd/streamer"], cwd=ROOT, check=True)
-    return folder / "streamer"
 
 
 @contextmanager
@@ -133,7 +126,9 @@ class Pipeline:
 
 
 @contextmanager
-def pipeline(setting: Setting, updates: str, goal: int, parameters: int, files: bool) -> Iterator[Pipeline]:
+def pipeline(
+    setting: Setting, streamer: Version, updates: str, goal: int, parameters: int, files: bool
+) -> Iterator[Pipeline]:
     """Runs a new pipeline with default settings. It releases to a topic, and with `files` to CSV and safetensors."""
     name = f"bench-{uuid.uuid4().hex[:8]}"
     folder = setting.folder / name
@@ -149,8 +144,9 @@ def pipeline(setting: Setting, updates: str, goal: int, parameters: int, files: 
         "release": release,
     }
     (folder / "streamer.yaml").write_text(json.dumps(config))
+    binary = build(streamer, "./cmd/streamer")
     try:
-        with child(_binary(setting.folder), "run", folder / "streamer.yaml", "--log-format=json", logs=True) as server:
+        with child(binary, "run", folder / "streamer.yaml", "--log-format=json", logs=True) as server:
             while "waiting for updates" not in (line := server.answer()):
                 if '"INFO"' not in line:
                     print(line, end="", file=sys.stderr)

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from confluent_kafka import Consumer, Producer, TopicPartition
-from deployment import PARTITIONS, PATIENCE, ROOT, brokers, kafka_version, pipeline, topic
+from deployment import PARTITIONS, PATIENCE, brokers, kafka_version, pipeline, topic
 from fedstreamer.kafka import KafkaClient
 from fleet import Fleet, serialize
-from harness import STREAMER, Field, Result, Row, Setting, agree
+from harness import ROOT, Field, Result, Row, Setting, Version, agree
 
 # By default librdkafka checks no CRC, and pauses for a second whenever 64 MB are queued.
 CONSUMER = {
@@ -71,10 +71,10 @@ def backlog(setting: Setting, work: Work) -> Iterator[Backlog]:
         yield Backlog(work, name, size, np.average(fleet.values, axis=0, weights=weights))
 
 
-def by_streamer(setting: Setting, log: Backlog) -> tuple[float, float, Result]:
+def by_streamer(setting: Setting, streamer: Version, log: Backlog) -> tuple[float, float, Result]:
     """Gives the seconds and the CPU seconds until the last release has been read, and that release."""
     with (
-        pipeline(setting, log.topic, log.work.clients, log.work.parameters, files=True) as running,
+        pipeline(setting, streamer, log.topic, log.work.clients, log.work.parameters, files=True) as running,
         KafkaClient(brokers(setting), running.name) as reader,
     ):
         release = reader.fetch(log.work.rounds - 1, timeout=PATIENCE)
@@ -123,21 +123,22 @@ def by_python_loop(setting: Setting, log: Backlog) -> tuple[float, Result]:
 @contextmanager
 def rate(work: Work, setting: Setting) -> Iterator[Field]:
     with backlog(setting, work) as log:
-        yield {
-            STREAMER: lambda: (1e3 * by_streamer(setting, log)[0], None),
-            "librdkafka": partial(by_discarding, setting, log),
-        }
+
+        def run(streamer: Version) -> tuple[float, None]:
+            return 1e3 * by_streamer(setting, streamer, log)[0], None
+
+        yield setting.field(run, {"librdkafka": partial(by_discarding, setting, log)})
 
 
 @contextmanager
 def cpu(work: Work, setting: Setting) -> Iterator[Field]:
     with backlog(setting, work) as log:
 
-        def streamer() -> tuple[float, Result]:
-            _, seconds, result = by_streamer(setting, log)
+        def run(streamer: Version) -> tuple[float, Result]:
+            _, seconds, result = by_streamer(setting, streamer, log)
             return 1e6 * seconds / log.updates, result
 
-        yield {STREAMER: streamer, "Python loop": partial(by_python_loop, setting, log)}
+        yield setting.field(run, {"Python loop": partial(by_python_loop, setting, log)})
 
 
 SMALL, LARGE = Work(20, 10_000, 1_000), Work(5, 500, 200_000)

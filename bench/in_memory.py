@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 from fleet import Fleet
-from flower_routes import flower_routes
-from harness import STREAMER, Contender, Field, Result, Row, Setting
+from harness import STREAMER, Contender, Field, Result, Row, Setting, build
 from route import Route, timed
 
 HERE = Path(__file__).resolve().parent
 COMPILER = os.environ.get("CC", "cc")
+CONTENDER = "./bench/contender"
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Work:
 
 
 @cache
-def build(folder: Path) -> None:
-    subprocess.run(["go", "build", "-o", folder / "contender", "./contender"], cwd=HERE, check=True)
+def c_loop(folder: Path) -> Path:
     flags = ["-O3", "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
     subprocess.run([COMPILER, *flags, "-o", folder / "accumulate", HERE / "c" / "accumulate.c"], check=True)
+    return folder / "accumulate"
 
 
 @contextmanager
@@ -75,6 +75,9 @@ def program(command: list[object], result: Path) -> Iterator[Contender]:
 
 
 def routes(fleet: Fleet, method: str) -> dict[str, Route]:
+    # A run with --against has no peers installed.
+    from flower_routes import flower_routes
+
     if method != "mean":
         return flower_routes(fleet, method)
     # PyTorch takes seconds and hundreds of megabytes to import, which other rows should not pay.
@@ -87,27 +90,37 @@ def routes(fleet: Fleet, method: str) -> dict[str, Route]:
 def field(name: str, work: Work, setting: Setting) -> Iterator[Field]:
     if setting.quick:
         work = replace(work, clients=work.clients // 5, parameters=work.parameters // 10)
-    folder = setting.folder
-    build(folder)
     fleet = replace(
         Fleet.draw(work.clients // work.repeats, work.parameters), tensors=work.tensors, repeats=work.repeats
     )
-    data = folder / "updates"
-    streamer: list[object] = [folder / "contender", "-parameters", work.parameters]
-    if setting.profiles:
-        streamer += ["-profile", setting.profiles / f"{name}.prof"]
+    data = setting.folder / "updates"
+    flags: list[object] = ["-parameters", work.parameters]
+    if work.method:
+        fleet.write_records(data, work.chunked)
+        flags += ["-records", data, "-method", work.method, "-tensors", work.tensors]
+    else:
+        fleet.write_matrix(data)
+        flags += ["-matrix", data, "-together", work.together]
+    binaries = {streamer: build(streamer, CONTENDER) for streamer in setting.versions}
     with ExitStack() as stack:
         stack.enter_context(one_core())
-        if work.method:
-            fleet.write_records(data, work.chunked)
-            streamer += ["-records", data, "-method", work.method, "-tensors", work.tensors]
-            peers = {peer: timed(route) for peer, route in routes(fleet, work.method).items()}
-        else:
-            fleet.write_matrix(data)
-            streamer += ["-matrix", data, "-together", work.together]
-            loop = program([folder / "accumulate", data, work.parameters], folder / "peer-result")
-            peers = {"C loop": stack.enter_context(loop)}
-        yield {STREAMER: stack.enter_context(program([*streamer, "-result"], folder / "result"))} | peers
+        contenders: Field = {}
+        for streamer, binary in binaries.items():
+            command = [binary, *flags]
+            if setting.profiles:
+                suffix = "" if streamer.name == STREAMER else "-against"
+                command += ["-profile", setting.profiles / f"{name}{suffix}.prof"]
+            contenders[streamer.name] = stack.enter_context(program([*command, "-result"], streamer.folder / "result"))
+        if not setting.against:
+            contenders |= peers(work, fleet, data, stack)
+        yield contenders
+
+
+def peers(work: Work, fleet: Fleet, data: Path, stack: ExitStack) -> Field:
+    if work.method:
+        return {peer: timed(route) for peer, route in routes(fleet, work.method).items()}
+    loop = program([c_loop(data.parent), data, work.parameters], data.parent / "peer-result")
+    return {"C loop": stack.enter_context(loop)}
 
 
 def row(name: str, target: float, work: Work, turns: int = Row.turns) -> Row:
@@ -134,9 +147,9 @@ def versions(setting: Setting) -> list[str]:
     def first_line(*command: str | Path) -> str:
         return subprocess.run(command, cwd=HERE, check=True, capture_output=True, text=True).stdout.splitlines()[0]
 
-    build(setting.folder)
+    contender = build(setting.versions[0], CONTENDER)
     return [
-        f"{first_line('go', 'env', 'GOVERSION')} with {first_line(setting.folder / 'contender', '-describe')} kernels",
+        f"{first_line('go', 'env', 'GOVERSION')} with {first_line(contender, '-describe')} kernels",
         f"Flower {version('flwr')} on Python {platform.python_version()} and NumPy {version('numpy')}",
         f"NVIDIA FLARE {version('nvflare')} with PyTorch {version('torch')}",
         first_line(COMPILER, "--version"),

@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from deployment import PARTITIONS, PATIENCE, brokers, kafka_version, pipeline, topic
 from fedstreamer import decode_release
 from fleet import Fleet, encode
-from harness import STREAMER, Field, Row, Setting, agree
+from harness import Field, Row, Setting, Version, agree
 
 PARAMETERS = 200_000
 SAMPLES = 500
@@ -46,11 +46,11 @@ def p99(seconds: list[float]) -> float:
     return 1e3 * float(np.percentile(seconds[WARM_UP:], 99))
 
 
-def by_streamer(setting: Setting, fleet: Fleet, samples: int) -> tuple[float, None]:
+def by_streamer(setting: Setting, streamer: Version, fleet: Fleet, samples: int) -> tuple[float, None]:
     seconds, mean = [], np.average(fleet.values, axis=0, weights=fleet.weights)
     with (
         topic(setting) as updates,
-        pipeline(setting, updates, len(fleet.weights), PARAMETERS, files=False) as running,
+        pipeline(setting, streamer, updates, len(fleet.weights), PARAMETERS, files=False) as running,
         closing(Probe(setting, updates, f"{running.name}.model")) as probe,
     ):
         probe.read()  # The initial model.
@@ -88,10 +88,10 @@ def update(fleet: Fleet, client: int, round: int) -> bytes:
 @contextmanager
 def field(setting: Setting) -> Iterator[Field]:
     fleet, samples = Fleet.draw(PARTITIONS, PARAMETERS), WARM_UP + (10 if setting.quick else SAMPLES)
-    yield {
-        STREAMER: lambda: by_streamer(setting, fleet, samples),
-        "Produce and consume": lambda: by_bare_record(setting, fleet, samples),
-    }
+    yield setting.field(
+        lambda streamer: by_streamer(setting, streamer, fleet, samples),
+        {"Produce and consume": lambda: by_bare_record(setting, fleet, samples)},
+    )
 
 
 ROWS = [Row("latency", f"{SAMPLES} rounds of {PARTITIONS} × {PARAMETERS:,}", 0.2, field, unit="ms, p99", turns=5)]

@@ -9,7 +9,7 @@ import numpy as np
 from deployment import PATIENCE, PROGRAMS, brokers, child, kafka_version, pipeline, topic
 from fedstreamer.kafka import KafkaClient
 from fleet import Fleet
-from harness import STREAMER, Field, Result, Row, Setting
+from harness import Field, Result, Row, Setting, Version
 
 CLIENTS, PARAMETERS = 1_000, 1_000_000
 
@@ -27,9 +27,9 @@ def field(setting: Setting) -> Iterator[Field]:
             server.answer()
             return server.peak_megabytes(), np.load(result)
 
-    def streamer() -> tuple[float, Result]:
+    def run(streamer: Version) -> tuple[float, Result]:
         with (
-            pipeline(setting, updates, clients, PARAMETERS, files=True) as running,
+            pipeline(setting, streamer, updates, clients, PARAMETERS, files=True) as running,
             KafkaClient(brokers(setting), running.name) as reader,
         ):
             release = reader.fetch(0, timeout=PATIENCE)
@@ -39,7 +39,7 @@ def field(setting: Setting) -> Iterator[Field]:
     with topic(setting) as updates, KafkaClient(brokers(setting), "", updates_topic=updates) as sender:
         for client, weight in enumerate(weights):
             sender.send({"w": values[client : client + PARAMETERS]}, round=1, weight=weight, client_id=f"c{client}")
-        yield {STREAMER: streamer, "Flower": flower}
+        yield setting.field(run, {"Flower": flower})
 
 
 ROWS = [Row("memory", f"{CLIENTS:,} × 4 MB", 20, field, unit="MB at the peak", turns=2)]

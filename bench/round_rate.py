@@ -18,18 +18,22 @@ from pathlib import Path
 import numpy as np
 from deployment import PATIENCE, PROGRAMS, QUIET_FLOWER, brokers, child, free_port, kafka_version, pipeline, topic
 from fleet import Fleet
-from harness import STREAMER, Contender, Field, Result, Row, Setting
+from harness import STREAMER, Contender, Field, Result, Row, Setting, Version
 
 CLIENTS, PARAMETERS, ROUNDS = 10, 1_000, 200
 
 
 @contextmanager
-def streamer(setting: Setting, fleet: Path, clients: int, rounds: int) -> Iterator[Contender]:
+def by_streamer(setting: Setting, streamer: Version, fleet: Path, clients: int, rounds: int) -> Iterator[Contender]:
     with ExitStack() as stack:
         updates = stack.enter_context(topic(setting))
-        running = stack.enter_context(pipeline(setting, updates, clients, PARAMETERS, files=False))
+        running = stack.enter_context(pipeline(setting, streamer, updates, clients, PARAMETERS, files=False))
         command = [sys.executable, PROGRAMS / "streamer_device.py", brokers(setting), running.name, updates]
-        devices = [stack.enter_context(child(*command, fleet, client, rounds)) for client in range(clients)]
+        own_client = {"PYTHONPATH": str(streamer.tree / "clients/python/src")}
+        devices = [
+            stack.enter_context(child(*command, fleet, client, rounds, environment=own_client))
+            for client in range(clients)
+        ]
 
         def run() -> tuple[float, Result]:
             began = time.perf_counter()
@@ -102,12 +106,22 @@ def field(setting: Setting) -> Iterator[Field]:
     clients, rounds = (2, 10) if setting.quick else (CLIENTS, ROUNDS)
     fleet, path = Fleet.draw(clients, PARAMETERS), setting.folder / "fleet.npz"
     np.savez(path, weights=fleet.weights, values=fleet.values)
+    if setting.against:
+        with ExitStack() as stack:
+            yield {
+                streamer.name: stack.enter_context(by_streamer(setting, streamer, path, clients, rounds))
+                for streamer in setting.versions
+            }
+        return
     once: Field = {}
     if not setting.quick:
         # It takes seconds a round and polls while idle, so it runs once, before the others start.
         measured = by_superlink(setting.folder, path, clients)
         once["Flower (SuperLink, one round)"] = lambda: measured
-    with streamer(setting, path, clients, rounds) as ours, flower_grpc(path, clients, rounds) as theirs:
+    with (
+        by_streamer(setting, setting.versions[0], path, clients, rounds) as ours,
+        flower_grpc(path, clients, rounds) as theirs,
+    ):
         yield {STREAMER: ours, "Flower (start_server)": theirs} | once
 
 
