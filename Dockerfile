@@ -1,5 +1,5 @@
 FROM golang:1.26 AS build
-ENV GOTOOLCHAIN=auto CGO_ENABLED=0
+ENV CGO_ENABLED=0
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
