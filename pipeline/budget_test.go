@@ -39,9 +39,13 @@ func secretOf(t *testing.T, text string) privacy.Secret {
 }
 
 func privateRule(t *testing.T, multiplier, epsilon float64, participations int) *training.Rule {
+	return privateRuleFor(t, 1, multiplier, epsilon, participations)
+}
+
+func privateRuleFor(t *testing.T, goal int, multiplier, epsilon float64, participations int) *training.Rule {
 	return ruleOf(t, training.Settings{
 		Updates: "deltas", Aggregate: training.Aggregate{Clip: &training.Bound{Norm: 1}},
-		Privacy: &training.Privacy{Clients: 1, Settings: privacy.Settings{
+		Privacy: &training.Privacy{Clients: goal, Settings: privacy.Settings{
 			NoiseMultiplier: multiplier, Epsilon: epsilon, Delta: 1e-5, MaxParticipations: participations,
 		}},
 	})
@@ -176,6 +180,7 @@ func TestAsyncRoundsAreChargedAndCappedAlike(t *testing.T) {
 func TestAbandonedPrivateRoundShowsAndCostsNothing(t *testing.T) {
 	config := privateConfig(t, 6, 1)
 	config.Rounds = pipeline.Rounds{Goal: 2, Deadline: time.Minute, OnShortfall: "abandon"}
+	config.Rule = privateRuleFor(t, 2, 1, 6, 1)
 	d := drive(t, config)
 	measured := update("a", 1, 3, 4)
 	measured.Metrics = map[string]float64{"loss": 0.5}
@@ -307,7 +312,7 @@ func TestTrialOfPrivacyOnPlainRoundsNeedsNoPermission(t *testing.T) {
 func TestWorkersFoldPrivateRoundsWithNoSecret(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := privateConfig(t, 7, 1)
-		config.Rounds.Goal = 2
+		config.Rounds.Goal, config.Rule = 2, privateRuleFor(t, 2, 1, 7, 1)
 		c := newCrew(t, config, 1, 0)
 		c.addWorker()
 		c.addWorker()
@@ -325,7 +330,7 @@ func TestWorkersCountAPrivateUpdateThatIsNotFiniteAsOneProcessDoes(t *testing.T)
 	for _, odd := range []float64{math.NaN(), math.Inf(1), math.MaxFloat64} {
 		synctest.Test(t, func(t *testing.T) {
 			config := privateConfig(t, 7, 0)
-			config.Rounds.Goal = 2
+			config.Rounds.Goal, config.Rule = 2, privateRuleFor(t, 2, 1, 7, 0)
 			c := newCrew(t, config, 1, 0)
 			c.addWorker()
 			fill(t, c.source, 0, update("a", 1, 3, 4), update("b", 1, odd, 1))

@@ -1,5 +1,6 @@
-// Package pipeline joins a source, an executor and release managers into
-// rounds, and keeps the ledger that makes every release repeatable.
+// Package pipeline runs a pipeline: it cuts a source's updates into rounds, folds
+// each, writes it to a ledger and releases it. Package store has the places where it
+// keeps its records, and packages replay and audit look at its past.
 package pipeline
 
 import (
@@ -8,16 +9,28 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/internal/term"
+	"github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // Config wires a pipeline. Only Source and Rounds.Goal are required. The
 // pipeline closes nothing that it is given.
 type Config struct {
+	// Source may hold JSON as well as Arrow.
 	Source sources.Source
-	Rounds Rounds
+	// Columns maps the source's columns to an update's. The first round records it in
+	// the ledger. From then on the zero value stands for that mapping, and any other
+	// is refused.
+	Columns convert.Columns
+	Rounds  Rounds
 	// Model is the initial model. Without one, the first admitted update
 	// gives the variables, which start at zero, and there is no release 0.
 	Model schemas.Model
@@ -58,12 +71,41 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Rounds says when a round closes and which updates it takes.
+type Rounds = rounds.Settings
+
 // Output is one release manager, with any operators around its sinks.
-type Output struct {
-	// Name tells outputs apart in checkpoints and messages, so it should stay
-	// the same through restarts.
-	Name    string
-	Manager sinks.ReleaseManager
+type Output = sinks.Output
+
+// ForReplay gives the part of the config that package replay takes.
+func (c Config) ForReplay() replay.Config {
+	return replay.Config{
+		Source: c.Source, Columns: c.Columns, Ledger: c.Ledger, Checkpoints: c.Checkpoints, Rounds: c.Rounds,
+		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
+		SkipDeleted: c.SkipDeleted, OnTrouble: c.OnTrouble, Logger: c.Logger,
+	}
+}
+
+func (c Config) env() (*setup.Env, error) {
+	env, err := setup.Env{
+		Source: c.Source, Columns: c.Columns, Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
+		Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
+		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
+		OnSink: c.Monitor.setSink, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},
+	}.Complete()
+	if err == nil && c.Exchange != nil {
+		_, err = fleet.Divisible(env.Rule)
+	}
+	return env, err
+}
+
+// process makes every check that needs no store.
+func (c Config) process() (*term.Process, error) {
+	env, err := c.env()
+	if err != nil {
+		return nil, err
+	}
+	return term.NewProcess(env, watcher{c.Monitor}), env.CheckRule()
 }
 
 // Summary is where a run stopped.

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -15,12 +18,11 @@ import (
 // and with a clock that only the test moves. Each call returns once the pipeline
 // has done all that it can.
 type Driver struct {
-	env      *environment
+	process  *term.Process
 	source   *sources.Memory
 	released *sinks.Memory
 	rejected rejectList
-	owner    *owner
-	summary  Summary
+	term     *term.Term
 	clock    time.Time
 	// retries counts the failures since a call began.
 	retries int
@@ -33,7 +35,6 @@ const maxDriverRetries = 1000
 func NewDriver(config Config) (*Driver, error) {
 	d := &Driver{
 		source: sources.NewMemory(1), released: sinks.NewMemory(), clock: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC),
-		summary: Summary{Rejected: map[schemas.Reason]int64{}},
 	}
 	if config.Source != nil {
 		var ok bool
@@ -45,10 +46,11 @@ func NewDriver(config Config) (*Driver, error) {
 	config.Source, config.Rejects = d.source, &d.rejected
 	config.Outputs = append(slices.Clip(config.Outputs), Output{Name: "driver", Manager: d.released})
 	var err error
-	if d.env, err = newEnvironment(config); err != nil {
+	if d.process, err = config.process(); err != nil {
 		return nil, err
 	}
-	d.env.inline, d.env.now, d.env.retrier.Sleep = true, d.Now, d.sleep
+	env := d.process.Env
+	env.Inline, env.Now, env.Retrier.Sleep = true, d.Now, d.sleep
 	if err := d.Restart(); err != nil {
 		d.Close()
 		return nil, err
@@ -81,11 +83,10 @@ func (d *Driver) Advance(by time.Duration) error {
 }
 
 // Restart drops the pipeline as a crash would, and recovers it from its stores.
-func (d *Driver) Restart() error {
+func (d *Driver) Restart() (err error) {
 	d.Close()
-	d.owner, d.retries = newOwner(d.env, nil, &d.summary), 0
-	if err := d.owner.takeOver(context.Background()); err != nil {
-		d.Close()
+	d.retries = 0
+	if d.term, err = d.process.Begin(context.Background(), commit.Unelected{}); err != nil {
 		return err
 	}
 	return d.settle()
@@ -102,24 +103,23 @@ func (d *Driver) Rejected() []Rejected { return slices.Clone(d.rejected.all) }
 
 // Close stops the pipeline. Restart starts it again.
 func (d *Driver) Close() {
-	if d.owner != nil {
-		d.owner.close()
-		d.owner = nil
+	if d.term != nil {
+		d.term.Close()
+		d.term = nil
 	}
 }
 
 func (d *Driver) settle() error {
-	if d.owner == nil {
+	if d.term == nil {
 		return errors.New("the pipeline has stopped; Restart starts it again")
 	}
-	ctx := context.Background()
 	for d.retries = 0; ; {
-		busy, err := d.owner.step(ctx)
-		var superseded *supersededError
+		busy, err := d.term.Step()
+		superseded, _ := errors.AsType[*ledger.SupersededError](err)
 		switch {
-		case errors.Is(err, errFinished):
-			return d.owner.finish(ctx)
-		case errors.As(err, &superseded) && superseded.by.Restored != nil:
+		case errors.Is(err, term.ErrFinished):
+			return d.term.Finish()
+		case superseded != nil && superseded.By.Restored != nil:
 			return d.Restart()
 		case superseded != nil:
 			d.Close()
@@ -134,7 +134,8 @@ func (d *Driver) settle() error {
 }
 
 func (d *Driver) sleep(_ context.Context, pause time.Duration) error {
-	if d.retries++; d.retries > maxDriverRetries {
+	d.retries++
+	if d.retries > maxDriverRetries {
 		return errors.New("a sink or store keeps failing; the log says why")
 	}
 	d.clock = d.clock.Add(pause)

@@ -10,9 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fedstreamer/streamer/sources"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // memoryExchange holds the channels and the group of an Exchange. At its fault

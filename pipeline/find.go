@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -37,7 +38,7 @@ type Sighting struct {
 func FindUpdates(ctx context.Context, source sources.Source, client string, last int64, visit func(Sighting)) error {
 	quiet := slog.New(slog.DiscardHandler)
 	f := &finder{
-		log:     feed.Log{Source: source, Retrier: retry.Retrier{Logger: quiet, Sleep: wait.For}},
+		log:     feed.Log{Input: feed.Direct{Source: source}, Retrier: retry.Retrier{Logger: quiet, Sleep: wait.For}},
 		decoder: schemas.NewDecoder(), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
 	}
 	bounds, err := f.log.Bounds(ctx)
@@ -51,23 +52,18 @@ func FindUpdates(ctx context.Context, source sources.Source, client string, last
 		}
 	}
 	records, err := feed.Open(ctx, feed.Options{
-		Source: source, Cursors: cursors, Bounds: bounds, UntilEnd: true, SkipDeleted: true, Logger: quiet,
-		Retire: func(_ int, release func()) {
-			if release != nil {
-				release()
-			}
-		},
+		Input: f.log.Input, Cursors: cursors, Bounds: bounds, UntilEnd: true, SkipDeleted: true, Logger: quiet, Retire: feed.FreeAtOnce,
 	})
 	if err != nil {
 		return err
 	}
 	defer records.Close()
 	for !records.AtEnd() && err == nil {
-		if lane := records.Head(); lane != nil {
-			err = errors.Join(f.examine(ctx, lane), ctx.Err())
-			records.Advance(lane)
+		if head := records.Head(); head != nil {
+			err = errors.Join(f.examine(ctx, head), ctx.Err())
+			records.Advance(head)
 		} else {
-			err = awaitFeed(ctx, records)
+			err = records.Wait(ctx)
 		}
 	}
 	for _, set := range f.sets.Unfinished() {
@@ -76,19 +72,6 @@ func FindUpdates(ctx context.Context, source sources.Source, client string, last
 		}
 	}
 	return err
-}
-
-// awaitFeed waits until a feed has something new.
-func awaitFeed(ctx context.Context, records *feed.Feed) error {
-	if err := records.Err(); err != nil {
-		return err
-	}
-	select {
-	case event := <-records.Events():
-		return event()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 type finder struct {
@@ -100,18 +83,20 @@ type finder struct {
 	visit   func(Sighting)
 }
 
-func (f *finder) examine(ctx context.Context, lane *feed.Lane) error {
-	record := lane.Record()
-	sighting, value := Sighting{Partition: lane.Partition, Offset: record.Offset, Sent: time.UnixMilli(record.Timestamp).UTC()}, record.Value
+func (f *finder) examine(ctx context.Context, head *feed.Reader) error {
+	record := head.Record()
+	sighting, value := Sighting{Partition: head.Partition, Offset: record.Offset, Sent: time.UnixMilli(record.Timestamp).UTC()}, record.Value
 	if info, chunked, err := chunk.Find(record.Headers); chunked && err == nil {
-		whole, done := f.sets.Add(lane, info, time.Time{})
+		whole, done := f.sets.Add(head, info, time.Time{})
 		if whole == nil {
 			// Only the budget gives a set up here, never the time.
 			f.sets.Expire(time.Time{}, func(sources.Partition) bool { return true })
 			return nil
 		}
 		done()
-		joined, err := f.log.Join(ctx, lane.Partition, record.Offset, whole)
+		joiner := f.log.Input.NewJoiner(f.log)
+		defer joiner.Close()
+		joined, err := joiner.Join(ctx, ledger.Position{Partition: head.Handle, Offset: record.Offset, Chunks: whole})
 		if _, unsound := errors.AsType[*schemas.Rejection](err); err == nil {
 			defer joined.Close()
 			value = joined.Value

@@ -138,3 +138,24 @@ func withStores(config pipeline.Config) pipeline.Config {
 func momentum(t *testing.T) *training.Rule {
 	return ruleOf(t, training.Settings{Updates: "deltas", Optimizer: optimizer.Settings{Name: "sgd", Momentum: new(0.5)}})
 }
+
+// tailLedger forgets all but its last two entries, as if they were on a broker.
+type tailLedger struct {
+	last [2][]byte
+	end  int64
+}
+
+func (l *tailLedger) Append(_ context.Context, entry []byte) error {
+	l.last[l.end%2] = entry
+	l.end++
+	return nil
+}
+
+func (l *tailLedger) Read(_ context.Context, from int64, visit func([]byte, int64) error) error {
+	for position := max(from, l.end-2); position < l.end; position++ {
+		if err := visit(l.last[position%2], position); err != nil {
+			return err
+		}
+	}
+	return nil
+}

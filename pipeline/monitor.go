@@ -1,11 +1,13 @@
 package pipeline
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -67,6 +69,10 @@ type PartitionStatus struct {
 	Worker string `json:"worker,omitempty"`
 }
 
+func (p PartitionStatus) String() string {
+	return fmt.Sprintf("%s: read up to offset %d of %d", p.Partition, p.Next, p.End)
+}
+
 // SinkStatus is an output's newest round, or -1, and why it is failing, if it is.
 type SinkStatus struct {
 	Name    string `json:"name"`
@@ -113,22 +119,30 @@ func (m *Monitor) setSink(name string, highest int64, failure error) {
 	})
 }
 
-func (o *owner) report() {
-	o.env.Monitor.change(func(s *Status) {
-		s.Phase, s.Round, s.Admitted, s.Rounds = Collecting, o.history.Tip.Round+1, o.open, Rounds(o.rules)
-		s.Deadline, _ = o.policy.Deadline()
-		s.LastClosed, s.Waiting, s.Unfinished = o.history.Closed, o.waiting(), o.chunkSets.Len()
-		s.TotalRounds, s.TotalAdmitted, s.TotalRejected = o.summary.Committed, o.summary.Admitted, maps.Clone(o.summary.Rejected)
-		s.Budget = o.budgetStatus(o.history.server.budget)
-		var workers map[sources.Partition]string
-		if o.coordinator != nil {
-			workers = o.coordinator.Workers()
-		}
-		s.Partitions = s.Partitions[:0]
-		for _, lane := range o.feed.Lanes() {
-			partition := PartitionStatus{Partition: lane.Partition, Worker: workers[lane.Partition]}
-			partition.Next, partition.End, partition.Records, partition.Bytes = lane.Progress()
-			s.Partitions = append(s.Partitions, partition)
+// watcher is a Monitor, or nil, as a term.Watcher.
+type watcher struct{ *Monitor }
+
+func (w watcher) StandingBy() { w.setPhase(StandingBy) }
+func (w watcher) Recovering() { w.setPhase(Recovering) }
+
+func (w watcher) Report(t *term.Term, closing bool) {
+	w.change(func(s *Status) {
+		s.describe(t.Status())
+		s.Phase = Collecting
+		if closing {
+			s.Phase = Committing
 		}
 	})
+}
+
+func (s *Status) describe(open term.Status) {
+	s.Round, s.Admitted, s.Rounds, s.Deadline = open.Round, open.Admitted, open.Rounds, open.Deadline
+	s.LastClosed, s.Waiting, s.Unfinished, s.Budget = open.LastClosed, open.Waiting, open.Unfinished, BudgetStatus(open.Budget)
+	s.TotalRounds, s.TotalAdmitted, s.TotalRejected = open.Totals.Committed, open.Totals.Admitted, maps.Clone(open.Totals.Rejected)
+	s.Partitions = s.Partitions[:0]
+	for _, reader := range open.Partitions {
+		partition := PartitionStatus{Partition: reader.Partition, Worker: open.Workers[reader.Partition]}
+		partition.Next, partition.End, partition.Records, partition.Bytes = reader.Progress()
+		s.Partitions = append(s.Partitions, partition)
+	}
 }

@@ -269,7 +269,7 @@ func TestMemoryDoesNotGrowWithRounds(t *testing.T) {
 	})
 	_, err := pipeline.Run(t.Context(), pipeline.Config{
 		Source: source, Rounds: pipeline.Rounds{Goal: 1}, UntilEnd: true, Logger: quietLogger,
-		Stores: pipeline.Stores{Ledger: pipeline.NewTailLedger()}, Outputs: []pipeline.Output{{Manager: probe}},
+		Stores: pipeline.Stores{Ledger: new(tailLedger)}, Outputs: []pipeline.Output{{Manager: probe}},
 	})
 	require.NoError(t, err)
 	require.Len(t, live, 2)

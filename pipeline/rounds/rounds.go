@@ -1,4 +1,5 @@
-// Package rounds has the settings that say how updates are cut into rounds.
+// Package rounds has the settings that say how updates are cut into rounds, and
+// the errors of a round that is computed again.
 package rounds
 
 import (

@@ -69,16 +69,16 @@ const kafkaGo = "github.com/segmentio/kafka-go"
 func TestFoldersReachOnlyWhatLiesBelowThem(t *testing.T) {
 	g := readGraph(t)
 	for folder, forbidden := range map[string][]string{
-		"schemas":                 {"executor", "sources", "sinks", "pipeline", "cluster", kafkaGo},
-		"executor":                {"sources", "sinks", "pipeline", "cluster", kafkaGo},
-		"sources":                 {"executor", "sinks", "pipeline"},
-		"sinks":                   {"executor", "sources", "pipeline"},
-		"pipeline":                {"client", "config", "internal/kafka/broker"},
-		"client":                  {"executor", "sinks", "program"},
-		"program":                 {"sources", "sinks", "pipeline", "cluster", kafkaGo},
-		"cluster":                 {"schemas", "executor", "sources", "sinks", "pipeline", "internal"},
-		"pipeline/internal/admit": {"pipeline/internal/feed", "pipeline/internal/fleet", "sinks"},
-		"cmd":                     {"testing", "github.com/stretchr/testify"},
+		"schemas":               {"executor", "sources", "sinks", "pipeline", "cluster", kafkaGo},
+		"executor":              {"sources", "sinks", "pipeline", "cluster", kafkaGo},
+		"sources":               {"executor", "sinks", "pipeline"},
+		"sinks":                 {"executor", "sources", "pipeline"},
+		"pipeline":              {"client", "config", "internal/kafka/broker"},
+		"client":                {"executor", "sinks", "program"},
+		"program":               {"sources", "sinks", "pipeline", "cluster", kafkaGo},
+		"cluster":               {"schemas", "executor", "sources", "sinks", "pipeline", "internal"},
+		"pipeline/internal/cut": {"pipeline/internal/feed", "pipeline/internal/fold", "pipeline/internal/commit", "pipeline/internal/fleet", "sinks"},
+		"cmd":                   {"testing", "github.com/stretchr/testify"},
 	} {
 		checked := 0
 		for from := range g {

@@ -49,13 +49,13 @@ func NewChunkSets(unfinished []ledger.ChunkSet, now time.Time) *ChunkSets {
 // Len counts the unfinished values.
 func (c *ChunkSets) Len() int { return c.sets.Len() }
 
-// Add notes the chunk at a lane's head. If that completes its value, Add says where the parts are.
+// Add notes the chunk at a reader's head. If that completes its value, Add says where the parts are.
 // The set stays until done is called, because a round may close between two
 // rows of the value, and the next must then complete it again.
-func (c *ChunkSets) Add(lane *Lane, info chunk.Info, now time.Time) (whole *ledger.Chunks, done func()) {
-	record := lane.Record()
-	name := ledger.SetName{Partition: lane.Partition, Identity: info.Identity(record.Key)}
-	set, repeated := c.sets.Add(name, info, record.Offset, lane.Size())
+func (c *ChunkSets) Add(reader *Reader, info chunk.Info, now time.Time) (whole *ledger.Chunks, done func()) {
+	record := reader.Record()
+	name := ledger.SetName{Partition: reader.Partition, Identity: info.Identity(record.Key)}
+	set, repeated := c.sets.Add(name, info, record.Offset, reader.Size())
 	set.Notes.heard = now
 	if set.Notes.fresh == nil {
 		set.Notes.client = string(record.Key[:min(len(record.Key), maxClientText)])

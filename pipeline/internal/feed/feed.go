@@ -15,7 +15,7 @@ import (
 
 // Options sets up a Feed.
 type Options struct {
-	Source sources.Source
+	Input Input
 	// Cursors are where to go on from, and Bounds what the source holds now.
 	Cursors []ledger.Cursor
 	Bounds  map[sources.Partition]sources.Bounds
@@ -25,23 +25,17 @@ type Options struct {
 	// Inline reads on the caller's goroutine and never waits, so that a test
 	// is repeatable.
 	Inline bool
-	// Budget bounds the bytes of records held. Zero means the default.
-	Budget int
-	// Retire takes over a batch that has been read, which a fold may still use.
-	Retire func(size int, release func())
+	Retire Retire
 	Logger *slog.Logger
 }
-
-// defaultBudget lets four partitions read maxRead at a time. A broker spends
-// as much on a request as on sending a megabyte.
-const defaultBudget = 48 << 20
 
 // Feed merges a source's partitions. One goroutine drives it.
 type Feed struct {
 	options Options
-	// lanes are sorted by partition. dormant are the cursors of topics that the
+	budget  Budget
+	// readers are sorted by partition. dormant are the cursors of topics that the
 	// source no longer has, kept so that adding one back counts nothing twice.
-	lanes   []*Lane
+	readers []*Reader
 	dormant []ledger.Cursor
 	heads   oldestFirst
 	awaited int
@@ -52,7 +46,7 @@ type Feed struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	events  chan func() error
-	workers sync.WaitGroup
+	pending sync.WaitGroup
 	// backlogSlots bounds the reads that are sure to bring data.
 	backlogSlots chan struct{}
 	err          error
@@ -60,10 +54,8 @@ type Feed struct {
 
 // Open starts reading.
 func Open(ctx context.Context, options Options) (*Feed, error) {
-	if options.Budget == 0 {
-		options.Budget = defaultBudget
-	}
-	f := &Feed{options: options, events: make(chan func() error), backlogSlots: make(chan struct{}, max(8, options.Budget/maxRead))}
+	f := &Feed{options: options, budget: options.Input.Budget(len(options.Bounds)), events: make(chan func() error)}
+	f.backlogSlots = make(chan struct{}, max(8, f.budget.Total/maxRead))
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	if err := f.resume(); err != nil {
 		f.Close()
@@ -75,51 +67,52 @@ func Open(ctx context.Context, options Options) (*Feed, error) {
 // Close stops reading and frees the records that were not read.
 func (f *Feed) Close() {
 	f.cancel()
-	f.workers.Wait()
-	for _, lane := range f.lanes {
-		release(lane.batch)
-		release(lane.ahead)
-		lane.batch, lane.ahead = nil, nil
+	f.pending.Wait()
+	for _, reader := range f.readers {
+		release(reader.batch)
+		release(reader.ahead)
+		reader.batch, reader.ahead = nil, nil
 	}
 }
 
-// Head gives the lane with the oldest record. It is nil if there is none, or if
+// Head gives the reader with the oldest record. It is nil if there is none, or if
 // a partition with a backlog has yet to show its own.
-func (f *Feed) Head() *Lane {
+func (f *Feed) Head() *Reader {
 	if f.awaited > 0 || len(f.heads) == 0 || f.err != nil {
 		return nil
 	}
-	lane := f.heads[0]
-	if !lane.parked {
-		kernels.PrefetchMore(lane.Record().Value)
-		return lane
+	reader := f.heads[0]
+	if !reader.parked {
+		kernels.PrefetchMore(reader.Record().Value)
+		return reader
 	}
 	heap.Pop(&f.heads)
-	lane.parked, lane.wanted = false, true
-	f.read(lane)
+	reader.parked, reader.wanted = false, true
+	f.read(reader)
 	return f.Head()
 }
 
-// Advance moves past the record of the lane that Head gave.
-func (f *Feed) Advance(lane *Lane) {
-	lane.Row, lane.records, lane.bytes = 0, lane.records+1, lane.bytes+int64(lane.Size())
-	if lane.head++; lane.head < len(lane.batch.Records) {
-		lane.next, lane.timestamp = lane.Record().Offset, lane.Record().Timestamp
-		kernels.Prefetch(lane.Record().Value)
+// Advance moves past the record of the reader that Head gave.
+func (f *Feed) Advance(reader *Reader) {
+	reader.Row, reader.records, reader.bytes = 0, reader.records+1, reader.bytes+int64(reader.Size())
+	reader.head++
+	if reader.head < len(reader.batch.Records) {
+		reader.next, reader.timestamp = reader.Record().Offset, reader.Record().Timestamp
+		kernels.Prefetch(reader.Record().Value)
 		f.heads.sinkFirst()
 		return
 	}
 	heap.Pop(&f.heads)
-	lane.remember()
-	done, ahead := lane.batch, lane.ahead
-	lane.batch, lane.ahead, lane.next = nil, nil, done.Next
+	reader.remember()
+	done, ahead := reader.batch, reader.ahead
+	reader.batch, reader.ahead, reader.next = nil, nil, done.Next
 	f.held -= done.Size
 	f.options.Retire(done.Size, done.Release)
 	if ahead != nil {
 		f.held -= ahead.Size
-		f.show(lane, ahead)
+		f.setHead(reader, ahead)
 	}
-	f.read(lane)
+	f.read(reader)
 }
 
 // Poll takes in what has arrived, without waiting.
@@ -138,6 +131,19 @@ func (f *Feed) Poll() error {
 	return f.err
 }
 
+// Wait blocks until the feed has something new.
+func (f *Feed) Wait(ctx context.Context) error {
+	if f.err != nil {
+		return f.err
+	}
+	select {
+	case event := <-f.events:
+		return event()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Err is the failure, if any, that stopped the feed.
 func (f *Feed) Err() error { return f.err }
 
@@ -146,32 +152,35 @@ func (f *Feed) Events() <-chan func() error { return f.events }
 
 // Cursors says how far each partition has been read.
 func (f *Feed) Cursors() []ledger.Cursor {
-	cursors := make([]ledger.Cursor, 0, len(f.lanes)+len(f.dormant))
-	for _, lane := range f.lanes {
-		cursors = append(cursors, lane.cursor())
+	cursors := make([]ledger.Cursor, 0, len(f.readers)+len(f.dormant))
+	for _, reader := range f.readers {
+		cursors = append(cursors, reader.cursor())
 	}
 	return append(cursors, f.dormant...)
 }
 
-// Lanes lists the partitions that are being read.
-func (f *Feed) Lanes() []*Lane { return f.lanes }
+// Readers lists the partitions that are being read.
+func (f *Feed) Readers() []*Reader { return f.readers }
 
-// Lane finds a partition that is being read.
-func (f *Feed) Lane(partition sources.Partition) (*Lane, bool) {
+// Reader finds a partition that is being read.
+func (f *Feed) Reader(partition sources.Partition) (*Reader, bool) {
 	at, found := f.find(partition)
 	if !found {
 		return nil, false
 	}
-	return f.lanes[at], true
+	return f.readers[at], true
 }
 
-// AtEnd reports whether an UntilEnd feed has given everything.
+// Finite reports whether the feed stops at the end offsets that it began with.
+func (f *Feed) Finite() bool { return f.options.UntilEnd }
+
+// AtEnd reports whether a finite feed has given everything.
 func (f *Feed) AtEnd() bool {
-	if !f.options.UntilEnd {
+	if !f.options.UntilEnd || len(f.heads) > 0 {
 		return false
 	}
-	for _, lane := range f.lanes {
-		if lane.next < lane.limit {
+	for _, reader := range f.readers {
+		if reader.next < reader.limit {
 			return false
 		}
 	}
@@ -192,7 +201,7 @@ func (f *Feed) background(work func() (apply func() error, abandon func())) {
 		f.fail(apply())
 		return
 	}
-	f.workers.Go(func() {
+	f.pending.Go(func() {
 		apply, abandon := work()
 		select {
 		case f.events <- apply:

@@ -36,6 +36,13 @@ func (s *meteredSource) Read(ctx context.Context, request sources.Request) (*sou
 	return batch, nil
 }
 
+type budgeted struct {
+	Direct
+	total int
+}
+
+func (b budgeted) Budget(int) Budget { return Budget{Total: b.total} }
+
 func TestFeedMergesOldestFirstWithinAnyBudget(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const largest = 3000
@@ -50,25 +57,21 @@ func TestFeedMergesOldestFirstWithinAnyBudget(t *testing.T) {
 		require.NoError(t, err)
 		budget := rapid.IntRange(1, 50_000).Draw(t, "budget")
 		f, err := Open(context.Background(), Options{
-			Source: source, Cursors: Start(bounds), Bounds: bounds, UntilEnd: true, Inline: rapid.Bool().Draw(t, "inline"),
-			Budget: budget, Logger: slog.New(slog.DiscardHandler),
-			Retire: func(_ int, release func()) {
-				if release != nil {
-					release()
-				}
-			},
+			Input: budgeted{Direct{Source: source}, budget}, Cursors: Start(bounds), Bounds: bounds, UntilEnd: true, Inline: rapid.Bool().Draw(t, "inline"),
+			Logger: slog.New(slog.DiscardHandler),
+			Retire: FreeAtOnce,
 		})
 		require.NoError(t, err)
 		var got []int64
 		for !f.AtEnd() {
-			lane := f.Head()
-			if lane == nil {
+			reader := f.Head()
+			if reader == nil {
 				require.NoError(t, (<-f.Events())())
 				continue
 			}
 			require.LessOrEqual(t, f.held, 2*budget+2*(source.batchBytes+2*largest))
-			got = append(got, lane.Record().Timestamp)
-			f.Advance(lane)
+			got = append(got, reader.Record().Timestamp)
+			f.Advance(reader)
 		}
 		f.Close()
 		require.True(t, slices.Equal(want, got), "got %v", got)

@@ -11,48 +11,45 @@ import (
 )
 
 const (
-	minRead = 64 << 10
-	maxRead = 4 << 20
-	// chunkShare makes reads of one chunk of the usual size.
-	chunkShare = readsPerShare << 20
-	longPoll   = 5 * time.Second
-	// A lane holds two batches. The third part of its share is for their overhead.
+	minRead  = 64 << 10
+	maxRead  = 4 << 20
+	longPoll = 5 * time.Second
+	// A reader holds two batches. The third part of its share is for their overhead.
 	readsPerShare = 3
 )
 
-// read asks for a lane's next batch, unless it has enough. A lane with a head
+// read asks for a reader's next batch, unless it has enough. A reader with a head
 // reads ahead only within the budget, which is the back-pressure.
-func (f *Feed) read(lane *Lane) {
-	defer f.review(lane)
-	offset := lane.next
-	if lane.batch != nil {
-		offset = lane.batch.Next
-		if lane.ahead != nil || f.held > f.options.Budget-f.options.Budget/readsPerShare || f.options.Inline {
+func (f *Feed) read(reader *Reader) {
+	defer f.updateAwaited(reader)
+	offset := reader.next
+	if reader.batch != nil {
+		offset = reader.batch.Next
+		if reader.ahead != nil || f.held > f.budget.Total-f.budget.Total/readsPerShare || f.options.Inline {
 			return
 		}
 	}
-	if lane.reading || lane.parked || offset >= lane.limit || f.err != nil {
+	if reader.reading || reader.parked || offset >= reader.limit || f.err != nil {
 		return
 	}
-	lane.reading = true
-	request := sources.Request{Partition: lane.Partition, Offset: offset, MaxBytes: f.readSize(lane)}
-	backlog, pause := offset < lane.end, time.Duration(0)
+	reader.reading = true
+	request := sources.Request{Partition: reader.Partition, Offset: offset, MaxBytes: f.readSize(reader)}
+	backlog, pause := offset < reader.end, time.Duration(0)
 	if !f.options.Inline {
-		request.Wait, pause = longPoll, retry.Backoff(lane.failures)
+		request.Wait, pause = longPoll, retry.Backoff(reader.failures)
 	}
 	f.background(func() (func() error, func()) {
 		batch, err := f.fetch(request, backlog, pause)
-		return func() error { return f.arrive(lane, request, batch, err) }, func() { release(batch) }
+		return func() error { return f.arrive(reader, request, batch, err) }, func() { release(batch) }
 	})
 }
 
-// readSize is never more than a lane's share of the budget, since show would
-// only copy that much and drop the rest. Chunks are fetched again when they are
-// joined, so reading far ahead among them would only hold memory.
-func (f *Feed) readSize(lane *Lane) int {
-	share := max(f.options.Budget/len(f.lanes), 1)
-	if lane.amongChunks {
-		share = min(share, chunkShare)
+// readSize is never more than a reader's share of the budget, since setHead would
+// only copy that much and drop the rest.
+func (f *Feed) readSize(reader *Reader) int {
+	share := max(f.budget.Total/len(f.readers), 1)
+	if reader.amongChunks {
+		share = min(share, f.budget.AmongChunks)
 	}
 	return min(max(share/readsPerShare, minRead), maxRead, share)
 }
@@ -65,87 +62,89 @@ func (f *Feed) fetch(request sources.Request, backlog bool, pause time.Duration)
 		f.backlogSlots <- struct{}{}
 		defer func() { <-f.backlogSlots }()
 	}
-	return f.options.Source.Read(f.ctx, request)
+	return f.options.Input.Read(f.ctx, request)
 }
 
-func (f *Feed) arrive(lane *Lane, request sources.Request, batch *sources.Batch, err error) error {
-	lane.reading = false
+func (f *Feed) arrive(reader *Reader, request sources.Request, batch *sources.Batch, err error) error {
+	reader.reading = false
 	var outside *sources.OutOfRangeError
 	switch {
 	case errors.Is(err, sources.ErrUnavailable):
-		if lane.failures++; retry.WorthLogging(lane.failures) {
-			f.options.Logger.Warn("cannot read updates; trying again", "partition", lane.Partition.String(), "error", err)
+		reader.failures++
+		if retry.WorthLogging(reader.failures) {
+			f.options.Logger.Warn("cannot read updates; trying again", "partition", reader.Partition.String(), "error", err)
 		}
 	case errors.As(err, &outside):
-		if err := f.checkOffset(lane.Partition, request.Offset, outside.Bounds); err != nil {
+		if err := f.checkOffset(reader.Partition, request.Offset, outside.Bounds); err != nil {
 			return err
 		}
 		batch = &sources.Batch{Next: max(outside.Bounds.Start, request.Offset), End: outside.Bounds.End}
 		fallthrough
 	case err == nil:
-		f.accept(lane, request, batch)
+		f.accept(reader, request, batch)
 	default:
 		return err
 	}
 	// Inline, only progress leads to another read, or this would never return.
 	progressed := batch != nil && batch.Next > request.Offset
 	if f.options.Inline && !progressed {
-		f.review(lane)
+		f.updateAwaited(reader)
 	} else {
-		f.read(lane)
+		f.read(reader)
 	}
 	return nil
 }
 
-func (f *Feed) accept(lane *Lane, request sources.Request, batch *sources.Batch) {
-	lane.failures, lane.end = 0, batch.End
+func (f *Feed) accept(reader *Reader, request sources.Request, batch *sources.Batch) {
+	reader.failures, reader.end = 0, batch.End
 	if batch.Next <= request.Offset {
 		// Whatever the end offset says, nothing can be read, so do not await it.
-		lane.end, batch.Next = request.Offset, request.Offset
+		reader.end, batch.Next = request.Offset, request.Offset
 	}
-	batch.Next = min(batch.Next, lane.limit)
-	for n := len(batch.Records); n > 0 && batch.Records[n-1].Offset >= lane.limit; n-- {
+	batch.Next = min(batch.Next, reader.limit)
+	for n := len(batch.Records); n > 0 && batch.Records[n-1].Offset >= reader.limit; n-- {
 		batch.Records = batch.Records[:n-1]
 	}
 	switch {
-	case lane.batch == nil:
-		f.show(lane, batch)
+	case reader.batch == nil:
+		f.setHead(reader, batch)
 	case len(batch.Records) == 0:
-		lane.batch.Next = batch.Next
+		reader.batch.Next = batch.Next
 		release(batch)
 	default:
-		lane.ahead = batch
+		reader.ahead = batch
 		f.held += batch.Size
 	}
 }
 
-// show gives a lane its head. Over the budget a lane keeps only its fair share,
+// setHead gives a reader its head. Over the budget a reader keeps only its fair share,
 // so that memory does not follow the number of partitions. If not even one
-// record fits, the lane is parked: only the head's time is kept, and the record
+// record fits, the reader is parked: only the head's time is kept, and the record
 // is read again when its turn comes.
-func (f *Feed) show(lane *Lane, batch *sources.Batch) {
-	wanted := lane.wanted
-	lane.wanted = false
+func (f *Feed) setHead(reader *Reader, batch *sources.Batch) {
+	wanted := reader.wanted
+	reader.wanted = false
 	if len(batch.Records) == 0 {
-		if batch.Next > lane.next {
-			lane.next, lane.Row = batch.Next, 0
+		if batch.Next > reader.next {
+			reader.next, reader.Row = batch.Next, 0
 		}
 		release(batch)
 		return
 	}
 	first := &batch.Records[0]
-	if first.Offset != lane.next {
-		lane.Row = 0
+	if first.Offset != reader.next {
+		reader.Row = 0
 	}
-	lane.next, lane.timestamp = first.Offset, first.Timestamp
-	if f.held > 0 && f.held+batch.Size > f.options.Budget {
-		batch = trim(batch, f.options.Budget/len(f.lanes), wanted)
+	reader.next, reader.timestamp = first.Offset, first.Timestamp
+	if f.held > 0 && f.held+batch.Size > f.budget.Total {
+		batch = trim(batch, f.budget.Total/len(f.readers), wanted)
 	}
-	if lane.parked = batch == nil; !lane.parked {
-		lane.begin(batch)
+	reader.parked = batch == nil
+	if !reader.parked {
+		reader.begin(batch)
 		f.held += batch.Size
 	}
-	heap.Push(&f.heads, lane)
+	heap.Push(&f.heads, reader)
 }
 
 // trim releases a batch, and copies as many of its first records as fit.
@@ -168,22 +167,22 @@ func trim(batch *sources.Batch, room int, atLeastOne bool) *sources.Batch {
 	return kept
 }
 
-// review notes whether Head must wait for a lane. One that is failing holds
+// updateAwaited notes whether Head must wait for a reader. One that is failing holds
 // nobody up.
-func (f *Feed) review(lane *Lane) {
-	awaited := lane.batch == nil && lane.reading && lane.failures == 0 && lane.HasBacklog()
+func (f *Feed) updateAwaited(reader *Reader) {
+	awaited := reader.batch == nil && reader.reading && reader.failures == 0 && reader.HasBacklog()
 	switch {
-	case awaited && !lane.awaited:
+	case awaited && !reader.awaited:
 		f.awaited++
-	case !awaited && lane.awaited:
+	case !awaited && reader.awaited:
 		f.awaited--
 	}
-	lane.awaited = awaited
+	reader.awaited = awaited
 }
 
 func (f *Feed) pollInline() {
 	f.startSurvey(0)
-	for _, lane := range f.lanes {
-		f.read(lane)
+	for _, reader := range f.readers {
+		f.read(reader)
 	}
 }

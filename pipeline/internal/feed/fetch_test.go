@@ -33,14 +33,14 @@ func TestReadsAreSmallAmongChunks(t *testing.T) {
 	bounds, err := source.Bounds(t.Context())
 	require.NoError(t, err)
 	f, err := Open(t.Context(), Options{
-		Source: source, Cursors: Start(bounds), Bounds: bounds, UntilEnd: true, Inline: true,
+		Input: Direct{Source: source}, Cursors: Start(bounds), Bounds: bounds, UntilEnd: true, Inline: true,
 		Logger: slog.New(slog.DiscardHandler), Retire: func(int, func()) {},
 	})
 	require.NoError(t, err)
 	defer f.Close()
 	require.NoError(t, f.Poll())
-	for lane := f.Head(); lane != nil; lane = f.Head() {
-		f.Advance(lane)
+	for reader := f.Head(); reader != nil; reader = f.Head() {
+		f.Advance(reader)
 	}
 	require.Equal(t, []int{maxRead, maxRead, 1 << 20, maxRead}, source.asked)
 }

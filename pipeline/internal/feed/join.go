@@ -29,35 +29,29 @@ func (j *Joined) Close() {
 	}
 }
 
-// Join reads a value's chunks from the log. A wrong checksum is a
-// *schemas.Rejection.
-func (l Log) Join(ctx context.Context, partition sources.Partition, offset int64, chunks *ledger.Chunks) (*Joined, error) {
-	var room joinRoom
-	defer room.close()
-	return l.join(ctx, &room, partition, offset, chunks)
+// directJoiner reads a value's chunks from the log again.
+type directJoiner struct {
+	log      Log
+	spoolDir string
+	buffers  joinBuffers
 }
 
-func (l Log) join(ctx context.Context, room *joinRoom, partition sources.Partition, offset int64, chunks *ledger.Chunks) (*Joined, error) {
-	if proxy, ok := l.Source.(Proxy); ok {
-		joined := new(Joined)
-		return joined, l.Retrier.WhileUnavailable(ctx, "join a chunked update", func() (err error) {
-			joined.Value, err = proxy.Join(ctx, partition, offset, chunks)
-			return err
-		})
-	}
-	joined, err := room.take(l.SpoolDir, chunks.Size)
+func (j *directJoiner) Join(ctx context.Context, at ledger.Position) (*Joined, error) {
+	joined, err := j.buffers.take(j.spoolDir, at.Chunks.Size)
 	if err != nil {
-		return nil, fmt.Errorf("%w of %d bytes: %w", ErrNoRoom, chunks.Size, err)
+		return nil, fmt.Errorf("%w of %d bytes: %w", ErrNoRoom, at.Chunks.Size, err)
 	}
-	if err := l.fill(ctx, joined, partition, chunks.Offsets); err != nil {
+	if err := j.fill(ctx, joined, at.Partition.Value(), at.Chunks.Offsets); err != nil {
 		joined.Close()
 		return nil, err
 	}
 	return joined, nil
 }
 
-func (l Log) fill(ctx context.Context, joined *Joined, partition sources.Partition, offsets []int64) error {
-	scanner := l.Scan(partition, nil)
+func (j *directJoiner) Close() { j.buffers.close() }
+
+func (j *directJoiner) fill(ctx context.Context, joined *Joined, partition sources.Partition, offsets []int64) error {
+	scanner := j.log.Scan(partition, FreeAtOnce)
 	defer scanner.Close()
 	var stated uint32
 	sum, err := chunk.Join(joined.Value, len(offsets), func(i int) ([]byte, error) {

@@ -16,9 +16,11 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
+var memory = unique.Make(sources.Partition{Topic: "memory"})
+
 // largeValues joins values that are too large for the heap.
 type largeValues struct {
-	*Shelf
+	*Rereader
 	t      *testing.T
 	source *sources.Memory
 	random *rand.ChaCha8
@@ -26,9 +28,9 @@ type largeValues struct {
 
 func newLargeValues(t *testing.T) largeValues {
 	source := sources.NewMemory(1)
-	shelf := NewShelf(Log{Source: source, SpoolDir: t.TempDir()}, func(_ int, release func()) { release() })
-	t.Cleanup(shelf.Close)
-	return largeValues{shelf, t, source, rand.NewChaCha8([32]byte{})}
+	rereader := NewRereader(Log{Input: Direct{Source: source, SpoolDir: t.TempDir()}}, FreeAtOnce)
+	t.Cleanup(rereader.Close)
+	return largeValues{rereader, t, source, rand.NewChaCha8([32]byte{})}
 }
 
 func (v largeValues) join(extra int, damage uint32) (*Joined, error) {
@@ -40,7 +42,7 @@ func (v largeValues) join(extra int, damage uint32) (*Joined, error) {
 		info.Index++
 		chunks.Offsets = append(chunks.Offsets, v.source.Append(0, sources.Record{Value: part, Headers: info.Headers()}))
 	}
-	joined, err := v.Joined(v.t.Context(), unique.Make(sources.Partition{Topic: "memory"}), chunks.Offsets[0], chunks)
+	joined, err := v.Joined(v.t.Context(), ledger.Position{Partition: memory, Offset: chunks.Offsets[0], Chunks: chunks})
 	if err == nil {
 		require.True(v.t, bytes.Equal(value, joined.Value))
 	}
@@ -49,10 +51,10 @@ func (v largeValues) join(extra int, damage uint32) (*Joined, error) {
 
 func TestLargeValuesTakeTurnsInOneFile(t *testing.T) {
 	values := newLargeValues(t)
-	first, err := values.join(1, 0)
+	_, err := values.join(1, 0)
 	require.NoError(t, err)
-	values.Drop(first)
-	file := values.room.spareFile
+	values.Drop(ledger.Position{Partition: memory})
+	file := values.joiner.(*directJoiner).buffers.spareFile
 	require.NotNil(t, file)
 
 	_, err = values.join(9, 1)
@@ -66,17 +68,17 @@ func TestLargeValuesTakeTurnsInOneFile(t *testing.T) {
 	require.Nil(t, file.Bytes(), "a file that is too small is freed")
 }
 
-func TestValueThatOutlivesItsRoomFreesItsFile(t *testing.T) {
-	var room joinRoom
-	first, err := room.take(t.TempDir(), spool.HeapLimit+1)
+func TestValueThatOutlivesItsJoinerFreesItsFile(t *testing.T) {
+	var buffers joinBuffers
+	first, err := buffers.take(t.TempDir(), spool.HeapLimit+1)
 	require.NoError(t, err)
-	second, err := room.take(t.TempDir(), spool.HeapLimit+1)
+	second, err := buffers.take(t.TempDir(), spool.HeapLimit+1)
 	require.NoError(t, err)
 	first.Close()
-	file := room.spareFile
-	room.close()
+	file := buffers.spareFile
+	buffers.close()
 	require.Nil(t, file.Bytes())
 	second.Value[0] = 1
 	second.Close()
-	require.Nil(t, room.spareFile)
+	require.Nil(t, buffers.spareFile)
 }

@@ -38,7 +38,7 @@ func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Bat
 	for _, kept := range c.kept {
 		if kept.from <= request.Offset && request.Offset < kept.Next {
 			defer c.mutex.Unlock()
-			return c.lend(kept, request.Offset), kept, nil
+			return c.borrow(kept, request.Offset), kept, nil
 		}
 	}
 	c.mutex.Unlock()
@@ -53,16 +53,16 @@ func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Bat
 	}
 	kept := &keptBatch{Batch: batch, from: request.Offset, users: 1}
 	c.kept, c.size = append(c.kept, kept), c.size+batch.Size
-	return c.lend(kept, request.Offset), kept, nil
+	return c.borrow(kept, request.Offset), kept, nil
 }
 
-func (c *cache) lend(kept *keptBatch, offset int64) *sources.Batch {
+func (c *cache) borrow(kept *keptBatch, offset int64) *sources.Batch {
 	kept.users++
 	first := sort.Search(len(kept.Records), func(i int) bool { return kept.Records[i].Offset >= offset })
 	return &sources.Batch{Records: kept.Records[first:], Next: kept.Next, End: kept.End, Size: kept.Size, Release: func() {
 		c.mutex.Lock()
 		defer c.mutex.Unlock()
-		kept.leave()
+		kept.release()
 	}}
 }
 
@@ -80,11 +80,12 @@ func (c *cache) forget(before int64) {
 func (c *cache) drop(i int) {
 	kept := c.kept[i]
 	c.kept, c.size = slices.Delete(c.kept, i, i+1), c.size-kept.Size
-	kept.leave()
+	kept.release()
 }
 
-func (k *keptBatch) leave() {
-	if k.users--; k.users == 0 && k.Release != nil {
+func (k *keptBatch) release() {
+	k.users--
+	if k.users == 0 && k.Release != nil {
 		k.Release()
 	}
 }

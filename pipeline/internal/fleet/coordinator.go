@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,11 +12,10 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/sources"
-
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 const (
@@ -29,29 +27,26 @@ const (
 
 // CoordinatorOptions sets up one term of a coordinator.
 type CoordinatorOptions struct {
-	Exchange store.Exchange
-	// Source is asked only for its bounds.
-	Source   sources.Source
-	Rule     executor.Divisible
-	Settings Settings
-	// Factory makes the executor that merges the partials.
-	Factory executor.Factory
-	// Claim is the tip that the term's claim made.
-	Claim   ledger.Tip
-	Retrier retry.Retrier
+	Env *setup.Env
+	// Executor merges the partials.
+	Executor executor.Executor
+	// Claim is the tip that the term's claim made, and State what the next round starts from.
+	Claim ledger.Tip
+	State executor.State
 	// CheckLedger fails if another writer has moved the ledger on. Workers ignore
 	// a replaced coordinator, which would otherwise wait for them for ever. It
 	// is called only where the pipeline's own goroutine is kept waiting.
-	CheckLedger func(context.Context) error
+	CheckLedger func() error
 }
 
-// Coordinator stands for the workers in a pipeline. It is a source whose records
-// are summaries, and a factory whose executors fold on the workers.
+// Coordinator stands for the workers in a pipeline. As a feed.Input it gives their
+// summaries of records, and as a fold.Site it folds on them.
 type Coordinator struct {
 	options CoordinatorOptions
+	rule    executor.Divisible
 	link    link
 	orders  *outbox
-	decoder Decoder
+	decoder summaryDecoder
 	// briefsEnd is the position after the last brief sent, or 0 before the first.
 	briefsEnd int64
 	// ctx lives as long as the term, and ends with the cause of any failure.
@@ -64,9 +59,9 @@ type Coordinator struct {
 	questions map[string]*question
 	fold      *remoteFold
 	workers   map[sources.Partition]string
-	// supersededBrief is where the brief before the stage's lies. That round was
-	// committed in this term, so no successor's brief can come before it.
-	supersededBrief int64
+	// earlierBriefs is where the two briefs before the stage's lie. The older one's
+	// round was committed in this term, so no successor's brief can come before it.
+	earlierBriefs [2]int64
 }
 
 type question struct {
@@ -74,10 +69,14 @@ type question struct {
 	answer chan message
 }
 
-// StartCoordinator listens for reports. Brief must come before any other call.
-func StartCoordinator(ctx context.Context, options CoordinatorOptions) (*Coordinator, error) {
+// Coordinate listens for reports, and briefs the workers on the term's first round.
+func Coordinate(ctx context.Context, options CoordinatorOptions) (*Coordinator, error) {
+	rule, err := Divisible(options.Env.Rule)
+	if err != nil {
+		return nil, err
+	}
 	c := &Coordinator{
-		options: options, link: link{options.Exchange, options.Retrier},
+		options: options, rule: rule, link: link{options.Env.Exchange, options.Env.Retrier},
 		questions: map[string]*question{}, workers: map[sources.Partition]string{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
@@ -91,11 +90,17 @@ func StartCoordinator(ctx context.Context, options CoordinatorOptions) (*Coordin
 	})
 	select {
 	case <-listening:
-		return c, nil
+		err = c.brief(options.State, options.Claim.Round+1)
 	case <-c.ctx.Done():
-		c.Close()
-		return nil, context.Cause(c.ctx)
+		err = context.Cause(c.ctx)
 	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	// Later rounds have states of their own, and this one may be large.
+	c.options.State = nil
+	return c, nil
 }
 
 // Close ends the term.
@@ -104,9 +109,6 @@ func (c *Coordinator) Close() {
 	c.background.Wait()
 }
 
-// Decoder reads this coordinator's summaries.
-func (c *Coordinator) Decoder() *Decoder { return &c.decoder }
-
 // Workers says which worker last spoke for each partition.
 func (c *Coordinator) Workers() map[sources.Partition]string {
 	c.mutex.Lock()
@@ -114,26 +116,32 @@ func (c *Coordinator) Workers() map[sources.Partition]string {
 	return maps.Clone(c.workers)
 }
 
-// Brief opens a round on the workers.
-func (c *Coordinator) Brief(state executor.State, round int64) (err error) {
+// brief opens a round on the workers, unless it is open.
+func (c *Coordinator) brief(state executor.State, round int64) (err error) {
+	if c.stage.Round == round {
+		return nil
+	}
 	if c.briefsEnd == 0 {
 		if c.briefsEnd, err = c.link.end(c.ctx, store.Briefs); err != nil {
 			return err
 		}
 	}
 	stage := Stage{Pipeline: c.options.Claim.Pipeline, Term: c.options.Claim.Position, Round: round, BriefAt: c.briefsEnd}
-	brief := message{Kind: kindBrief, Stage: stage, Settings: &c.options.Settings, body: c.options.Rule.Brief(state)}
+	env := c.options.Env
+	brief := message{Kind: kindBrief, Stage: stage, body: c.rule.Brief(state), Settings: &settings{
+		Rule: setup.RuleJSON(c.rule), Rounds: setup.JSON(env.Rounds), Columns: setup.JSON(env.Columns), Arithmetic: executor.ArithmeticVersion,
+	}}
 	if c.briefsEnd, err = c.link.send(c.ctx, store.Briefs, brief); err != nil {
 		return err
 	}
 	if c.briefsEnd <= stage.BriefAt {
 		// The log was made anew, so workers would look in the wrong place.
 		c.briefsEnd = 0
-		return c.Brief(state, round)
+		return c.brief(state, round)
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.stage, c.supersededBrief = stage, c.stage.BriefAt
+	c.stage, c.earlierBriefs = stage, [2]int64{c.earlierBriefs[1], c.stage.BriefAt}
 	return nil
 }
 
@@ -204,7 +212,7 @@ func (c *Coordinator) ask(ctx context.Context, m message, within time.Duration) 
 		}
 		return answer.body.([]byte), nil
 	case <-timer.C:
-		return nil, c.unanswered(ctx, m)
+		return nil, c.unanswered(m)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-c.ctx.Done():
@@ -212,43 +220,14 @@ func (c *Coordinator) ask(ctx context.Context, m message, within time.Duration) 
 	}
 }
 
-func (c *Coordinator) unanswered(ctx context.Context, m message) error {
+func (c *Coordinator) unanswered(m message) error {
 	c.mutex.Lock()
 	delete(c.workers, m.Partition)
 	c.mutex.Unlock()
 	if !m.readsAhead() {
-		if err := c.options.CheckLedger(ctx); err != nil {
+		if err := c.options.CheckLedger(); err != nil {
 			return err
 		}
 	}
 	return fmt.Errorf("%w: no worker answers for %s; is `streamer worker` running?", sources.ErrUnavailable, m.Partition)
-}
-
-// Bounds are the real source's.
-func (c *Coordinator) Bounds(ctx context.Context) (map[sources.Partition]sources.Bounds, error) {
-	return c.options.Source.Bounds(ctx)
-}
-
-// Read has a worker read, and gives its summaries.
-func (c *Coordinator) Read(ctx context.Context, r sources.Request) (*sources.Batch, error) {
-	data, err := c.ask(ctx, message{Kind: kindRead, Partition: r.Partition, Offset: r.Offset, MaxBytes: r.MaxBytes, WaitMS: r.Wait.Milliseconds()},
-		r.Wait+answerWithin)
-	if err != nil {
-		return nil, err
-	}
-	return parseBatch(data)
-}
-
-// Join has a worker put a chunked value together, and gives its summary.
-func (c *Coordinator) Join(ctx context.Context, partition sources.Partition, offset int64, chunks *ledger.Chunks) ([]byte, error) {
-	summary, err := c.ask(ctx, message{Kind: kindJoin, Partition: partition, Offset: offset, Chunks: chunks}, joinWithin)
-	if err == nil && len(summary) < summaryPrefix {
-		err = errGarbled
-	}
-	return summary, err
-}
-
-// Original describes the record that a summary stands for.
-func (c *Coordinator) Original(record *sources.Record) (size int, hash uint32) {
-	return int(binary.LittleEndian.Uint32(record.Value)), binary.LittleEndian.Uint32(record.Value[4:])
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor"
-
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
@@ -29,14 +29,16 @@ type emptyBriefs struct{ executor.Divisible }
 
 func (emptyBriefs) Brief(executor.State) any { return nil }
 
+func (emptyBriefs) Settings() []byte { return []byte("{}") }
+
 func TestAStagePointsAtItsBriefEvenInALogThatWasMadeAnew(t *testing.T) {
 	log := &briefLog{end: 40}
-	c := &Coordinator{options: CoordinatorOptions{Rule: emptyBriefs{}}, link: link{Exchange: log}, ctx: t.Context()}
+	c := &Coordinator{options: CoordinatorOptions{Env: new(setup.Env)}, rule: emptyBriefs{}, link: link{Exchange: log}, ctx: t.Context()}
 	for round := range int64(4) {
 		if round == 2 {
 			log.end = 0
 		}
-		require.NoError(t, c.Brief(nil, round+1))
+		require.NoError(t, c.brief(nil, round+1))
 		require.Equal(t, log.end-1, c.stage.BriefAt)
 	}
 }

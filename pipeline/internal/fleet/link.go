@@ -6,9 +6,8 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
-	"github.com/fedstreamer/streamer/sources"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 var relayed = []error{sources.ErrUnavailable, feed.ErrGone, feed.ErrNoRoom}

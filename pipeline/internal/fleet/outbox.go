@@ -34,11 +34,11 @@ type outbox struct {
 	hurry chan struct{}
 
 	mutex sync.Mutex
-	queue []letter
+	queue []queuedMessage
 	due   time.Time
 }
 
-type letter struct {
+type queuedMessage struct {
 	message
 	posted time.Time
 }
@@ -62,7 +62,7 @@ func (o *outbox) post(linger time.Duration, messages ...message) {
 		o.queue = o.queue[1:]
 	}
 	for _, m := range messages {
-		o.queue = append(o.queue, letter{m, now})
+		o.queue = append(o.queue, queuedMessage{m, now})
 	}
 }
 

@@ -22,7 +22,7 @@ import (
 )
 
 // protocolVersion covers the layout of summaries too.
-const protocolVersion int64 = 2
+const protocolVersion int64 = 3
 
 // The kinds of message.
 const (
@@ -79,7 +79,7 @@ type message struct {
 	Partitions []sources.Partition `json:"partitions,omitempty"`
 	Failure    *failure            `json:"failure,omitempty"`
 
-	Settings *Settings `json:"settings,omitempty"`
+	Settings *settings `json:"settings,omitempty"`
 
 	body any
 }
@@ -94,10 +94,11 @@ func (m message) linger(ifAhead time.Duration) time.Duration {
 	return atOnce
 }
 
-// Settings are the coordinator's, which workers use in place of their own.
-type Settings struct {
+// settings are the coordinator's, which workers use in place of their own.
+type settings struct {
 	Rule       json.RawMessage `json:"rule"`
 	Rounds     json.RawMessage `json:"rounds"`
+	Columns    json.RawMessage `json:"columns"`
 	Arithmetic int             `json:"arithmetic"`
 }
 

@@ -8,70 +8,56 @@ import (
 	"slices"
 	"sync"
 	"time"
-	"unique"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// CreateExecutor gives an executor that folds on the workers and merges here.
-func (c *Coordinator) CreateExecutor(cardinalities executor.Cardinalities) (executor.Executor, error) {
-	local, err := c.options.Factory.CreateExecutor(cardinalities)
+// Decoder reads summaries, whose rows have no values to be summed together.
+func (c *Coordinator) Decoder() (decoder fold.Decoder, maxRun int) { return &c.decoder, 1 }
+
+// Begin starts a round on the workers, whose partials are merged here.
+func (c *Coordinator) Begin(start fold.Start) (fold.Sum, error) {
+	if err := c.brief(start.State, start.Round); err != nil {
+		return nil, err
+	}
+	local, err := beginPartial(c.options.Executor, start.Form)
 	if err != nil {
 		return nil, err
 	}
-	return remoteExecutor{local, c}, nil
-}
-
-// CleanUpExecutor ends the executor for those cardinalities.
-func (c *Coordinator) CleanUpExecutor(cardinalities executor.Cardinalities) error {
-	return c.options.Factory.CleanUpExecutor(cardinalities)
-}
-
-type remoteExecutor struct {
-	executor.Executor
-	coordinator *Coordinator
-}
-
-// Begin starts the round that was last briefed.
-func (e remoteExecutor) Begin(form executor.Form) (executor.Fold, error) {
-	local, err := BeginPartial(e.Executor, form)
-	if err != nil {
-		return nil, err
-	}
-	c := e.coordinator
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.fold = &remoteFold{
-		coordinator: c, stage: c.stage, local: local, fresh: map[unique.Handle[sources.Partition]]*ledger.Admitted{},
+		coordinator: c, stage: c.stage, local: local, fresh: ledger.Positions{},
 		shares: map[sources.Partition]*share{}, finished: make(chan error, 1),
 	}
 	return c.fold, nil
 }
 
-// BeginPartial starts a fold that can give and take partial aggregates.
-func BeginPartial(on executor.Executor, form executor.Form) (executor.PartialFold, error) {
-	fold, err := on.Begin(form)
+// beginPartial starts a fold that can give and take partial aggregates.
+func beginPartial(on executor.Executor, form executor.Form) (executor.PartialFold, error) {
+	begun, err := on.Begin(form)
 	if err != nil {
 		return nil, err
 	}
-	partial, ok := fold.(executor.PartialFold)
+	partial, ok := begun.(executor.PartialFold)
 	if !ok {
-		fold.Close()
+		begun.Close()
 		return nil, errors.New("this factory's executors cannot work with partial aggregates")
 	}
 	return partial, nil
 }
 
-// remoteFold is a fold on the workers. Add gives only a worker's verdict on an
-// update; Grant then says where it is.
+// remoteFold is a fold on the workers. Add gives a worker's verdict on an update,
+// and grants the position of a sound one.
 type remoteFold struct {
 	coordinator *Coordinator
 	stage       Stage
 	// fresh has the grants since the last flush. Only the fold's driver uses it.
-	fresh map[unique.Handle[sources.Partition]]*ledger.Admitted
+	fresh ledger.Positions
 
 	// mutex is held while posting, so that a partition's grants stay in order.
 	mutex    sync.Mutex
@@ -90,25 +76,12 @@ type share struct {
 	merged      bool
 }
 
-// Granter is a fold that needs the position of each update that it has added.
-type Granter interface {
-	Grant(partition unique.Handle[sources.Partition], offset int64, row int, chunks *ledger.Chunks)
-}
-
-func (f *remoteFold) Add(executor.Lane, *schemas.Update, float64) error {
+func (f *remoteFold) Add(at ledger.Position, _ *schemas.Update, _ float64) error {
 	if unsound := f.coordinator.decoder.unsound; unsound != nil {
 		return unsound
 	}
+	f.fresh.Add(at, 1)
 	return nil
-}
-
-func (f *remoteFold) Grant(partition unique.Handle[sources.Partition], offset int64, row int, chunks *ledger.Chunks) {
-	positions := f.fresh[partition]
-	if positions == nil {
-		positions = &ledger.Admitted{Partition: partition.Value()}
-		f.fresh[partition] = positions
-	}
-	positions.Add(offset, row, chunks)
 }
 
 // shareFresh needs the mutex.
@@ -176,10 +149,11 @@ func (f *remoteFold) receive(m message) {
 	case m.Positions == nil || !m.Positions.Same(&s.all):
 		return
 	default:
-		err = f.local.AddPartial(executor.Lane{Topic: m.Partition.Topic, Partition: m.Partition.Index}, m.body)
+		err = f.local.AddPartial(fold.Lane(m.Partition), m.body)
 	}
 	s.merged = true
-	if f.missing--; f.missing == 0 || err != nil {
+	f.missing--
+	if f.missing == 0 || err != nil {
 		f.missing = 0
 		f.finished <- err
 	}
@@ -198,11 +172,12 @@ func (f *remoteFold) Finish() (executor.Result, error) {
 		f.mutex.Lock()
 		if !f.closing {
 			f.shareFresh()
-			if f.closing, f.missing = true, len(f.shares); f.missing == 0 {
+			f.closing, f.missing = true, len(f.shares)
+			if f.missing == 0 {
 				f.finished <- nil
 			}
 		} else {
-			c.options.Retrier.Logger.Warn("waiting for workers to finish the round", "round", f.stage.Round, "partitions", f.missing)
+			c.options.Env.Logger.Warn("waiting for workers to finish the round", "round", f.stage.Round, "partitions", f.missing)
 		}
 		f.post(atOnce, func(s *share) bool { return !s.merged })
 		f.mutex.Unlock()
@@ -215,7 +190,7 @@ func (f *remoteFold) Finish() (executor.Result, error) {
 		case <-c.ctx.Done():
 			return executor.Result{}, context.Cause(c.ctx)
 		case <-time.After(patience):
-			if err := c.options.CheckLedger(c.ctx); err != nil {
+			if err := c.options.CheckLedger(); err != nil {
 				return executor.Result{}, err
 			}
 		}

@@ -64,7 +64,7 @@ func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, erro
 		s.value = binary.LittleEndian.AppendUint32(s.value[:0], uint32(len(record.Value)))
 		var hash uint32
 		if i == 0 || i == len(batch.Records)-1 {
-			hash = feed.Hash(record)
+			hash = feed.Direct{}.Hash(record)
 		}
 		s.value = binary.LittleEndian.AppendUint32(s.value, hash)
 		err, headers := record.Fault, record.Headers

@@ -7,68 +7,29 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
 var errGarbled = errors.New("a worker's summary is garbled")
 
-// parser reads what the append functions wrote. Past a fault it gives zeros.
-type parser struct {
-	data    []byte
-	at      int
-	garbled bool
-}
-
-func (p *parser) more() bool { return p.at < len(p.data) }
-
-func (p *parser) fail() { p.at, p.garbled = len(p.data), true }
+// parser reads what the append functions wrote.
+type parser struct{ cursor.Cursor }
 
 func (p *parser) err() error {
-	if p.garbled {
+	if p.Failed() {
 		return errGarbled
 	}
 	return nil
 }
 
-func (p *parser) int() int64 {
-	if p.more() && p.data[p.at] < 0x80 {
-		// Nearly every number is this short.
-		zigzag := int64(p.data[p.at])
-		p.at++
-		return zigzag>>1 ^ -(zigzag & 1)
-	}
-	n, size := binary.Varint(p.data[p.at:])
-	if size <= 0 {
-		p.fail()
-		return 0
-	}
-	p.at += size
-	return n
-}
-
-// count reads a number of things that each take at least a byte.
-func (p *parser) count() int {
-	n := p.int()
-	if n < 0 || n > int64(len(p.data)-p.at) {
-		p.fail()
-		return 0
-	}
-	return int(n)
-}
-
-func (p *parser) bytes() []byte {
-	n := p.count()
-	p.at += n
-	return p.data[p.at-n : p.at : p.at]
-}
-
 func (p *parser) rejection() *schemas.Rejection {
-	reason := p.bytes()
+	reason := p.Bytes()
 	if len(reason) == 0 {
 		return nil
 	}
-	return &schemas.Rejection{Reason: schemas.Reason(reason), Detail: string(p.bytes())}
+	return &schemas.Rejection{Reason: schemas.Reason(reason), Detail: string(p.Bytes())}
 }
 
 // recordLists holds *[]sources.Record, which would be most of a coordinator's garbage.
@@ -77,21 +38,22 @@ var recordLists = sync.Pool{New: func() any { return new([]sources.Record) }}
 // parseBatch gives a batch of summaries. Its Size is that of the originals, so
 // that the feed's budget bounds what the workers hold.
 func parseBatch(data []byte) (*sources.Batch, error) {
-	p, list := parser{data: data}, recordLists.Get().(*[]sources.Record)
-	batch := &sources.Batch{Next: p.int(), End: p.int(), Release: sync.OnceFunc(func() { recordLists.Put(list) })}
-	count := p.count()
+	p, list := parser{cursor.New(data)}, recordLists.Get().(*[]sources.Record)
+	batch := &sources.Batch{Next: p.Varint(), End: p.Varint(), Release: sync.OnceFunc(func() { recordLists.Put(list) })}
+	count := p.Count()
 	*list = slices.Grow((*list)[:0], count)[:count]
 	batch.Records = *list
 	var offset, timestamp int64
 	for i := range batch.Records {
-		offset += p.int()
-		timestamp += p.int()
+		offset += p.Varint()
+		timestamp += p.Varint()
 		record := &batch.Records[i]
 		*record = sources.Record{Offset: offset, Timestamp: timestamp}
-		if record.Value = p.bytes(); len(record.Value) < summaryPrefix {
+		record.Value = p.Bytes()
+		if len(record.Value) < summaryPrefix {
 			return nil, errGarbled
 		}
-		if p.int() == withEnvelope {
+		if p.Varint() == withEnvelope {
 			p.envelope(record)
 		}
 		batch.Size += int(binary.LittleEndian.Uint32(record.Value))
@@ -100,18 +62,18 @@ func parseBatch(data []byte) (*sources.Batch, error) {
 }
 
 func (p *parser) envelope(record *sources.Record) {
-	record.Key = p.bytes()
-	for range p.count() {
-		record.Headers = append(record.Headers, sources.Header{Key: p.bytes(), Value: p.bytes()})
+	record.Key = p.Bytes()
+	for range p.Count() {
+		record.Headers = append(record.Headers, sources.Header{Key: p.Bytes(), Value: p.Bytes()})
 	}
 	if rejection := p.rejection(); rejection != nil {
 		record.Fault = rejection
 	}
 }
 
-// Decoder reads summaries as schemas.Decoder reads records. Its updates have no
+// summaryDecoder reads summaries as schemas.Decoder reads records. Its updates have no
 // variables.
-type Decoder struct {
+type summaryDecoder struct {
 	rows []summaryRow
 	// unsound is the worker's verdict on the row last read.
 	unsound *schemas.Rejection
@@ -128,17 +90,16 @@ type summaryRow struct {
 var noColumns = new(schemas.Columns)
 
 // Decode opens a summary.
-func (d *Decoder) Decode(_, value []byte) (rows int, err error) {
-	p := parser{data: value[summaryPrefix:]}
+func (d *summaryDecoder) Decode(_, value []byte) (rows int, err error) {
+	p := parser{cursor.New(value[summaryPrefix:])}
 	var last *schemas.Rejection
-	for d.rows = d.rows[:0]; p.more(); {
+	for d.rows = d.rows[:0]; p.Len() > 0; {
 		d.rows = append(d.rows, summaryRow{})
 		row := &d.rows[len(d.rows)-1]
-		row.flags = p.data[p.at]
-		p.at++
-		row.client, row.id, row.round = p.bytes(), p.bytes(), p.int()
+		row.flags = p.Byte()
+		row.client, row.id, row.round = p.Bytes(), p.Bytes(), p.Varint()
 		if row.flags&timed != 0 {
-			row.time = time.Unix(p.int(), p.int()).UTC()
+			row.time = time.Unix(p.Varint(), p.Varint()).UTC()
 		}
 		if row.flags&(unreadable|unsound) != 0 {
 			if row.flags&asBefore == 0 {
@@ -151,17 +112,31 @@ func (d *Decoder) Decode(_, value []byte) (rows int, err error) {
 }
 
 // Row fills in an update's envelope.
-func (d *Decoder) Row(i int, u *schemas.Update) error {
+func (d *summaryDecoder) Row(i int, u *schemas.Update) error {
 	row := &d.rows[i]
 	u.ClientID, u.UpdateID, u.Round, u.Time, u.Columns = row.client, row.id, row.round, row.time, noColumns
-	if d.unsound = row.rejection; row.flags&unreadable != 0 && row.rejection != nil {
+	d.unsound = row.rejection
+	if row.flags&unreadable != 0 && row.rejection != nil {
 		return row.rejection
 	}
 	return nil
 }
 
-// Recycle does nothing, since a Decoder has no scratch memory.
-func (d *Decoder) Recycle() {}
+// Times gives the rows' event times.
+func (d *summaryDecoder) Times(first int, times []int64) {
+	for i, row := range d.rows[first:][:len(times)] {
+		times[i] = row.time.UnixMilli()
+		if row.flags&unreadable != 0 {
+			times[i] = schemas.NoTime
+		}
+	}
+}
 
-// Held is always 0.
-func (d *Decoder) Held() int { return 0 }
+// Summaries are read row by row, and need no scratch memory.
+
+func (d *summaryDecoder) Run(first, _ int, u *schemas.Update) (int, error) { return 1, d.Row(first, u) }
+func (d *summaryDecoder) HasUpdateIDs() bool                               { return true }
+func (d *summaryDecoder) SetTabular(bool)                                  {}
+func (d *summaryDecoder) Recycle()                                         {}
+func (d *summaryDecoder) Held() int                                        { return 0 }
+func (d *summaryDecoder) Decompressed() int                                { return 0 }

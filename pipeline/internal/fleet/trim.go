@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/system/wait"
-	"github.com/fedstreamer/streamer/sources"
-
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // trimEvery is also the least time for which an order or a report is kept.
@@ -21,7 +20,7 @@ func (c *Coordinator) keepTrimming() {
 		err := c.trim(c.ctx, ends)
 		if err != nil && c.ctx.Err() == nil && !errors.Is(err, sources.ErrUnavailable) && !warned {
 			warned = true
-			c.options.Retrier.Logger.Warn("cannot delete used messages to and from workers; only retention will", "error", err)
+			c.options.Env.Logger.Warn("cannot delete used messages to and from workers; only retention will", "error", err)
 		}
 	}
 }
@@ -29,7 +28,7 @@ func (c *Coordinator) keepTrimming() {
 // trim deletes what lies before the ends of the last call, and notes new ones.
 func (c *Coordinator) trim(ctx context.Context, ends map[store.Channel]int64) error {
 	c.mutex.Lock()
-	superseded, fold := c.supersededBrief, c.fold
+	superseded, fold := c.earlierBriefs[0], c.fold
 	c.mutex.Unlock()
 	if err := c.link.Trim(ctx, store.Briefs, superseded); err != nil {
 		return err

@@ -27,9 +27,12 @@ func Hash(data []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
+// Stamp is a time as an entry holds it.
+func Stamp(now time.Time) time.Time { return now.UTC().Truncate(time.Millisecond) }
+
 // Seal makes an entry the tip's child and encodes it.
 func (t Tip) Seal(entry *Entry, writer string, now time.Time) ([]byte, error) {
-	entry.Version, entry.Parent, entry.Writer, entry.Time = Version, t.Hash, writer, now.UTC().Truncate(time.Millisecond)
+	entry.Version, entry.Parent, entry.Writer, entry.Time = Version, t.Hash, writer, Stamp(now)
 	entry.Pipeline, entry.Round = t.Pipeline, t.Round
 	if t.Empty() {
 		entry.Pipeline = writer

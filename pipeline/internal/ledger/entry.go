@@ -8,12 +8,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
 // Version is the format that this code writes, and the newest that it reads.
-const Version = 2
+const Version = 3
 
 // Kind says what an entry does.
 type Kind string
@@ -68,6 +69,7 @@ type Entry struct {
 	SchemaFrom string                   `json:"schema_from,omitempty"`
 	Rounds     json.RawMessage          `json:"rounds,omitempty"`
 	Rule       json.RawMessage          `json:"rule,omitempty"`
+	Columns    json.RawMessage          `json:"columns,omitempty"`
 	Arithmetic int                      `json:"arithmetic,omitempty"`
 
 	// Privacy is set in every round from the first that spent any.
@@ -139,6 +141,14 @@ func (e *Entry) Count() int {
 		count += admitted.Count()
 	}
 	return count
+}
+
+// Settings reads a round's Rounds.
+func (e *Entry) Settings() (settings rounds.Settings, err error) {
+	if err := json.Unmarshal(e.Rounds, &settings); err != nil {
+		return settings, fmt.Errorf("the settings of round %d: %w", e.Round, err)
+	}
+	return settings, nil
 }
 
 // ErrForeign marks a ledger that this pipeline cannot have written.

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"unique"
 
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -20,6 +21,11 @@ type Waiter struct {
 	Size int32
 	// Chunks is nil unless the value is chunked.
 	Chunks *Chunks
+}
+
+// Position is where the update lies.
+func (w *Waiter) Position() Position {
+	return Position{Partition: w.Partition, Offset: w.Offset, Row: int(w.Row), Size: int(w.Size), Chunks: w.Chunks}
 }
 
 // EncodeWaiters writes each waiter as signed varints: the index of its
@@ -57,23 +63,18 @@ func DecodeWaiters(data []byte, cursors []Cursor) (iter.Seq[Waiter], error) {
 }
 
 func readWaiters(data []byte, cursors []Cursor, yield func(Waiter) bool) (sound bool) {
-	if sound = true; len(data) == 0 {
-		return sound
-	}
-	next := func() int64 {
-		n, size := binary.Varint(data)
-		sound = sound && size > 0
-		data = data[max(size, 0):]
-		return n
+	if len(data) == 0 {
+		return true
 	}
 	partitions := make([]unique.Handle[sources.Partition], len(cursors))
 	for i, cursor := range cursors {
 		partitions[i] = unique.Make(cursor.Partition)
 	}
 	previous := make([]int64, len(cursors))
-	for sound && len(data) > 0 {
-		i, step, row, round, size, count := next(), next(), next(), next(), next(), next()
-		if i < 0 || i >= int64(len(cursors)) || count < 0 || count > int64(len(data)) {
+	in := cursor.New(data)
+	for in.Len() > 0 {
+		i, step, row, round, size, count := in.Varint(), in.Varint(), in.Varint(), in.Varint(), in.Varint(), in.Count()
+		if i < 0 || i >= int64(len(cursors)) {
 			return false
 		}
 		previous[i] += step
@@ -81,7 +82,7 @@ func readWaiters(data []byte, cursors []Cursor, yield func(Waiter) bool) (sound 
 		if count > 0 {
 			chunks := make([]int64, count)
 			for c := range chunks {
-				chunks[c] = w.Offset + next()
+				chunks[c] = w.Offset + in.Varint()
 			}
 			w.Size, w.Chunks = 0, &Chunks{Size: size, Offsets: chunks}
 		}
@@ -89,5 +90,5 @@ func readWaiters(data []byte, cursors []Cursor, yield func(Waiter) bool) (sound 
 			break
 		}
 	}
-	return sound
+	return !in.Failed()
 }

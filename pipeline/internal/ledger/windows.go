@@ -62,7 +62,8 @@ func (p *Part) Add(offset int64, row, endRow int, chunks *Chunks) {
 		p.Spans[n-1].Last, p.Spans[n-1].EndRow = offset, endRow
 		return
 	}
-	if p.Spans = append(p.Spans, Span{offset, row, offset, endRow}); len(p.Spans) > maxSpans {
+	p.Spans = append(p.Spans, Span{offset, row, offset, endRow})
+	if len(p.Spans) > maxSpans {
 		p.joinNearest()
 	}
 }

@@ -1,0 +1,171 @@
+package commit
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/sinks"
+)
+
+// Outputs releases rounds so that each sink gets each of its rounds once.
+type Outputs struct {
+	env *setup.Env
+	all []*output
+	// before is their state before the newest release, and released is its round once
+	// every output has it.
+	before   map[string]history.OutputState
+	released int64
+}
+
+// output is a copy of an Output's operators, with a gate before each sink.
+type output struct {
+	name      string
+	manager   sinks.ReleaseManager
+	operators []sinks.Stateful
+	gates     []*gate
+}
+
+// OpenOutputs asks every sink what it holds. No operator has counted anything.
+func OpenOutputs(ctx context.Context, env *setup.Env) (*Outputs, error) {
+	o := &Outputs{env: env, released: -1}
+	names := map[string]bool{}
+	for i, configured := range env.Outputs {
+		out := &output{name: configured.Name}
+		if out.name == "" || names[out.name] {
+			out.name += "#" + strconv.Itoa(i+1)
+		}
+		names[out.name] = true
+		if configured.Manager == nil {
+			return nil, fmt.Errorf("output %s has no release manager", out.name)
+		}
+		out.manager = out.wire(env, configured.Manager)
+		for _, g := range out.gates {
+			if err := env.Retry(ctx, "read "+out.name, func() error { return g.refresh(ctx) }); err != nil {
+				return nil, err
+			}
+			g.found = g.highest
+			env.OnSink(g.name, g.highest, nil)
+		}
+		o.all = append(o.all, out)
+	}
+	return o, nil
+}
+
+func (out *output) wire(env *setup.Env, manager sinks.ReleaseManager) sinks.ReleaseManager {
+	operator, ok := manager.(sinks.Operator)
+	if !ok {
+		g := &gate{env: env, name: out.name, sink: manager, highest: -1}
+		out.gates = append(out.gates, g)
+		return g
+	}
+	rewired := operator.Rewire(func(inner sinks.ReleaseManager) sinks.ReleaseManager { return out.wire(env, inner) })
+	if stateful, ok := rewired.(sinks.Stateful); ok {
+		out.operators = append(out.operators, stateful)
+	}
+	return rewired
+}
+
+// restore puts the operators where they were before a checkpoint's round.
+func (o *Outputs) restore(from history.Checkpoint) {
+	for _, out := range o.all {
+		saved, known := from.Outputs[out.name]
+		if !known {
+			continue
+		}
+		for _, g := range out.gates {
+			if _, durable := g.sink.(sinks.Durable); !durable {
+				g.highest = from.History.Tip.Round
+			}
+		}
+		// An operator that was added or changed starts to count now.
+		states := saved.Operators
+		for _, operator := range out.operators {
+			for i, state := range states {
+				if operator.Restore(state) == nil {
+					states = append(states[:i:i], states[i+1:]...)
+					break
+				}
+			}
+		}
+	}
+}
+
+// behind names a sink that has lost releases from before a checkpoint's round.
+// An empty sink is not behind: it is new, and starts at the checkpoint.
+func (o *Outputs) behind(from history.Checkpoint) (name string, highest int64, found bool) {
+	for _, out := range o.all {
+		held := from.Outputs[out.name].Highest
+		for i, g := range out.gates {
+			if len(held) == len(out.gates) && g.highest >= 0 && g.highest < held[i] {
+				return out.name, g.highest, true
+			}
+		}
+	}
+	return "", 0, false
+}
+
+// checkNotAhead refuses a sink that holds a round which the ledger does not.
+func (o *Outputs) checkNotAhead(tip ledger.Tip) error {
+	newest, ledgerHolds := tip.Round, fmt.Sprint("ends at round ", tip.Round)
+	if tip.Empty() {
+		newest, ledgerHolds = -1, "is empty"
+	}
+	for _, out := range o.all {
+		for _, g := range out.gates {
+			if g.found > newest {
+				return fmt.Errorf("%s is ahead of the ledger: it holds round %d, and the ledger %s. "+
+					"It comes from another run, so move it away or release somewhere else; if the ledger was lost, restore it",
+					out.name, g.found, ledgerHolds)
+			}
+		}
+	}
+	return nil
+}
+
+// Release hands a history's newest round to every output.
+func (o *Outputs) Release(ctx context.Context, facts history.Facts, server history.Server) error {
+	round := facts.Tip.Round
+	o.released = -1
+	o.before = make(map[string]history.OutputState, len(o.all))
+	for _, out := range o.all {
+		o.before[out.name] = out.state()
+	}
+	value := server.Value()
+	if value == nil {
+		return nil
+	}
+	group, ctx := errgroup.WithContext(sinks.WithOccasion(ctx, sinks.Occasion{Time: facts.Closed, Since: facts.Opened, Initial: round == 0}))
+	if o.env.Inline {
+		group.SetLimit(1)
+	}
+	for _, out := range o.all {
+		group.Go(func() error {
+			if err := out.manager.Release(ctx, value, round); err != nil {
+				return fmt.Errorf("cannot release round %d to %s: %w", round, out.name, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	o.released = round
+	return nil
+}
+
+func (out *output) state() history.OutputState {
+	var state history.OutputState
+	for _, operator := range out.operators {
+		state.Operators = append(state.Operators, operator.State())
+	}
+	for _, g := range out.gates {
+		state.Highest = append(state.Highest, g.highest)
+	}
+	return state
+}

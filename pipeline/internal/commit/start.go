@@ -1,0 +1,178 @@
+package commit
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// TakeOver recovers a pipeline, and fences its earlier owners.
+func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *Totals) (*Committer, error) {
+	c := newCommitter(ctx, env, lease, totals)
+	if err := c.takeOver(c.Context()); err != nil {
+		c.writes.fail(err)
+		return nil, err
+	}
+	c.Checkpoint()
+	return c, nil
+}
+
+func (c *Committer) takeOver(ctx context.Context) error {
+	if err := c.recover(ctx); err != nil {
+		return err
+	}
+	for {
+		err := c.claim(ctx)
+		if _, lost := errors.AsType[*ledger.SupersededError](err); !lost {
+			return err
+		}
+		if err := c.catchUp(ctx); err != nil {
+			return explainRecovery(err)
+		}
+	}
+}
+
+// claim writes the entry that fences every earlier owner. It first makes every
+// check, so that a process which cannot run disturbs none that can.
+func (c *Committer) claim(ctx context.Context) error {
+	h := c.History
+	if err := c.outputs.checkNotAhead(h.Tip); err != nil {
+		return err
+	}
+	env, err := c.Env.AdoptColumns(h.Columns)
+	if err != nil {
+		return err
+	}
+	entry, err := claimEntry(ctx, env, h)
+	if err != nil {
+		return err
+	}
+	server := h.Server
+	if entry.Kind == ledger.Origin {
+		server.Initial = env.Model
+	}
+	if err := c.checkPrivacy(server); err != nil {
+		return err
+	}
+	from, err := startState(env, server, h.Facts)
+	if err != nil {
+		return err
+	}
+	if err := c.append(ctx, entry, env.Now()); err != nil {
+		return err
+	}
+	h.Tip = c.tip
+	if entry.Kind == ledger.Origin {
+		if err := h.Originate(entry, c.tip, env.Model); err != nil {
+			return err
+		}
+		if err := c.release(ctx, h.Facts, h.Server); err != nil {
+			return err
+		}
+	}
+	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret)
+	return nil
+}
+
+// claimEntry gives an origin if the pipeline starts here.
+func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledger.Entry, error) {
+	switch {
+	case h.Tip.Empty():
+		bounds, err := env.Log().Bounds(ctx)
+		return origin(env, feed.Start(bounds)), err
+	case h.Tip.Round == 0 && h.Initial == "" && env.Model != nil:
+		// Until round 1 commits, a pipeline with no model may still be given one.
+		return origin(env, h.Book.Cursors()), nil
+	case env.Model != nil:
+		if err := history.CheckInitial(h.Initial, env.Model); err != nil {
+			return nil, err
+		}
+	}
+	return &ledger.Entry{Kind: ledger.Claim}, env.VerifySource(ctx, h.Book.Cursors())
+}
+
+func origin(env *setup.Env, cursors []ledger.Cursor) *ledger.Entry {
+	return &ledger.Entry{Kind: ledger.Origin, Resume: ledger.Resume{Cursors: cursors}, Digest: history.ModelDigest(env.Model), Schema: env.Model.Specs()}
+}
+
+// startState gives the state that a term's first round starts from, under the term's
+// settings. It is nil if that round's first update must give the schema.
+func startState(env *setup.Env, server history.Server, facts history.Facts) (executor.State, error) {
+	if !server.HasModel() && env.Rounds.Mode != rounds.Window {
+		return nil, nil
+	}
+	state, err := server.StateFor(env.Rule, nil)
+	switch {
+	case err != nil && server.State == nil:
+		return nil, fmt.Errorf("the settings do not fit model.init: %w", err)
+	case err != nil:
+		return nil, fmt.Errorf("the state after round %d cannot take the changed settings: %w", facts.Tip.Round, err)
+	case server.State == nil:
+	case !bytes.Equal(server.Rule.Settings(), env.Rule.Settings()) || !bytes.Equal(facts.Rounds, setup.JSON(env.Rounds)):
+		env.Logger.Info("the settings have changed", "from_round", facts.Tip.Round+1)
+	}
+	return state, nil
+}
+
+// Rehearse gives a committer that only moves a copy of a history on: it has no
+// ledger, and writes to no store or output. An empty history starts where the log does.
+func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals *Totals) (*Committer, error) {
+	if err := env.CheckWindows(); err != nil {
+		return nil, err
+	}
+	env, err := env.AdoptColumns(from.Columns)
+	if err != nil {
+		return nil, err
+	}
+	if from.Tip.Empty() {
+		var bounds map[sources.Partition]sources.Bounds
+		if bounds, err = env.Log().Bounds(ctx); err == nil {
+			err = from.Originate(origin(env, feed.Start(bounds)), ledger.Tip{}, env.Model)
+		}
+	} else {
+		from.Book, err = from.Book.Save().Open()
+	}
+	if err != nil {
+		return nil, err
+	}
+	state, err := startState(env, from.Server, from.Facts)
+	if err != nil {
+		return nil, err
+	}
+	rehearsal := *env
+	rehearsal.Stores, rehearsal.Inline = store.Stores{}, true
+	// A rehearsal's secret is its own, so its noise needs no pipeline id.
+	from.Server.Budget.Pipeline = ""
+	c := newCommitter(ctx, &rehearsal, Unelected{}, totals)
+	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret)
+	return c, nil
+}
+
+type noLedger struct{}
+
+func (noLedger) Follow(context.Context, ledger.Tip, func(*ledger.Entry, ledger.Tip) error) error {
+	return nil
+}
+
+func (noLedger) Propose(_ context.Context, tip ledger.Tip, _ *ledger.Entry, _ string, _ time.Time) (ledger.Tip, error) {
+	return tip, nil
+}
+
+// Unelected is the lease of a pipeline that has no election. It is never lost.
+type Unelected struct{}
+
+func (Unelected) Lost() <-chan struct{}                    { return nil }
+func (Unelected) Confirm(context.Context) error            { return nil }
+func (Unelected) ShowProgress(map[sources.Partition]int64) {}
+func (Unelected) Resign()                                  {}

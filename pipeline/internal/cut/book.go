@@ -1,0 +1,125 @@
+package cut
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Book is what cutters keep from round to round: how far the log has been read,
+// and what was read that no round has settled. Only Commit changes it, whether the
+// round was cut here or read from the ledger, so it can be saved at any moment.
+type Book struct {
+	round int64
+	// closed is the newest round for which every update is late.
+	closed     int64
+	cursors    []ledger.Cursor
+	unfinished unfinishedIndex
+	ids        recentIDs
+	waiting    waiting
+	windows    windowIndex
+}
+
+// NewBook starts at an origin.
+func NewBook(origin *ledger.Entry) *Book { return &Book{cursors: origin.Resume.Cursors} }
+
+// Cursors say where reading goes on.
+func (b *Book) Cursors() []ledger.Cursor { return b.cursors }
+
+// Unfinished copies the values that lack chunks, the one silent longest first.
+func (b *Book) Unfinished() []ledger.ChunkSet { return b.unfinished.list() }
+
+// Earliest gives each partition's lowest offset that later rounds may need.
+func (b *Book) Earliest() map[sources.Partition]int64 {
+	earliest := map[sources.Partition]int64{}
+	for _, cursor := range b.cursors {
+		earliest[cursor.Partition] = cursor.Offset
+	}
+	for _, set := range b.unfinished.sets {
+		for _, offset := range set.Offsets {
+			earliest[set.Partition] = min(earliest[set.Partition], offset)
+		}
+	}
+	for waiter := range b.waiting.upcoming(0) {
+		partition, offset := waiter.Partition.Value(), waiter.Offset
+		if waiter.Chunks != nil {
+			offset = slices.Min(waiter.Chunks.Offsets)
+		}
+		earliest[partition] = min(earliest[partition], offset)
+	}
+	for _, window := range b.windows.open {
+		for _, part := range window.Parts {
+			earliest[part.Partition] = min(earliest[part.Partition], part.Earliest())
+		}
+	}
+	return earliest
+}
+
+// Commit moves on by one round, in which the updates with those IDs counted.
+func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error {
+	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Resume.Cursors)
+	if err != nil {
+		return fmt.Errorf("round %d: %w", entry.Round, err)
+	}
+	if taken := entry.Waiting.Taken; taken < 0 || taken > len(b.waiting.due) {
+		return fmt.Errorf("round %d took %d waiting updates, but %d were due", entry.Round, taken, len(b.waiting.due))
+	}
+	if err := b.windows.apply(entry.Windows); err != nil {
+		return fmt.Errorf("round %d: %w", entry.Round, err)
+	}
+	b.round, b.cursors = entry.Round, entry.Resume.Cursors
+	if entry.Version == 1 {
+		b.unfinished = unfinishedIndex{}
+		b.unfinished.apply(ledger.Unfinished{Heard: entry.Resume.Unfinished})
+	}
+	b.unfinished.apply(entry.Unfinished)
+	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback {
+		b.closed = entry.Round
+	}
+	b.ids.push(ids, rules.RememberIDs)
+	b.waiting.take(entry.Waiting.Taken)
+	b.waiting.add(added)
+	b.waiting.open(b.round + 1)
+	return nil
+}
+
+// SavedBook is a Book in a checkpoint.
+type SavedBook struct {
+	Round   int64           `json:"round"`
+	Closed  int64           `json:"closed"`
+	Resume  ledger.Resume   `json:"resume"`
+	Windows *ledger.Windows `json:"windows,omitempty"`
+	// These two can be large, so they are stored beside the JSON.
+	IDs     any    `json:"-"`
+	Waiting []byte `json:"-"`
+}
+
+// Save gives the book in a form that later rounds do not change.
+func (b *Book) Save() SavedBook {
+	return SavedBook{
+		Round: b.round, Closed: b.closed, Resume: ledger.Resume{Cursors: b.cursors, Unfinished: b.Unfinished()}, Windows: b.windows.save(),
+		IDs: b.ids.save(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.cursors),
+	}
+}
+
+// Open makes the book again.
+func (s SavedBook) Open() (*Book, error) {
+	b := &Book{round: s.Round, closed: s.Closed, cursors: s.Resume.Cursors}
+	b.unfinished.apply(ledger.Unfinished{Heard: s.Resume.Unfinished})
+	if err := b.ids.load(s.IDs); err != nil {
+		return nil, err
+	}
+	if err := b.windows.apply(s.Windows); err != nil {
+		return nil, err
+	}
+	waiters, err := ledger.DecodeWaiters(s.Waiting, s.Resume.Cursors)
+	if err != nil {
+		return nil, err
+	}
+	b.waiting.add(waiters)
+	b.waiting.open(b.round + 1)
+	return b, nil
+}

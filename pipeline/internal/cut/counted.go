@@ -1,0 +1,209 @@
+package cut
+
+import (
+	"iter"
+	"math"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// counted cuts sync and async rounds, which close by their number of updates.
+type counted struct {
+	rules  rounds.Settings
+	book   *Book
+	hasher *hasher
+	queue  queue
+	checks Checks
+
+	members  members
+	admitted ledger.Positions
+	// began is the first tick after the round's first update, once started is set.
+	began    time.Time
+	started  bool
+	mark     Mark
+	closed   ledger.Cause
+	finished bool
+
+	// These are of the update that was last judged fit to fold.
+	client, resend ID
+	remember       bool
+}
+
+// New gives the cutter for the rounds after those in a book. The settings must
+// have their defaults, and the pipeline's id seeds the hashes of names.
+func New(rules rounds.Settings, book *Book, pipeline string, now time.Time) (Cutter, error) {
+	if rules.Mode == rounds.Window {
+		return newWindows(rules, book, newHasher(pipeline), now)
+	}
+	return &counted{
+		rules: rules, book: book, hasher: newHasher(pipeline), queue: queue{book: book},
+		members: newMembers(rules.Goal), admitted: ledger.Positions{},
+	}, nil
+}
+
+func (c *counted) Open(checks Checks) { c.checks = checks }
+
+func (c *counted) Judge(at ledger.Position, _ int, rows Rows) Verdict {
+	if c.closed != "" {
+		return Verdict{}
+	}
+	u, err := rows.Row(at.Row)
+	if err != nil {
+		return reject(u, err)
+	}
+	open := c.book.round + 1
+	if u.Round > open {
+		return c.hold(at, u)
+	}
+	// Hashing first lets the two searches wait for memory together.
+	c.resend, c.remember = c.hasher.resend(u, c.rules.Mode)
+	c.client = c.hasher.device(u.ClientID)
+	if c.remember && c.book.ids.has(c.resend) {
+		return reject(u, schemas.Reject(schemas.ReasonDuplicate, "this update has counted in an earlier round"))
+	}
+	if u.Round != 0 && u.Round < open {
+		if err := c.checkAge(u.Round); err != nil {
+			return reject(u, err)
+		}
+	}
+	if c.members.has(c.client) {
+		return reject(u, schemas.Reject(schemas.ReasonDuplicate, "this client already counts in round %d", open))
+	}
+	if err := c.checks.allow(u.ClientID); err != nil {
+		return reject(u, err)
+	}
+	return fold(u, discount(&c.rules, u.Round, open))
+}
+
+// hold lets an update wait for a later round.
+func (c *counted) hold(at ledger.Position, u *schemas.Update) Verdict {
+	open := c.book.round + 1
+	if u.Round-open > c.rules.MaxAhead {
+		return reject(u, schemas.Reject(schemas.ReasonEarly,
+			"round %d is more than max_ahead (%d) past the open round %d", u.Round, c.rules.MaxAhead, open))
+	}
+	if c.queue.len() >= c.rules.MaxWaiting {
+		return reject(u, schemas.Reject(schemas.ReasonEarly,
+			"round %d is not open, and max_waiting (%d) updates wait already", u.Round, c.rules.MaxWaiting))
+	}
+	c.queue.added.add(ledger.Waiter{
+		Partition: at.Partition, Offset: at.Offset, Row: int32(at.Row), Round: u.Round, Size: int32(at.Size), Chunks: at.Chunks,
+	})
+	return Verdict{Rows: 1}
+}
+
+// checkAge judges an update for a round before the open one.
+func (c *counted) checkAge(round int64) error {
+	open := c.book.round + 1
+	// After max_staleness is raised, a resend from before the remembered rounds
+	// could not be told from a new update.
+	limit := min(c.rules.MaxStaleness, int64(len(c.book.ids.rounds)))
+	switch {
+	case c.rules.Mode == rounds.Sync || round <= c.book.closed:
+		return schemas.Reject(schemas.ReasonLate, "round %d has closed, and round %d is open", round, open)
+	case open-round > limit:
+		return schemas.Reject(schemas.ReasonStale, "round %d is %d behind the open round, and the limit is %d", round, open-round, limit)
+	default:
+		return nil
+	}
+}
+
+// discount scales the change of an update that was meant for one round and counts
+// in another. Round 0 stands for whichever is open.
+func discount(rules *rounds.Settings, meant, counted int64) float64 {
+	if meant == 0 || meant >= counted || rules.Staleness != rounds.InverseSqrt {
+		return 1
+	}
+	return 1 / math.Sqrt(float64(1+counted-meant))
+}
+
+func (c *counted) Count(at ledger.Position, verdict Verdict) {
+	c.admitted.Add(at, 1)
+	c.checks.count(verdict.Update.ClientID)
+	c.members.add(c.client)
+	if c.remember {
+		c.members.remember(c.resend)
+	}
+	if c.members.len() >= c.rules.Goal {
+		c.closed = ledger.Goal
+	}
+}
+
+func (c *counted) Tick(tick Tick) {
+	if !c.started && c.members.len() > 0 {
+		c.began, c.started = tick.Now, true
+	}
+	if c.closed != "" || c.queue.front() != nil {
+		return
+	}
+	atEnd := tick.Progress.AtEnd()
+	cause := c.due(tick.Now, atEnd)
+	if cause == "" {
+		c.finished = atEnd
+		return
+	}
+	c.mark = c.book.round + 1
+	if tick.InOrder || allCaughtUp(tick.Progress, c.mark) {
+		c.closed = cause
+	}
+}
+
+func allCaughtUp(progress Progress, mark Mark) bool {
+	for i := range progress.Partitions() {
+		if _, caughtUp := progress.CaughtUp(i, mark); !caughtUp {
+			return false
+		}
+	}
+	return true
+}
+
+// due says why the round closes short of its goal, or "" if it does not yet. At
+// the end of the input every deadline has passed.
+func (c *counted) due(now time.Time, atEnd bool) ledger.Cause {
+	if !c.canCloseShort() {
+		return ""
+	}
+	overdue := c.rules.Deadline > 0 && now.Sub(c.began) >= c.rules.Deadline
+	switch {
+	case !overdue && !atEnd:
+		return ""
+	case c.members.len() < c.rules.Min:
+		return ledger.Abandoned
+	case overdue:
+		return ledger.Deadline
+	default:
+		return ledger.End
+	}
+}
+
+func (c *counted) canCloseShort() bool {
+	return c.members.len() >= c.rules.Min || (c.members.len() > 0 && c.rules.OnShortfall == rounds.Abandon)
+}
+
+func (c *counted) Ready() Ready {
+	if c.closed != "" {
+		return Ready{Closed: c.closed}
+	}
+	return Ready{Waiter: c.queue.front(), Finished: c.finished, Mark: c.mark}
+}
+
+func (c *counted) Upcoming() iter.Seq[ledger.Waiter] { return c.book.waiting.upcoming(c.queue.taken) }
+
+func (c *counted) Advance() { c.queue.taken++ }
+
+func (c *counted) Close(cursors []ledger.Cursor) Round {
+	entry := &ledger.Entry{Cause: c.closed, Admitted: c.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.close(cursors)}
+	c.closed, c.started, c.mark = "", false, 0
+	return Round{Entry: entry, Resends: c.members.close()}
+}
+
+func (c *counted) Status() Status {
+	status := Status{Admitted: c.members.len(), Waiting: c.queue.len()}
+	if c.started && c.rules.Deadline > 0 && c.canCloseShort() {
+		status.Deadline = c.began.Add(c.rules.Deadline)
+	}
+	return status
+}

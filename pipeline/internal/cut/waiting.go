@@ -1,0 +1,114 @@
+package cut
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+)
+
+// waiting indexes the updates that were read before their round opened.
+type waiting struct {
+	// due holds those whose round has come, in the order they were read, which
+	// within a partition is the offset order that folding needs.
+	due   []queued
+	later map[int64]blocks[queued]
+	// rounds is later's keys, sorted.
+	rounds []int64
+	count  int
+	serial int64
+}
+
+type queued struct {
+	ledger.Waiter
+	serial int64
+}
+
+func bySerial(a, b queued) int { return cmp.Compare(a.serial, b.serial) }
+
+func (w *waiting) add(waiters iter.Seq[ledger.Waiter]) {
+	if w.later == nil {
+		w.later = map[int64]blocks[queued]{}
+	}
+	for waiter := range waiters {
+		queue, known := w.later[waiter.Round]
+		if !known {
+			at, _ := slices.BinarySearch(w.rounds, waiter.Round)
+			w.rounds = slices.Insert(w.rounds, at, waiter.Round)
+		}
+		w.serial++
+		w.count++
+		queue.add(queued{waiter, w.serial})
+		w.later[waiter.Round] = queue
+	}
+}
+
+func (w *waiting) take(count int) {
+	w.count -= count
+	w.due = w.due[count:]
+	if len(w.due) == 0 {
+		w.due = nil
+	}
+}
+
+// open makes the updates for a round, and any before it, due.
+func (w *waiting) open(round int64) {
+	for len(w.rounds) > 0 && w.rounds[0] <= round {
+		queue := w.later[w.rounds[0]]
+		delete(w.later, w.rounds[0])
+		w.rounds = w.rounds[1:]
+		inOrder := len(w.due) == 0 || w.due[len(w.due)-1].serial < queue[0][0].serial
+		w.due = slices.AppendSeq(slices.Grow(w.due, queue.len()), queue.values())
+		if !inOrder {
+			slices.SortFunc(w.due, bySerial)
+		}
+	}
+}
+
+// upcoming yields waiters in about the order they will be needed.
+func (w *waiting) upcoming(skip int) iter.Seq[ledger.Waiter] {
+	return func(yield func(ledger.Waiter) bool) {
+		queue, rounds := blocks[queued]{w.due[skip:]}, w.rounds
+		for {
+			for q := range queue.values() {
+				if !yield(q.Waiter) {
+					return
+				}
+			}
+			if len(rounds) == 0 {
+				return
+			}
+			queue, rounds = w.later[rounds[0]], rounds[1:]
+		}
+	}
+}
+
+// all yields the waiters in the order they were read.
+func (w *waiting) all() iter.Seq[ledger.Waiter] {
+	// With the serial beside the pointer, sorting does not wait for memory.
+	type ranked struct {
+		serial int64
+		waiter *ledger.Waiter
+	}
+	everyone := make([]ranked, 0, w.count)
+	gather := func(queue []queued) {
+		for i := range queue {
+			everyone = append(everyone, ranked{queue[i].serial, &queue[i].Waiter})
+		}
+	}
+	gather(w.due)
+	for _, queue := range w.later {
+		for _, block := range queue {
+			gather(block)
+		}
+	}
+	slices.SortFunc(everyone, func(a, b ranked) int { return cmp.Compare(a.serial, b.serial) })
+	return func(yield func(ledger.Waiter) bool) {
+		for _, q := range everyone {
+			if !yield(*q.waiter) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,211 @@
+package cut
+
+import (
+	"fmt"
+	"iter"
+	"time"
+	"unique"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// windows cuts windows of event time. Each row is offered twice: when it arrives,
+// to note which window it lies in, and when that window has closed, to be folded.
+//
+// Times that are numbers are Unix milliseconds.
+type windows struct {
+	rules  rounds.Settings
+	hasher *hasher
+	checks Checks
+	now    time.Time
+
+	open      *openWindows
+	watermark watermark
+	// cause is why windows last closed.
+	cause ledger.Cause
+	// markedFor is the time that was due when the mark was set, or never.
+	markedFor int64
+	mark      Mark
+	finished  bool
+
+	// closing is the closed window whose rows are being folded, or nil.
+	closing *closedWindow
+}
+
+func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time) (Cutter, error) {
+	if size := book.windows.size; size != 0 && size != rules.Window.Milliseconds() {
+		return nil, fmt.Errorf("rounds.window is %v, but windows of %v have been released: put that back, or start afresh under another name",
+			rules.Window, time.Duration(size)*time.Millisecond)
+	}
+	return &windows{
+		rules: rules, hasher: hasher, now: now, open: newOpenWindows(rules, &book.windows, now),
+		watermark: newWatermark(rules.Min), cause: ledger.Watermark, markedFor: never,
+	}, nil
+}
+
+func (w *windows) Open(checks Checks) { w.checks = checks }
+
+func (w *windows) Judge(at ledger.Position, end int, rows Rows) Verdict {
+	if w.closing != nil {
+		return w.closing.judge(at, end, rows)
+	}
+	times := rows.Times(at.Row, end)
+	first, err := rows.Row(at.Row)
+	if times[0] == schemas.NoTime {
+		return reject(first, err)
+	}
+	start, device := w.open.startOf(times[0]), w.hasher.device(first.ClientID)
+	if err := w.open.check(start, device, w.now); err != nil {
+		return reject(first, err)
+	}
+	// The rows after the first that share its window are noted with it.
+	times = times[:countWithin(times, start, start+w.open.size)]
+	window := w.open.add(start, at, len(times), device, w.now)
+	for i := 1; i < len(times) && window.oneDevice; i++ {
+		if u, err := rows.Row(at.Row + i); err == nil {
+			w.open.noteDevice(window, w.hasher.device(u.ClientID), w.now)
+		}
+	}
+	w.raiseWatermark(at, times, rows)
+	return Verdict{Rows: len(times)}
+}
+
+// countWithin counts the times at the front that lie from start to before end.
+func countWithin(times []int64, start, end int64) int {
+	for i, t := range times {
+		if t < start || t >= end {
+			return i
+		}
+	}
+	return len(times)
+}
+
+// raiseWatermark notes the devices whose times have passed a window. A time in the
+// future passes none.
+func (w *windows) raiseWatermark(at ledger.Position, times []int64, rows Rows) {
+	from, now := w.nextPassAt(at.Partition), w.now.UnixMilli()
+	for i, t := range times {
+		if t < from || t > now {
+			continue
+		}
+		if u, err := rows.Row(at.Row + i); err == nil {
+			w.watermark.raise(at.Partition, w.hasher.device(u.ClientID), w.open.startOf(t-w.open.grace))
+			from = w.nextPassAt(at.Partition)
+		}
+	}
+}
+
+// nextPassAt is the earliest time on a partition that could raise its watermark.
+func (w *windows) nextPassAt(partition unique.Handle[sources.Partition]) int64 {
+	return max(w.watermark.of(partition), w.open.closed) + w.open.size + w.open.grace
+}
+
+func (w *windows) Count(at ledger.Position, verdict Verdict) { w.closing.count(at, verdict) }
+
+func (w *windows) Tick(tick Tick) {
+	w.now = tick.Wall
+	for w.closing == nil {
+		moved := w.closeDue(tick.Progress)
+		if window, closed := w.open.takeClosed(); closed {
+			w.closing = newClosedWindow(window, w.open.size, w.hasher, w.checks)
+			return
+		}
+		if moved {
+			continue
+		}
+		if !tick.Progress.AtEnd() {
+			return
+		}
+		if !w.open.closeOldest(w.now) {
+			w.finished = true
+			return
+		}
+		w.cause = ledger.End
+	}
+}
+
+// closeDue closes the due windows that every partition has passed. A partition
+// passes when enough of its own devices have, or when all is read that it held
+// as the windows fell due. So an idle partition holds nothing up.
+func (w *windows) closeDue(progress Progress) (moved bool) {
+	due, cause := w.due(progress.Finite())
+	if due < w.markedFor {
+		w.markedFor = never
+	}
+	if due == never {
+		return false
+	}
+	if w.markedFor == never || progress.Finite() {
+		w.markedFor = due
+		w.mark++
+	}
+	for i := range progress.Partitions() {
+		partition, caughtUp := progress.CaughtUp(i, w.mark)
+		passed := w.watermark.of(partition)
+		if caughtUp {
+			passed = max(passed, w.markedFor)
+		}
+		due = min(due, passed)
+	}
+	if due >= w.markedFor {
+		w.markedFor = never
+	}
+	if !w.open.closeUntil(due) {
+		return false
+	}
+	w.cause = cause
+	return true
+}
+
+// due is the time up to which windows close once the partitions have caught up.
+func (w *windows) due(finite bool) (until int64, cause ledger.Cause) {
+	if reached := w.watermark.overall.reached; reached > w.open.closed {
+		return reached, ledger.Watermark
+	}
+	if finite {
+		return never, ""
+	}
+	return w.open.idleUntil(w.now), ledger.Deadline
+}
+
+func (w *windows) Ready() Ready {
+	ready := Ready{Finished: w.finished}
+	if w.markedFor != never {
+		ready.Mark = w.mark
+	}
+	switch {
+	case w.closing == nil:
+	case len(w.closing.spans) > 0:
+		ready.Span = &w.closing.spans[0]
+	default:
+		ready.Closed = w.cause
+	}
+	return ready
+}
+
+func (w *windows) Upcoming() iter.Seq[ledger.Waiter] { return func(func(ledger.Waiter) bool) {} }
+
+func (w *windows) Advance() {
+	w.closing.spans = w.closing.spans[1:]
+	if len(w.closing.spans) == 0 && w.closing.rows == 0 {
+		// A window in which no row counts makes no round.
+		w.closing = nil
+	}
+}
+
+func (w *windows) Close(cursors []ledger.Cursor) Round {
+	entry := &ledger.Entry{Cause: w.cause, Admitted: w.closing.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Windows: w.open.changes()}
+	w.closing = nil
+	return Round{Entry: entry}
+}
+
+func (w *windows) Status() Status {
+	status := Status{Waiting: w.open.rows}
+	if w.closing != nil {
+		status.Admitted = w.closing.rows
+	}
+	return status
+}

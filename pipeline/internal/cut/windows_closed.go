@@ -1,0 +1,118 @@
+package cut
+
+import (
+	"unique"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+var errResent = schemas.Reject(schemas.ReasonDuplicate, "another record with this client and update_id counts in the window")
+
+// closedWindow judges the rows in a closed window's spans, which may hold rows of
+// other windows too.
+type closedWindow struct {
+	start, end int64
+	hasher     *hasher
+	checks     Checks
+	// spans are those that have yet to be offered.
+	spans []Span
+
+	admitted ledger.Positions
+	rows     int
+	// countedIn gives the record in which each update id counted, since the rows of
+	// one record may share an id. A resend has the times of its original, so no id
+	// need outlive its window.
+	countedIn map[ID]record
+	// judged lists the ids in the last verdict.
+	judged []ID
+}
+
+type record struct {
+	partition unique.Handle[sources.Partition]
+	offset    int64
+}
+
+func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Checks) *closedWindow {
+	c := &closedWindow{
+		start: window.Start, end: window.Start + size, hasher: hasher, checks: checks,
+		admitted: ledger.Positions{}, countedIn: map[ID]record{},
+	}
+	for _, part := range window.Parts {
+		for _, span := range part.Spans {
+			c.spans = append(c.spans, Span{Span: span, Partition: part.Partition, Chunks: part.Chunks})
+		}
+	}
+	return c
+}
+
+func (c *closedWindow) judge(at ledger.Position, end int, rows Rows) Verdict {
+	c.judged = c.judged[:0]
+	times := rows.Times(at.Row, end)
+	if outside := c.countOutside(times); outside > 0 {
+		return Verdict{Rows: outside}
+	}
+	if len(c.checks) == 0 {
+		times = times[:min(len(times), rows.MaxRun(at.Row))]
+		if size := rows.Run(at.Row, countWithin(times, c.start, c.end)); size > 1 {
+			return c.judgeRun(at, size, rows)
+		}
+	}
+	u, err := c.readNew(at, rows)
+	if err == nil {
+		err = c.checks.allow(u.ClientID)
+	}
+	if err != nil {
+		return reject(u, err)
+	}
+	return fold(u, 1)
+}
+
+func (c *closedWindow) countOutside(times []int64) int {
+	for i, t := range times {
+		if t >= c.start && t < c.end {
+			return i
+		}
+	}
+	return len(times)
+}
+
+// judgeRun reads the rows one by one only if they have ids.
+func (c *closedWindow) judgeRun(at ledger.Position, size int, rows Rows) Verdict {
+	for end := at.Row + size; at.Row < end && rows.HasUpdateIDs(); at.Row++ {
+		if _, err := c.readNew(at, rows); err != nil {
+			return Verdict{Rows: size, Rejection: err}
+		}
+	}
+	return Verdict{Rows: size, Fold: true, Discount: 1}
+}
+
+// readNew reads a row, and rejects it if it is a resend.
+func (c *closedWindow) readNew(at ledger.Position, rows Rows) (*schemas.Update, error) {
+	u, err := rows.Row(at.Row)
+	if err != nil {
+		return u, err
+	}
+	id, named := c.hasher.resend(u, rounds.Sync)
+	if !named || (len(c.judged) > 0 && c.judged[len(c.judged)-1] == id) {
+		return u, nil
+	}
+	if earlier, counted := c.countedIn[id]; counted && earlier != (record{at.Partition, at.Offset}) {
+		return u, errResent
+	}
+	c.judged = append(c.judged, id)
+	return u, nil
+}
+
+func (c *closedWindow) count(at ledger.Position, verdict Verdict) {
+	c.admitted.Add(at, verdict.Rows)
+	c.rows += verdict.Rows
+	for _, id := range c.judged {
+		c.countedIn[id] = record{at.Partition, at.Offset}
+	}
+	if verdict.Rows == 1 {
+		c.checks.count(verdict.Update.ClientID)
+	}
+}

@@ -1,0 +1,190 @@
+package fold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"unique"
+
+	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// The methods here find the records at some positions and pass them to offer. Each
+// says what it means there if a record is gone or cannot be read.
+
+// Record offers a new record's rows from a position on. If the round closes before
+// the last, done is false and next is the first row that is left.
+func (f *Folder) Record(ctx context.Context, at ledger.Position, record *sources.Record) (next int, done bool, err error) {
+	next, rows, err := f.offer(ctx, at, math.MaxInt, record)
+	if err != nil {
+		at.Row = 0
+		return 0, true, f.Reject(at, record.Key, 0, f.explainJoin(err, at, schemas.ReasonIncomplete))
+	}
+	return next, next >= rows, nil
+}
+
+// explainJoin turns what a client or retention may have caused into a rejection.
+func (f *Folder) explainJoin(err error, at ledger.Position, ifGone schemas.Reason) error {
+	switch {
+	case errors.Is(err, feed.ErrGone):
+		return schemas.Reject(ifGone, "retention removed a chunk before the update could count")
+	case errors.Is(err, feed.ErrNoRoom) && at.Chunks.Size > plausibleSize(f.plan.Specs()):
+		// A full disk must not lose sound updates, nor may a client stop the
+		// pipeline by sending far more than any update needs.
+		return schemas.Reject(schemas.ReasonTooLarge, "%d bytes is far more than the model, and there is no room for them", at.Chunks.Size)
+	default:
+		return err
+	}
+}
+
+// plausibleSize is twice the size of the model in float64, and some to spare.
+func plausibleSize(model []schemas.Spec) int64 {
+	size := int64(64 << 20)
+	for _, spec := range model {
+		size += 16 * int64(schemas.Tensor{Shape: spec.Shape}.Len())
+	}
+	return size
+}
+
+var noRecord sources.Record
+
+// Waiter offers the first of the upcoming updates, which has waited for its round.
+func (f *Folder) Waiter(ctx context.Context, waiter *ledger.Waiter, upcoming func() iter.Seq[ledger.Waiter]) error {
+	at, record := waiter.Position(), &noRecord
+	if at.Chunks == nil {
+		var err error
+		if record, err = f.rereader.Waiter(ctx, at, upcoming); errors.Is(err, feed.ErrGone) {
+			return f.Reject(at, nil, waiter.Round, schemas.Reject(schemas.ReasonExpired, "retention removed it while it waited for round %d", waiter.Round))
+		} else if err != nil {
+			return err
+		}
+	}
+	_, rows, err := f.offer(ctx, at, at.Row+1, record)
+	if err == nil && at.Row >= rows {
+		err = schemas.Reject(schemas.ReasonExpired, "its record was replaced while it waited")
+	}
+	if err != nil {
+		return f.Reject(at, record.Key, waiter.Round, f.explainJoin(err, at, schemas.ReasonExpired))
+	}
+	return nil
+}
+
+// Span offers the rows in a span of a closed window.
+func (f *Folder) Span(ctx context.Context, span *cut.Span) error {
+	scanner := f.rereader.Scanner(span.Partition)
+	at := ledger.Position{Partition: unique.Make(span.Partition), Offset: span.First}
+	for at.Offset <= span.Last && ctx.Err() == nil {
+		record, err := scanner.From(ctx, at.Offset, 2*(span.Last-at.Offset+1))
+		switch {
+		case errors.Is(err, feed.ErrGone):
+			at.Offset, err = f.skipDeleted(ctx, at, span)
+		case err != nil:
+		case record.Offset > span.Last:
+			return nil
+		default:
+			at.Offset = record.Offset
+			err = f.offerInSpan(ctx, at, record, span)
+			at.Offset++
+		}
+		if err == nil {
+			err = f.FlushIfLarge()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// skipDeleted reports records that retention has removed, and gives the offset after them.
+func (f *Folder) skipDeleted(ctx context.Context, at ledger.Position, span *cut.Span) (int64, error) {
+	bounds, err := f.log.Bounds(ctx)
+	if err != nil {
+		return 0, err
+	}
+	next := max(bounds[span.Partition].Start, at.Offset+1)
+	return next, f.Reject(at, nil, 0, schemas.Reject(schemas.ReasonExpired,
+		"retention removed offsets %d to %d before their window closed", at.Offset, min(next-1, span.Last)))
+}
+
+// offerInSpan passes over a record that was rejected when it arrived.
+func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *sources.Record, span *cut.Span) error {
+	at.Chunks = span.Chunks[at.Offset]
+	_, isChunk, badHeaders := chunk.Find(record.Headers)
+	if at.Chunks == nil && (isChunk || badHeaders != nil || record.Fault != nil) {
+		return nil
+	}
+	first, end := at, math.MaxInt
+	if at.Offset == span.First {
+		first.Row = span.Row
+	}
+	if at.Offset == span.Last {
+		end = span.EndRow
+	}
+	_, _, err := f.offer(ctx, first, end, record)
+	_, unreadable := errors.AsType[*schemas.Rejection](err)
+	if err == nil || (unreadable && at.Chunks == nil) {
+		return nil
+	}
+	return f.Reject(at, record.Key, 0, f.explainJoin(err, at, schemas.ReasonExpired))
+}
+
+// Admitted offers positions that a ledger or a coordinator has admitted. Each must
+// still be there.
+func (f *Folder) Admitted(ctx context.Context, admitted *ledger.Admitted) error {
+	scanner, partition := f.log.Scan(admitted.Partition, f.Retire), unique.Make(admitted.Partition)
+	defer scanner.Close()
+	for _, run := range admitted.Runs {
+		for offset := run.Offset; offset < run.Offset+run.Records; offset++ {
+			at := ledger.Position{Partition: partition, Offset: offset, Row: run.Row, Chunks: admitted.Chunks[offset]}
+			if err := f.offerAdmitted(ctx, scanner, at, run); err != nil {
+				return fmt.Errorf("offset %d of %s: %w", offset, admitted.Partition, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (f *Folder) offerAdmitted(ctx context.Context, scanner *feed.Scanner, at ledger.Position, run ledger.Run) (err error) {
+	var record *sources.Record
+	if at.Chunks == nil {
+		if record, err = scanner.At(ctx, at.Offset, run.Offset+run.Records-at.Offset); err != nil {
+			return err
+		}
+	}
+	_, rows, err := f.offer(ctx, at, run.Row+run.Rows, record)
+	if err != nil {
+		return err
+	}
+	if run.Row+run.Rows > rows {
+		return schemas.Reject(schemas.ReasonMalformed, "the record has only %d rows", rows)
+	}
+	return f.FlushIfLarge()
+}
+
+// Joined gives a chunked value, valid until the folder's next call.
+func (f *Folder) Joined(ctx context.Context, at ledger.Position) (*feed.Joined, error) {
+	joined, err := f.rereader.Joined(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	return joined, f.Flush()
+}
+
+// Strict is the Observer of rows that have been admitted, and so must count.
+type Strict struct{}
+
+// Counted implements Observer.
+func (Strict) Counted(*schemas.Update) {}
+
+// Rejected implements Observer.
+func (Strict) Rejected(_ ledger.Position, _ []byte, _ int64, why *schemas.Rejection) error {
+	return why
+}

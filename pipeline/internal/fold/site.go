@@ -1,0 +1,61 @@
+package fold
+
+import (
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Site is where updates are decoded and summed: in this process, or on workers.
+type Site interface {
+	// Decoder also gives the most rows that the site can sum at once.
+	Decoder() (decoder Decoder, maxRun int)
+	Begin(Start) (Sum, error)
+}
+
+// Decoder has the methods of a *schemas.Decoder.
+type Decoder interface {
+	Decode(key, value []byte) (rows int, err error)
+	Row(i int, update *schemas.Update) error
+	Run(first, limit int, update *schemas.Update) (rows int, err error)
+	Times(first int, times []int64)
+	HasUpdateIDs() bool
+	SetTabular(bool)
+	Recycle()
+	Held() int
+	Decompressed() int
+}
+
+// Sum is an executor.Fold that is told where each update lies.
+type Sum interface {
+	Add(at ledger.Position, update *schemas.Update, discount float64) error
+	Flush() error
+	Finish() (executor.Result, error)
+	Close()
+}
+
+// Local is the Site of this process.
+type Local struct{ Executor executor.Executor }
+
+// Decoder implements Site.
+func (Local) Decoder() (Decoder, int) { return schemas.NewDecoder(), schemas.MaxRun }
+
+// Begin implements Site.
+func (l Local) Begin(start Start) (Sum, error) {
+	fold, err := l.Executor.Begin(start.Form)
+	return LocalSum{fold}, err
+}
+
+// LocalSum is the Sum of an executor's fold.
+type LocalSum struct{ executor.Fold }
+
+// Add implements Sum.
+func (s LocalSum) Add(at ledger.Position, update *schemas.Update, discount float64) error {
+	return s.Fold.Add(Lane(at.Partition.Value()), update, discount)
+}
+
+// Lane is a partition as the executor names it.
+func Lane(partition sources.Partition) executor.Lane {
+	return executor.Lane{Topic: partition.Topic, Partition: partition.Index}
+}

@@ -1,0 +1,142 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+)
+
+// ErrBudgetSpent marks a release that would exceed the privacy budget.
+var ErrBudgetSpent = errors.New("the privacy budget is spent")
+
+// Budget is what a pipeline's releases have cost. It lives beside the rule's state
+// and not in it, so that no rollback and no other rule can drop it.
+type Budget struct {
+	// Pipeline is the id that keys the noise.
+	Pipeline string
+	Account  privacy.Account
+	// Secret is the fingerprint of the secret that last keyed any noise.
+	Secret string
+}
+
+// Record is nil until something has been spent.
+func (b Budget) Record() *ledger.Privacy {
+	if spent := b.Account.Spent(); spent != (privacy.Cost{}) {
+		return &ledger.Privacy{Spent: ledger.Cost(spent), Secret: b.Secret}
+	}
+	return nil
+}
+
+// RecordedBudget is enough to describe a round that costs nothing.
+func RecordedBudget(record *ledger.Privacy) Budget {
+	if record == nil {
+		return Budget{}
+	}
+	return Budget{Account: privacy.AccountOf(privacy.Cost(record.Spent)), Secret: record.Secret}
+}
+
+// withBudget also puts ε in a private rule's stats, in place of the exact counts of
+// rejections.
+func (s Server) withBudget(budget Budget) Server {
+	s.Budget = budget
+	if settings := privacy.Of(s.Rule); settings != nil {
+		delete(s.Stats, "rejected")
+		s.Stats["epsilon"] = budget.Account.Spent().Epsilon(settings.Delta)
+	}
+	return s
+}
+
+// accountant charges one round to the budget.
+type accountant interface {
+	checks() cut.Checks
+	prepare(*fold.Start)
+	// charge gives the server that the round leaves, with its budget.
+	charge(next Server, entry *ledger.Entry) (Server, error)
+}
+
+func newAccountant(before Budget, rule executor.Rule, secret privacy.Secret, round int64) accountant {
+	settings := privacy.Of(rule)
+	if settings == nil {
+		return noPrivacy{before}
+	}
+	return &privateRound{
+		before: before, settings: *settings, secret: secret.Fingerprint(),
+		key: secret.Key(before.Pipeline, round, rule.(privacy.Rule)), cost: before.Account.Open(*settings),
+	}
+}
+
+// noPrivacy carries the budget through a round that has no noise.
+type noPrivacy struct{ before Budget }
+
+func (noPrivacy) checks() cut.Checks  { return nil }
+func (noPrivacy) prepare(*fold.Start) {}
+
+func (n noPrivacy) charge(next Server, _ *ledger.Entry) (Server, error) {
+	return next.withBudget(n.before), nil
+}
+
+// privateRound keys a round's noise, and notes whom the round will cost.
+type privateRound struct {
+	before   Budget
+	settings privacy.Settings
+	secret   string
+	key      privacy.Key
+	cost     *privacy.Charge
+}
+
+func (p *privateRound) checks() cut.Checks {
+	if p.settings.MaxParticipations == 0 {
+		return nil
+	}
+	return cut.Checks{cut.Cap{Charge: p.cost, Limit: p.settings.MaxParticipations}}
+}
+
+func (p *privateRound) prepare(start *fold.Start) {
+	start.RowByRow = true
+	if form, noised := start.Form.(privacy.Form); noised {
+		form.SetKey(p.key)
+	}
+}
+
+func (p *privateRound) charge(next Server, entry *ledger.Entry) (Server, error) {
+	budget := p.before
+	if entry.Cause == ledger.Abandoned {
+		// Nothing that depends on a device's values goes out, so it costs nothing.
+		next.Metrics = map[string]any{}
+		maps.DeleteFunc(next.Stats, func(name string, _ any) bool { return name != "clients" && name != "weight" && name != "skipped" })
+		return next.withBudget(budget), nil
+	}
+	budget.Secret = p.secret
+	if next.Stats["skipped"] == privacy.SkippedTooFew {
+		return next.withBudget(budget), nil
+	}
+	budget.Account = p.cost.Settle()
+	if s, spent := p.settings, budget.Account.Spent(); !s.Allows(spent) {
+		return Server{}, fmt.Errorf("%w: this release would take ε from %.4g to %.4g at δ = %v, past privacy.epsilon of %v",
+			ErrBudgetSpent, p.before.Account.Spent().Epsilon(s.Delta), spent.Epsilon(s.Delta), s.Delta, s.Epsilon)
+	}
+	return next.withBudget(budget), nil
+}
+
+// checkSecret refuses to compute a private round again with other noise.
+func checkSecret(secret privacy.Secret, rule executor.Rule, entry *ledger.Entry) error {
+	own := secret.Fingerprint()
+	switch {
+	case privacy.Of(rule) == nil:
+		return nil
+	case own == "":
+		return errors.New("it was private, so computing it again needs privacy.secret_file " +
+			"(with privacy.enabled: false if privacy is now off)")
+	case entry.Cause != ledger.Abandoned && entry.Privacy != nil && entry.Privacy.Secret != own:
+		return fmt.Errorf("its noise came from the secret with fingerprint %s, but privacy.secret_file has fingerprint %s: put the right file back",
+			entry.Privacy.Secret, own)
+	default:
+		return nil
+	}
+}

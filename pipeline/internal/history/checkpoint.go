@@ -1,0 +1,108 @@
+package history
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+const checkpointVersion = 3
+
+// Checkpoint is a history, and the outputs as they were before its newest round was
+// released. Recovery releases that round again, so a new sink gets it.
+type Checkpoint struct {
+	History *History
+	Outputs map[string]OutputState
+}
+
+// OutputState is an output in a checkpoint.
+type OutputState struct {
+	Operators [][]byte `json:"operators,omitempty"`
+	// Highest is what each sink held, or -1 for nothing.
+	Highest []int64 `json:"highest"`
+}
+
+// Snapshot is a checkpoint to be saved. Later rounds do not change it.
+type Snapshot struct {
+	Facts
+	Book    cut.SavedBook          `json:"book"`
+	Outputs map[string]OutputState `json:"outputs,omitempty"`
+	server  Server
+}
+
+// Snapshot has no outputs yet.
+func (h *History) Snapshot() Snapshot {
+	return Snapshot{Facts: h.Facts, Book: h.Book.Save(), server: h.Server}
+}
+
+// checkpointHeader is the JSON part of a stored checkpoint.
+type checkpointHeader struct {
+	Version int `json:"version"`
+	Snapshot
+	Rule json.RawMessage `json:"rule,omitempty"`
+	// Secret is a fingerprint.
+	Secret string `json:"secret,omitempty"`
+}
+
+// Tree gives the value that a ProgramStateManager stores.
+func (s Snapshot) Tree() (map[string]any, error) {
+	header := checkpointHeader{Version: checkpointVersion, Snapshot: s}
+	tree := map[string]any{"ids": s.Book.IDs, "waiting": s.Book.Waiting}
+	switch {
+	case s.server.State != nil:
+		header.Rule = setup.RuleJSON(s.server.Rule)
+		tree["state"], tree["metrics"], tree["stats"] = s.server.State.Save(), s.server.Metrics, s.server.Stats
+	case s.server.Initial != nil:
+		tree["initial"] = s.server.Initial
+	}
+	if budget := s.server.Budget; budget.Record() != nil {
+		header.Secret, tree["privacy"] = budget.Secret, budget.Account.Save()
+	}
+	text, err := json.Marshal(header)
+	tree["header"] = string(text)
+	return tree, err
+}
+
+func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {
+	tree, _ := stored.(map[string]any)
+	text, _ := tree["header"].(string)
+	var header checkpointHeader
+	err := json.Unmarshal([]byte(text), &header)
+	if header.Version > checkpointVersion {
+		return Checkpoint{}, fmt.Errorf("it has format version %d and this Streamer reads up to %d: upgrade Streamer", header.Version, checkpointVersion)
+	}
+	if err != nil || header.Tip.Empty() {
+		return Checkpoint{}, fmt.Errorf("%w: it is not a pipeline's checkpoint", store.ErrProgramStateDamaged)
+	}
+	header.Book.IDs = tree["ids"]
+	header.Book.Waiting, _ = tree["waiting"].([]byte)
+	h := &History{Facts: header.Facts}
+	if h.Book, err = header.Book.Open(); err != nil {
+		return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
+	}
+	server := &h.Server
+	server.Budget = Budget{Pipeline: h.Tip.Pipeline, Secret: header.Secret}
+	if header.Secret != "" {
+		account, _ := tree["privacy"].([]byte)
+		if server.Budget.Account, err = privacy.LoadAccount(account); err != nil {
+			return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
+		}
+	}
+	server.Initial, _ = tree["initial"].(schemas.Model)
+	if state, found := tree["state"]; found {
+		server.Metrics, _ = tree["metrics"].(map[string]any)
+		server.Stats, _ = tree["stats"].(map[string]any)
+		if server.Rule, err = recordedRule(env, header.Rule, nil); err != nil {
+			return Checkpoint{}, err
+		}
+		if server.State, err = server.Rule.Restore(state); err != nil {
+			return Checkpoint{}, err
+		}
+	}
+	return Checkpoint{h, header.Outputs}, nil
+}

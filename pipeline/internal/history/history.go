@@ -1,0 +1,90 @@
+// Package history is all that follows from a ledger: the server's state, the privacy
+// budget and the cutter's book. It moves on by rounds that were just cut or are
+// folded again, and a checkpoint is a saved copy of it.
+package history
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// History is what follows from a ledger up to a tip. The zero History is that of an
+// empty ledger.
+type History struct {
+	Facts
+	Server Server
+	Book   *cut.Book
+}
+
+// Facts is the small part of a history.
+type Facts struct {
+	Tip ledger.Tip `json:"tip"`
+	// Initial is the initial model's digest, or empty if there was none.
+	Initial string `json:"initial,omitempty"`
+	// SchemaFrom is the client whose update stood in for an initial model.
+	SchemaFrom string `json:"schema_from,omitempty"`
+	// Closed is when the tip's round closed, and Opened when the one before did.
+	Opened time.Time `json:"opened"`
+	Closed time.Time `json:"closed"`
+	// Rounds is the settings of the tip's round, and Columns the mapping of columns,
+	// once a round has recorded it.
+	Rounds  json.RawMessage `json:"rounds,omitempty"`
+	Columns json.RawMessage `json:"columns,omitempty"`
+}
+
+// Originate starts a history at an origin.
+func (h *History) Originate(entry *ledger.Entry, tip ledger.Tip, model schemas.Model) error {
+	if entry.Digest == "" {
+		model = nil
+	} else if err := CheckInitial(entry.Digest, model); err != nil {
+		return err
+	}
+	*h = History{
+		Facts:  Facts{Tip: tip, Initial: entry.Digest, Opened: entry.Time, Closed: entry.Time},
+		Server: Server{Initial: model, Budget: Budget{Pipeline: tip.Pipeline}},
+		Book:   cut.NewBook(entry),
+	}
+	return nil
+}
+
+// ErrInitialModel marks a configured initial model that is not the ledger's.
+var ErrInitialModel = errors.New("model.init")
+
+// CheckInitial compares a model with the digest that an origin recorded.
+func CheckInitial(recorded string, model schemas.Model) error {
+	digest := ModelDigest(model)
+	switch {
+	case digest == recorded:
+		return nil
+	case digest == "":
+		return fmt.Errorf("%w is not set, but the ledger starts from a model and no checkpoint has it: set it to the same file again", ErrInitialModel)
+	case recorded == "":
+		return fmt.Errorf("%w cannot be added, because rounds have been committed without one: remove it, or start afresh under another name", ErrInitialModel)
+	default:
+		return fmt.Errorf("%w is not the model that this pipeline started from: put that one back, or start afresh under another name", ErrInitialModel)
+	}
+}
+
+// Advance moves on by a round that left a server. Of the tip, it changes only the
+// round, since the entry may not be in the ledger yet.
+func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) error {
+	entry := round.Entry
+	if err := h.Book.Commit(entry, rules, round.Resends); err != nil {
+		return err
+	}
+	h.Tip.Round, h.Opened, h.Closed, h.Rounds, h.Server = entry.Round, h.Closed, entry.Time, entry.Rounds, next
+	if entry.SchemaFrom != "" {
+		h.SchemaFrom = entry.SchemaFrom
+	}
+	if entry.Columns != nil {
+		h.Columns = entry.Columns
+	}
+	return nil
+}

@@ -1,0 +1,187 @@
+package history
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// Refolder folds committed rounds again. It admits nothing: the ledger has decided.
+// It must be closed.
+type Refolder struct {
+	Env *setup.Env
+	// Tracer, unless nil, follows the rows of the next round.
+	Tracer fold.Tracer
+
+	// folder serves the rounds that have that goal and mapping of columns.
+	folder  *fold.Folder
+	goal    int
+	columns json.RawMessage
+}
+
+// Close frees what has been read.
+func (r *Refolder) Close() {
+	if r.folder != nil {
+		r.folder.Close()
+		r.folder = nil
+	}
+}
+
+// Rebuild gives the history up to a round, from the nearest checkpoint before it.
+// It writes nothing.
+func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
+	stored, err := ListCheckpoints(ctx, r.Env)
+	if err != nil {
+		return nil, err
+	}
+	from, err := stored.Newest(ctx, round, nil)
+	if err != nil {
+		return nil, err
+	}
+	h := from.History
+	return h, r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
+		if entry.Round > round {
+			return ledger.ErrStop
+		}
+		return r.Apply(ctx, h, entry, tip)
+	})
+}
+
+// Apply moves a history on by an entry of the ledger. It folds a round again, with
+// the settings recorded for it, and checks the digest.
+func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, tip ledger.Tip) error {
+	switch entry.Kind {
+	case ledger.Origin:
+		return h.Originate(entry, tip, r.Env.Model)
+	case ledger.Claim:
+		h.Tip = tip
+		return nil
+	}
+	if entry.Arithmetic != executor.ArithmeticVersion {
+		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has version %d: use the Streamer that wrote it",
+			entry.Round, entry.Arithmetic, executor.ArithmeticVersion)
+	}
+	rules, err := entry.Settings()
+	if err != nil {
+		return err
+	}
+	next, resends, err := r.recompute(ctx, h, entry)
+	_, rejected := errors.AsType[*schemas.Rejection](err)
+	switch {
+	case errors.Is(err, feed.ErrGone):
+		return fmt.Errorf("round %d cannot be computed again: %w (%v)", entry.Round, rounds.ErrUpdatesGone, err) //nolint:errorlint // one cause to match
+	case rejected:
+		return &rounds.MismatchError{Round: entry.Round, Detail: "an update that it admitted is now rejected, at " + err.Error()}
+	case err != nil:
+		return fmt.Errorf("round %d: %w", entry.Round, err)
+	}
+	if digest := ledger.Digest(next.Value()); digest != entry.Digest {
+		return &rounds.MismatchError{Round: entry.Round, Detail: fmt.Sprintf("its digest is %.16s, not %.16s", digest, entry.Digest)}
+	}
+	if err := h.Advance(cut.Round{Entry: entry, Resends: resends}, rules, next); err != nil {
+		return err
+	}
+	h.Tip = tip
+	return nil
+}
+
+func (r *Refolder) recompute(ctx context.Context, h *History, entry *ledger.Entry) (Server, cut.IDs, error) {
+	rule, err := recordedRule(r.Env, entry.Rule, h.Server.Rule)
+	if err != nil {
+		return Server{}, nil, err
+	}
+	if entry.Restored != nil {
+		next, err := restore(rule, entry, h.Server.Budget)
+		return next, nil, err
+	}
+	if err := checkSecret(r.Env.Secret, rule, entry); err != nil {
+		return Server{}, nil, err
+	}
+	return r.Fold(ctx, h, rule, entry, fold.Strict{})
+}
+
+// Fold folds an entry's updates after a history, under any rule. It gives the server
+// that they leave, and the ids that mark their resends.
+func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, entry *ledger.Entry, observer fold.Observer) (Server, cut.IDs, error) {
+	rules, err := entry.Settings()
+	if err != nil {
+		return Server{}, nil, err
+	}
+	from, err := h.Server.StateFor(rule, entry.Schema)
+	if err != nil {
+		return Server{}, nil, err
+	}
+	if err := r.chooseFolder(rules.Goal, entry.Columns); err != nil {
+		return Server{}, nil, err
+	}
+	round := h.NewRound(rule, from, r.Env.Secret)
+	judge := cut.NewRecorded(rules, entry.Round, entry.Pipeline, round.Checks())
+	r.folder.Open(round, judge, observer)
+	r.folder.Tracer = r.Tracer
+	if err := r.folder.Begin(); err != nil {
+		return Server{}, nil, err
+	}
+	for _, admitted := range entry.Admitted {
+		if err := r.folder.Admitted(ctx, admitted); err != nil {
+			return Server{}, nil, err
+		}
+	}
+	result, err := r.folder.Finish()
+	if err != nil {
+		return Server{}, nil, err
+	}
+	next, err := round.Conclude(result, entry)
+	return next, judge.Resends, err
+}
+
+func (r *Refolder) chooseFolder(goal int, columns json.RawMessage) error {
+	if r.folder != nil && goal == r.goal && bytes.Equal(columns, r.columns) {
+		return nil
+	}
+	r.Close()
+	env, err := r.Env.WithColumns(columns)
+	if err != nil {
+		return err
+	}
+	local, err := env.Executor(goal)
+	if err != nil {
+		return err
+	}
+	r.folder, r.goal, r.columns = fold.New(fold.Local{Executor: local}, env.Log(), false), goal, columns
+	return nil
+}
+
+// recordedRule gives the rule with those settings, reusing one that has them.
+func recordedRule(env *setup.Env, settings json.RawMessage, known executor.Rule) (executor.Rule, error) {
+	for _, rule := range []executor.Rule{known, env.Rule} {
+		if rule != nil && bytes.Equal(setup.RuleJSON(rule), settings) {
+			return rule, nil
+		}
+	}
+	return env.Rule.WithSettings(settings)
+}
+
+// restore gives the server after a rollback entry, which holds its state.
+func restore(rule executor.Rule, entry *ledger.Entry, newest Budget) (Server, error) {
+	saved, err := valuecodec.Read(entry.Restored.State)
+	if err != nil {
+		return Server{}, err
+	}
+	state, err := rule.Restore(saved)
+	if err != nil {
+		return Server{}, err
+	}
+	return RolledBack(rule, state, entry, newest), nil
+}

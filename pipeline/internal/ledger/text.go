@@ -1,0 +1,24 @@
+package ledger
+
+import "strings"
+
+// Limits on the text from clients that is stored or logged.
+const (
+	maxClientText = 256
+	maxDetailText = 1024
+)
+
+// ClientText is a client's id, shortened if it is long.
+func ClientText(client []byte) string {
+	return shorten(string(client[:min(len(client), maxClientText+1)]), maxClientText)
+}
+
+// DetailText is a message that may quote an update, shortened if it is long.
+func DetailText(detail string) string { return shorten(detail, maxDetailText) }
+
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
+}

@@ -1,0 +1,154 @@
+// Package setup holds what a pipeline's stages are given: its configuration with
+// the defaults filled in, and the ways of waiting that a test replaces.
+package setup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sinks"
+	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/sources/convert"
+)
+
+// Env is a pipeline's environment. Fields with no comment are pipeline.Config's.
+type Env struct {
+	Source   sources.Source
+	Columns  convert.Columns
+	Rounds   rounds.Settings
+	Model    schemas.Model
+	Rule     executor.Rule
+	Secret   privacy.Secret
+	Factory  executor.Factory
+	Exchange store.Exchange
+	Outputs  []sinks.Output
+	store.Stores
+	CheckpointEvery, IncompleteAfter time.Duration
+	SpoolDir                         string
+	SkipDeleted, UntilEnd            bool
+	LastRound                        int64
+	Logger                           *slog.Logger
+
+	// Converted says that the source's records have been converted already, as a
+	// recording's have.
+	Converted bool
+	// OnSink is told a sink's newest round, and why it is failing, if it is.
+	OnSink  func(name string, highest int64, failure error)
+	Now     func() time.Time
+	Retrier retry.Retrier
+	// Inline does everything on one goroutine, in a repeatable order.
+	Inline bool
+
+	warned *warnings
+}
+
+// Complete checks an environment, and gives a copy with the defaults filled in.
+func (e Env) Complete() (*Env, error) {
+	if e.Source == nil {
+		return nil, errors.New("a pipeline needs a Source")
+	}
+	if err := e.Rounds.Check(); err != nil {
+		return nil, err
+	}
+	for name, tensor := range e.Model {
+		if err := tensor.Check(); err != nil {
+			return nil, fmt.Errorf("variable %q of the initial model: %w", name, err)
+		}
+	}
+	e.Rounds = e.Rounds.WithDefaults()
+	e.Logger = cmp.Or(e.Logger, slog.Default())
+	e.CheckpointEvery = cmp.Or(e.CheckpointEvery, 5*time.Second)
+	e.IncompleteAfter = cmp.Or(e.IncompleteAfter, time.Hour)
+	e.Now, e.Retrier.Logger, e.Retrier.Sleep = time.Now, e.Logger, wait.For
+	e.warned = new(warnings)
+	if e.Rule == nil {
+		var err error
+		if e.Rule, err = training.New(training.Settings{}); err != nil {
+			return nil, err
+		}
+	}
+	if e.Factory == nil {
+		e.Factory = executor.NewFactory(executor.FactoryOptions{Logger: e.Logger})
+	}
+	if e.Ledger == nil {
+		e.Ledger = new(store.MemoryLedger)
+	}
+	if e.OnSink == nil {
+		e.OnSink = func(string, int64, error) {}
+	}
+	return &e, nil
+}
+
+// CheckRule refuses a rule that cannot keep its promises in the rounds.
+func (e *Env) CheckRule() error {
+	if err := e.CheckWindows(); err != nil {
+		return err
+	}
+	if counted, ok := e.Rule.(roundsChecker); ok {
+		return counted.CheckRounds(e.Rounds.Min, e.Rounds.Goal, e.Rounds.Mode == rounds.Async)
+	}
+	return nil
+}
+
+type roundsChecker interface {
+	CheckRounds(fewest, goal int, async bool) error
+}
+
+// CheckWindows is the part of CheckRule that even a trial needs.
+func (e *Env) CheckWindows() error {
+	var window time.Duration
+	if windowed, ok := e.Rule.(interface{ Window() time.Duration }); ok {
+		window = windowed.Window()
+	}
+	if window != e.Rounds.Window {
+		return fmt.Errorf("the rule has windows of %v and the rounds of %v: an analytics rule and rounds in window mode need each other, with one length",
+			window, e.Rounds.Window)
+	}
+	return nil
+}
+
+// Executor gives the executor for rounds with a goal. The factory keeps it: others
+// may share it, so a pipeline never cleans one up.
+func (e *Env) Executor(goal int) (executor.Executor, error) {
+	return e.Factory.CreateExecutor(executor.Cardinalities{schemas.Server: 1, schemas.Clients: goal})
+}
+
+// Chain is the entries of the ledger that count.
+func (e *Env) Chain() ledger.Log { return ledger.Log{Store: e.Ledger, Retrier: e.Retrier} }
+
+// Retry repeats an action while a store is unavailable.
+func (e *Env) Retry(ctx context.Context, what string, action func() error) error {
+	if err := e.Retrier.WhileUnavailable(ctx, what, action); err != nil {
+		return fmt.Errorf("cannot %s: %w", what, err)
+	}
+	return nil
+}
+
+// JSON spells settings as the ledger has them. They are structs of strings and
+// numbers, which always encode.
+func JSON(settings any) json.RawMessage {
+	text, _ := json.Marshal(settings)
+	return text
+}
+
+// RuleJSON spells a rule's settings as they read back from the ledger.
+func RuleJSON(rule executor.Rule) json.RawMessage {
+	if compact := JSON(json.RawMessage(rule.Settings())); compact != nil {
+		return compact
+	}
+	return rule.Settings()
+}

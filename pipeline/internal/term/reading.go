@@ -1,0 +1,156 @@
+package term
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// reading is all that a term has read since the newest round closed. It can be
+// dropped at any time, and read again from the book.
+type reading struct {
+	ctx    context.Context
+	site   site
+	feed   *feed.Feed
+	chunks *feed.ChunkSets
+	cutter cut.Cutter
+	folder *fold.Folder
+}
+
+// site reads and folds a term's updates: this process, or its workers.
+type site interface {
+	feed.Input
+	fold.Site
+	// Workers says which worker answers for each partition.
+	Workers() map[sources.Partition]string
+	Close()
+}
+
+type localSite struct {
+	feed.Input
+	fold.Local
+}
+
+func (localSite) Workers() map[sources.Partition]string { return nil }
+func (localSite) Close()                                {}
+
+// errSchemaFound ends the reading that a coordinator with no model does itself.
+var errSchemaFound = errors.New("an update has given the schema")
+
+// schemaSite reads only until an update passes its checks. Workers need that update's
+// schema to check the others against.
+type schemaSite struct{ localSite }
+
+func (s schemaSite) Begin(start fold.Start) (fold.Sum, error) {
+	sum, err := s.localSite.Begin(start)
+	return schemaSum{sum}, err
+}
+
+type schemaSum struct{ fold.Sum }
+
+func (s schemaSum) Add(at ledger.Position, update *schemas.Update, discount float64) error {
+	return cmp.Or(s.Sum.Add(at, update, discount), errSchemaFound)
+}
+
+func (t *Term) chooseSite() (site, error) {
+	executor, err := t.env.Executor(t.env.Rounds.Goal)
+	if err != nil {
+		return nil, err
+	}
+	local := localSite{t.env.Log().Input, fold.Local{Executor: executor}}
+	switch {
+	case t.env.Exchange == nil:
+		return local, nil
+	case t.committer.Round.State() == nil:
+		return schemaSite{local}, nil
+	}
+	return fleet.Coordinate(t.ctx, fleet.CoordinatorOptions{
+		Env: t.env, Executor: executor, Claim: t.committer.History.Tip, State: t.committer.Round.State(),
+		CheckLedger: func() error {
+			t.committer.CheckLedger()
+			return t.committer.Await()
+		},
+	})
+}
+
+// open starts to read after the newest round.
+func (t *Term) open() (err error) {
+	h, rules := t.committer.History, t.env.Rounds
+	t.ctx = t.committer.Context()
+	now, wall := t.clock.read()
+	if t.cutter, err = cut.New(rules, h.Book, h.Tip.Pipeline, wall); err != nil {
+		return err
+	}
+	bounds, err := t.env.Log().Bounds(t.ctx)
+	if err != nil {
+		return err
+	}
+	site, err := t.chooseSite()
+	if err != nil {
+		return err
+	}
+	t.site, t.chunks = site, feed.NewChunkSets(h.Book.Unfinished(), now)
+	t.folder = fold.New(site, feed.Log{Input: site, Retrier: t.env.Retrier}, rules.Mode == rounds.Window)
+	t.feed, err = feed.Open(t.ctx, feed.Options{
+		Input: site, Cursors: h.Book.Cursors(), Bounds: bounds, UntilEnd: t.env.UntilEnd,
+		SkipDeleted: t.env.SkipDeleted, Inline: t.process.Env.Inline, Retire: t.folder.Retire, Logger: t.env.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	t.tick.Progress = t.feed
+	t.tick.Now, t.tick.Wall = t.clock.read()
+	t.openRound()
+	t.lease.ShowProgress(t.offsets(h.Book.Cursors()))
+	t.report()
+	closesBy := slog.Int("goal", rules.Goal)
+	if rules.Mode == rounds.Window {
+		closesBy = slog.Duration("window", rules.Window)
+	}
+	t.env.Logger.Info("waiting for updates", "round", h.Tip.Round+1, closesBy, "partitions", len(bounds))
+	return nil
+}
+
+// moveToWorkers reads the open round again through the workers, now that it has a schema.
+func (t *Term) moveToWorkers() error {
+	t.closeReading()
+	t.committer.Round.KeepSchema()
+	t.committer.ForgetRejections()
+	return t.open()
+}
+
+// closeReading frees the reading, however far open got.
+func (t *Term) closeReading() {
+	if t.site == nil {
+		return
+	}
+	status, totals := t.cutter.Status(), &t.process.Totals
+	totals.Open, totals.Waiting, totals.Unfinished = status.Admitted, status.Waiting, t.chunks.Len()
+	t.site.Close()
+	t.folder.Close()
+	if t.feed != nil {
+		t.feed.Close()
+	}
+	t.reading = reading{}
+}
+
+// offsets gives the cursors of the partitions that are being read, for Kafka's tools.
+func (t *Term) offsets(cursors []ledger.Cursor) map[sources.Partition]int64 {
+	offsets := map[sources.Partition]int64{}
+	for _, cursor := range cursors {
+		if t.isRead(cursor.Partition) {
+			offsets[cursor.Partition] = cursor.Offset
+		}
+	}
+	return offsets
+}

@@ -1,0 +1,67 @@
+package term
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+)
+
+// Rehearse begins a term that goes on from a history to the end of the log, and
+// writes nothing. It runs on the records' timestamps, so it cuts the same rounds each
+// time. It must be closed.
+func Rehearse(ctx context.Context, env setup.Env, from *history.History) (*Term, error) {
+	clock := &recordClock{began: time.Now()}
+	env.Now = func() time.Time { return clock.now }
+	env.Exchange, env.UntilEnd, env.LastRound, env.Logger = nil, true, 0, slog.New(slog.DiscardHandler)
+	p := NewProcess(&env, unwatched{})
+	committer, err := commit.Rehearse(ctx, &env, *from, &p.Totals)
+	if err != nil {
+		return nil, err
+	}
+	return p.begin(committer, commit.Unelected{}, clock)
+}
+
+// History is as of the newest round that has closed.
+func (t *Term) History() *history.History { return t.committer.History }
+
+// NextRound runs until a round has closed, and reports whether one did before the
+// end of the log.
+func (t *Term) NextRound(tracer fold.Tracer) (closed bool, err error) {
+	t.folder.Tracer = tracer
+	for round := t.History().Tip.Round; t.History().Tip.Round == round; {
+		if err := t.stepOrWait(t.ctx); errors.Is(err, ErrFinished) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// ReadOpenRound reads until the round is full or the log ends. It never ticks, so
+// nothing closes by time.
+func (t *Term) ReadOpenRound() error {
+	t.clock = wallClock(time.Now)
+	for ready := t.cutter.Ready(); ready.Closed == ""; ready = t.cutter.Ready() {
+		if err := t.feed.Poll(); err != nil {
+			return err
+		}
+		took, err := t.take(ready)
+		if err == nil && !took {
+			if t.feed.AtEnd() {
+				return nil
+			}
+			err = t.feed.Wait(t.ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return context.Cause(t.ctx)
+}

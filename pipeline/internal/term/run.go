@@ -1,0 +1,172 @@
+package term
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// ErrFenced ends a pipeline with no election when another process has taken over its ledger.
+var ErrFenced = errors.New("another process has taken over the pipeline")
+
+// stopGrace is how long a commit in progress may go on after a stop.
+const stopGrace = 5 * time.Second
+
+// Process is a process's part in a pipeline, over any number of terms.
+type Process struct {
+	Env     *setup.Env
+	Totals  commit.Totals
+	Watcher Watcher
+}
+
+// NewProcess has run no term yet.
+func NewProcess(env *setup.Env, watcher Watcher) *Process {
+	return &Process{Env: env, Totals: commit.Totals{Rejected: map[schemas.Reason]int64{}}, Watcher: watcher}
+}
+
+// Run runs terms until the context is cancelled. With an election, it stands by while
+// another process is the owner.
+func (p *Process) Run(stop context.Context) error {
+	if p.Env.Election == nil {
+		return p.own(stop, commit.Unelected{})
+	}
+	for {
+		p.Watcher.StandingBy()
+		var lease store.Lease
+		err := p.Env.Retry(stop, "join the election", func() (err error) {
+			lease, err = p.Env.Election.Campaign(stop)
+			return err
+		})
+		if err != nil {
+			return errors.Join(err, stop.Err())
+		}
+		err = p.own(stop, lease)
+		lease.Resign()
+		if !errors.Is(err, commit.ErrLeaseLost) {
+			return err
+		}
+		if stop.Err() != nil {
+			return nil
+		}
+		p.Env.Logger.Warn("standing down: this process is no longer the owner", "round", p.Totals.Round)
+	}
+}
+
+// own runs terms for as long as this process is the owner. A new term follows when
+// another writer has moved the ledger on.
+func (p *Process) own(stop context.Context, lease store.Lease) error {
+	work, cancel := workContext(stop, lease)
+	defer cancel()
+	for {
+		err := p.runTerm(stop, work, lease)
+		superseded, _ := errors.AsType[*ledger.SupersededError](err)
+		switch {
+		case err == nil:
+			return nil
+		case work.Err() != nil:
+			return context.Cause(work)
+		case superseded == nil:
+			return err
+		case superseded.By.Kind != ledger.Round && p.Env.Election == nil:
+			return fmt.Errorf("%w after round %d", ErrFenced, superseded.By.Round)
+		case lease.Confirm(work) != nil:
+			return commit.ErrLeaseLost
+		}
+		p.Env.Logger.Info("adopting another writer's ledger entry", "round", superseded.By.Round, "kind", string(superseded.By.Kind))
+	}
+}
+
+// workContext ends when the lease is lost, or a little after a stop.
+func workContext(stop context.Context, lease store.Lease) (context.Context, func()) {
+	work, cancel := context.WithCancelCause(context.WithoutCancel(stop))
+	lost := lease.Lost()
+	go func() {
+		stopped, grace := stop.Done(), (<-chan time.Time)(nil)
+		for work.Err() == nil {
+			select {
+			case <-stopped:
+				stopped, grace = nil, time.After(stopGrace)
+			case <-grace:
+				cancel(context.Canceled)
+			case <-lost:
+				cancel(commit.ErrLeaseLost)
+			case <-work.Done():
+			}
+		}
+	}()
+	return work, func() { cancel(nil) }
+}
+
+func (p *Process) runTerm(stop, work context.Context, lease store.Lease) error {
+	t, err := p.Begin(work, lease)
+	if err != nil {
+		return err
+	}
+	err = t.run(stop)
+	if errors.Is(err, errSchemaFound) {
+		if err = t.moveToWorkers(); err == nil {
+			err = t.run(stop)
+		}
+	}
+	return t.end(err)
+}
+
+// Begin starts a term: it recovers, fences earlier owners, and opens the next round.
+func (p *Process) Begin(ctx context.Context, lease store.Lease) (*Term, error) {
+	p.Watcher.Recovering()
+	committer, err := commit.TakeOver(ctx, p.Env, lease, &p.Totals)
+	if err != nil {
+		return nil, err
+	}
+	return p.begin(committer, lease, wallClock(p.Env.Now))
+}
+
+func (p *Process) begin(committer *commit.Committer, lease store.Lease, clock clock) (*Term, error) {
+	t := &Term{process: p, env: committer.Env, lease: lease, clock: clock, committer: committer}
+	if err := t.open(); err != nil {
+		return nil, t.end(err)
+	}
+	return t, nil
+}
+
+// run steps until a stop or the last round.
+func (t *Term) run(stop context.Context) error {
+	for stop.Err() == nil {
+		if err := t.stepOrWait(stop); err != nil {
+			return err
+		}
+	}
+	return ErrFinished
+}
+
+// end ends a term that stopped with an error, and gives the error that counts.
+func (t *Term) end(cause error) error {
+	defer t.Close()
+	if errors.Is(cause, ErrFinished) {
+		cause = t.Finish()
+	}
+	// A write that fails ends the loop's context, so its error is the real cause.
+	cause = cmp.Or(t.committer.Await(), cause)
+	if superseded, _ := errors.AsType[*ledger.SupersededError](cause); superseded != nil && superseded.By.Kind == ledger.Round {
+		// The next term then has only that round to adopt.
+		t.committer.Checkpoint()
+	}
+	return cause
+}
+
+// Finish stores what a clean stop should leave behind.
+func (t *Term) Finish() error { return t.committer.Finish() }
+
+// Close frees a term. Like a crash, it stores nothing more.
+func (t *Term) Close() {
+	t.committer.Close()
+	t.closeReading()
+}

@@ -1,0 +1,54 @@
+package term
+
+import (
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Watcher follows a process, on the process's goroutine.
+type Watcher interface {
+	StandingBy()
+	Recovering()
+	// Report may ask the term for its Status. After a report of a round that is
+	// closing, none comes until every sink has that round.
+	Report(t *Term, closing bool)
+}
+
+// Status describes a term's open round. It is valid until the term's next step.
+type Status struct {
+	cut.Status
+	Round      int64
+	Rounds     rounds.Settings
+	LastClosed time.Time
+	Unfinished int
+	Totals     commit.Totals
+	Budget     commit.BudgetStatus
+	Partitions []*feed.Reader
+	Workers    map[sources.Partition]string
+}
+
+// Status describes the open round.
+func (t *Term) Status() Status {
+	h := t.committer.History
+	return Status{
+		Status: t.cutter.Status(), Round: h.Tip.Round + 1, Rounds: t.env.Rounds, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
+		Totals: t.process.Totals, Budget: t.committer.Budget(), Partitions: t.feed.Readers(), Workers: t.site.Workers(),
+	}
+}
+
+func (t *Term) report() {
+	if !t.committer.Committing() {
+		t.process.Watcher.Report(t, false)
+	}
+}
+
+type unwatched struct{}
+
+func (unwatched) StandingBy()        {}
+func (unwatched) Recovering()        {}
+func (unwatched) Report(*Term, bool) {}

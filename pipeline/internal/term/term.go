@@ -1,0 +1,186 @@
+// Package term runs a pipeline for as long as a process owns it. Its loop passes
+// records from the feed to the cutter and the fold, and closed rounds to the
+// committer. The kind of each is chosen when the term begins.
+package term
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+const (
+	// stride is how many records are taken between looks at the clock.
+	stride = 256
+	// maintainEvery is the interval of the work that depends on time alone.
+	maintainEvery = time.Second
+)
+
+// ErrFinished says that the last round or the end of the input has been reached.
+var ErrFinished = errors.New("finished")
+
+// Term is one term of ownership. One goroutine drives it.
+type Term struct {
+	process   *Process
+	env       *setup.Env
+	lease     store.Lease
+	clock     clock
+	committer *commit.Committer
+	reading
+
+	// tick holds the last look at the clock.
+	tick            cut.Tick
+	nextMaintenance time.Time
+	// roundBegun is set once an update counts in the open round.
+	roundBegun bool
+}
+
+// Step does a bounded piece of work, and reports whether more is ready.
+func (t *Term) Step() (busy bool, err error) {
+	if err := t.committer.Poll(); err != nil {
+		return false, err
+	}
+	if t.env.LastRound > 0 && t.committer.History.Tip.Round >= t.env.LastRound {
+		return false, ErrFinished
+	}
+	if err := t.readClock(); err != nil {
+		return false, err
+	}
+	if err := t.maintain(); err != nil {
+		return false, err
+	}
+	if err := t.feed.Poll(); err != nil {
+		return false, err
+	}
+	for range stride {
+		t.cutter.Tick(t.tick)
+		ready := t.cutter.Ready()
+		switch {
+		case ready.Closed != "":
+			return true, t.commit()
+		case ready.Finished:
+			return false, ErrFinished
+		case t.feed.Mark(ready.Mark):
+			continue
+		}
+		took, err := t.take(ready)
+		if err != nil {
+			return false, err
+		}
+		if !took {
+			t.report()
+			t.committer.FlushRejections()
+			return false, cmp.Or(t.feed.Err(), context.Cause(t.ctx))
+		}
+	}
+	return true, nil
+}
+
+// readClock also verifies the source after a pause or an outage, in which a topic may
+// have been deleted and filled again with no read to notice.
+func (t *Term) readClock() error {
+	before := t.tick.Wall
+	t.tick.Now, t.tick.Wall = t.clock.read()
+	if !t.committer.Stalled() && t.tick.Wall.Sub(before) <= commit.StallAfter {
+		return nil
+	}
+	if err := t.env.VerifySource(t.ctx, t.committer.History.Book.Cursors()); err != nil {
+		return err
+	}
+	t.tick.Now, t.tick.Wall = t.clock.read()
+	return nil
+}
+
+// maintain does what depends on time alone.
+func (t *Term) maintain() error {
+	if t.tick.Wall.Before(t.nextMaintenance) {
+		return nil
+	}
+	t.nextMaintenance = t.tick.Wall.Add(maintainEvery)
+	t.report()
+	if err := t.expireChunks(); err != nil {
+		return err
+	}
+	t.committer.FlushRejections()
+	// Devices wait for a rollback's release, so finding one cannot wait for a commit.
+	t.committer.CheckLedger()
+	return t.folder.Flush()
+}
+
+// commit hands the closed round to the committer, and opens the next.
+func (t *Term) commit() error {
+	if err := t.committer.Await(); err != nil {
+		return err
+	}
+	if err := t.readClock(); err != nil {
+		return err
+	}
+	t.process.Watcher.Report(t, true)
+	result, err := t.folder.Finish()
+	if err != nil {
+		return fmt.Errorf("round %d: %w", t.committer.History.Tip.Round+1, err)
+	}
+	cursors := t.feed.Cursors()
+	round := t.cutter.Close(cursors)
+	round.Entry.Unfinished = t.chunks.Changes()
+	offsets := t.offsets(cursors)
+	err = t.committer.Commit(round, result, func() { t.lease.ShowProgress(offsets) })
+	t.openRound()
+	return err
+}
+
+func (t *Term) openRound() {
+	t.roundBegun = false
+	t.cutter.Open(t.committer.Round.Checks())
+	t.folder.Open(t.committer.Round, t.cutter, observer{t})
+}
+
+// observer is the term as a fold.Observer.
+type observer struct{ *Term }
+
+func (o observer) Counted(update *schemas.Update) {
+	o.env.NoteIgnored(update.Columns.Ignored)
+	if o.roundBegun {
+		return
+	}
+	o.roundBegun = true
+	o.committer.Round.KeepSchema()
+	// The deadline counts from now, and an outage may have held up the last reads.
+	o.tick.Now, _ = o.clock.read()
+}
+
+func (o observer) Rejected(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
+	return o.committer.Rejected(at, client, round, why)
+}
+
+func (t *Term) stepOrWait(stop context.Context) error {
+	busy, err := t.Step()
+	if err != nil || busy {
+		return err
+	}
+	now, wall := t.clock.read()
+	pause := t.nextMaintenance.Sub(wall)
+	if deadline := t.cutter.Status().Deadline; deadline.After(t.tick.Now) {
+		pause = min(pause, deadline.Sub(now))
+	}
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	select {
+	case event := <-t.feed.Events():
+		return event()
+	case <-t.committer.Progressed():
+	case <-timer.C:
+	case <-stop.Done():
+	case <-t.ctx.Done():
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package replay
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+)
+
+// ErrNewRelease stops a replay that would release private data anew without
+// Options.SpendPrivacy.
+var ErrNewRelease = errors.New("this replay is a new release of private data, at a cost that the pipeline's budget does not count")
+
+// Cost is what a replay's new releases have cost the device that lost most.
+type Cost struct {
+	// Epsilon covers the replay so far. WithProduction covers the ledger's rounds too.
+	Epsilon, WithProduction float64
+	Delta                   float64
+}
+
+// permitTrial decides whether results that production never released may be
+// computed from the updates after a history, and gives the environment to do it in.
+func (r *replay) permitTrial(ctx context.Context, from *history.History) (setup.Env, error) {
+	private, spent := privacy.Of(r.env.Rule) != nil, from.Server.Budget.Account.Spent()
+	err := r.env.Chain().Follow(ctx, from.Tip, func(entry *ledger.Entry, _ ledger.Tip) error {
+		// Such a round has spent nothing, but its rows are as private as any.
+		private = private || entry.Stats["skipped"] == privacy.SkippedTooFew
+		if entry.Privacy != nil {
+			_, showsBudget := entry.Stats["epsilon"]
+			private, spent = private || showsBudget, privacy.Cost(entry.Privacy.Spent)
+		}
+		return nil
+	})
+	if err != nil {
+		return setup.Env{}, err
+	}
+	rule := r.Trial.Rule
+	if rule == nil {
+		rule = r.env.Rule
+	}
+	switch {
+	case private && privacy.Of(rule) == nil:
+		return setup.Env{}, errors.New("these updates are private, so a replay with changed settings needs privacy on")
+	case private && !r.SpendPrivacy:
+		return setup.Env{}, ErrNewRelease
+	}
+	r.private, r.spentByProduction = private, spent
+	env := *r.env
+	env.Secret = env.Secret.For(r.describeTrial(from.Tip))
+	return env, nil
+}
+
+// describeTrial keys a trial's noise apart from production's and other trials'.
+// Equal noise would otherwise show where two aggregates happen to be equal.
+func (r *replay) describeTrial(from ledger.Tip) []byte {
+	var rule, cutBy json.RawMessage
+	if r.Trial.Rule != nil {
+		rule = r.Trial.Rule.Settings()
+	}
+	if r.Trial.Rounds != nil {
+		cutBy = setup.JSON(r.Trial.Rounds.WithDefaults())
+	}
+	return fmt.Appendf(nil, "%q %d %q %q %q %q %q", from.Pipeline, from.Round, rule, cutBy, history.ModelDigest(r.Trial.Model),
+		setup.JSON(r.env.Rounds), history.ModelDigest(r.env.Model))
+}
+
+func (r *replay) costOf(tried history.Server) *Cost {
+	settings := privacy.Of(tried.Rule)
+	if settings == nil {
+		return nil
+	}
+	spent := tried.Budget.Account.Spent()
+	return &Cost{spent.Epsilon(settings.Delta), spent.Plus(r.spentByProduction).Epsilon(settings.Delta), settings.Delta}
+}

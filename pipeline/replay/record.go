@@ -1,0 +1,124 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/recording"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// Record writes rounds as a file that OpenRecording replays with no broker, and
+// says which they were. It holds every record that they read, rejected ones too.
+func Record(ctx context.Context, config Config, selection Selection, w io.Writer) (first, last int64, err error) {
+	env, err := config.open(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	span, err := locate(ctx, env, ledger.Tip{}, selection)
+	if err == nil {
+		err = span.check()
+	}
+	if err != nil {
+		return 0, 0, err
+	}
+	refolder := history.Refolder{Env: env}
+	defer refolder.Close()
+	start, err := refolder.Rebuild(ctx, span.first-1)
+	if err == nil {
+		err = writeRecording(ctx, env, start, span.last, recording.NewWriter(w, span.first, span.last))
+	}
+	return span.first, span.last, suggestLaterStart(ctx, env, err, span.first)
+}
+
+func writeRecording(ctx context.Context, env *setup.Env, start *history.History, last int64, file *recording.Writer) error {
+	rebased := start.Snapshot()
+	rebased.Tip.Position = 0
+	tree, err := rebased.Tree()
+	if err != nil {
+		return err
+	}
+	if err := file.Checkpoint(tree); err != nil {
+		return err
+	}
+	bounds, err := env.Log().Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	cursors, err := recordEntries(ctx, env, start.Tip, last, bounds, file)
+	if err != nil {
+		return err
+	}
+	needed := start.Book.Earliest()
+	for _, cursor := range cursors {
+		held, exists := bounds[cursor.Partition]
+		if !exists {
+			continue
+		}
+		end := cursor.Offset
+		if cursor.Row > 0 {
+			end++
+		}
+		wanted := sources.Bounds{Start: min(max(held.Start, needed[cursor.Partition]), end), End: end}
+		if err := recordPartition(ctx, env, cursor.Partition, wanted, file); err != nil {
+			return err
+		}
+	}
+	return file.Close()
+}
+
+// recordEntries copies the ledger from a tip to a round, and gives that round's
+// cursors. The entries' bytes must not change, since each names the one before.
+func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int64, bounds map[sources.Partition]sources.Bounds,
+	file *recording.Writer) (cursors []ledger.Cursor, err error) {
+	lines, err := file.Ledger()
+	if err != nil {
+		return nil, err
+	}
+	copyEntry := func(data []byte) error {
+		_, err := lines.Write(append(slices.Clip(data), '\n'))
+		return err
+	}
+	var anchor []byte
+	err = env.Retry(ctx, "read the ledger", func() error {
+		return env.Ledger.Read(ctx, tip.Position, func(data []byte, _ int64) error {
+			anchor = slices.Clone(data)
+			return ledger.ErrStop
+		})
+	})
+	if errors.Is(err, ledger.ErrStop) {
+		err = copyEntry(anchor)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = env.Chain().Follow(ctx, tip, func(entry *ledger.Entry, _ ledger.Tip) error {
+		if entry.Round > last {
+			return ledger.ErrStop
+		}
+		for _, admitted := range entry.Admitted {
+			if held, exists := bounds[admitted.Partition]; !exists || admitted.Earliest() < held.Start {
+				return fmt.Errorf("round %d cannot be recorded: %w", entry.Round, rounds.ErrUpdatesGone)
+			}
+		}
+		if entry.Kind == ledger.Round {
+			cursors = entry.Resume.Cursors
+		}
+		return copyEntry(entry.Bytes)
+	})
+	return cursors, err
+}
+
+func recordPartition(ctx context.Context, env *setup.Env, partition sources.Partition, wanted sources.Bounds, file *recording.Writer) error {
+	if err := file.Partition(partition, wanted); err != nil {
+		return err
+	}
+	return env.Log().Each(ctx, partition, wanted, file.Record)
+}

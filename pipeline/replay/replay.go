@@ -1,0 +1,191 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/sinks"
+)
+
+// Options says which rounds to compute again, and how.
+type Options struct {
+	Selection
+	// Trial, unless zero, is tried beside production.
+	Trial Trial
+	// SpendPrivacy allows a trial, or a replay with no ledger, of private updates.
+	SpendPrivacy bool
+	// Outputs get the replayed rounds: the trial's, if there is one.
+	Outputs []sinks.Output
+	// OnRound, unless nil, is told of each round. Its error ends the replay.
+	OnRound func(Round) error
+}
+
+// Round is the outcome of one replayed round.
+type Round struct {
+	Round int64
+	// First and Last are the selected rounds of the ledger, or 0 with no ledger.
+	First, Last int64
+	Closed      time.Time
+	Clients     int64
+	Digest      string
+	// Recut is set if record timestamps, not the ledger, chose the updates.
+	Recut bool
+	// Comparison is nil without a trial, or if production has no such round.
+	Comparison *Comparison
+	// Cost is nil unless the round is a new release with privacy.
+	Cost *Cost
+}
+
+// Run computes rounds again.
+//
+// Each of the ledger's rounds is folded with the settings recorded for it, and the
+// first that differs from its digest gives a *rounds.MismatchError. With no ledger,
+// the config's own settings cut rounds by record timestamps.
+func Run(ctx context.Context, config Config, options Options) error {
+	env, err := config.open(ctx)
+	if err != nil {
+		return err
+	}
+	return runAfter(ctx, env, options, -1)
+}
+
+// runAfter replays a ledger that begins at the checkpoint of a round, or with -1 at
+// its origin.
+func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64) (err error) {
+	env.Outputs = options.Outputs
+	r := &replay{env: env, Options: options, refolder: history.Refolder{Env: env}}
+	defer r.refolder.Close()
+	if r.outputs, err = commit.OpenOutputs(ctx, env); err != nil {
+		return err
+	}
+	beginning, err := r.refolder.Rebuild(ctx, begins)
+	if err != nil {
+		return err
+	}
+	if r.span, err = locate(ctx, env, beginning.Tip, options.Selection); err != nil {
+		return err
+	}
+	if r.span.tip.Round == 0 {
+		return r.withoutLedger(ctx)
+	}
+	if err := r.span.check(); err != nil {
+		return err
+	}
+	if r.production, err = r.refolder.Rebuild(ctx, r.span.first-1); err != nil {
+		return suggestLaterStart(ctx, env, err, r.span.first)
+	}
+	if r.Trial.isZero() {
+		err = r.eachRound(ctx, func(entry *ledger.Entry) error { return r.emit(ctx, r.production, Round{Digest: entry.Digest}) })
+	} else {
+		err = r.besideProduction(ctx)
+	}
+	return suggestLaterStart(ctx, env, err, r.production.Tip.Round+1)
+}
+
+type replay struct {
+	Options
+	env        *setup.Env
+	span       span
+	refolder   history.Refolder
+	outputs    *commit.Outputs
+	production *history.History
+	emitted    bool
+	// private is set if a trial reads private updates, and spentByProduction is
+	// the cost of the whole ledger.
+	private           bool
+	spentByProduction privacy.Cost
+}
+
+// eachRound moves production through the selected rounds, and visits each.
+func (r *replay) eachRound(ctx context.Context, visit func(*ledger.Entry) error) error {
+	return r.env.Chain().Follow(ctx, r.production.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
+		if entry.Round > r.span.last {
+			return ledger.ErrStop
+		}
+		if err := r.refolder.Apply(ctx, r.production, entry, tip); err != nil || entry.Kind != ledger.Round {
+			return err
+		}
+		return visit(entry)
+	})
+}
+
+func (r *replay) besideProduction(ctx context.Context) error {
+	trial, recut, err := r.startTrial(ctx)
+	if err != nil {
+		return err
+	}
+	defer trial.close()
+	var production transition
+	startStep := func() {
+		production = transition{before: r.production.Server, notes: newTreatments()}
+		r.refolder.Tracer = production.notes
+	}
+	startStep()
+	err = r.eachRound(ctx, func(entry *ledger.Entry) error {
+		defer startStep()
+		production.after = r.production.Server
+		tried, step, err := trial.next(ctx, entry, production.after)
+		if err != nil || tried == nil {
+			return err
+		}
+		return r.emit(ctx, tried, Round{Recut: recut, Comparison: compare(production, step, r.private)})
+	})
+	if err != nil || !recut || r.span.last < r.span.tip.Round {
+		return err
+	}
+	// Other settings may make more rounds of the same updates.
+	return r.drain(ctx, trial, Selection{To: r.To, Until: r.Until})
+}
+
+func (r *replay) withoutLedger(ctx context.Context) error {
+	env, err := r.permitTrial(ctx, new(history.History))
+	if err != nil {
+		return err
+	}
+	trial, err := r.newRecut(ctx, env, new(history.History))
+	if err != nil {
+		return err
+	}
+	defer trial.close()
+	if err := r.drain(ctx, trial, r.Selection); err != nil || r.emitted {
+		return err
+	}
+	return fmt.Errorf("there is no ledger, and the updates make no selected round (they make %d in all)", trial.term.History().Tip.Round)
+}
+
+// drain emits the selected rounds that a trial has left.
+func (r *replay) drain(ctx context.Context, trial trialRun, selection Selection) error {
+	for {
+		tried, _, err := trial.next(ctx, nil, history.Server{})
+		if err != nil || tried == nil || (selection.To > 0 && tried.Tip.Round > selection.To) {
+			return err
+		}
+		// Devices' clocks need not rise, so a time ends no selection early.
+		if selection.has(tried.Tip.Round, tried.Closed) {
+			if err := r.emit(ctx, tried, Round{Recut: true}); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *replay) emit(ctx context.Context, h *history.History, round Round) error {
+	r.emitted = true
+	err := r.outputs.Release(ctx, h.Facts, h.Server)
+	if err == nil && r.OnRound != nil {
+		round.Round, round.First, round.Last, round.Closed = h.Tip.Round, r.span.first, r.span.last, h.Closed
+		round.Clients, _ = h.Server.Stats["clients"].(int64)
+		if round.Digest == "" {
+			round.Digest, round.Cost = ledger.Digest(h.Server.Value()), r.costOf(h.Server)
+		}
+		err = r.OnRound(round)
+	}
+	return errors.Join(err, ctx.Err())
+}

@@ -1,0 +1,91 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+)
+
+// Selection chooses rounds by number, by closing time, or both. Bounds are
+// inclusive, and a zero one is open.
+type Selection struct {
+	From, To     int64
+	Since, Until time.Time
+}
+
+func (s Selection) has(round int64, closed time.Time) bool {
+	return round >= s.From && !closed.Before(s.Since) && !s.endsBefore(round, closed)
+}
+
+func (s Selection) endsBefore(round int64, closed time.Time) bool {
+	return (s.To > 0 && round > s.To) || (!s.Until.IsZero() && closed.After(s.Until))
+}
+
+// span is a Selection in terms of a ledger.
+type span struct {
+	// first and last are 0 if no round is selected.
+	first, last int64
+	tip         ledger.Tip
+	// settings lists the distinct settings of the rounds, and restored the rounds that
+	// rollbacks return to.
+	settings map[string]bool
+	restored map[int64]bool
+}
+
+func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Selection) (span, error) {
+	s := span{tip: from, settings: map[string]bool{}, restored: map[int64]bool{}}
+	err := env.Chain().Follow(ctx, from, func(entry *ledger.Entry, tip ledger.Tip) error {
+		s.tip = tip
+		if entry.Kind != ledger.Round || !selection.has(entry.Round, entry.Time) {
+			return nil
+		}
+		if s.first == 0 {
+			s.first = entry.Round
+		}
+		s.last, s.settings[string(entry.Rounds)] = entry.Round, true
+		if entry.Restored != nil {
+			s.restored[entry.Restored.Round] = true
+		}
+		return nil
+	})
+	return s, err
+}
+
+func (s span) check() error {
+	switch {
+	case s.tip.Round == 0:
+		return errors.New("the ledger has no rounds")
+	case s.first == 0:
+		return fmt.Errorf("no round is selected; the newest is round %d", s.tip.Round)
+	default:
+		return nil
+	}
+}
+
+// allCutBy reports whether every selected round has those settings.
+func (s span) allCutBy(settings rounds.Settings) bool {
+	return len(s.settings) == 1 && s.settings[string(setup.JSON(settings.WithDefaults()))]
+}
+
+func suggestLaterStart(ctx context.Context, env *setup.Env, err error, from int64) error {
+	return suggestCheckpoints(ctx, env, err, from, "A start just after one of these checkpoints needs no earlier updates")
+}
+
+// suggestCheckpoints adds the checkpoints from a round on to an error that says that
+// updates are gone.
+func suggestCheckpoints(ctx context.Context, env *setup.Env, err error, from int64, advice string) error {
+	if !errors.Is(err, rounds.ErrUpdatesGone) {
+		return err
+	}
+	stored, listErr := history.ListCheckpoints(ctx, env)
+	if listErr != nil || len(stored.From(from)) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w. %s: %v", err, advice, stored.From(from))
+}

@@ -1,0 +1,171 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/internal/term"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// Trial is what to change in a replay. Its recorded updates were trained from
+// production's models, so it compares steps and not convergence.
+type Trial struct {
+	Rule executor.Rule
+	// Rounds that differ from the ledger's are cut again, by record timestamps.
+	Rounds *rounds.Settings
+	// Model replaces the initial model, so the replay must start at round 1.
+	Model schemas.Model
+}
+
+func (t Trial) isZero() bool { return t.Rule == nil && t.Rounds == nil && t.Model == nil }
+
+// trialRun computes a trial's rounds.
+type trialRun interface {
+	// next gives the round beside a production entry, which is nil past the
+	// ledger's end. The history is nil once there are no more.
+	next(ctx context.Context, entry *ledger.Entry, production history.Server) (*history.History, transition, error)
+	close()
+}
+
+func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, err error) {
+	env, err := r.permitTrial(ctx, r.production)
+	if err != nil {
+		return nil, false, err
+	}
+	start := *r.production
+	start.Server.Budget.Account = start.Server.Budget.Account.Afresh()
+	if r.Trial.Model != nil {
+		if r.span.first != 1 {
+			return nil, false, errors.New("another initial model can be tried only from round 1")
+		}
+		start.Server = history.Server{Initial: r.Trial.Model, Budget: start.Server.Budget}
+	}
+	if r.Trial.Rule != nil {
+		if start.Server, err = adapt(start.Server, r.Trial.Rule); err != nil {
+			return nil, false, err
+		}
+	}
+	if r.Trial.Rounds != nil && !r.span.allCutBy(*r.Trial.Rounds) {
+		trial, err := r.newRecut(ctx, env, &start)
+		return trial, true, err
+	}
+	return &refolded{
+		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env}, history: start, wanted: r.span.restored,
+		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
+	}, false, nil
+}
+
+// adapt hands a server to another rule. A trial may do what a restart may not:
+// if the state cannot take the rule, the rule starts afresh from the model.
+func adapt(from history.Server, rule executor.Rule) (history.Server, error) {
+	if from.State == nil {
+		return from, nil
+	}
+	state, err := from.StateFor(rule, nil)
+	if err != nil {
+		var startErr error
+		if state, startErr = rule.Start(variablesOf(from)); startErr != nil {
+			return from, fmt.Errorf("the trial's settings do not fit production's state: %w", errors.Join(err, startErr))
+		}
+	}
+	from.Rule, from.State = rule, state
+	return from, nil
+}
+
+// refolded tries another rule on exactly the updates that production admitted.
+type refolded struct {
+	// rule is nil to use production's for each round.
+	rule     executor.Rule
+	refolder history.Refolder
+	history  history.History
+	// restorable holds the trial's own servers of the rounds that production
+	// rolls back to.
+	wanted     map[int64]bool
+	restorable map[int64]history.Server
+}
+
+func (t *refolded) close() { t.refolder.Close() }
+
+func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production history.Server) (_ *history.History, step transition, err error) {
+	h, rule := &t.history, t.rule
+	if rule == nil {
+		rule = production.Rule
+	}
+	step = transition{before: h.Server, notes: newTreatments()}
+	t.refolder.Tracer = step.notes
+	if entry.Restored != nil {
+		step.after, err = t.rollBack(rule, entry, production)
+	} else {
+		step.after, _, err = t.refolder.Fold(ctx, h, rule, entry, lenient{})
+	}
+	if err != nil {
+		return nil, step, fmt.Errorf("the trial's round %d: %w", entry.Round, err)
+	}
+	if t.wanted[entry.Round] {
+		t.restorable[entry.Round] = step.after
+	}
+	h.Tip.Round, h.Opened, h.Closed, h.Server = entry.Round, h.Closed, entry.Time, step.after
+	return h, step, nil
+}
+
+// lenient is the fold.Observer of a trial, whose rule may reject what production's took.
+type lenient struct{ fold.Strict }
+
+func (lenient) Rejected(ledger.Position, []byte, int64, *schemas.Rejection) error { return nil }
+
+func (t *refolded) rollBack(rule executor.Rule, entry *ledger.Entry, production history.Server) (history.Server, error) {
+	target, own := t.restorable[entry.Restored.Round]
+	if !own {
+		// That round lies before the trial, where the two were one.
+		target = production
+	}
+	target, err := adapt(target, rule)
+	if err != nil {
+		return history.Server{}, err
+	}
+	state, err := target.StateFor(rule, nil)
+	if err != nil {
+		return history.Server{}, err
+	}
+	return history.RolledBack(rule, state, entry, t.history.Server.Budget), nil
+}
+
+// recut cuts the log into rounds again, with the pipeline's own loop.
+type recut struct{ term *term.Term }
+
+func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.History) (recut, error) {
+	if r.Trial.Rule != nil {
+		env.Rule = r.Trial.Rule
+	}
+	if r.Trial.Model != nil {
+		env.Model = r.Trial.Model
+	}
+	if r.Trial.Rounds != nil {
+		if err := r.Trial.Rounds.Check(); err != nil {
+			return recut{}, err
+		}
+		env.Rounds = r.Trial.Rounds.WithDefaults()
+	}
+	rehearsal, err := term.Rehearse(ctx, env, from)
+	return recut{rehearsal}, err
+}
+
+func (t recut) close() { t.term.Close() }
+
+func (t recut) next(context.Context, *ledger.Entry, history.Server) (*history.History, transition, error) {
+	h := t.term.History()
+	step := transition{before: h.Server, notes: newTreatments()}
+	if closed, err := t.term.NextRound(step.notes); !closed {
+		return nil, step, err
+	}
+	step.after = h.Server
+	return h, step, nil
+}
