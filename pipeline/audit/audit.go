@@ -1,5 +1,5 @@
-// Package audit tells what became of an update, from its position in the log,
-// the pipeline's ledger and its rejections.
+// Package audit finds a client's updates in the log, and tells what became of each
+// from the pipeline's ledger and its rejections.
 package audit
 
 import (

@@ -164,6 +164,8 @@ func TestAnAuditorStartsAfreshOnShorterLogs(t *testing.T) {
 	assert.Equal(t, audit.Waiting, lookup(300).Status)
 }
 
-func TestAPositionPrintsWhole(t *testing.T) {
+func TestPositionsAndSightingsPrintWhole(t *testing.T) {
+	sighting := audit.Sighting{Partition: partition, Offset: 7, Sent: time.Unix(60, 0).UTC(), ForRound: 3, UpdateID: "u", MissingChunks: 2}
+	assert.Equal(t, `updates partition 1 offset 7 row 0, update "u" for round 3, sent 1970-01-01T00:01:00Z, missing chunks: 2`, fmt.Sprint(sighting))
 	assert.Equal(t, "updates partition 1 offset 7 row 2", fmt.Sprint(audit.Position{Partition: partition, Offset: 7, Row: 2}))
 }

@@ -5,14 +5,13 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/internal/system/plural"
-	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/sources"
 )
 
 // Explanation is one of a client's updates, and what became of it.
 type Explanation struct {
-	pipeline.Sighting
+	audit.Sighting
 	audit.Fate
 	// Outcome is the fate in words.
 	Outcome string `json:"outcome"`
@@ -35,7 +34,7 @@ func Explain(ctx context.Context, source sources.Source, audited audit.Config, s
 	}
 	defer auditor.Close()
 	explained := []Explanation{}
-	err = pipeline.FindUpdates(ctx, source, search.Client, search.Offsets, func(sighting pipeline.Sighting) {
+	err = audit.FindUpdates(ctx, source, search.Client, search.Offsets, func(sighting audit.Sighting) {
 		explained = append(explained, Explanation{Sighting: sighting})
 		if len(explained) > search.Updates {
 			explained = explained[1:]

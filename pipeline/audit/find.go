@@ -1,8 +1,9 @@
-package pipeline
+package audit
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -30,6 +31,11 @@ type Sighting struct {
 	UpdateID string `json:"update_id,omitempty"`
 	// MissingChunks is above 0 for an update that is not whole.
 	MissingChunks int `json:"missing_chunks,omitempty"`
+}
+
+func (s Sighting) String() string {
+	return fmt.Sprintf("%s, update %q for round %d, sent %s, missing chunks: %d",
+		Position{s.Partition, s.Offset, s.Row}, s.UpdateID, s.ForRound, s.Sent.Format(time.RFC3339), s.MissingChunks)
 }
 
 // FindUpdates reads a source and visits a client's updates, oldest first. If
@@ -60,7 +66,7 @@ func FindUpdates(ctx context.Context, source sources.Source, client string, last
 	defer records.Close()
 	for !records.AtEnd() && err == nil {
 		if head := records.Head(); head != nil {
-			err = errors.Join(f.examine(ctx, head), ctx.Err())
+			err = f.examine(ctx, head)
 			records.Advance(head)
 		} else {
 			err = records.Wait(ctx)
@@ -84,6 +90,9 @@ type finder struct {
 }
 
 func (f *finder) examine(ctx context.Context, head *feed.Reader) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	record := head.Record()
 	sighting, value := Sighting{Partition: head.Partition, Offset: record.Offset, Sent: time.UnixMilli(record.Timestamp).UTC()}, record.Value
 	if info, chunked, err := chunk.Find(record.Headers); chunked && err == nil {
@@ -97,7 +106,8 @@ func (f *finder) examine(ctx context.Context, head *feed.Reader) error {
 		joiner := f.log.Input.NewJoiner(f.log)
 		defer joiner.Close()
 		joined, err := joiner.Join(ctx, ledger.Position{Partition: head.Handle, Offset: record.Offset, Chunks: whole})
-		if _, unsound := errors.AsType[*schemas.Rejection](err); err == nil {
+		_, unsound := errors.AsType[*schemas.Rejection](err)
+		if err == nil {
 			defer joined.Close()
 			value = joined.Value
 		} else if !unsound && !errors.Is(err, feed.ErrGone) {
