@@ -153,7 +153,7 @@ func (t *Term) end(cause error) error {
 	if errors.Is(cause, ErrFinished) {
 		cause = t.Finish()
 	}
-	// A write that fails ends the loop's context, so its error is the real cause.
+	// The round in flight closed before the loop stopped, so its failure comes first.
 	cause = cmp.Or(t.committer.Await(), cause)
 	if superseded, _ := errors.AsType[*ledger.SupersededError](cause); superseded != nil && superseded.By.Kind == ledger.Round {
 		// The next term then has only that round to adopt.

@@ -46,6 +46,12 @@ type Term struct {
 
 // Step does a bounded piece of work, and reports whether more is ready.
 func (t *Term) Step() (busy bool, err error) {
+	busy, err = t.step()
+	// A write that fails ends the context, and then its error is the real cause.
+	return busy, cmp.Or(context.Cause(t.ctx), err)
+}
+
+func (t *Term) step() (busy bool, err error) {
 	if err := t.committer.Poll(); err != nil {
 		return false, err
 	}
@@ -79,7 +85,7 @@ func (t *Term) Step() (busy bool, err error) {
 		if !took {
 			t.report()
 			t.committer.FlushRejections()
-			return false, cmp.Or(t.feed.Err(), context.Cause(t.ctx))
+			return false, t.feed.Err()
 		}
 	}
 	return true, nil
