@@ -13,12 +13,15 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 const columnsVersion = 1
 
-// storedColumns is source.columns as the committed rounds were read with it.
+// storedColumns is the file columns.json. It guards what the ledger cannot: the
+// rows in the spool of a source of files, and rounds that recorded no mapping.
 type storedColumns struct {
 	Version int             `json:"version"`
 	Columns convert.Columns `json:"columns"`
@@ -26,60 +29,58 @@ type storedColumns struct {
 
 func (c *Config) columnsPath() string { return filepath.Join(c.state.Dir, "columns.json") }
 
-// checkStoredColumns refuses a mapping other than the stored one, if bound says that
-// something rests on that. It reports whether the two are the same.
-func (c *Config) checkStoredColumns(bound func() (bool, error)) (same bool, err error) {
+// checkStoredColumns refuses a mapping other than that of columns.json.
+func (c *Config) checkStoredColumns() error {
 	data, err := os.ReadFile(c.columnsPath())
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return nil
 	} else if err != nil {
-		return false, err
+		return err
 	}
 	var stored storedColumns
 	if err := json.Unmarshal(data, &stored); err != nil || stored.Version != columnsVersion {
-		return false, fmt.Errorf("%s is damaged or from a newer Streamer: upgrade, or delete it if source.columns has not changed", c.columnsPath())
+		return fmt.Errorf("%s is damaged or from a newer Streamer: upgrade, or delete it if source.columns has not changed", c.columnsPath())
 	}
-	now := c.columns
 	if c.readsFiles() {
 		// These only settle how text is read, and a new file may be the first to need them.
-		stored.Columns.DateOrder, stored.Columns.Decimal = now.DateOrder, now.Decimal
+		stored.Columns.DateOrder, stored.Columns.Decimal = c.columns.DateOrder, c.columns.Decimal
 	}
-	if reflect.DeepEqual(stored.Columns, now) {
-		return true, nil
+	if reflect.DeepEqual(stored.Columns, c.columns) {
+		return nil
 	}
-	if isBound, err := bound(); err != nil || !isBound {
-		return false, err
-	}
-	earlier, err := json.Marshal(stored.Columns)
-	if err != nil {
-		return false, err
-	}
-	return false, c.Errorf("source.columns", "has changed, but earlier updates were read with %s (see %s). Restore that. %s", earlier, c.columnsPath(), c.restartAdvice())
+	// A struct of strings always encodes.
+	earlier, _ := json.Marshal(stored.Columns)
+	return c.Errorf("source.columns", "has changed, but earlier updates were read with %s (see %s). Restore that. %s", earlier, c.columnsPath(), c.restartAdvice())
 }
 
-// keepColumns is checkStoredColumns for the process that holds the state folder.
-func (c *Config) keepColumns(bound func() (bool, error)) error {
-	if same, err := c.checkStoredColumns(bound); err != nil || same {
-		return err
-	}
+func (c *Config) storeColumns() error {
 	return atomicfile.Write(c.columnsPath(), func(w io.Writer) error {
 		return json.NewEncoder(w).Encode(storedColumns{columnsVersion, c.columns})
 	})
 }
 
-var errFound = errors.New("found")
-
-// hasRounds reports whether a ledger has committed any.
-func hasRounds(ctx context.Context, ledger pipeline.Ledger) (bool, error) {
-	err := ledger.Read(ctx, 0, func(data []byte, _ int64) error {
-		var entry struct{ Round int64 }
-		if json.Unmarshal(data, &entry) == nil && entry.Round > 0 {
-			return errFound
-		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
+// checkTopicColumns refuses a mapping other than the one that committed rounds
+// were read with. A standby so fails at its start, and not when it is needed.
+func (c *Config) checkTopicColumns(ctx context.Context, parts pipeline.Config) error {
+	recorded, err := replay.Columns(ctx, parts.Ledger)
+	if err != nil {
+		return err
 	}
-	return false, err
+	if recorded != nil {
+		_, err := replay.Source(ctx, parts.ForReplay())
+		return c.locateColumns(err)
+	}
+	committed, err := replay.HasRounds(ctx, parts.Ledger)
+	if err != nil || !committed {
+		return err
+	}
+	return c.checkStoredColumns()
+}
+
+// locateColumns gives a file and line to the ledger's refusal of source.columns.
+func (c *Config) locateColumns(err error) error {
+	if bad, ok := errors.AsType[*schemas.SettingError](err); ok && bad.Key == "source.columns" {
+		return c.locate(bad)
+	}
+	return err
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/kafka"
 	"github.com/fedstreamer/streamer/sources"
-	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // Options are the choices that a config file leaves to its program.
@@ -108,7 +108,7 @@ func (c *Connection) topicSource(ctx context.Context, readOnly bool) (sources.So
 		return nil, err
 	}
 	c.onClose(source.Close)
-	return convert.Source(source, c.config.columns, c.logger), nil
+	return source, nil
 }
 
 func (c *Connection) storesConfig() kafka.Config {
@@ -116,6 +116,18 @@ func (c *Connection) storesConfig() kafka.Config {
 		Cluster: c.Cluster, Name: c.config.name, Topics: c.config.kafka.Topics,
 		FailoverTimeout: c.config.state.FailoverTimeout, Logger: c.logger,
 	}
+}
+
+// openTopics gives a pipeline its source and stores on Kafka.
+func (c *Connection) openTopics(ctx context.Context, parts *pipeline.Config, instance string, readOnly bool) (err error) {
+	if parts.Source, err = c.topicSource(ctx, readOnly); err != nil {
+		return err
+	}
+	if parts.Stores, err = c.topicStores(ctx, instance, readOnly); err != nil {
+		return err
+	}
+	parts.Columns = c.config.columns
+	return c.config.checkTopicColumns(ctx, *parts)
 }
 
 func (c *Connection) topicStores(ctx context.Context, instance string, readOnly bool) (store.Stores, error) {

@@ -2,15 +2,20 @@ package config
 
 import (
 	"cmp"
+	"context"
+	"errors"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/system/glob"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // Intake is what a front door for devices, such as the gateway, must know to
-// check updates before it puts them on Kafka.
+// check updates before it puts them on Kafka. It must be closed.
 type Intake struct {
+	Connection
 	// ModelTopic is empty if no release suits devices.
 	UpdatesTopic, ModelTopic string
 	// Rule accepts the updates that the pipeline's does, but has no optimizer.
@@ -21,21 +26,50 @@ type Intake struct {
 	Ignores func(variable string) bool
 }
 
-// Intake reads model.init. It needs no broker.
-func (c *Config) Intake() (intake Intake, err error) {
-	if m := c.columns; m.ClientID+m.Round+m.Weight+m.Time != "" || len(m.Use) > 0 {
-		// A body could name another client in a column that only the pipeline takes for the id.
-		return intake, c.Errorf("source.columns", "cannot be used with the gateway, which checks updates by the standard column names")
+// OpenIntake reads model.init, connects, and creates the topics of updates if they are missing.
+func OpenIntake(ctx context.Context, c *Config, options Options) (*Intake, error) {
+	in := &Intake{Connection: Connection{config: c, logger: options.logger()}, UpdatesTopic: c.kafka.Topics[0], ModelTopic: c.modelTopic(), Ignores: c.ignores}
+	if err := in.open(ctx); err != nil {
+		return nil, errors.Join(err, in.Close())
+	}
+	return in, nil
+}
+
+func (in *Intake) open(ctx context.Context) (err error) {
+	c := in.config
+	// A body could name another client in a column that only the pipeline takes for the id.
+	const noMapping = "cannot be used with the gateway, which checks updates by the standard column names"
+	if mapsColumns(c.columns) {
+		return c.Errorf("source.columns", noMapping)
 	}
 	if c.readsFiles() {
-		return intake, c.Errorf("source.files", "the gateway puts updates on a topic, and this pipeline reads files; use source.kafka")
+		return c.Errorf("source.files", "the gateway puts updates on a topic, and this pipeline reads files; use source.kafka")
 	}
-	intake = Intake{UpdatesTopic: c.kafka.Topics[0], ModelTopic: c.modelTopic(), Ignores: c.ignores}
-	if intake.Model, err = c.model(); err != nil {
-		return intake, err
+	if in.Model, err = c.model(); err != nil {
+		return err
 	}
-	intake.Rule, err = c.withoutOptimizer().rule()
-	return intake, err
+	if in.Rule, err = c.withoutOptimizer().rule(); err != nil {
+		return err
+	}
+	if err := in.connect(ctx); err != nil {
+		return err
+	}
+	if _, err := in.topicSource(ctx, false); err != nil {
+		return err
+	}
+	stores, err := in.topicStores(ctx, "", true)
+	if err != nil {
+		return err
+	}
+	recorded, err := replay.Columns(ctx, stores.Ledger)
+	if recorded != nil && mapsColumns(*recorded) {
+		return c.Errorf("source.columns", "is set in the pipeline's ledger, and "+noMapping)
+	}
+	return err
+}
+
+func mapsColumns(m convert.Columns) bool {
+	return m.ClientID+m.Round+m.Weight+m.Time != "" || len(m.Use) > 0
 }
 
 func (c *Config) ignores(name string) bool {

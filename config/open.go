@@ -34,7 +34,8 @@ func Open(ctx context.Context, c *Config, options Options) (*Pipeline, error) {
 
 // Run is pipeline.Run. Cancelling the context stops it cleanly.
 func (p *Pipeline) Run(ctx context.Context) (pipeline.Summary, error) {
-	return pipeline.Run(ctx, p.Config)
+	summary, err := pipeline.Run(ctx, p.Config)
+	return summary, p.config.locateColumns(err)
 }
 
 func (p *Pipeline) open(ctx context.Context, options Options) error {
@@ -69,7 +70,7 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 	if c.readsFiles() {
 		err = p.openFiles(ctx, options)
 	} else {
-		err = p.openTopics(ctx)
+		err = p.openOnKafka(ctx)
 	}
 	if err != nil {
 		return err
@@ -93,20 +94,13 @@ func (c *Config) factory(spillDir string, logger *slog.Logger) executor.Factory 
 	return executor.NewFactory(executor.FactoryOptions{Memory: c.executor.Memory, Threads: c.executor.Threads, SpillDir: spillDir, Logger: logger})
 }
 
-// openTopics gives a pipeline its source, stores and exchange on Kafka.
-func (p *Pipeline) openTopics(ctx context.Context) error {
+func (p *Pipeline) openOnKafka(ctx context.Context) error {
 	c := p.config
 	instance, err := instanceID(c.state.Dir)
 	if err != nil {
 		return err
 	}
-	if p.Config.Source, err = p.topicSource(ctx, false); err != nil {
-		return err
-	}
-	if p.Config.Stores, err = p.topicStores(ctx, instance, false); err != nil {
-		return err
-	}
-	if err := c.keepColumns(func() (bool, error) { return hasRounds(ctx, p.Config.Ledger) }); err != nil {
+	if err := p.openTopics(ctx, &p.Config, instance, false); err != nil {
 		return err
 	}
 	p.Rejections = "topic " + c.name + ".rejects"
@@ -149,5 +143,6 @@ func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
 	if worker.Exchange, err = connection.exchange(ctx); err != nil {
 		return err
 	}
+	worker.Columns = c.columns
 	return pipeline.RunWorker(ctx, worker)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/internal/system/paths"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
 	"github.com/fedstreamer/streamer/sources/files"
 )
@@ -57,11 +58,16 @@ func (p *Pipeline) openFiles(ctx context.Context, run Options) error {
 	}
 	options := p.config.Files()
 	options.Stdin, options.Follow, options.Logger = run.Stdin, !run.UntilEnd, p.logger
-	bound, err := bindsSpool(ctx, stores, options)
+	keep, err := mustKeepSpool(ctx, stores, options)
 	if err != nil {
 		return err
 	}
-	if err := p.config.keepColumns(func() (bool, error) { return bound, nil }); err != nil {
+	if keep {
+		if err := p.config.checkStoredColumns(); err != nil {
+			return err
+		}
+	}
+	if err := p.config.storeColumns(); err != nil {
 		return err
 	}
 	if source, err = files.Open(ctx, options); err != nil {
@@ -72,10 +78,10 @@ func (p *Pipeline) openFiles(ctx context.Context, run Options) error {
 	return nil
 }
 
-// bindsSpool reports whether rows taken earlier must stay. Until a round is
+// mustKeepSpool reports whether rows taken earlier must stay. Until a round is
 // committed they are dropped, so that a wrong file or column can simply be fixed.
-func bindsSpool(ctx context.Context, stores *file.Stores, options files.Options) (bool, error) {
-	committed, err := hasRounds(ctx, stores.Ledger)
+func mustKeepSpool(ctx context.Context, stores *file.Stores, options files.Options) (bool, error) {
+	committed, err := replay.HasRounds(ctx, stores.Ledger)
 	if err != nil {
 		return false, err
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 var quiet = Options{Logger: slog.New(slog.DiscardHandler)}
@@ -69,4 +73,28 @@ func TestAFailedOpenFreesItsLocks(t *testing.T) {
 	opened, err := Open(t.Context(), cfg, quiet)
 	require.NoError(t, err)
 	assert.NoError(t, opened.Close())
+}
+
+func TestColumnsFileGuardsOnlyRoundsThatRecordedNoMapping(t *testing.T) {
+	cfg := testConfig(t)
+	cfg.columns.ClientID = "device"
+	require.NoError(t, os.MkdirAll(cfg.state.Dir, 0o700))
+	require.NoError(t, cfg.storeColumns())
+	cfg.columns.ClientID = ""
+
+	source := sources.NewMemory(1)
+	source.Append(0, sources.Record{Value: []byte(`{"client_id": "a", "w": 1}`)})
+	parts := pipeline.Config{Source: source, Rounds: cfg.rounds, UntilEnd: true, Logger: quiet.Logger}
+	parts.Ledger = new(store.MemoryLedger)
+	assert.NoError(t, cfg.checkTopicColumns(t.Context(), parts), "no rounds")
+	_, err := pipeline.Run(t.Context(), parts)
+	require.NoError(t, err)
+	assert.NoError(t, cfg.checkTopicColumns(t.Context(), parts), "the ledger has a mapping")
+
+	recorded := parts.Ledger
+	parts.Ledger = new(store.MemoryLedger)
+	require.NoError(t, recorded.Read(t.Context(), 0, func(entry []byte, _ int64) error {
+		return parts.Ledger.Append(t.Context(), bytes.Replace(entry, []byte(`"columns":{},`), nil, 1))
+	}))
+	assert.ErrorContains(t, cfg.checkTopicColumns(t.Context(), parts), `source.columns: has changed, but earlier updates were read with {"client_id":"device"}`)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
 	"github.com/fedstreamer/streamer/sources/files"
@@ -60,8 +61,8 @@ func (p *Past) open(ctx context.Context, options Options) (err error) {
 	p.onClose(folder.Close)
 	if c.readsFiles() {
 		err = p.openFiles()
-	} else {
-		err = p.openTopics(ctx)
+	} else if err = p.connect(ctx); err == nil {
+		err = p.openTopics(ctx, &p.Config, "", true)
 	}
 	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
 	return err
@@ -81,20 +82,6 @@ func (p *Past) openFiles() error {
 	return nil
 }
 
-func (p *Past) openTopics(ctx context.Context) (err error) {
-	if err := p.connect(ctx); err != nil {
-		return err
-	}
-	if p.Config.Source, err = p.topicSource(ctx, true); err != nil {
-		return err
-	}
-	if p.Config.Stores, err = p.topicStores(ctx, "", true); err != nil {
-		return err
-	}
-	_, err = p.config.checkStoredColumns(func() (bool, error) { return hasRounds(ctx, p.Config.Ledger) })
-	return err
-}
-
 // Rollback opens the ledger for writing, and commits the open round with the state
 // of an earlier one. It gives the round that it committed.
 func (p *Past) Rollback(ctx context.Context, to int64) (int64, error) {
@@ -102,9 +89,9 @@ func (p *Past) Rollback(ctx context.Context, to int64) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	writable := p.Config
+	writable := p.Config.ForReplay()
 	writable.Ledger = ledger
-	return pipeline.Rollback(ctx, writable, to)
+	return replay.Rollback(ctx, writable, to)
 }
 
 func (p *Past) writableLedger(ctx context.Context) (store.Ledger, error) {

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 // Trial is other settings to replay a pipeline's updates with.
 type Trial struct {
-	pipeline.Trial
+	replay.Trial
 	// Production is the config with the overrides that change no result, such as a broker's address.
 	Production *Config
 	// Changes are the other overrides. With none, a replay checks the ledger's results.

@@ -35,7 +35,7 @@ func newExplainCommand(app *app) *cobra.Command {
 			err := withShownPast(ctx, app, cfg, func(past *config.Past) (err error) {
 				audited := past.Audit()
 				audited.Rounds, audited.Rejections = explainedRounds, explainedRejections
-				updates, err = status.Explain(ctx, past.Config.Source, audited, search)
+				updates, err = status.Explain(ctx, past.Config.ForReplay(), audited, search)
 				return err
 			})
 			if err != nil {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 func newRecordCommand(app *app) *cobra.Command {
@@ -36,7 +36,7 @@ The file holds individual updates, so guard it as you do the updates topic.`,
 			var first, last int64
 			err = withShownPast(command.Context(), app, cfg, func(past *config.Past) error {
 				return atomicfile.Write(path, func(w io.Writer) (err error) {
-					first, last, err = pipeline.Record(command.Context(), past.Config, selection, w)
+					first, last, err = replay.Record(command.Context(), past.Config.ForReplay(), selection, w)
 					return err
 				})
 			})
@@ -58,7 +58,7 @@ func checkReplaceable(path string) error {
 	if info, err := os.Stat(path); errors.Is(err, os.ErrNotExist) || (err == nil && info.Mode().IsRegular() && info.Size() == 0) {
 		return nil
 	}
-	recording, err := pipeline.OpenRecording(path)
+	recording, err := replay.OpenRecording(path)
 	if err != nil {
 		return usageError{fmt.Errorf("%s exists and is not a recording, so it is left as it is", path)}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/replayreport"
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/paths"
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 type replayFlags struct {
@@ -54,7 +54,7 @@ that is a new release, so it needs --spend-privacy and reports its cost.`,
 	return command
 }
 
-func (f *replayFlags) replay(ctx context.Context, app *app, path string, selection pipeline.Selection) error {
+func (f *replayFlags) replay(ctx context.Context, app *app, path string, selection replay.Selection) error {
 	trial, err := config.LoadTrial(path, app.overrides...)
 	if err != nil {
 		return err
@@ -62,13 +62,13 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 	if err := checkApart(f.out, trial.Production); err != nil {
 		return err
 	}
-	run := func(replay func(pipeline.ReplayOptions) error) error {
+	run := func(compute func(replay.Options) error) error {
 		report, err := replayreport.Start(f.out, trial.Changes, app.stderr, app.logger)
 		if err != nil {
 			return err
 		}
-		err = replay(pipeline.ReplayOptions{Selection: selection, Trial: trial.Trial, SpendPrivacy: f.spendPrivacy, Outputs: report.Outputs(), OnRound: report.Add})
-		if errors.Is(err, pipeline.ErrNewRelease) {
+		err = compute(replay.Options{Selection: selection, Trial: trial.Trial, SpendPrivacy: f.spendPrivacy, Outputs: report.Outputs(), OnRound: report.Add})
+		if errors.Is(err, replay.ErrNewRelease) {
 			err = fmt.Errorf("%w: add --spend-privacy to go ahead", err)
 		}
 		summary, finishErr := report.Finish(err)
@@ -79,19 +79,19 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 	}
 	if f.file == "" {
 		return withPast(ctx, app, trial.Production, func(past *config.Past) error {
-			return run(func(options pipeline.ReplayOptions) error { return pipeline.Replay(ctx, past.Config, options) })
+			return run(func(options replay.Options) error { return replay.Run(ctx, past.Config.ForReplay(), options) })
 		})
 	}
 	parts, err := trial.Production.Offline(app.options())
 	if err != nil {
 		return err
 	}
-	recording, err := pipeline.OpenRecording(f.file)
+	recording, err := replay.OpenRecording(f.file)
 	if err != nil {
 		return err
 	}
 	defer recording.Close()
-	return run(func(options pipeline.ReplayOptions) error { return recording.Replay(ctx, parts, options) })
+	return run(func(options replay.Options) error { return recording.Replay(ctx, parts.ForReplay(), options) })
 }
 
 // checkApart refuses an output folder whose files are production's.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -91,7 +92,38 @@ func TestColumnsRenameTopicRecordsAndMayNotChange(t *testing.T) {
 	assert.Equal(t, []string{"4"}, p.means())
 	assert.Nil(t, column(t, p.path("out.csv"), "model/extra"))
 	succeed(t, append([]string{"replay", p.config}, mapped...)...)
+	succeed(t, "replay", p.config)
 	for _, command := range []string{"run", "replay"} {
-		assert.Contains(t, fail(t, 2, command, p.config), `source.columns: has changed, but earlier updates were read with {"weight":"n","use":["w"]}`)
+		assert.Contains(t, fail(t, 2, command, p.config, "--set", "source.columns.weight=extra"),
+			`source.columns: has changed, but earlier updates were read with {"weight":"n","use":["w"]}`)
 	}
+}
+
+func TestAStandbyElsewhereTakesTheColumnsFromTheLedger(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, inPairs)
+	p.send("", `{"device": "a", "n": 1, "w": 1}`, `{"device": "b", "n": 3, "w": 5}`, `{"device": "a", "n": 3, "w": 2}`)
+	owner := start(t, strings.NewReader(""), "run", p.config, "--set", "source.columns={client_id: device, weight: n}")
+	require.Eventually(t, func() bool {
+		released, _ := os.ReadFile(p.path("out.csv"))
+		return strings.Count(string(released), "\n") == 2
+	}, patience, 10*time.Millisecond)
+
+	text, err := os.ReadFile(p.config)
+	require.NoError(t, err)
+	there := *p
+	there.dir = t.TempDir()
+	other := strings.Replace(string(text), "source: {", "source: {columns: {client_id: n}, ", 1)
+	assert.Contains(t, fail(t, exitWrongCall, "run", there.write("other.yaml", []byte(other))),
+		`other.yaml:2: source.columns: has changed, but earlier updates were read with {"client_id":"device","weight":"n"}`)
+
+	there.config = there.write("streamer.yaml", text)
+	standby := start(t, strings.NewReader(""), "run", there.config, "--rounds", "2")
+	owner.stop(t)
+	p.send("", `{"device": "b", "n": 1, "w": 6}`)
+	standby.succeed(t)
+	assert.Equal(t, "3", there.means()[len(there.means())-1])
+	assert.Empty(t, p.tail("rejects"))
+	assert.Regexp(t, `(?s)counted in round 1.*counted in round 2`, succeed(t, "explain", there.config, "b"))
+	assert.Contains(t, fail(t, exitWrongCall, "gateway", there.config), "source.columns: is set in the pipeline's ledger")
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 // selectionFlags choose rounds by number or by time.
@@ -22,7 +22,7 @@ func (f *selectionFlags) addTo(command *cobra.Command) {
 	flags.StringVar(&f.until, "until", "", "only rounds that closed at or before this `time`; a date alone means its end")
 }
 
-func (f *selectionFlags) selection(command *cobra.Command, now time.Time) (s pipeline.Selection, err error) {
+func (f *selectionFlags) selection(command *cobra.Command, now time.Time) (s replay.Selection, err error) {
 	s.From, s.To = f.from, f.to
 	if f.from < 0 || (command.Flags().Changed("to") && f.to < max(f.from, 1)) {
 		return s, usagef("--from and --to are rounds, which count from 1, and --to may not be below --from")

@@ -19,7 +19,7 @@ func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status
 		ChartsFile: filepath.Join(config.Get[string](cfg, "state.dir"), "charts.json"),
 		LookUp: func(ctx context.Context, client string) ([]status.Explanation, error) {
 			// The bounds keep a look-up from reading a whole topic.
-			return status.Explain(ctx, opened.Config.Source, opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: 50})
+			return status.Explain(ctx, opened.Config.ForReplay(), opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: 50})
 		},
 	}
 	return status.Serve(options, &opened.Config)

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +28,7 @@ import (
 
 // settings are what the gateway takes from a config.
 type settings struct {
-	config.Intake
+	*config.Intake
 	// Name is the pipeline's.
 	Name string
 	// Tokens and TLS may be nil. With neither Tokens nor TLS.ClientCAs, clients
@@ -66,15 +65,14 @@ const (
 
 // Server is a gateway.
 type Server struct {
-	config     settings
-	connection *config.Connection
-	kafka      *kafka.Client
-	releases   *releases.Reader
-	checker    *checker
-	cache      *releaseCache
-	store      *store
-	clients    *clientLimits
-	senders    senderCache
+	config   settings
+	kafka    *kafka.Client
+	releases *releases.Reader
+	checker  *checker
+	cache    *releaseCache
+	store    *store
+	clients  *clientLimits
+	senders  senderCache
 	// auditing is held for writing while the auditor is replaced.
 	auditing sync.RWMutex
 	auditor  *audit.Auditor
@@ -88,13 +86,6 @@ type Server struct {
 	warnings   sync.Map
 }
 
-func newServer(config settings, connection *config.Connection) *Server {
-	return &Server{
-		config: config, connection: connection, cache: newReleaseCache(os.TempDir()), store: newStore(os.TempDir(), config.Limits.Spool),
-		clients: newClientLimits(config.Limits.Rate), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
-	}
-}
-
 // Close disconnects.
 func (s *Server) Close() (err error) {
 	s.cache.close()
@@ -104,7 +95,7 @@ func (s *Server) Close() (err error) {
 	if s.kafka != nil {
 		err = errors.Join(err, s.kafka.Close())
 	}
-	return errors.Join(err, s.connection.Close())
+	return errors.Join(err, s.config.Close())
 }
 
 // Serve answers requests until ctx ends, and then lets those in progress finish.

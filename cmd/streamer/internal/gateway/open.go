@@ -6,51 +6,50 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
-	"github.com/fedstreamer/streamer/sources"
 )
 
 // Open reads the gateway's files, connects, and creates the topics of updates if
 // they are missing. The Server must be closed.
-func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (*Server, error) {
-	settings, err := readSettings(cfg)
-	if err != nil {
+func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Server, err error) {
+	s := &Server{
+		config: settings{Name: config.Get[string](cfg, "name"), Logger: logger},
+		cache:  newReleaseCache(os.TempDir()), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+	}
+	if err := s.config.readCredentials(cfg); err != nil {
 		return nil, err
 	}
-	settings.Logger = logger
-	connection, err := config.Connect(ctx, cfg, config.Options{Logger: logger})
-	if err != nil {
+	if s.config.Intake, err = config.OpenIntake(ctx, cfg, config.Options{Logger: logger}); err != nil {
 		return nil, err
 	}
-	s := newServer(settings, connection)
-	if err := s.connect(ctx, cfg); err != nil {
+	if err := s.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Server) connect(ctx context.Context, cfg *config.Config) (err error) {
+func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
+	if err := s.config.readLimits(cfg); err != nil {
+		return err
+	}
+	s.store = newStore(os.TempDir(), s.config.Limits.Spool)
+	s.clients = newClientLimits(s.config.Limits.Rate)
 	if s.checker, err = newChecker(s.config, s.cache); err != nil {
 		return err
 	}
-	if s.kafka, err = kafka.Dial(ctx, s.connection.Cluster); err != nil {
+	if s.kafka, err = kafka.Dial(ctx, s.config.Cluster); err != nil {
 		return err
 	}
-	// A source creates the topics just as the pipeline would.
-	source, err := sources.NewKafka(ctx, sources.KafkaConfig{
-		Cluster: s.connection.Cluster, Topics: config.Get[[]string](cfg, "source.kafka.topics"), Partitions: config.Get[int](cfg, "source.kafka.partitions"),
-	})
-	if err != nil {
-		return err
-	}
-	defer source.Close()
 	if err := s.forgetReceipts(ctx); err != nil {
 		return err
 	}
@@ -60,22 +59,22 @@ func (s *Server) connect(ctx context.Context, cfg *config.Config) (err error) {
 	return s.loadModel(ctx)
 }
 
-func readSettings(cfg *config.Config) (s settings, err error) {
-	s.Name = config.Get[string](cfg, "name")
-	if s.Intake, err = cfg.Intake(); err != nil {
-		return s, err
-	}
+func (s *settings) readCredentials(cfg *config.Config) (err error) {
 	if s.Tokens, err = TokensOf(cfg); err != nil {
-		return s, err
+		return err
 	}
 	if s.TLS, err = readTLS(cfg); err != nil {
-		return s, err
+		return err
 	}
 	named := config.Get[string](cfg, "gateway.revoked_file")
 	usual := filepath.Join(filepath.Dir(cfg.File()), s.Name+".revoked")
 	if s.Revoked, err = openRevocations(cmp.Or(named, usual), named != ""); err != nil {
-		return s, cfg.Errorf("gateway.revoked_file", "%v", err)
+		return cfg.Errorf("gateway.revoked_file", "%v", err)
 	}
+	return nil
+}
+
+func (s *settings) readLimits(cfg *config.Config) error {
 	maxBody := cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.Model))
 	s.Limits = limits{
 		MaxBody:     maxBody,
@@ -85,9 +84,9 @@ func readSettings(cfg *config.Config) (s settings, err error) {
 		Timeout:     config.Get[time.Duration](cfg, "gateway.timeout"),
 	}
 	if s.Limits.Spool < 2*maxBody {
-		return s, cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", maxBody)
+		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", maxBody)
 	}
-	return s, nil
+	return nil
 }
 
 // TokensOf reads gateway.secret_file. It gives nil if the config has none.

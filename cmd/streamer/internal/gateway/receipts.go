@@ -53,7 +53,7 @@ func (s *Server) getFate(c *call) error {
 
 // forgetReceipts starts with no senders and no fates.
 func (s *Server) forgetReceipts(ctx context.Context) error {
-	auditor, err := audit.Open(ctx, audit.Config{Cluster: s.connection.Cluster, Name: s.config.Name})
+	auditor, err := audit.Open(ctx, s.config.Audit())
 	if err != nil {
 		return err
 	}

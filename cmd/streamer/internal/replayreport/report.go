@@ -16,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/internal/format/csvtable"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/sinks"
 )
 
@@ -79,7 +80,7 @@ func (r *Report) Outputs() []pipeline.Output {
 }
 
 // Add takes a round.
-func (r *Report) Add(round pipeline.ReplayedRound) error {
+func (r *Report) Add(round replay.Round) error {
 	r.summary.add(round)
 	r.showProgress(round)
 	number := integer(round.Round)
@@ -97,7 +98,7 @@ func (r *Report) Add(round pipeline.ReplayedRound) error {
 	return r.rounds.add(row...)
 }
 
-func (r *Report) showProgress(round pipeline.ReplayedRound) {
+func (r *Report) showProgress(round replay.Round) {
 	total, line := int64(-1), fmt.Sprint("replayed round ", round.Round)
 	// Rounds that are cut again may be more or fewer than the ledger's.
 	if !round.Recut {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
 
 // Result is the summary for programs. Its JSON is what `replay --json` prints.
@@ -41,7 +41,7 @@ type cost struct {
 func (r *Report) Result(outcome error) Result {
 	s := &r.summary
 	result := Result{Rounds: s.rounds, First: s.first.Round, Last: s.last.Round, Changes: s.changes, Recut: s.recut}
-	mismatch, differs := errors.AsType[*pipeline.MismatchError](outcome)
+	mismatch, differs := errors.AsType[*rounds.MismatchError](outcome)
 	switch {
 	case differs:
 		result.Outcome, result.DiffersAt, result.Error = "differs", mismatch.Round, outcome.Error()

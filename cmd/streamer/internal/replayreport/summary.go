@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 // shownRounds is how many compared rounds a summary lists at each end.
@@ -16,11 +16,11 @@ const shownRounds = 10
 // summary is a replay in words. Its memory does not follow the rounds.
 type summary struct {
 	changes     []string
-	first, last pipeline.ReplayedRound
+	first, last replay.Round
 	rounds      int
 	recut       bool
 	withheld    bool
-	cost        *pipeline.ReplayCost
+	cost        *replay.Cost
 
 	compared, differences int
 	earliest, latest      []comparedRound
@@ -33,7 +33,7 @@ type comparedRound struct {
 	differences                  int
 }
 
-func (s *summary) add(round pipeline.ReplayedRound) {
+func (s *summary) add(round replay.Round) {
 	s.rounds++
 	if s.rounds == 1 {
 		s.first = round

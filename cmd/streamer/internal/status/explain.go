@@ -6,7 +6,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline/audit"
-	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 // Explanation is one of a client's updates, and what became of it.
@@ -27,7 +27,11 @@ type Search struct {
 }
 
 // Explain finds a client's updates in the log, and looks up their fates.
-func Explain(ctx context.Context, source sources.Source, audited audit.Config, search Search) ([]Explanation, error) {
+func Explain(ctx context.Context, past replay.Config, audited audit.Config, search Search) ([]Explanation, error) {
+	source, err := replay.Source(ctx, past)
+	if err != nil {
+		return nil, err
+	}
 	auditor, err := audit.Open(ctx, audited)
 	if err != nil {
 		return nil, err
