@@ -68,7 +68,7 @@ func (p crashProject) deleteTopic(suffix string) {
 
 func (p crashProject) eventually(what string, holds func() bool) {
 	p.t.Helper()
-	require.Eventually(p.t, holds, patience, 10*time.Millisecond, "waiting until %s", what)
+	require.Eventually(p.t, holds, hangTimeout, 10*time.Millisecond, "waiting until %s", what)
 }
 
 func (p crashProject) sendUpdate(partition int32, update schemas.ClientUpdate, w float64) {

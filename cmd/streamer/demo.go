@@ -207,9 +207,10 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 	workingDir, _ := os.Getwd()
 	for _, release := range cfg.Releases() {
 		label, path := "Metrics", ""
-		if release.Sink == "csv" {
+		switch release.Sink {
+		case "csv":
 			path = release.Path
-		} else if release.Sink == "safetensors" {
+		case "safetensors":
 			label, path = "Model", filepath.Join(release.Path, fmt.Sprintf("release_%d.safetensors", summary.Round))
 		}
 		if _, err := os.Stat(path); err == nil {

@@ -23,8 +23,8 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// patience only keeps a broken test from hanging.
-const patience = 2 * time.Minute
+// hangTimeout only keeps a broken test from hanging.
+const hangTimeout = 2 * time.Minute
 
 // TestMain lets tests that need signals run this binary as the command.
 func TestMain(m *testing.M) {
@@ -54,7 +54,7 @@ func (o *output) String() string {
 
 func (o *output) await(t *testing.T, text string) {
 	t.Helper()
-	require.Eventually(t, func() bool { return strings.Contains(o.String(), text) }, patience, 5*time.Millisecond, "waiting for %q in:\n%s", text, o)
+	require.Eventually(t, func() bool { return strings.Contains(o.String(), text) }, hangTimeout, 5*time.Millisecond, "waiting for %q in:\n%s", text, o)
 }
 
 // job is a command that runs in this process.
@@ -66,7 +66,7 @@ type job struct {
 }
 
 func start(t *testing.T, stdin io.Reader, args ...string) *job {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), hangTimeout)
 	j := &job{cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(j.done)

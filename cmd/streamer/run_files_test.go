@@ -58,7 +58,7 @@ func (p *project) awaitMeans(want ...string) {
 	require.Eventually(p.t, func() bool {
 		data, _ := os.ReadFile(p.path("out.csv"))
 		return strings.Count(string(data), "\n") > len(want)
-	}, patience, 10*time.Millisecond)
+	}, hangTimeout, 10*time.Millisecond)
 	require.Equal(p.t, want, p.means())
 }
 

@@ -107,7 +107,7 @@ func TestAStandbyElsewhereTakesTheColumnsFromTheLedger(t *testing.T) {
 	require.Eventually(t, func() bool {
 		released, _ := os.ReadFile(p.path("out.csv"))
 		return strings.Count(string(released), "\n") == 2
-	}, patience, 10*time.Millisecond)
+	}, hangTimeout, 10*time.Millisecond)
 
 	text, err := os.ReadFile(p.config)
 	require.NoError(t, err)

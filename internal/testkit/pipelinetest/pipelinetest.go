@@ -26,14 +26,14 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// Patience only keeps a broken test from hanging.
-const Patience = 3 * time.Minute
+// Timeout only keeps a broken test from hanging.
+const Timeout = 3 * time.Minute
 
 // Project is a folder with a config. Its pipeline releases to <Name>.model.
 type Project struct {
 	Name    string
 	Cluster cluster.Config
-	// Context ends with the test, or after Patience.
+	// Context ends with the test, or after Timeout.
 	Context context.Context
 
 	t   *testing.T
@@ -48,7 +48,7 @@ func New(t *testing.T, initial schemas.Model, settings string) *Project {
 
 // NewOn is New on a cluster of the test's own.
 func NewOn(t *testing.T, reach cluster.Config, initial schemas.Model, settings string) *Project {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	p := &Project{Name: kafkatest.Name(t), Cluster: reach, Context: ctx, t: t, dir: t.TempDir()}
 	if initial != nil {

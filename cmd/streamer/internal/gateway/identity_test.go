@@ -120,7 +120,7 @@ func TestWithNoCredentialsOnlyLoopbackIsServed(t *testing.T) {
 		_, err := config.Load(project.Path("streamer.yaml"), fmt.Sprintf("gateway.listen=%q", listen))
 		require.ErrorContains(t, err, "devices need credentials")
 	}
-	address, _ := serve(t, project, )
+	address, _ := serve(t, project)
 	anyone := device{t: t, url: "http://" + address, http: http.DefaultClient}
 	rows := anyone.send(from("a", update(1, 1)), from("b", update(1, 2))).accepted()
 	anyone.with("Streamer-Client", "caf%C3%A9").send(from("café", update(1, 6))).accepted()

@@ -21,7 +21,7 @@ import (
 func (r *rig) dial() (net.Conn, *bufio.Reader) {
 	conn, err := net.Dial("tcp", r.address)
 	require.NoError(r.t, err)
-	require.NoError(r.t, conn.SetDeadline(time.Now().Add(pipelinetest.Patience)))
+	require.NoError(r.t, conn.SetDeadline(time.Now().Add(pipelinetest.Timeout)))
 	r.t.Cleanup(func() { _ = conn.Close() })
 	return conn, bufio.NewReader(conn)
 }
