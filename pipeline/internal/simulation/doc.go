@@ -7,6 +7,9 @@
 //	STREAMER_SCHEDULES=10000 go test ./pipeline/internal/simulation -v -run Schedules
 //	STREAMER_SCHEDULES=500 go test ./pipeline/internal/simulation -v -run Workers
 //
+// A seed fixes every choice of the scheduler. Go still picks at random when a
+// select has several cases ready, so a failure may need -count to show again.
+//
 // To add a kind of process, start it with world.launch and route its I/O through
 // process.read and process.write. To add events, add an actor to newWorld.
 package simulation

@@ -51,6 +51,9 @@ func (c exchangeClient) Send(_ context.Context, name store.Channel, write func(i
 	crew := c.world.crew
 	send := &call{name: fmt.Sprint("send ", name, " ", headers)}
 	send.made = func() {
+		if name == store.Briefs && c.proposal != nil && c.proposal.Kind == "round" && !c.readBack && headers[0].Stage.Round > c.proposal.Round {
+			crew.counts["brief during a commit"]++
+		}
 		if term := headers[0].Stage.Term; name == store.Briefs && (c.briefed == nil || term != *c.briefed) {
 			// With no model, a term reads its round again once it has found a schema.
 			c.briefed, c.rejected = &term, nil

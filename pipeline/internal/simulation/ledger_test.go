@@ -45,6 +45,7 @@ type entry struct {
 
 	// These come from watching the writer, so that the entry cannot vouch for itself.
 	writer     *process
+	won        bool
 	settings   settings
 	rejections []pipeline.Rejected
 	// skipped is what the writer had warned that it skips, and deleted what
@@ -127,10 +128,13 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 	l.records = append(l.records, data)
 	if e.Parent != l.tipHash {
 		l.counts["entry that lost"]++
+		if !e.won {
+			e.writer.countOverlap("lost race")
+		}
 		return
 	}
 	sum := sha256.Sum256(data)
-	l.tipHash, e.writer.committed = hex.EncodeToString(sum[:16]), e.Round
+	l.tipHash, e.writer.committed, e.won = hex.EncodeToString(sum[:16]), e.Round, true
 	if e.Kind != "claim" {
 		l.rounds = append(l.rounds, e)
 	}
@@ -152,7 +156,8 @@ func (c *ledgerClient) Append(_ context.Context, data []byte) error {
 	}
 	data, e := c.lastData, c.lastEntry
 	return c.write(true, &call{
-		name:   fmt.Sprint("append ", e.Kind, " ", e.Round, " ", e.Cause),
+		name:  fmt.Sprint("append ", e.Kind, " ", e.Round, " ", e.Cause),
+		stage: committing, round: e.Round,
 		made:   func() { c.propose(e) },
 		effect: func() { c.world.ledger.add(data, e) },
 	})
@@ -165,11 +170,22 @@ func (p *process) propose(e *entry) {
 	}
 	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
 	e.rejections, p.rejected = p.rejected, nil
+	p.checkEntryOrder(e)
 }
 
 func (c *ledgerClient) Read(_ context.Context, from int64, visit func([]byte, int64) error) error {
 	var records [][]byte
-	if err := c.read("read the ledger", func() { records = c.world.ledger.records }); err != nil {
+	read := &call{name: fmt.Sprint("read the ledger at ", from), faults: readFaults, faultRate: c.world.plan.faultRate / 5}
+	read.made = func() {
+		if c.proposal != nil && !c.readBack {
+			read.stage, read.round = committing, c.proposal.Round
+		}
+	}
+	read.effect = func() {
+		records = c.world.ledger.records
+		c.noteLedgerRead()
+	}
+	if err := c.await(read); err != nil {
 		return err
 	}
 	if from > int64(len(records)) {

@@ -37,8 +37,13 @@ var (
 
 // call is one read or write. Its effect runs on the scheduler's goroutine.
 type call struct {
-	name   string
-	effect func()
+	name string
+	// stage and round are set for a call that commits a round or saves it.
+	stage stage
+	round int64
+	// folding is the round whose fold had begun when the call was made.
+	folding int64
+	effect  func()
 	// made and succeeded, unless nil, also run on the scheduler's goroutine: once
 	// the process has made the call, and before it is told of success.
 	made, succeeded func()
@@ -72,7 +77,7 @@ func (q *callQueue) drain() []*call {
 }
 
 func (p *process) await(c *call) error {
-	c.answer = make(chan error, 1)
+	c.answer, c.folding = make(chan error, 1), p.folding.Load()
 	p.calls.mutex.Lock()
 	if p.dead.Load() {
 		c.answer <- errCrashed
@@ -121,7 +126,7 @@ func (n *network) moves() (moves []move) {
 		}
 		for _, c := range p.calls.sorted() {
 			if c.ready == nil || c.ready() {
-				moves = append(moves, move{6, func() { n.answer(p, c) }})
+				moves = append(moves, move{n.speedOf(c), func() { n.answer(p, c) }})
 			}
 		}
 	}
@@ -135,6 +140,17 @@ func (n *network) moves() (moves []move) {
 	return moves
 }
 
+func (n *network) speedOf(c *call) float64 {
+	switch {
+	case c.stage == "" || c.stage != n.plan.slow:
+		return 6
+	case c.stage == saving:
+		return 0.1
+	default:
+		return 1
+	}
+}
+
 func (n *network) answer(p *process, c *call) {
 	var f fault
 	if !n.calm && n.chance(c.faultRate) {
@@ -142,6 +158,9 @@ func (n *network) answer(p *process, c *call) {
 		n.counts[string(f)]++
 	}
 	n.note("%s: %s %s", p.name, c.name, f)
+	if p.overlaps(c) {
+		n.counts["next round read during "+string(c.stage)]++
+	}
 	var err error
 	switch f {
 	case pauseBefore:

@@ -87,6 +87,7 @@ func (o *operator) run(m *machine, s settings, lastRound int64) {
 	m.user = o.launch("run", s, fenced, func(p *process) func(context.Context) error {
 		config := p.config(m.state, o.stateTopic)
 		config.Rejects, config.LastRound = rejectsClient{p}, lastRound
+		p.everyRound = []*sinkStore{o.modelTopic, m.file}
 		if o.crew != nil {
 			config.Exchange = exchangeClient{p}
 		}

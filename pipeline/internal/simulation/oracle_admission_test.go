@@ -27,8 +27,10 @@ type admission struct {
 	// recorded is the same as the ledger tells it.
 	recorded map[setName]chunkSet
 	// joined holds the same for whole messages, by the record that completed them.
-	joined  map[position]map[int]int64
-	account *account
+	joined map[position]map[int]int64
+	// skippedRows lists the rows of the whole records that were skipped.
+	skippedRows []row
+	account     *account
 }
 
 func newAdmission(w *world) *admission {
@@ -264,10 +266,7 @@ func (a *admission) read(claims *audit) (rows []row) {
 			}
 			whole := position{partition, offset, 0}
 			if a.wasSkipped(claims.entry, whole) {
-				if resumed && r.part > 0 {
-					// Its chunks stay on record until they are given up on.
-					a.parts[r.message] = a.joined[whole]
-				}
+				a.skip(r, whole, resumed)
 				continue
 			}
 			if r.part > 0 && !resumed && !a.completes(r, whole) {
@@ -309,6 +308,18 @@ func (a *admission) completes(r record, at position) bool {
 	a.joined[at] = parts
 	delete(a.parts, r.message)
 	return true
+}
+
+func (a *admission) skip(r record, at position, resumed bool) {
+	switch {
+	case r.part == 0:
+		for i, u := range r.rows {
+			a.skippedRows = append(a.skippedRows, row{update: u, at: position{at.Partition, at.Offset, int64(i)}})
+		}
+	case resumed:
+		// Its chunks stay on record until they are given up on.
+		a.parts[r.message] = a.joined[at]
+	}
 }
 
 // wasSkipped reports whether a round's writer warned that it passed over a

@@ -63,7 +63,7 @@ func (o *windows) next(e *entry) (counted []row) {
 		settled = append(settled, r)
 		return true
 	})
-	counted = o.settle(claims, settled)
+	counted = o.settle(claims, append(settled, o.takeRecovered(claims)...))
 	o.require(len(counted) > 0, "round %d has no rows", e.Round)
 	o.checkNothingLeft(claims)
 	o.previous, o.closed = e, closed
@@ -81,12 +81,24 @@ func (o *windows) place(claims *audit, r row) {
 	case reason == schemas.ReasonLate && r.window().Before(claims.Stats.WindowStart):
 		// Its window closed during this round, with no row that counted.
 		o.demand(claims, r, schemas.ReasonLate)
-	case tooFarAhead(claims.Time.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(o.previous.Time):
-		// A process may judge a row by a clock that it read before the row arrived.
+	case tooFarAhead(claims.Time.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)):
 		o.demand(claims, r, schemas.ReasonEarly)
 	default:
 		o.pending, o.heard = append(o.pending, r), append(o.heard, r)
 	}
+}
+
+// takeRecovered gives the skipped rows that have a fate after all. A worker may
+// still hold their records when their window is folded.
+func (o *windows) takeRecovered(claims *audit) (rows []row) {
+	o.skippedRows = slices.DeleteFunc(o.skippedRows, func(r row) bool {
+		recovered := o.plan.workers > 0 && (claims.admitted[r.at] || claims.rejected[r.at] != "")
+		if recovered {
+			rows = append(rows, r)
+		}
+		return recovered
+	})
+	return rows
 }
 
 // settle demands the fates of the rows whose windows a round has closed.

@@ -46,6 +46,7 @@ type process struct {
 	// listed is what each store of checkpoints held when it last looked.
 	listed map[*checkpointStore][]*checkpoint
 	log    warnings
+	progress
 }
 
 func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, prepare func(*process) func(context.Context) error) *process {
@@ -53,7 +54,7 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 	ctx, stop := context.WithCancel(context.Background())
 	p := &process{
 		world: w, name: fmt.Sprint(kind, "#", w.counts[kind]), settings: s, mayEndWith: mayEndWith, stop: stop, ended: make(chan struct{}),
-		listed: map[*checkpointStore][]*checkpoint{},
+		progress: progress{seen: -1}, listed: map[*checkpointStore][]*checkpoint{},
 	}
 	w.note("%s starts with %+v", p.name, s)
 	run := prepare(p)
@@ -66,6 +67,7 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 }
 
 func (p *process) crash() {
+	p.countOverlap("crash")
 	p.gone = true
 	p.dead.Store(true)
 	p.stop()
@@ -100,11 +102,11 @@ func (p *process) newRule() executor.Rule {
 	if p.world.plan.windows {
 		rule, err := analytics.New(p.settings.analytics())
 		p.world.must(err)
-		return rule
+		return watchedAnalytics{rule, p}
 	}
 	rule, err := training.New(p.settings.training())
 	p.world.must(err)
-	return rule
+	return watchedTraining{rule, p}
 }
 
 // config is what every process has: the source, the ledger and the arithmetic.

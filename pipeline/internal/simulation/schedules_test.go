@@ -19,6 +19,34 @@ const defaultSchedules = 300
 
 func TestSchedules(t *testing.T) { playSchedules(t, 0, defaultSchedules, mustHappen()) }
 
+// TestSeedsRepeatTheirSchedules cannot demand every seed. The scheduler is
+// deterministic, but Go picks at random when a select has several cases ready.
+func TestSeedsRepeatTheirSchedules(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	const seeds = 20
+	repeated := 0
+	for seed := range uint64(seeds) {
+		first, second := play(t, seed, 0), play(t, seed, 0)
+		if slices.Equal(first.trace, second.trace) {
+			repeated++
+		}
+	}
+	assert.Greater(t, repeated, seeds/3)
+}
+
+func play(t *testing.T, seed uint64, workers int) (w *world) {
+	synctest.Test(t, func(t *testing.T) {
+		w = newWorld(t, seed, workers)
+		defer w.close()
+		for range w.plan.steps {
+			w.step()
+		}
+		w.heal()
+		w.check()
+	})
+	return w
+}
+
 // playSchedules demands the events of a run that has at least the usual length.
 func playSchedules(t *testing.T, workers, usual int, events []string) {
 	schedules, err := strconv.Atoi(cmp.Or(os.Getenv("STREAMER_SCHEDULES"), strconv.Itoa(usual)))
@@ -29,19 +57,11 @@ func playSchedules(t *testing.T, workers, usual int, events []string) {
 	totals := map[string]int{}
 	for seed := range uint64(schedules) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, seed, workers)
-				defer w.close()
-				for range w.plan.steps {
-					w.step()
-				}
-				w.heal()
-				w.check()
-				totals["schedule"]++
-				for event, count := range w.counts {
-					totals[event] += count
-				}
-			})
+			w := play(t, seed, workers)
+			totals["schedule"]++
+			for event, count := range w.counts {
+				totals[event] += count
+			}
 		})
 	}
 	for _, event := range slices.Sorted(maps.Keys(totals)) {
@@ -69,6 +89,11 @@ func mustHappen() []string {
 
 		"deletion", "skipped record", "rejected as expired", "row that expired", "value that lost a chunk", "gap in a file",
 		"stop for deleted offsets", "stop for a round that is gone", "replay after deletions",
+
+		"lost race with the next round read during a commit", "lost race with the next round read during a checkpoint",
+	}
+	for _, s := range []stage{committing, releasing, saving} {
+		events = append(events, "next round read during "+string(s), "crash with the next round read during "+string(s))
 	}
 	for _, f := range remoteFaults {
 		events = append(events, string(f))

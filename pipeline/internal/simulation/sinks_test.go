@@ -63,9 +63,9 @@ func (c *sinkClient) Highest(context.Context) (int64, bool, error) {
 
 func (c *sinkClient) Release(_ context.Context, value, key any) error {
 	w, r, knows, sure := c.world, release{key.(int64), schemas.Flatten(value)}, c.knows, c.sure
-	write := &call{name: fmt.Sprint("release ", r.round, " to the ", c.store.name)}
+	write := &call{name: fmt.Sprint("release ", r.round, " to the ", c.store.name), stage: releasing, round: r.round}
+	write.made = func() { c.checkRead(r.round, "released") }
 	write.effect = func() {
-		w.require(r.round <= w.ledger.round(), "%s released round %d before the ledger held it", c.name, r.round)
 		w.require(sure, "%s released round %d without asking what the %s holds", c.name, r.round, c.store.name)
 		w.require(r.round > knows, "%s released round %d to the %s, knowing that it holds %d", c.name, r.round, c.store.name, knows)
 		c.store.releases = append(c.store.releases, r)

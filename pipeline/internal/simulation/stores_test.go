@@ -16,7 +16,7 @@ type rejectsClient struct{ *process }
 func (c rejectsClient) WriteRejects(_ context.Context, rejected []pipeline.Rejected) error {
 	// Only an acknowledged write counts, so the others need no effect.
 	return c.write(true, &call{
-		name: fmt.Sprintf("write %d rejections", len(rejected)), effect: func() {},
+		name: fmt.Sprintf("write %d rejections", len(rejected)), effect: func() {}, made: c.checkRejectionOrder,
 		succeeded: func() { c.rejected = append(c.rejected, rejected...) },
 	})
 }
@@ -83,6 +83,7 @@ func (c checkpointClient) Versions(context.Context) ([]int64, error) {
 	var versions []int64
 	err := c.read("list the "+c.store.name, func() {
 		versions = c.store.list()
+		c.beginTerm()
 		// A rollback lists them again only to word its error.
 		if _, again := c.listed[c.store]; !again || c.target == nil {
 			c.listed[c.store] = slices.Collect(maps.Values(c.store.versions))
@@ -98,7 +99,9 @@ func (c checkpointClient) Save(_ context.Context, state any, version int64) erro
 	}
 	existed := make(chan bool, 2)
 	err := c.write(c.store.remote, &call{
-		name:   fmt.Sprint("save ", version, " to the ", c.store.name),
+		name:  fmt.Sprint("save ", version, " to the ", c.store.name),
+		stage: saving, round: version,
+		made:   func() { c.checkCheckpointOrder(version) },
 		effect: func() { existed <- c.store.put(version, data.Bytes()) },
 	})
 	if err == nil && <-existed {
