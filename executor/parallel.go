@@ -9,15 +9,7 @@ import (
 // forkJoin runs tasks on up to that many threads, the caller's among them, and
 // tells each task which thread it is on. It stops early after an error.
 func forkJoin(threads, tasks int, do func(thread, task int) error) error {
-	threads = min(threads, tasks)
-	if threads <= 1 {
-		for task := range tasks {
-			if err := do(0, task); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
+	threads = max(min(threads, tasks), 1)
 	var next atomic.Int64
 	errs := make([]error, threads)
 	work := func(thread int) {

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"os"
 	"sync"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
-// scratchFile is made by its first write, and unlinked at once so that no
-// crash leaves it behind. Writes may be concurrent, and so may reads.
+// scratchFile is made by its first write. Writes may be concurrent, and so may reads.
 type scratchFile struct {
 	dir     string
 	file    *os.File
@@ -16,22 +17,8 @@ type scratchFile struct {
 	openErr error
 }
 
-func (s *scratchFile) open() error {
-	if s.dir != "" {
-		if err := os.MkdirAll(s.dir, 0o700); err != nil {
-			return err
-		}
-	}
-	file, err := os.CreateTemp(s.dir, "streamer-spill-")
-	if err != nil {
-		return err
-	}
-	s.file = file
-	return os.Remove(file.Name())
-}
-
 func (s *scratchFile) write(data []byte, offset int64) error {
-	s.once.Do(func() { s.openErr = s.open() })
+	s.once.Do(func() { s.file, s.openErr = spool.CreateUnlinked(s.dir, "streamer-spill-") })
 	err := s.openErr
 	if err == nil {
 		_, err = s.file.WriteAt(data, offset)

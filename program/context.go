@@ -88,32 +88,27 @@ func referencesTo(on executor.Executor, value *executor.Value, name string) (any
 	if placed, ok := t.(schemas.FederatedType); ok {
 		t = placed.Member
 	}
-	member := func(index int) (any, error) {
-		selected, err := on.CreateSelection(value, index)
+	fields, isStruct := t.(schemas.StructType)
+	elements, isTuple := t.(schemas.TupleType)
+	if !isStruct && !isTuple {
+		return newNativeValueReference(name, t, value), nil
+	}
+	members := make([]any, len(fields)+len(elements))
+	for i := range members {
+		selected, err := on.CreateSelection(value, i)
 		if err != nil {
 			return nil, err
 		}
-		return referencesTo(on, selected, name)
-	}
-	var err error
-	switch t := t.(type) {
-	case schemas.StructType:
-		fields := make(map[string]any, len(t))
-		for i, field := range t.Names() {
-			if fields[field], err = member(i); err != nil {
-				return nil, err
-			}
+		if members[i], err = referencesTo(on, selected, name); err != nil {
+			return nil, err
 		}
-		return fields, nil
-	case schemas.TupleType:
-		elements := make([]any, len(t))
-		for i := range t {
-			if elements[i], err = member(i); err != nil {
-				return nil, err
-			}
-		}
-		return elements, nil
-	default:
-		return newNativeValueReference(name, t, value), nil
 	}
+	if isTuple {
+		return members, nil
+	}
+	named := make(map[string]any, len(fields))
+	for i, field := range fields.Names() {
+		named[field] = members[i]
+	}
+	return named, nil
 }

@@ -108,12 +108,6 @@ func (a *aggregate) parseEdges(arguments []token) error {
 	return nil
 }
 
-func (a aggregate) readsText() bool { return a.function == "distinct" || a.function == "top" }
-
-func (a aggregate) hasPrivateForm() bool {
-	return a.function == "count" || a.function == "sum" || a.function == "mean" || a.function == "histogram"
-}
-
 // bucketNames gives lt_20, 20_to_50, ge_50 and the like.
 func bucketNames(edges []float64) []string {
 	text := func(edge float64) string { return strconv.FormatFloat(edge, 'f', -1, 64) }

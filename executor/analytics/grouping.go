@@ -135,10 +135,6 @@ func (s *grouping) report(q *query) (shown []*group, stats map[string]any) {
 			shown = append(shown, g)
 		}
 	}
-	sortGroups(shown)
+	slices.SortFunc(shown, func(a, b *group) int { return compareKeys(a.Key, b.Key) })
 	return shown, map[string]any{"groups": int64(len(shown)), "hidden_groups": int64(len(s.Groups) - len(shown)), "dropped_rows": dropped}
-}
-
-func sortGroups(groups []*group) {
-	slices.SortFunc(groups, func(a, b *group) int { return compareKeys(a.Key, b.Key) })
 }

@@ -136,12 +136,12 @@ func (p *plan) compile(q *query) error {
 
 func (p *plan) addAggregate(q *query, a aggregate) error {
 	switch {
-	case p.Privacy != nil && !a.hasPrivateForm():
+	case p.Privacy != nil && !slices.Contains([]string{"count", "sum", "mean", "histogram"}, a.function):
 		return errors.New("has no private form; with privacy, use count, sum, mean or histogram")
 	case a.column == "":
 		q.countsRows = true
 		q.addOutput("count", schemas.IntCell, func(g *group) any { return g.Rows })
-	case a.readsText():
+	case a.function == "distinct" || a.function == "top":
 		at := slices.IndexFunc(q.tallies, func(t tally) bool { return t.column == a.column })
 		if at < 0 {
 			at, q.tallies = len(q.tallies), append(q.tallies, tally{column: a.column, slot: slotOf(&p.textColumns, a.column)})

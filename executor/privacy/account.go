@@ -149,8 +149,7 @@ func LoadAccount(data []byte) (Account, error) {
 }
 
 func appendCost(data []byte, cost Cost) []byte {
-	data = binary.LittleEndian.AppendUint64(data, math.Float64bits(cost.MuSquared))
-	return binary.LittleEndian.AppendUint64(data, math.Float64bits(cost.Delta))
+	return appendFloats(data, []float64{cost.MuSquared, cost.Delta})
 }
 
 func readCost(data []byte) Cost {

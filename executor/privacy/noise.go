@@ -49,7 +49,7 @@ type Part struct {
 	Share float64
 }
 
-// Deviation is the standard deviation of a part's noise: a hair above
+// Deviation is the standard deviation of a part's noise: slightly above
 // NoiseMultiplier·sensitivity/√share, since it also covers the grid's rounding.
 func (s Settings) Deviation(sensitivity, share float64) float64 {
 	grid, width := s.scale(sensitivity, share)

@@ -12,6 +12,7 @@ package privacy
 
 import (
 	"math"
+	"sort"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/schemas"
@@ -93,15 +94,7 @@ func (s Settings) Allows(cost Cost) bool { return cost.Epsilon(s.Delta) <= s.Eps
 
 // Releases is how many releases the budget allows one device, from the start.
 func (s Settings) Releases() int64 {
-	allowed, refused := int64(0), int64(maxReleases)
-	for refused-allowed > 1 {
-		if middle := allowed + (refused-allowed)/2; s.Allows(s.Cost(middle)) {
-			allowed = middle
-		} else {
-			refused = middle
-		}
-	}
-	return allowed
+	return int64(sort.Search(maxReleases-1, func(n int) bool { return !s.Allows(s.Cost(int64(n) + 1)) }))
 }
 
 // WithSelection sets aside half of Delta for selecting keys, in equal parts for

@@ -81,17 +81,11 @@ type preparer interface {
 	Prepare(*Cohort) (Combine, error)
 }
 
-type median struct{}
-
-func (median) Prepare(c *Cohort) (Combine, error) { return trimming((len(c.Weights) - 1) / 2), nil }
-
+// trimmedMean always keeps the middle one or two values, so a trim of 0.5 is the median.
 type trimmedMean struct{ trim float64 }
 
 func (t trimmedMean) Prepare(c *Cohort) (Combine, error) {
 	count := len(c.Weights)
-	return trimming(min(int(t.trim*float64(count)), (count-1)/2)), nil
-}
-
-func trimming(cut int) Combine {
-	return func(result []float64, slice Slice) { kernels.TrimmedMean(result, slice.DType, slice.Updates, cut) }
+	cut := min(int(t.trim*float64(count)), (count-1)/2)
+	return func(result []float64, slice Slice) { kernels.TrimmedMean(result, slice.DType, slice.Updates, cut) }, nil
 }

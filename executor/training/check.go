@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/kernels"
@@ -44,34 +45,28 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 	}
 	b := &binding{columns: make([]int, len(s.variables)), metrics: slices.Repeat([]int{unplaced}, len(columns.Metrics))}
 	known := make([]bool, len(columns.Variables))
-	var missing *variable
+	var faults []string
 	for i := range s.variables {
 		v := &s.variables[i]
 		column, found := slices.BinarySearch(columns.Variables, v.Name)
 		if found {
 			known[column] = true
-		} else if v.sync == schemas.SynchronizationOnWrite && missing == nil {
-			missing = v
+		} else if v.sync == schemas.SynchronizationOnWrite && faults == nil {
+			faults = append(faults, "variable "+quote(v.Name)+" is missing")
 		}
 		if !found || v.sync == schemas.SynchronizationNone {
 			column = -1
 		}
 		b.columns[i] = column
 	}
-	extra := ""
 	for i, name := range columns.Variables {
 		if !known[i] && s.rule.settings.treatment(name).Sync != schemas.SynchronizationNone {
-			extra = "the model has no variable " + quote(name)
+			faults = append(faults, "the model has no variable "+quote(name))
 			break
 		}
 	}
-	switch {
-	case missing != nil && extra != "":
-		b.fault = schemas.Reject(schemas.ReasonSchema, "variable %s is missing, and %s", quote(missing.Name), extra)
-	case missing != nil:
-		b.fault = schemas.Reject(schemas.ReasonSchema, "variable %s is missing", quote(missing.Name))
-	case extra != "":
-		b.fault = schemas.Reject(schemas.ReasonSchema, "%s", extra)
+	if faults != nil {
+		b.fault = schemas.Reject(schemas.ReasonSchema, "%s", strings.Join(faults, ", and "))
 	}
 	return b
 }

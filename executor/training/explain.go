@@ -18,11 +18,3 @@ func (f *form) explain(s *summary, client []byte, zeroed, clipped tally) {
 		s.senders = append(s.senders, string(client))
 	}
 }
-
-// explainCohort gives a Cohort's tell, which is nil unless somebody listens.
-func (f *form) explainCohort(s *summary) func(update int, treatment string) {
-	if f.tell == nil {
-		return nil
-	}
-	return func(update int, treatment string) { f.tell([]byte(s.senders[update]), treatment) }
-}

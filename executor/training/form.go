@@ -188,23 +188,4 @@ func (f *form) Merge(earlier, later any) (any, error) {
 	return s, nil
 }
 
-// report is a round's summary and what is released of it.
-type report struct {
-	*summary
-	result executor.Result
-}
-
-func (f *form) Report(accumulator any) (any, error) {
-	s := accumulator.(*summary)
-	stats := map[string]any{"clients": s.clients, "weight": s.weight}
-	if f.zero.Bound != nil {
-		stats["zeroing_norm"], stats["zeroed_count"] = f.zero.limit, s.zeroed.beyond
-	}
-	if f.clip.Bound != nil {
-		stats["clipping_norm"], stats["clipped_count"] = f.clip.limit, s.clipped.beyond
-	}
-	if s.metrics.overflowed {
-		stats["metrics_truncated"] = int64(1)
-	}
-	return report{s, executor.Result{Metrics: s.metrics.means(), Stats: stats}}, nil
-}
+func (f *form) Report(accumulator any) (any, error) { return accumulator, nil }

@@ -45,9 +45,7 @@ func (k krum) Prepare(c *Cohort) (Combine, error) {
 			terms[i] = kernels.Term{Data: slice.Updates[update], Scale: weights[i]}
 		}
 		kernels.Accumulate(result, slice.DType, terms)
-		for i := range result {
-			result[i] /= total
-		}
+		kernels.Divide(result, total)
 	}, nil
 }
 

@@ -29,7 +29,7 @@ type copies struct {
 	arrivals int64
 
 	once     sync.Once
-	combined any
+	combined []byte
 	err      error
 }
 
@@ -87,18 +87,12 @@ func (c *copies) latest() []clientCopy {
 	return all
 }
 
-func (c *copies) save() any { return saveCopies(c.latest()) }
-
 func saveCopies(all []clientCopy) any {
 	clients, data := []any{}, []any{}
 	for _, held := range all {
 		clients, data = append(clients, []byte(held.client)), append(data, held.data)
 	}
 	return map[string]any{"clients": clients, "copies": data}
-}
-
-func (c *copies) restore(in *reader, saved any) *copies {
-	return c.with(readCopies(in, saved, c.variable))
 }
 
 func readCopies(in *reader, saved any, v *variable) []clientCopy {
@@ -119,15 +113,11 @@ func (c *copies) Len() int { return c.variable.length }
 
 // Value combines the copies, unweighted, the first time it is called.
 func (c *copies) Value(context.Context) (any, error) {
-	c.once.Do(func() {
-		data, err := c.combine()
-		if err != nil {
-			c.err = fmt.Errorf("combining the copies of %s: %w", quote(c.variable.Name), err)
-			return
-		}
-		c.combined = c.variable.tensor(data)
-	})
-	return c.combined, c.err
+	c.once.Do(func() { c.combined, c.err = c.combine() })
+	if c.err != nil {
+		return nil, fmt.Errorf("combining the copies of %s: %w", quote(c.variable.Name), c.err)
+	}
+	return c.variable.tensor(c.combined), nil
 }
 
 // combine saturates a result beyond the variable's type, since an error would
@@ -153,7 +143,7 @@ func (c *copies) combine() ([]byte, error) {
 		v.settleIntegers(data, total, float64(len(updates)))
 		return data, nil
 	}
-	limit := largestFinite(v.DType)
+	limit := largestFinite[v.DType]
 	for i, x := range total {
 		if v.aggregation == schemas.AggregationMean {
 			x /= float64(len(updates))
@@ -188,15 +178,6 @@ func (c *copies) total(updates [][]byte) ([]float64, error) {
 	return total, nil
 }
 
-func largestFinite(t schemas.DType) float64 {
-	switch t {
-	case schemas.Float16:
-		return 65504
-	case schemas.BFloat16:
-		return 0x1.fep127
-	case schemas.Float32:
-		return math.MaxFloat32
-	default:
-		return math.MaxFloat64
-	}
+var largestFinite = map[schemas.DType]float64{
+	schemas.Float16: 65504, schemas.BFloat16: 0x1.fep127, schemas.Float32: math.MaxFloat32, schemas.Float64: math.MaxFloat64,
 }

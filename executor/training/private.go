@@ -113,11 +113,3 @@ func (p *Privacy) countShare() float64 {
 	ratio := p.NoiseMultiplier * countSensitivity / p.ClipCountNoise
 	return max(float64(ratio*ratio), privacy.MinShare)
 }
-
-// checkPrivate refuses a variable that clients would change with no noise.
-func (v *variable) checkPrivate() error {
-	if v.trainable || v.sync == schemas.SynchronizationNone {
-		return nil
-	}
-	return fmt.Errorf("the model's variable %s holds %s, which cannot take noise; %s", quote(v.Name), v.DType, keepServerCopy)
-}

@@ -81,9 +81,8 @@ func (f *privateForm) read(s *summary, input *executor.Input) (finite bool, err 
 	}
 	finite = true
 	for vector, i := range f.plain.written {
-		var rejection *schemas.Rejection
 		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[s.binding.columns[i]], false, input)
-		if errors.As(err, &rejection) && rejection.Reason == schemas.ReasonNonFinite {
+		if rejection, ok := errors.AsType[*schemas.Rejection](err); ok && rejection.Reason == schemas.ReasonNonFinite {
 			finite = false
 		} else if err != nil {
 			return false, err
@@ -204,15 +203,7 @@ func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Res
 	if plain.clip.Adaptive {
 		next.next.clipEstimate = plain.clip.toward(max(0, min(0.5+noised.count[0]/goal, 1)))
 	}
-	switch err := next.settleAll(noised.changes, totals); {
-	case errors.Is(err, errNonFinite):
-		result.Stats["skipped"] = SkippedNonFinite
-	case err != nil:
-		return executor.Result{}, err
-	default:
-		result.State = next.next
-	}
-	return result, nil
+	return next.conclude(result, next.settleAll(noised.changes, totals))
 }
 
 // settleBlock coordinates of a noised sum make one task.

@@ -112,7 +112,7 @@ func (r *Rule) chooseMethod() error {
 	case r.custom.aggregator != nil:
 		r.aggregator = r.custom.aggregator
 	case a.Method == methodMedian:
-		r.aggregator = median{}
+		r.aggregator = trimmedMean{trim: 0.5}
 	case a.Method == methodTrimmedMean:
 		r.aggregator = trimmedMean{trim: *a.Trim}
 	case a.Method == methodKrum:
@@ -192,10 +192,11 @@ func (r *Rule) Form(previous executor.State, round int64) (executor.Form, error)
 		return nil, fmt.Errorf("%T is not the state of a training rule", previous)
 	}
 	if s.rule != r {
-		var err error
-		if s, err = r.restore(s.Save()); err != nil {
+		restored, err := r.Restore(s.Save())
+		if err != nil {
 			return nil, err
 		}
+		s = restored.(*state)
 	}
 	f := &form{
 		state: s, round: round,

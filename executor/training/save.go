@@ -19,7 +19,7 @@ func (s *state) Save() any {
 		v, held := &s.variables[i], &s.held[i]
 		model[v.Name] = v.tensor(held.data)
 		if held.copies != nil {
-			onRead[v.Name] = held.copies.save()
+			onRead[v.Name] = saveCopies(held.copies.latest())
 		}
 		if len(held.slots) > 0 {
 			tensors := make([]any, len(held.slots))
@@ -49,14 +49,6 @@ func (r *Rule) slotNames() string {
 // afresh. It refuses to hand one optimizer's slots to another that keeps
 // different ones.
 func (r *Rule) Restore(saved any) (executor.State, error) {
-	s, err := r.restore(saved)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func (r *Rule) restore(saved any) (*state, error) {
 	var in reader
 	tree := read[map[string]any](&in, saved, "the state")
 	if version := read[int64](&in, tree["version"], "version"); in.err == nil && version != saveVersion {
@@ -83,14 +75,17 @@ func (r *Rule) restore(saved any) (*state, error) {
 	onRead := read[map[string]any](&in, tree["on_read"], "on_read")
 	for i, v := range s.variables {
 		if saved, ok := onRead[v.Name]; ok && s.held[i].copies != nil {
-			s.held[i].copies = s.held[i].copies.restore(&in, saved)
+			s.held[i].copies = s.held[i].copies.with(readCopies(&in, saved, &v))
 		}
 	}
 	if err := s.restoreOptimizer(&in, tree); err != nil {
 		return nil, err
 	}
+	if in.err != nil {
+		return nil, in.err
+	}
 	s.startMissingSlots()
-	return s, in.err
+	return s, nil
 }
 
 func (s *state) restoreOptimizer(in *reader, tree map[string]any) error {

@@ -117,13 +117,9 @@ func (s Settings) CheckRounds(fewest, goal int, async bool) error {
 	return nil
 }
 
-func (s Settings) match(name string) int {
-	return slices.IndexFunc(s.Variables, func(v Variable) bool { return glob.Match(v.Match, name) })
-}
-
 // treatment gives the entry that applies to a variable.
 func (s Settings) treatment(name string) Variable {
-	if i := s.match(name); i >= 0 {
+	if i := slices.IndexFunc(s.Variables, func(v Variable) bool { return glob.Match(v.Match, name) }); i >= 0 {
 		return s.Variables[i]
 	}
 	return Variable{Sync: schemas.SynchronizationOnWrite}

@@ -51,10 +51,9 @@ func (r *Rule) newState(model schemas.Model) (*state, error) {
 		if err := tensor.Check(); err != nil {
 			return nil, fmt.Errorf("the model's variable %s: %w", quote(v.Name), err)
 		}
-		if r.settings.Privacy != nil {
-			if err := v.checkPrivate(); err != nil {
-				return nil, err
-			}
+		// Clients would change such a variable with no noise.
+		if r.settings.Privacy != nil && !v.trainable && v.sync != schemas.SynchronizationNone {
+			return nil, fmt.Errorf("the model's variable %s holds %s, which cannot take noise; %s", quote(v.Name), v.DType, keepServerCopy)
 		}
 		if v.trainable && !kernels.Finite(v.DType, tensor.Data) {
 			return nil, fmt.Errorf("the model's variable %s holds NaN or infinity, so it cannot be trained; "+

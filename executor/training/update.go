@@ -23,18 +23,36 @@ const combineBlock = 512
 var errNonFinite = errors.New("the result is not finite")
 
 func (f *form) Update(reported any, totals executor.Totals) (executor.Result, error) {
-	r := reported.(report)
-	result := r.result
-	result.State = f.state
-	if r.weight == 0 {
+	s := reported.(*summary)
+	result := executor.Result{State: f.state, Metrics: s.metrics.means(), Stats: f.stats(s)}
+	if s.weight == 0 {
 		result.Stats["skipped"] = SkippedZeroWeight
 		return result, nil
 	}
-	s := &step{form: f, summary: r.summary, next: f.successor(r.summary)}
-	err := totals.Reduced(s.settle)
+	step := &step{form: f, summary: s, next: f.successor(s)}
+	err := totals.Reduced(step.settle)
 	if err == nil && f.rule.aggregator != nil {
-		err = s.aggregate(totals)
+		err = step.aggregate(totals)
 	}
+	return step.conclude(result, err)
+}
+
+func (f *form) stats(s *summary) map[string]any {
+	stats := map[string]any{"clients": s.clients, "weight": s.weight}
+	if f.zero.Bound != nil {
+		stats["zeroing_norm"], stats["zeroed_count"] = f.zero.limit, s.zeroed.beyond
+	}
+	if f.clip.Bound != nil {
+		stats["clipping_norm"], stats["clipped_count"] = f.clip.limit, s.clipped.beyond
+	}
+	if s.metrics.overflowed {
+		stats["metrics_truncated"] = int64(1)
+	}
+	return stats
+}
+
+// conclude puts the next state in a result, or skips the round if that state is not finite.
+func (s *step) conclude(result executor.Result, err error) (executor.Result, error) {
 	switch {
 	case errors.Is(err, errNonFinite):
 		result.Stats["skipped"] = SkippedNonFinite
@@ -106,12 +124,14 @@ func (s *step) aggregate(totals executor.Totals) error {
 		}
 		return nil
 	}
-	combine, err := s.form.rule.aggregator.Prepare(&Cohort{
-		Weights: s.summary.weights, parallel: totals.Parallel, spare: totals.Spare(), tell: s.form.explainCohort(s.summary),
-		scan: func(visit func(Slice) error) error {
-			return scan(func(_ int, slice Slice) error { return visit(slice) })
-		},
-	})
+	cohort := &Cohort{Weights: s.summary.weights, parallel: totals.Parallel, spare: totals.Spare()}
+	cohort.scan = func(visit func(Slice) error) error {
+		return scan(func(_ int, slice Slice) error { return visit(slice) })
+	}
+	if s.form.tell != nil {
+		cohort.tell = func(update int, treatment string) { s.form.tell([]byte(s.summary.senders[update]), treatment) }
+	}
+	combine, err := s.form.rule.aggregator.Prepare(cohort)
 	if err != nil {
 		return err
 	}

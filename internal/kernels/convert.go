@@ -38,13 +38,10 @@ func Widen(dst []float64, t schemas.DType, data []byte) {
 	}
 }
 
-// Narrow rounds src to type t, once and half to even. It reports false, and
-// leaves dst undefined, if a result is not finite or not in an integer's range.
+// Narrow rounds src to the floating-point type t, once and half to even. It
+// reports false, and leaves dst undefined, if a result is not finite.
 func Narrow(dst []byte, t schemas.DType, src []float64) (ok bool) {
 	mustHold(t, dst, len(src))
-	if !t.IsFloat() {
-		return narrowIntegers(dst, t, src)
-	}
 	done := vectorNarrow(dst, t, src)
 	rest, src := dst[done*t.Size():], src[done:]
 	switch t {
@@ -60,33 +57,12 @@ func Narrow(dst []byte, t schemas.DType, src []float64) (ok bool) {
 		for i, x := range src {
 			binary.LittleEndian.PutUint32(rest[4*i:], math.Float32bits(float32(x)))
 		}
-	default:
+	case schemas.Float64:
 		for i, x := range src {
 			binary.LittleEndian.PutUint64(rest[8*i:], math.Float64bits(x))
 		}
+	default:
+		panic("kernels: cannot narrow to " + t.String())
 	}
 	return Finite(t, dst)
-}
-
-func narrowIntegers(dst []byte, t schemas.DType, src []float64) bool {
-	size := t.Size()
-	lowest, limit := 0.0, math.Ldexp(1, 8*size)
-	if !t.IsUnsigned() {
-		lowest, limit = -limit/2, limit/2
-	}
-	var word [8]byte
-	for i, x := range src {
-		x = math.RoundToEven(x)
-		// Converting a value that does not fit gives different bits on different CPUs.
-		if math.IsNaN(x) || x < lowest || x >= limit {
-			return false
-		}
-		if x < 0 {
-			binary.LittleEndian.PutUint64(word[:], uint64(int64(x)))
-		} else {
-			binary.LittleEndian.PutUint64(word[:], uint64(x))
-		}
-		copy(dst[i*size:], word[:size])
-	}
-	return true
 }

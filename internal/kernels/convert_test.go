@@ -19,6 +19,9 @@ func TestWidenThenNarrowChangesNothing(t *testing.T) {
 			wide := make([]float64, n)
 			Widen(wide, dtype, tensor.Data)
 			requireSameBits(t, tensor.Floats(), wide)
+			if !dtype.IsFloat() {
+				continue
+			}
 
 			back := schemas.Tensor{DType: dtype, Shape: tensor.Shape, Data: misaligned(random, len(tensor.Data))}
 			require.True(t, Narrow(back.Data, dtype, wide))
@@ -55,12 +58,6 @@ func TestNarrowRoundsFloat32HalfToEven(t *testing.T) {
 	})
 }
 
-func TestNarrowRoundsIntegersHalfToEven(t *testing.T) {
-	got := schemas.Zeros(schemas.Int64, 5)
-	require.True(t, Narrow(got.Data, schemas.Int64, []float64{15.5, 16.5, -0.5, -1.5, 2.51}))
-	assert.Equal(t, []float64{16, 16, 0, -2, 3}, got.Floats())
-}
-
 func TestNarrowRefusesWhatDoesNotFit(t *testing.T) {
 	justUnder := func(x float64) float64 { return math.Nextafter(x, 0) }
 	edges := map[schemas.DType]struct{ fit, overflow []float64 }{
@@ -68,17 +65,9 @@ func TestNarrowRefusesWhatDoesNotFit(t *testing.T) {
 		schemas.BFloat16: {[]float64{justUnder(0x1.ffp127), 1e-300}, []float64{0x1.ffp127, -1e300}},
 		schemas.Float32:  {[]float64{justUnder(0x1.ffffffp127), 1e-300}, []float64{0x1.ffffffp127, -1e300}},
 		schemas.Float64:  {[]float64{math.MaxFloat64}, nil},
-		schemas.Int8:     {[]float64{127.49, -128.5}, []float64{127.5, -128.51}},
-		schemas.Int16:    {[]float64{32767, -32768}, []float64{32768, -32769}},
-		schemas.Int32:    {[]float64{0x1p31 - 1, -0x1p31}, []float64{0x1p31, -0x1p31 - 1}},
-		schemas.Int64:    {[]float64{justUnder(0x1p63), -0x1p63}, []float64{0x1p63, -0x1.0000000000001p63}},
-		schemas.Uint8:    {[]float64{255.49, -0.5}, []float64{255.5, -0.51}},
-		schemas.Uint16:   {[]float64{65535}, []float64{65536, -1}},
-		schemas.Uint32:   {[]float64{0x1p32 - 1}, []float64{0x1p32, -1}},
-		schemas.Uint64:   {[]float64{justUnder(0x1p64)}, []float64{0x1p64, -1}},
 	}
 	fullNaN := math.Float64frombits(math.MaxInt64)
-	onEveryPath(t, allTypes, func(t *testing.T, dtype schemas.DType, _ *rand.Rand) {
+	onEveryPath(t, floatTypes, func(t *testing.T, dtype schemas.DType, _ *rand.Rand) {
 		narrow := func(x float64, position int) bool {
 			src := make([]float64, 9)
 			src[position] = x

@@ -215,6 +215,7 @@ func TestLengthsThatDisagreePanic(t *testing.T) {
 		"Max":                func() { Max(values, schemas.Float32, short) },
 		"Widen":              func() { Widen(values, schemas.Float32, short) },
 		"Narrow":             func() { Narrow(short, schemas.Float32, values) },
+		"Narrow to integers": func() { Narrow(make([]byte, 8), schemas.Int64, []float64{1}) },
 		"AddSquaredDistance": func() { new(Lanes).AddSquaredDistance(schemas.Float32, whole, short) },
 		"MaxAbsDistance":     func() { MaxAbsDistance(schemas.Float32, whole, short) },
 		"TrimmedMean":        func() { TrimmedMean(values, schemas.Float32, [][]byte{whole, short}, 0) },

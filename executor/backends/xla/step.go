@@ -1,6 +1,7 @@
 package xla
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func (b *Backend) CompileStep(stableHLO []byte) (*Step, error) {
 }
 
 func readStep(file []byte) (_ *Step, module string, err error) {
-	if len(file) >= 4 && string(file[:4]) == "ML\xefR" {
+	if bytes.HasPrefix(file, []byte("ML\xefR")) {
 		return nil, "", errors.New("it is MLIR bytecode; export the step as text")
 	}
 	if module, err = textfile.Decode(file); err != nil {

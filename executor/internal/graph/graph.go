@@ -218,10 +218,8 @@ func Unplace(result *Node, replacements map[*Node]*Node) *Node {
 }
 
 func rewrite(result *Node, replacements map[*Node]*Node, change func(copied *Node) *Node) *Node {
-	done := maps.Clone(replacements)
-	if done == nil {
-		done = map[*Node]*Node{}
-	}
+	done := map[*Node]*Node{}
+	maps.Copy(done, replacements)
 	var visit func(*Node) *Node
 	visit = func(n *Node) *Node {
 		if done[n] != nil {

@@ -30,12 +30,8 @@ type inPool struct{ pool *Pool }
 // no more, and gives the error of the lowest client that failed.
 func (p *Pool) Map(ctx context.Context, start, end int, do func(ctx context.Context, client int) (any, error)) (schemas.ClientValues, error) {
 	results := make(schemas.ClientValues, end-start)
-	var (
-		next    atomic.Int64
-		mutex   sync.Mutex
-		lowest  = end
-		failure error
-	)
+	var next atomic.Int64
+	failures := make([]error, len(results))
 	work := func() {
 		for ctx.Err() == nil {
 			i := int(next.Add(1)) - 1
@@ -45,11 +41,7 @@ func (p *Pool) Map(ctx context.Context, start, end int, do func(ctx context.Cont
 			var err error
 			if results[i], err = do(ctx, start+i); err != nil {
 				next.Store(int64(len(results)))
-				mutex.Lock()
-				if start+i < lowest {
-					lowest, failure = start+i, fmt.Errorf("client %d: %w", start+i, err)
-				}
-				mutex.Unlock()
+				failures[i] = fmt.Errorf("client %d: %w", start+i, err)
 			}
 		}
 	}
@@ -60,7 +52,7 @@ func (p *Pool) Map(ctx context.Context, start, end int, do func(ctx context.Cont
 		ctx = context.WithValue(ctx, inPool{p}, true)
 		p.share(ctx, min(p.Limit(), len(results)), work)
 	}
-	return results, cmp.Or(failure, ctx.Err())
+	return results, cmp.Or(cmp.Or(failures...), ctx.Err())
 }
 
 func (p *Pool) share(ctx context.Context, workers int, work func()) {

@@ -75,10 +75,7 @@ func (s *sum) Zero() any {
 // little-endian machines.
 func floatsOf(total any) []float64 {
 	data := total.(schemas.Tensor).Data
-	if len(data) == 0 {
-		return nil
-	}
-	return unsafe.Slice((*float64)(unsafe.Pointer(&data[0])), len(data)/8)
+	return unsafe.Slice((*float64)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/8)
 }
 
 func (s *sum) Stage(_ context.Context, _, value any) (any, error) {
@@ -185,9 +182,7 @@ func (s *sum) Report(_ context.Context, accumulator any) (any, error) {
 }
 
 func narrowFloats(result schemas.Tensor, total []float64, divisor float64) {
-	for i := range total {
-		total[i] /= divisor
-	}
+	kernels.Divide(total, divisor)
 	if kernels.Narrow(result.Data, result.DType, total) {
 		return
 	}

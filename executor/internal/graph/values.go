@@ -39,11 +39,7 @@ func PackType(names []string, types []schemas.Type) schemas.Type {
 	if names == nil {
 		return schemas.TupleType(types)
 	}
-	fields := make(schemas.StructType, len(names))
-	for i, name := range names {
-		fields[name] = types[i]
-	}
-	return fields
+	return schemas.StructType(byName(names, types))
 }
 
 // PackValues makes a struct of those names, or a tuple if they are nil.
@@ -51,7 +47,11 @@ func PackValues(names []string, values []any) any {
 	if names == nil {
 		return append([]any{}, values...)
 	}
-	fields := make(map[string]any, len(names))
+	return byName(names, values)
+}
+
+func byName[T any](names []string, values []T) map[string]T {
+	fields := make(map[string]T, len(names))
 	for i, name := range names {
 		fields[name] = values[i]
 	}

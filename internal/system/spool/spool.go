@@ -36,18 +36,31 @@ func New(dir string, size int64) (*Buffer, error) {
 	return &Buffer{data: data, mapped: true}, nil
 }
 
-func mapFile(dir string, size int64) ([]byte, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+// CreateUnlinked makes a file in dir and removes its name, so that no crash
+// leaves it behind. An empty dir means the system's temporary folder.
+func CreateUnlinked(dir, prefix string) (*os.File, error) {
+	if dir != "" {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	file, err := os.CreateTemp(dir, prefix)
+	if err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(dir, "spool-")
+	if err := os.Remove(file.Name()); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func mapFile(dir string, size int64) ([]byte, error) {
+	file, err := CreateUnlinked(dir, "spool-")
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, err
-	}
 	// Asking first keeps a hopeless request from filling the disk for others.
 	var disk unix.Statfs_t
 	if unix.Fstatfs(int(file.Fd()), &disk) == nil && disk.Blocks > 0 && uint64(size)/max(uint64(disk.Bsize), 1) > disk.Bavail {
