@@ -27,7 +27,7 @@ type fold struct {
 	queuing []*lane
 	queued  int
 	spill   scratchFile
-	tape    tape
+	log     gatherLog
 	// err, once set, is the answer to every later call.
 	err    error
 	closed bool
@@ -44,7 +44,7 @@ func newFold(executor *localExecutor, form Form, layout layout, plan plan) *fold
 		},
 		workspaces: make([]workspace, plan.threads),
 		spill:      scratchFile{dir: options.SpillDir},
-		tape:       newTape(executor.factory, plan.tapeBudget),
+		log:        newGatherLog(executor.factory, plan.gatherBudget),
 	}
 }
 
@@ -156,7 +156,7 @@ func (f *fold) Close() {
 	}
 	f.input.scratch.reset()
 	f.spill.close()
-	f.tape.close()
+	f.log.close()
 	f.executor.openFolds.Add(-1)
 	*f = fold{executor: f.executor, err: errFoldEnded, closed: true}
 }

@@ -233,7 +233,7 @@ func TestGatheredUpdatesSpillOnlyBeyondTheBudget(t *testing.T) {
 		for range count {
 			require.NoError(t, open.Add(Lane{}, digit(1), 1))
 		}
-		assert.Equal(t, spills, open.(*fold).tape.file.file != nil)
+		assert.Equal(t, spills, open.(*fold).log.file.file != nil)
 		assert.LessOrEqual(t, factory.memory.lent.Load(), int64(memory/4*3))
 		open.Close()
 	}
@@ -246,5 +246,5 @@ func TestGatheringASmallModelTakesLittleMemory(t *testing.T) {
 	for range 40 {
 		require.NoError(t, open.Add(Lane{}, digit(1), 1))
 	}
-	assert.LessOrEqual(t, factory.memory.lent.Load(), int64(smallModelTape))
+	assert.LessOrEqual(t, factory.memory.lent.Load(), int64(smallModelGather))
 }

@@ -17,7 +17,7 @@ type lane struct {
 	blank bool
 	// queue holds, for each update not yet folded, a term for every vector.
 	queue []Term
-	// gathered locates the lane's updates on the tape.
+	// gathered locates the lane's updates in the gather log.
 	gathered []int64
 }
 

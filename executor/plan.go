@@ -18,7 +18,7 @@ const (
 	// the process hundreds of times the model's size.
 	smallModelBytes  = 1 << 20
 	smallModelBudget = 64 << 20
-	smallModelTape   = 8 << 20
+	smallModelGather = 8 << 20
 )
 
 type planKind string
@@ -39,17 +39,17 @@ type plan struct {
 	slice int
 	// totalsOnDisk is set if no lane should keep its total in memory.
 	totalsOnDisk bool
-	// A lane's total, or a page of the tape, stays in memory if all that the
+	// A lane's total, or a page of the gather log, stays in memory if all that the
 	// factory has lent then comes to no more bytes than its budget.
-	totalsBudget, tapeBudget int64
+	totalsBudget, gatherBudget int64
 }
 
 func choosePlan(l layout, clients int, options FactoryOptions) plan {
 	p := plan{updateBytes: l.reducedBytes + l.gatheredBytes, threads: options.Threads, totalsBudget: options.Memory}
-	// The rest is for reading the tape back, and for the form's own work.
-	p.tapeBudget = options.Memory / 4 * 3
+	// The rest is for reading the gather log back, and for the form's own work.
+	p.gatherBudget = options.Memory / 4 * 3
 	if p.updateBytes <= smallModelBytes {
-		p.totalsBudget, p.tapeBudget = min(p.totalsBudget, smallModelBudget), min(p.tapeBudget, smallModelTape)
+		p.totalsBudget, p.gatherBudget = min(p.totalsBudget, smallModelBudget), min(p.gatherBudget, smallModelGather)
 	}
 	p.totalsOnDisk = int64(l.words)*wordSize*int64(min(max(clients, 1), usualLanes)) > options.Memory
 	small := float64(p.updateBytes)*float64(clients) < parallelRoundBytes

@@ -1,6 +1,14 @@
 package executor
 
-import "unsafe"
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"sync"
+	"unsafe"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
+)
 
 // diskBatch updates wait in a lane's part of the spill file before they are
 // folded into its total there. So the file follows the model, not the fleet.
@@ -99,4 +107,37 @@ func (d *diskLane) read(s span, total []float64, w *workspace) error {
 // bytesOf needs no byte order, since only this process reads the file.
 func bytesOf(words []float64) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), len(words)*wordSize)
+}
+
+// scratchFile is made by its first write. Writes may be concurrent, and so may reads.
+type scratchFile struct {
+	dir     string
+	file    *os.File
+	once    sync.Once
+	openErr error
+}
+
+func (s *scratchFile) write(data []byte, offset int64) error {
+	s.once.Do(func() { s.file, s.openErr = spool.CreateUnlinked(s.dir, "streamer-spill-") })
+	err := s.openErr
+	if err == nil {
+		_, err = s.file.WriteAt(data, offset)
+	}
+	if err != nil {
+		return fmt.Errorf("spilling updates to %s: %w", cmp.Or(s.dir, os.TempDir()), err)
+	}
+	return nil
+}
+
+func (s *scratchFile) read(data []byte, offset int64) error {
+	if _, err := s.file.ReadAt(data, offset); err != nil {
+		return fmt.Errorf("reading spilled updates in %s: %w", cmp.Or(s.dir, os.TempDir()), err)
+	}
+	return nil
+}
+
+func (s *scratchFile) close() {
+	if s.file != nil {
+		s.file.Close()
+	}
 }

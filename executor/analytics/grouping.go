@@ -33,7 +33,7 @@ func (s *grouping) add(q *query, b *batch) {
 		hash := b.keyHash(q, row)
 		g := s.find(hash, func(key string) bool { return b.hasKey(q, row, key) })
 		if g == nil {
-			if g = s.found(q, hash, b.keyOf(q, row), devices[row]); g == nil {
+			if g = s.create(q, hash, b.keyOf(q, row), devices[row]); g == nil {
 				continue
 			}
 		}
@@ -63,8 +63,8 @@ func (s *grouping) find(hash uint64, isKey func(string) bool) *group {
 	}
 }
 
-// found starts a group, unless a limit forbids it.
-func (s *grouping) found(q *query, hash uint64, key []byte, device uint64) *group {
+// create starts a group, unless a limit forbids it.
+func (s *grouping) create(q *query, hash uint64, key []byte, device uint64) *group {
 	// One device's many keys must not crowd out the groups that could appear.
 	floods := q.MinClients > 1 && 2*s.Founded[device] >= q.MaxGroups
 	if floods || !s.keeps(hash) {

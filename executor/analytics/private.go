@@ -66,13 +66,20 @@ type statistic struct {
 	set      func(t *total, noised []float64)
 }
 
-func wholeCount(noised float64) int64 { return int64(min(max(math.Round(noised), 0), 1<<62)) }
-
-func counter(perGroup float64, field func(*total) *int64) statistic {
+// counters is a statistic of whole numbers, which stay whole and not negative once noised.
+func counters(width int, perGroup float64, field func(t *total, i int) *int64) statistic {
 	return statistic{
-		1, perGroup,
-		func(t *total, into []float64) { into[0] = float64(*field(t)) },
-		func(t *total, noised []float64) { *field(t) = wholeCount(noised[0]) },
+		width, perGroup,
+		func(t *total, into []float64) {
+			for i := range into {
+				into[i] = float64(*field(t, i))
+			}
+		},
+		func(t *total, noised []float64) {
+			for i, count := range noised {
+				*field(t, i) = int64(min(max(math.Round(count), 0), 1<<62))
+			}
+		},
 	}
 }
 
@@ -80,13 +87,13 @@ func counter(perGroup float64, field func(*total) *int64) statistic {
 // one for every field that the query's outputs read.
 func (q *query) statistics() []statistic {
 	rows := float64(q.RowsPerGroup)
-	all := []statistic{counter(1, func(t *total) *int64 { return &t.devices })}
+	all := []statistic{counters(1, 1, func(t *total, _ int) *int64 { return &t.devices })}
 	if q.countsRows {
-		all = append(all, counter(rows, func(t *total) *int64 { return &t.Rows }))
+		all = append(all, counters(1, rows, func(t *total, _ int) *int64 { return &t.Rows }))
 	}
 	for at, m := range q.measures {
 		if m.count {
-			all = append(all, counter(rows, func(t *total) *int64 { return &t.Numbers[at].Count }))
+			all = append(all, counters(1, rows, func(t *total, _ int) *int64 { return &t.Numbers[at].Count }))
 		}
 		if m.sum {
 			all = append(all, statistic{
@@ -99,26 +106,10 @@ func (q *query) statistics() []statistic {
 			})
 		}
 		if m.edges != nil {
-			all = append(all, histogramStatistic(at, len(m.edges)+1, rows))
+			all = append(all, counters(len(m.edges)+1, rows, func(t *total, i int) *int64 { return &t.Numbers[at].Buckets[i] }))
 		}
 	}
 	return all
-}
-
-func histogramStatistic(at, buckets int, rows float64) statistic {
-	return statistic{
-		buckets, rows,
-		func(t *total, into []float64) {
-			for bucket, count := range t.Numbers[at].Buckets {
-				into[bucket] = float64(count)
-			}
-		},
-		func(t *total, noised []float64) {
-			for bucket, count := range noised {
-				t.Numbers[at].Buckets[bucket] = wholeCount(count)
-			}
-		},
-	}
 }
 
 // parts lays out a query's unnoised numbers. Its statistics share its cost equally.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -105,3 +106,8 @@ type state struct{}
 func (state) Specs() []schemas.Spec { return nil }
 func (state) Model() map[string]any { return map[string]any{} }
 func (state) Save() any             { return map[string]any{"analytics": stateVersion} }
+
+// Columns names what the queries read as numbers, and what they read as text.
+func (r *Rule) Columns() (numbers, texts []string) {
+	return slices.Clone(r.plan.numberColumns), slices.Clone(r.plan.textColumns)
+}

@@ -115,7 +115,7 @@ func TestBriefHoldsTheModelOnlyWhereAccumulatingReadsIt(t *testing.T) {
 	}
 }
 
-type firstUpdate struct{ median }
+type firstUpdate struct{ trimmedMean }
 
 func (firstUpdate) Settings() []byte { return []byte("{}") }
 

@@ -1,8 +1,11 @@
 package training
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/kernels"
@@ -105,4 +108,124 @@ func (v *variable) tensor(data []byte) schemas.Tensor {
 		tensor.Shape = v.Shape
 	}
 	return tensor
+}
+
+const saveVersion int64 = 1
+
+func (s *state) Save() any {
+	model, onRead, slots := map[string]any{}, map[string]any{}, map[string]any{}
+	for i := range s.variables {
+		v, held := &s.variables[i], &s.held[i]
+		model[v.Name] = v.tensor(held.data)
+		if held.copies != nil {
+			onRead[v.Name] = saveCopies(held.copies.latest())
+		}
+		if len(held.slots) > 0 {
+			tensors := make([]any, len(held.slots))
+			for j, data := range held.slots {
+				tensors[j] = schemas.Tensor{DType: schemas.Float64, Shape: []int{v.length}, Data: data}
+			}
+			slots[v.Name] = tensors
+		}
+	}
+	return map[string]any{
+		"version": saveVersion, "model": model, "on_read": onRead,
+		"slot_names": s.rule.slotNames(), "slots": slots, "steps": s.steps,
+		"clip_estimate": s.clipEstimate, "zero_estimate": s.zeroEstimate,
+	}
+}
+
+func (r *Rule) slotNames() string {
+	names := make([]string, len(r.slots))
+	for i, slot := range r.slots {
+		names[i] = slot.Name
+	}
+	return "[" + strings.Join(names, ", ") + "]"
+}
+
+// Restore reads a saved state, perhaps from a rule with other settings. What
+// these settings no longer use is dropped, and what they newly need starts
+// afresh. It refuses to hand one optimizer's slots to another that keeps
+// different ones.
+func (r *Rule) Restore(saved any) (executor.State, error) {
+	var in reader
+	tree := read[map[string]any](&in, saved, "the state")
+	if version := read[int64](&in, tree["version"], "version"); in.err == nil && version != saveVersion {
+		return nil, fmt.Errorf("the saved state has version %d, and this program reads version %d", version, saveVersion)
+	}
+	model := schemas.Model{}
+	tensors := read[map[string]any](&in, tree["model"], "model")
+	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		model[name] = read[schemas.Tensor](&in, tensors[name], "variable "+quote(name))
+	}
+	if in.err != nil {
+		return nil, in.err
+	}
+	s, err := r.newState(model)
+	if err != nil {
+		return nil, err
+	}
+	if s.clipEstimate != 0 {
+		s.clipEstimate = cmp.Or(read[float64](&in, tree["clip_estimate"], "clip_estimate"), s.clipEstimate)
+	}
+	if s.zeroEstimate != 0 {
+		s.zeroEstimate = cmp.Or(read[float64](&in, tree["zero_estimate"], "zero_estimate"), s.zeroEstimate)
+	}
+	onRead := read[map[string]any](&in, tree["on_read"], "on_read")
+	for i, v := range s.variables {
+		if saved, ok := onRead[v.Name]; ok && s.held[i].copies != nil {
+			s.held[i].copies = s.held[i].copies.with(readCopies(&in, saved, &v))
+		}
+	}
+	if err := s.restoreOptimizer(&in, tree); err != nil {
+		return nil, err
+	}
+	if in.err != nil {
+		return nil, in.err
+	}
+	s.startMissingSlots()
+	return s, nil
+}
+
+func (s *state) restoreOptimizer(in *reader, tree map[string]any) error {
+	names := read[string](in, tree["slot_names"], "slot_names")
+	slots := read[map[string]any](in, tree["slots"], "slots")
+	if own := s.rule.slotNames(); names != own {
+		if len(slots) > 0 && len(s.rule.slots) > 0 {
+			return schemas.BadSetting("optimizer", "the saved state holds the slots %s, but this optimizer keeps %s; "+
+				"go back to the earlier optimizer, or run a round of plain sgd to drop them", names, own)
+		}
+		// Fresh slots need the bias correction of step 1.
+		return nil
+	}
+	s.steps = read[int64](in, tree["steps"], "steps")
+	for i, v := range s.variables {
+		saved, ok := slots[v.Name]
+		if !ok || !v.trainable {
+			continue
+		}
+		what := "the slots of " + quote(v.Name)
+		for _, slot := range read[[]any](in, saved, what) {
+			tensor := read[schemas.Tensor](in, slot, what)
+			in.expect(tensor.DType == schemas.Float64 && len(tensor.Data) == v.length*schemas.Float64.Size(), what)
+			s.held[i].slots = append(s.held[i].slots, tensor.Data)
+		}
+		in.expect(len(s.held[i].slots) == len(s.rule.slots), what)
+	}
+	return nil
+}
+
+// reader keeps the first fault found in a saved state.
+type reader struct{ err error }
+
+func (r *reader) expect(sound bool, what string) {
+	if !sound && r.err == nil {
+		r.err = fmt.Errorf("the saved state is damaged or from another rule: cannot read %s", what)
+	}
+}
+
+func read[T any](r *reader, node any, what string) T {
+	value, ok := node.(T)
+	r.expect(ok, what)
+	return value
 }

@@ -91,7 +91,7 @@ type countingMedian struct{ calls *int }
 func (countingMedian) Settings() []byte { return []byte("{}") }
 
 func (m countingMedian) Prepare(c *Cohort) (Combine, error) {
-	combine, err := median{}.Prepare(c)
+	combine, err := trimmedMean{trim: 0.5}.Prepare(c)
 	return func(result []float64, slice Slice) {
 		*m.calls++
 		combine(result, slice)

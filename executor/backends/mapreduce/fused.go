@@ -31,20 +31,20 @@ func newFused(steps []*graph.Node) (fused, error) {
 			all[i].Aggregator, err = machine.NewAggregator(steps[i], zero)
 		}
 		if err != nil {
-			return nil, all[i].blame(err)
+			return nil, all[i].withStep(err)
 		}
 	}
 	return all, nil
 }
 
-func (a aggregation) blame(err error) error { return fmt.Errorf("%v: %w", a.step, err) }
+func (a aggregation) withStep(err error) error { return fmt.Errorf("%v: %w", a.step, err) }
 
 // each fills a struct with what do gives for every aggregation.
 func (f fused) each(into map[string]any, do func(aggregation) (any, error)) (map[string]any, error) {
 	for _, a := range f {
 		result, err := do(a)
 		if err != nil {
-			return nil, a.blame(err)
+			return nil, a.withStep(err)
 		}
 		into[a.name] = result
 	}

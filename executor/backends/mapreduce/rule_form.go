@@ -79,7 +79,7 @@ func (f *form) stage(a *accumulator, input *executor.Input) (map[string]any, err
 				return nil, schemas.Reject(schemas.ReasonBadWeight, "the weight of %s is not from 0 to 2^53", part.name)
 			}
 		case graph.Aggregate:
-			if spoils(a.total[part.name], staged[part.name]) {
+			if turnsNonFinite(a.total[part.name], staged[part.name]) {
 				return nil, schemas.Reject(schemas.ReasonNonFinite, "it would put NaN or infinity in the accumulator of %s", part.name)
 			}
 		}
@@ -133,8 +133,8 @@ func summarize(err error) string {
 	return err.Error()
 }
 
-// spoils allows for values that are infinite by design, such as a running minimum.
-func spoils(before, after any) bool { return !finite(after) && finite(before) }
+// turnsNonFinite allows for values that are infinite by design, such as a running minimum.
+func turnsNonFinite(before, after any) bool { return !finite(after) && finite(before) }
 
 func finite(value any) bool {
 	return !slices.ContainsFunc(schemas.Flatten(value), func(leaf schemas.Leaf) bool {
@@ -190,7 +190,7 @@ func (f *form) finish(ctx context.Context, a *accumulator) (next *state, output 
 	if next, err = f.rule.newState(ctx, graph.At(pair, 0)); err != nil {
 		return nil, nil, err
 	}
-	if spoils(f.before.value, next.value) || spoils(f.before.sent, next.sent) {
+	if turnsNonFinite(f.before.value, next.value) || turnsNonFinite(f.before.sent, next.sent) {
 		return nil, nil, errNotFinite
 	}
 	return next, graph.At(pair, 1), nil

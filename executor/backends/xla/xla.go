@@ -11,6 +11,7 @@
 package xla
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,7 +19,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla/internal/device"
+	"github.com/fedstreamer/streamer/executor/federated"
 	"github.com/fedstreamer/streamer/executor/internal/graph"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -87,4 +90,33 @@ func oneLine(err error) string {
 func view(values []float64) schemas.Tensor {
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*schemas.Float64.Size())
 	return schemas.Tensor{DType: schemas.Float64, Shape: []int{len(values)}, Data: data}
+}
+
+var _ federated.Backend = (*Backend)(nil)
+
+// Compile prepares a computation whose float sums and means run on XLA. The
+// rest, Go functions included, runs as on the native backend. It refuses secure
+// intrinsics with federated.ErrSecure.
+func (b *Backend) Compile(c *federated.Computation) (executor.Function, error) {
+	if err := federated.CheckNotSecure(c); err != nil {
+		return nil, err
+	}
+	return function{(*graph.Computation)(c).Function(), b}, nil
+}
+
+type function struct {
+	steps   *graph.Function
+	backend *Backend
+}
+
+func (f function) Type() schemas.FunctionType { return f.steps.Type }
+
+func (f function) Call(_ context.Context, _ executor.Executor, clients int, argument any) (any, error) {
+	machine := &graph.Machine{Clients: clients, Pool: f.backend.pool, Accumulate: f.accumulate}
+	return machine.Defer(f.steps, argument), nil
+}
+
+func (f function) accumulate(total []float64, dtype schemas.DType, terms []executor.Term) error {
+	sum{backend: f.backend, dtype: dtype}.Accumulate(total, terms)
+	return f.backend.check()
 }

@@ -1,7 +1,10 @@
 package graph
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"math"
 
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -66,3 +69,83 @@ func (c custom) Report(ctx context.Context, accumulator any) (any, error) {
 	}
 	return c.machine.Call(ctx, c.report, accumulator)
 }
+
+// extreme is Min or Max. It copies elements, so it is exact in every type.
+type extreme struct {
+	result schemas.Type
+	leaves []Leaf
+	least  bool
+}
+
+var largestFinite = map[schemas.DType]uint64{
+	schemas.Float16: 0x7bff, schemas.BFloat16: 0x7f7f,
+	schemas.Float32: uint64(math.Float32bits(math.MaxFloat32)), schemas.Float64: math.Float64bits(math.MaxFloat64),
+}
+
+func (e extreme) Type() schemas.Type { return e.result }
+
+func (e extreme) Zero() any {
+	tensors := make([]any, len(e.leaves))
+	for i, leaf := range e.leaves {
+		t := leaf.Type.(schemas.TensorType)
+		element := binary.LittleEndian.AppendUint64(nil, e.identity(t.DType))[:t.DType.Size()]
+		tensor := schemas.Tensor{DType: t.DType, Shape: t.Shape}
+		tensor.Data = bytes.Repeat(element, tensor.Len())
+		tensors[i] = tensor
+	}
+	return Assemble(e.result, tensors)
+}
+
+func (e extreme) identity(t schemas.DType) uint64 {
+	sign := uint64(1) << (8*t.Size() - 1)
+	switch {
+	case t.IsFloat() && e.least:
+		return largestFinite[t]
+	case t.IsFloat():
+		return largestFinite[t] | sign
+	case t.IsUnsigned() && e.least:
+		return math.MaxUint64
+	case t.IsUnsigned():
+		return 0
+	case e.least:
+		return sign - 1
+	default:
+		return sign
+	}
+}
+
+func (e extreme) Stage(_ context.Context, _, value any) (any, error) { return value, nil }
+
+func (e extreme) Commit(accumulator, value any) (any, error) {
+	for _, leaf := range e.leaves {
+		best, offered := At(accumulator, leaf.Path...).(schemas.Tensor), At(value, leaf.Path...).(schemas.Tensor)
+		size := best.DType.Size()
+		for i := range best.Len() {
+			if e.beats(offered, best, i) {
+				copy(best.Data[i*size:], offered.Data[i*size:][:size])
+			}
+		}
+	}
+	return accumulator, nil
+}
+
+// beats lets NaN win and puts -0 below +0, so that order never matters.
+func (e extreme) beats(offered, best schemas.Tensor, i int) bool {
+	switch {
+	case best.DType.IsUnsigned():
+		return (uint64(offered.Int(i)) < uint64(best.Int(i))) == e.least
+	case !best.DType.IsFloat():
+		return (offered.Int(i) < best.Int(i)) == e.least
+	}
+	x, y := offered.Float(i), best.Float(i)
+	if math.IsNaN(x) || math.IsNaN(y) {
+		return math.IsNaN(x)
+	}
+	return (x < y || (x == y && math.Signbit(x))) == e.least
+}
+
+func (e extreme) Merge(_ context.Context, earlier, later any) (any, error) {
+	return e.Commit(earlier, later)
+}
+
+func (e extreme) Report(_ context.Context, accumulator any) (any, error) { return accumulator, nil }
