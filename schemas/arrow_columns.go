@@ -100,15 +100,19 @@ func structColumn(name string, rows int, members []arrowColumn) arrowColumn {
 	return newColumn(name, arrow.StructOf(fields...), slices.Repeat([]bool{true}, rows), children)
 }
 
-// writeStream writes one batch. Buffers go to w as they are, uncopied.
-func writeStream(w io.Writer, rows int, columns []arrowColumn) error {
+func newBatch(rows int, columns []arrowColumn) arrow.Record {
 	fields, arrays := make([]arrow.Field, len(columns)), make([]arrow.Array, len(columns))
 	for i, column := range columns {
 		fields[i], arrays[i] = column.field, array.MakeFromData(column.data)
 	}
-	schema := arrow.NewSchema(fields, nil)
-	writer := ipc.NewWriter(w, ipc.WithSchema(schema))
-	if err := writer.Write(array.NewRecord(schema, arrays, int64(rows))); err != nil {
+	return array.NewRecord(arrow.NewSchema(fields, nil), arrays, int64(rows))
+}
+
+// writeStream writes one batch. Buffers go to w as they are, uncopied.
+func writeStream(w io.Writer, rows int, columns []arrowColumn) error {
+	batch := newBatch(rows, columns)
+	writer := ipc.NewWriter(w, ipc.WithSchema(batch.Schema()))
+	if err := writer.Write(batch); err != nil {
 		return err
 	}
 	return writer.Close()

@@ -261,12 +261,7 @@ func rejectColumn(column *arrowipc.Column, err error) *Rejection {
 
 func reasonFor(err error) Reason {
 	if fault, ok := errors.AsType[*arrowipc.Error](err); ok {
-		switch fault.Cause {
-		case arrowipc.TooLarge:
-			return ReasonTooLarge
-		case arrowipc.Unsuitable:
-			return ReasonSchema
-		}
+		return Reason(fault.Cause)
 	}
 	return ReasonMalformed
 }

@@ -2,7 +2,12 @@
 // placements, and the Arrow wire format of updates and releases.
 package schemas
 
-import "fmt"
+import (
+	"fmt"
+	"reflect"
+
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+)
 
 // DType is the element type of a tensor. The zero DType is invalid.
 type DType uint8
@@ -26,10 +31,21 @@ const (
 var dtypes = [...]struct {
 	name string
 	size int
+	kind arrowipc.Kind
 }{
-	Float16: {"float16", 2}, BFloat16: {"bfloat16", 2}, Float32: {"float32", 4}, Float64: {"float64", 8},
-	Int8: {"int8", 1}, Int16: {"int16", 2}, Int32: {"int32", 4}, Int64: {"int64", 8},
-	Uint8: {"uint8", 1}, Uint16: {"uint16", 2}, Uint32: {"uint32", 4}, Uint64: {"uint64", 8},
+	Float16: {"float16", 2, arrowipc.Float}, BFloat16: {"bfloat16", 2, arrowipc.BFloat},
+	Float32: {"float32", 4, arrowipc.Float}, Float64: {"float64", 8, arrowipc.Float},
+	Int8: {"int8", 1, arrowipc.Int}, Int16: {"int16", 2, arrowipc.Int},
+	Int32: {"int32", 4, arrowipc.Int}, Int64: {"int64", 8, arrowipc.Int},
+	Uint8: {"uint8", 1, arrowipc.Uint}, Uint16: {"uint16", 2, arrowipc.Uint},
+	Uint32: {"uint32", 4, arrowipc.Uint}, Uint64: {"uint64", 8, arrowipc.Uint},
+}
+
+// dtypesOfKinds has the zero DType for a kind that is no number.
+var dtypesOfKinds = [reflect.UnsafePointer + 1]DType{
+	reflect.Float32: Float32, reflect.Float64: Float64,
+	reflect.Int8: Int8, reflect.Int16: Int16, reflect.Int32: Int32, reflect.Int64: Int64, reflect.Int: Int64,
+	reflect.Uint8: Uint8, reflect.Uint16: Uint16, reflect.Uint32: Uint32, reflect.Uint64: Uint64, reflect.Uint: Uint64,
 }
 
 // Valid reports whether d is one of the element types.
@@ -74,4 +90,17 @@ func (d *DType) UnmarshalText(name []byte) error {
 		}
 	}
 	return fmt.Errorf("%q is not an element type", name)
+}
+
+func (d DType) element() arrowipc.Number {
+	return arrowipc.Number{Kind: dtypes[d].kind, Width: dtypes[d].size}
+}
+
+func dtypeOfElement(element arrowipc.Number) DType {
+	for d := Float16; d.Valid(); d++ {
+		if d.element() == element {
+			return d
+		}
+	}
+	return 0
 }

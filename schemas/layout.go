@@ -183,25 +183,3 @@ func (b *layoutBuilder) addVariables() {
 		b.copies = b.copies || tensor.Copies() || quantizations[name] != nil
 	}
 }
-
-func (d DType) element() arrowipc.Number {
-	kind := arrowipc.Int
-	switch {
-	case d == BFloat16:
-		kind = arrowipc.BFloat
-	case d.IsFloat():
-		kind = arrowipc.Float
-	case d.IsUnsigned():
-		kind = arrowipc.Uint
-	}
-	return arrowipc.Number{Kind: kind, Width: d.Size()}
-}
-
-func dtypeOfElement(element arrowipc.Number) DType {
-	for d := Float16; d.Valid(); d++ {
-		if d.element() == element {
-			return d
-		}
-	}
-	return 0
-}

@@ -115,12 +115,6 @@ func normalizeStruct(node Struct, path Path) (any, error) {
 	return members, nil
 }
 
-var dtypesOfKinds = map[reflect.Kind]DType{
-	reflect.Float32: Float32, reflect.Float64: Float64,
-	reflect.Int8: Int8, reflect.Int16: Int16, reflect.Int32: Int32, reflect.Int64: Int64, reflect.Int: Int64,
-	reflect.Uint8: Uint8, reflect.Uint16: Uint16, reflect.Uint32: Uint32, reflect.Uint64: Uint64, reflect.Uint: Uint64,
-}
-
 // normalizeLeaf goes by kind, so that named types such as Reason work too.
 func normalizeLeaf(leaf reflect.Value, path Path) (any, error) {
 	kind := leaf.Kind()

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v17/arrow"
-	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowjson"
@@ -34,17 +33,12 @@ func (t Table) WriteArrowFile(w io.Writer) error {
 	if err := t.Check(); err != nil {
 		return notEncodable(nil, "%v", err)
 	}
-	var fields []arrow.Field
-	var arrays []arrow.Array
-	for _, column := range t.arrowColumns() {
-		fields, arrays = append(fields, column.field), append(arrays, array.MakeFromData(column.data))
-	}
-	schema := arrow.NewSchema(fields, nil)
-	writer, err := ipc.NewFileWriter(&positionWriter{Writer: w}, ipc.WithSchema(schema))
+	batch := newBatch(t.Rows(), t.arrowColumns())
+	writer, err := ipc.NewFileWriter(&positionWriter{Writer: w}, ipc.WithSchema(batch.Schema()))
 	if err != nil {
 		return err
 	}
-	if err := writer.Write(array.NewRecord(schema, arrays, int64(t.Rows()))); err != nil {
+	if err := writer.Write(batch); err != nil {
 		return err
 	}
 	return writer.Close()

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"reflect"
 
 	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
@@ -32,7 +33,7 @@ func NewTensor[T Number](values []T, shape ...int) Tensor {
 	if elements(shape) != len(values) {
 		panic(fmt.Sprintf("schemas: %d values do not fill shape %v", len(values), shape))
 	}
-	dtype := dtypeOf[T]()
+	dtype := dtypesOfKinds[reflect.TypeFor[T]().Kind()]
 	// Appending a slice of fixed-size numbers cannot fail.
 	data, _ := binary.Append(make([]byte, 0, len(values)*dtype.Size()), binary.LittleEndian, values)
 	return Tensor{DType: dtype, Shape: shape, Data: data}
@@ -127,29 +128,4 @@ func elements(shape []int) int {
 		count *= n
 	}
 	return count
-}
-
-func dtypeOf[T Number]() DType {
-	switch any(T(0)).(type) {
-	case float32:
-		return Float32
-	case float64:
-		return Float64
-	case int8:
-		return Int8
-	case int16:
-		return Int16
-	case int32:
-		return Int32
-	case int64:
-		return Int64
-	case uint8:
-		return Uint8
-	case uint16:
-		return Uint16
-	case uint32:
-		return Uint32
-	default:
-		return Uint64
-	}
 }

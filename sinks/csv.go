@@ -44,12 +44,11 @@ type CSVOptions struct {
 // CSVFile writes a row for each release and a column for each leaf. A release
 // that holds tables gives their rows instead, as schemas.StackTables does.
 type CSVFile struct {
+	*fileLock
 	path    string
 	options CSVOptions
 	leaves  smallLeaves
-	lock    *fileLock
 
-	mu    sync.Mutex
 	table *csvtable.Table
 	// seen is the file that table describes. People edit, replace and delete
 	// CSV files while a pipeline runs, so every call compares it.
@@ -87,7 +86,7 @@ func NewCSVFile(path string, options CSVOptions) (*CSVFile, error) {
 		return nil, err
 	}
 	c := &CSVFile{
-		path: path, options: options, lock: held,
+		path: path, options: options, fileLock: held,
 		leaves: smallLeaves{sink: path, keepLarge: options.KeepLarge, logger: options.Logger},
 	}
 	err = atomicfile.Sweep(dir, func(final string) bool { return final == name || final == "."+name+".note" })
@@ -155,16 +154,9 @@ func (c *CSVFile) Highest(context.Context) (key int64, found bool, err error) {
 	return key, found, nil
 }
 
-// Close frees the file for other sinks.
-func (c *CSVFile) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.lock.close()
-}
-
 // refresh makes table describe the file.
 func (c *CSVFile) refresh() error {
-	if err := c.lock.check(); err != nil {
+	if err := c.checkOpen(); err != nil {
 		return err
 	}
 	now, err := os.Stat(c.path)

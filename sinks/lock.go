@@ -6,15 +6,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/gofrs/flock"
 )
 
 // fileLock keeps other sinks, in any process, away from a file or folder. The
-// system frees it when its process dies.
+// system frees it when its process dies. The sinks that write files embed it.
 type fileLock struct {
 	target string
 	file   *flock.Flock
+	// mu guards the state of the sink that holds the lock.
+	mu sync.Mutex
 }
 
 // lock takes the hidden lock file for name in dir, and creates dir if needed.
@@ -34,7 +37,7 @@ func lock(dir, name, target string) (*fileLock, error) {
 		held, heldErr := file.Stat()
 		named, err := os.Stat(path)
 		if heldErr == nil && err == nil && os.SameFile(held, named) {
-			return &fileLock{target, file}, nil
+			return &fileLock{target: target, file: file}, nil
 		}
 		file.Close()
 		if errors.Is(err, fs.ErrNotExist) {
@@ -47,15 +50,18 @@ func lock(dir, name, target string) (*fileLock, error) {
 	}
 }
 
-// check fails once the lock is closed.
-func (l *fileLock) check() error {
+// checkOpen fails after Close.
+func (l *fileLock) checkOpen() error {
 	if !l.file.Locked() {
 		return fmt.Errorf("%s: %w (%w)", l.target, ErrClosed, fs.ErrClosed)
 	}
 	return nil
 }
 
-func (l *fileLock) close() error {
+// Close frees the file or folder for other sinks.
+func (l *fileLock) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if !l.file.Locked() {
 		return nil
 	}

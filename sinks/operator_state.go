@@ -8,8 +8,9 @@ import (
 	"sync"
 )
 
-// counter is the state of the operators that count calls.
+// counter is what the operators that count calls share.
 type counter struct {
+	inner ReleaseManager
 	kind  string
 	mu    sync.Mutex
 	calls int64
@@ -17,14 +18,14 @@ type counter struct {
 
 // count releases to inner if passes accepts the call's number, from 1. A
 // failed call is not counted, so its retry is treated as it was.
-func (c *counter) count(ctx context.Context, inner ReleaseManager, value, key any, passes func(call int64) bool) error {
+func (c *counter) count(ctx context.Context, value, key any, passes func(call int64) bool) error {
 	if occasion, _ := OccasionOf(ctx); occasion.Initial {
-		return inner.Release(ctx, value, key)
+		return c.inner.Release(ctx, value, key)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if passes(c.calls + 1) {
-		if err := inner.Release(ctx, value, key); err != nil {
+		if err := c.inner.Release(ctx, value, key); err != nil {
 			return err
 		}
 	}
@@ -32,13 +33,15 @@ func (c *counter) count(ctx context.Context, inner ReleaseManager, value, key an
 	return nil
 }
 
-func (c *counter) state() []byte {
+// State implements Stateful.
+func (c *counter) State() []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return encodeState(c.kind, strconv.FormatInt(c.calls, 10))
 }
 
-func (c *counter) restore(state []byte) error {
+// Restore implements Stateful.
+func (c *counter) Restore(state []byte) error {
 	text, err := decodeState(c.kind, state)
 	if err != nil {
 		return err

@@ -3,21 +3,17 @@ package sinks
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 )
 
 // Periodic passes on one value per period, and discards the others. The
 // period is a number of calls or a duration.
 type Periodic struct {
-	inner ReleaseManager
-
-	every   int64
-	counter counter
+	counter
+	every int64
 
 	period time.Duration
 	made   time.Time
-	mu     sync.Mutex
 	// start is when the running period began, or zero before the first call.
 	start time.Time
 }
@@ -45,13 +41,13 @@ func NewPeriodicDuration(inner ReleaseManager, period time.Duration) (*Periodic,
 }
 
 func newPeriodic(inner ReleaseManager, every int64, period time.Duration) *Periodic {
-	return &Periodic{inner: inner, every: every, counter: counter{kind: "periodic"}, period: period, made: time.Now()}
+	return &Periodic{counter: counter{inner: inner, kind: "periodic"}, every: every, period: period, made: time.Now()}
 }
 
 // Release ignores keys. A failed call is not counted and ends no period.
 func (p *Periodic) Release(ctx context.Context, value, key any) error {
 	if p.every > 0 {
-		return p.counter.count(ctx, p.inner, value, key, func(call int64) bool { return call%p.every == 0 })
+		return p.count(ctx, value, key, func(call int64) bool { return call%p.every == 0 })
 	}
 	occasion, ok := OccasionOf(ctx)
 	if occasion.Initial {
@@ -83,7 +79,7 @@ func (p *Periodic) Rewire(replace func(ReleaseManager) ReleaseManager) Operator 
 // State implements Stateful.
 func (p *Periodic) State() []byte {
 	if p.every > 0 {
-		return p.counter.state()
+		return p.counter.State()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -94,7 +90,7 @@ func (p *Periodic) State() []byte {
 // other way round.
 func (p *Periodic) Restore(state []byte) error {
 	if p.every > 0 {
-		return p.counter.restore(state)
+		return p.counter.Restore(state)
 	}
 	text, err := decodeState(timedKind, state)
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 )
@@ -18,10 +17,9 @@ const releasePrefix = "release_"
 // releaseDir is a locked folder with one entry, <prefix><key><suffix>, for
 // each release.
 type releaseDir struct {
+	*fileLock
 	dir, prefix, suffix string
-	lock                *fileLock
 
-	mu      sync.Mutex
 	highest highestKey
 }
 
@@ -33,7 +31,7 @@ func openReleaseDir(dir, prefix, suffix string) (*releaseDir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &releaseDir{dir: dir, prefix: prefix, suffix: suffix, lock: held}
+	d := &releaseDir{dir: dir, prefix: prefix, suffix: suffix, fileLock: held}
 	if err := d.scan(); err != nil {
 		d.Close()
 		return nil, err
@@ -74,7 +72,7 @@ func (d *releaseDir) scan() error {
 func (d *releaseDir) store(key int64, write func(path string) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.lock.check(); err != nil {
+	if err := d.checkOpen(); err != nil {
 		return err
 	}
 	// Somebody may have cleared old models away, folder and all.
@@ -92,12 +90,5 @@ func (d *releaseDir) store(key int64, write func(path string) error) error {
 func (d *releaseDir) Highest(context.Context) (key int64, found bool, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.highest.key, d.highest.found, d.lock.check()
-}
-
-// Close frees the folder for other sinks.
-func (d *releaseDir) Close() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.lock.close()
+	return d.highest.key, d.highest.found, d.checkOpen()
 }

@@ -9,12 +9,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/tfevents"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
-	"github.com/fedstreamer/streamer/schemas"
 )
 
 // maxEventFileBytes is where a new event file starts. An event file's name
@@ -25,10 +23,9 @@ var eventFileName = regexp.MustCompile(`^events\.out\.tfevents\.(\d{1,18})\.stre
 
 // TensorBoard writes each release as one step in TensorBoard's event files.
 type TensorBoard struct {
-	dir  string
-	lock *fileLock
+	*fileLock
+	dir string
 
-	mu      sync.Mutex
 	highest highestKey
 	// stamp is the number in the newest file's name, by which TensorBoard
 	// orders files.
@@ -52,7 +49,7 @@ func NewTensorBoard(dir string) (*TensorBoard, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &TensorBoard{dir: dir, lock: held}
+	t := &TensorBoard{dir: dir, fileLock: held}
 	if err := t.readNewest(); err != nil {
 		t.Close()
 		return nil, err
@@ -73,8 +70,11 @@ func (t *TensorBoard) Release(ctx context.Context, value, key any) error {
 	}
 	var summary tfevents.Summary
 	for _, leaf := range leaves {
-		if truth, ok := leaf.Value.(bool); ok {
-			leaf.Value = schemas.Scalar(boolByte(truth))
+		switch leaf.Value {
+		case true:
+			leaf.Value = 1
+		case false:
+			leaf.Value = 0
 		}
 		if tensor, ok := asTensor(leaf.Value); ok {
 			summary.Add(validText(leaf.Name), tensor)
@@ -98,13 +98,6 @@ func (t *TensorBoard) Release(ctx context.Context, value, key any) error {
 	return nil
 }
 
-func boolByte(truth bool) uint8 {
-	if truth {
-		return 1
-	}
-	return 0
-}
-
 // Highest implements Durable.
 func (t *TensorBoard) Highest(context.Context) (key int64, found bool, err error) {
 	t.mu.Lock()
@@ -113,15 +106,8 @@ func (t *TensorBoard) Highest(context.Context) (key int64, found bool, err error
 	return t.highest.key, t.highest.found, err
 }
 
-// Close frees the folder for other sinks.
-func (t *TensorBoard) Close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.lock.close()
-}
-
 func (t *TensorBoard) ready() error {
-	if err := t.lock.check(); err != nil || !t.failed {
+	if err := t.checkOpen(); err != nil || !t.failed {
 		return err
 	}
 	return t.readNewest()

@@ -42,17 +42,17 @@ func Budget(size int) int { return 64<<20 + min(64*size, 1<<30+8*size) }
 // rowLimit keeps a few bytes from standing for millions of rows.
 func rowLimit(size int) int { return min(maxRows, 4096+4*size) }
 
-// Cause classifies an Error.
-type Cause uint8
+// Cause classifies an Error, by the reason that an update is rejected for.
+type Cause string
 
 // The causes.
 const (
 	// Malformed input is not sound Arrow IPC.
-	Malformed Cause = iota
+	Malformed Cause = "malformed"
 	// TooLarge input is past a limit.
-	TooLarge
+	TooLarge Cause = "too_large"
 	// Unsuitable input is sound, but has a type or value that cannot serve.
-	Unsuitable
+	Unsuitable Cause = "schema"
 )
 
 // Error is the type of every error of this package.

@@ -18,19 +18,6 @@ func Starts(head []byte) bool {
 		le.Uint32(head[4:])%4 == 0 && le.Uint32(head[4:]) > 0 && le.Uint32(head[4:]) <= 32
 }
 
-// Metadata gives what an input's schema stores under a key.
-func Metadata(data []byte, key string) string {
-	var m message
-	stream, err := embeddedStream(data)
-	if err != nil {
-		return ""
-	}
-	if _, err := m.read(stream); err != nil || m.kind != schemaMessage {
-		return ""
-	}
-	return string(m.lookUp(m.header, 2, key))
-}
-
 // ListSize is the length of each list of a FixedList.
 func (f *Field) ListSize() int { return f.listSize }
 

@@ -142,7 +142,6 @@ func (o overlay) finish(header flatbuffers.UOffsetT, bodySize int) []byte {
 }
 
 func schemaWith(m *message, name string) []byte {
-	const intType = 2
 	o := newOverlay(m)
 	nameText := o.CreateString(name)
 	o.StartVector(4, 0, 4)
@@ -153,7 +152,7 @@ func schemaWith(m *message, name string) []byte {
 	signed64 := o.EndObject()
 	o.StartObject(6)
 	o.PrependUOffsetTSlot(0, nameText, 0)
-	o.PrependByteSlot(2, intType, 0)
+	o.PrependByteSlot(2, typeInt, 0)
 	o.PrependUOffsetTSlot(3, signed64, 0)
 	o.PrependUOffsetTSlot(5, children, 0)
 	field := o.EndObject()

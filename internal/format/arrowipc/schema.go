@@ -2,11 +2,17 @@ package arrowipc
 
 import "unicode/utf8"
 
+// MappedKey in a schema's metadata says that the columns have been renamed
+// already. Doing it twice would be wrong if a user's name is a reserved one.
+const MappedKey = "streamer.mapped"
+
 // Schema describes the columns of a stream. It holds no part of the input.
 type Schema struct {
 	Fields []*Field
 	// Pandas is the JSON that pandas stores about its frame, if any.
 	Pandas string
+	// Mapped is set if the metadata has MappedKey.
+	Mapped bool
 	// Size is the length of the schema's message.
 	Size int
 	// Derived is for the caller to keep what it works out from the schema. It
@@ -77,6 +83,7 @@ func parseSchema(m *message) (*Schema, error) {
 		return nil, malformed("the Arrow stream is big-endian; write it little-endian")
 	}
 	schema := &Schema{Size: len(m.bytes), Pandas: string(m.lookUp(m.header, 2, "pandas")), dictionaries: map[int]*dictionary{}}
+	schema.Mapped = len(m.lookUp(m.header, 2, MappedKey)) > 0
 	parser := schemaParser{&m.flatbuffer, schema, 64<<10 + allowancePerByte*len(m.bytes)}
 	fields, err := parser.fields(m.header, 1, 1)
 	if m.damaged {

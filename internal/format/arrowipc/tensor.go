@@ -70,7 +70,7 @@ func (r *Tensors) Read(t *TensorType, a *Array, i int, shape []int) (data []byte
 	for _, axis := range t.permutation {
 		shape = append(shape, t.stated[axis])
 	}
-	return t.transpose(r.Scratch.Take(len(data)), data), shape, nil
+	return Transpose(r.Scratch.Take(len(data)), data, t.Element.Width, t.stated, t.permutation), shape, nil
 }
 
 // collect gives the elements under a range of values that all have those
@@ -131,14 +131,15 @@ func (a *Array) evenItems(start, count, length int) (first int, err error) {
 	return first, nil
 }
 
-// transpose fills dst with the tensors in src, their axes permuted.
-func (t *TensorType) transpose(dst, src []byte) []byte {
+// Transpose fills dst with the tensors in src, their axes permuted. Width is the
+// size of an element, and shape has at most MaxDepth dimensions.
+func Transpose(dst, src []byte, width int, shape, permutation []int) []byte {
 	var sizes, strides, position [MaxDepth]int
-	width, rank := t.Element.Width, 0
-	for _, axis := range t.permutation {
+	rank := 0
+	for _, axis := range permutation {
 		// Axes of one would only lengthen the carry below.
-		if t.stated[axis] > 1 {
-			sizes[rank], strides[rank] = t.stated[axis], product(t.stated[axis+1:])*width
+		if shape[axis] > 1 {
+			sizes[rank], strides[rank] = shape[axis], product(shape[axis+1:])*width
 			rank++
 		}
 	}

@@ -2,15 +2,12 @@ package csvtable
 
 import (
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
-
-var separatorLine = regexp.MustCompile(`^"?(?i:sep)=([[:punct:]\t])"?[,;\t]*$`)
 
 // maxTitleRows bounds the rows above the header.
 const maxTitleRows = 20

@@ -3,6 +3,7 @@ package csvtable
 import (
 	"bufio"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -28,6 +29,8 @@ func (r *Reader) Next() (cells []string, line int, err error) {
 		}
 	}
 }
+
+var separatorLine = regexp.MustCompile(`^"?(?i:sep)=([[:punct:]\t])"?[,;\t]*$`)
 
 // Separator gives the delimiter that Excel's "sep=" line declares.
 func Separator(line string) (delimiter byte, found bool) {

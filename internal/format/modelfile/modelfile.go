@@ -10,14 +10,15 @@ import (
 	"math"
 	"os"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Limits on what a file may declare.
 const (
-	maxHeaderBytes = 100_000_000 // the safetensors format's own limit
-	maxRank        = 64          // NumPy's
+	maxHeaderBytes = 100_000_000       // the safetensors format's own limit
+	maxRank        = arrowipc.MaxDepth // also NumPy's
 	maxArrayBytes  = 1 << 40
 )
 
@@ -69,17 +70,11 @@ func read(file *io.SectionReader) (schemas.Model, error) {
 		return nil, errors.New("this is a Git LFS pointer; fetch the model with `git lfs pull`")
 	case len(head) > 9 && string(head[8:10]) == `{"`:
 		return readSafetensors(file)
-	case starts("ARROW1"), starts("\xff\xff\xff\xff"), startsLikeLegacyArrow(head):
+	case arrowipc.Starts(head):
 		return readArrow(file)
 	default:
 		return nil, errors.New("not a safetensors, NumPy .npz or Arrow file")
 	}
-}
-
-// startsLikeLegacyArrow looks for a message length and then the short offset
-// of a flatbuffer's root.
-func startsLikeLegacyArrow(head []byte) bool {
-	return len(head) >= 8 && head[0]%4 == 0 && head[4] != 0 && head[4]%4 == 0 && string(head[5:8]) == "\x00\x00\x00"
 }
 
 func readArrow(file *io.SectionReader) (schemas.Model, error) {

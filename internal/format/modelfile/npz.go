@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -169,23 +170,9 @@ func parseNPYHeader(header string) (tensor schemas.Tensor, bigEndian, fortran bo
 
 // rowMajor reorders data in which the first index changes fastest.
 func rowMajor(t schemas.Tensor) []byte {
-	width := t.DType.Size()
-	strides, index := make([]int, len(t.Shape)), make([]int, len(t.Shape))
-	for axis, stride := 0, width; axis < len(t.Shape); axis++ {
-		strides[axis], stride = stride, stride*t.Shape[axis]
+	var stored, axes []int
+	for axis, size := range slices.Backward(t.Shape) {
+		stored, axes = append(stored, size), append(axes, axis)
 	}
-	data := make([]byte, 0, len(t.Data))
-	for source := 0; len(data) < len(t.Data); {
-		data = append(data, t.Data[source:source+width]...)
-		for axis := len(t.Shape) - 1; axis >= 0; axis-- {
-			source += strides[axis]
-			index[axis]++
-			if index[axis] < t.Shape[axis] {
-				break
-			}
-			source -= strides[axis] * t.Shape[axis]
-			index[axis] = 0
-		}
-	}
-	return data
+	return arrowipc.Transpose(make([]byte, len(t.Data)), t.Data, t.DType.Size(), stored, axes)
 }

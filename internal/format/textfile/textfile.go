@@ -62,11 +62,8 @@ func String(text []byte) string {
 	if utf8.Valid(text) {
 		return string(text)
 	}
-	var decoded strings.Builder
-	for _, b := range text {
-		decoded.WriteRune(charmap.Windows1252.DecodeByte(b))
-	}
-	return decoded.String()
+	decoded, _ := charmap.Windows1252.NewDecoder().Bytes(text) // every byte decodes
+	return string(decoded)
 }
 
 // wideEncoding goes by the mark, or else by the zeros around a first

@@ -46,11 +46,10 @@ func (c *arrowCopier) convert(data []byte, columns Columns, split bool, emit fun
 		return err
 	}
 	metadata := map[string]string{}
-	wasMapped := arrowipc.Metadata(data, mappedKey) != ""
-	if wasMapped || columns.renames() {
-		metadata[mappedKey] = "1"
+	if schema.Mapped || columns.renames() {
+		metadata[arrowipc.MappedKey] = "1"
 	}
-	if wasMapped {
+	if schema.Mapped {
 		columns.ClientID, columns.Round, columns.Weight, columns.Time = "", "", "", ""
 	}
 	if schema.Pandas != "" {

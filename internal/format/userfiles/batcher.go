@@ -17,7 +17,7 @@ const (
 // a new record, so no cell is ever forced into its neighbours' type.
 type batcher struct {
 	emit func([]byte) error
-	// whole asks for one record, and mapped for the mark of mappedKey.
+	// whole asks for one record, and mapped for the mark of arrowipc.MappedKey.
 	whole, mapped bool
 
 	columns    []*batchColumn
@@ -160,7 +160,7 @@ func (b *batcher) write() error {
 	}
 	var metadata map[string]string
 	if b.mapped {
-		metadata = map[string]string{mappedKey: "1"}
+		metadata = map[string]string{arrowipc.MappedKey: "1"}
 	}
 	record, err := writeRecord(columns, b.rows, metadata)
 	if err != nil {

@@ -38,10 +38,6 @@ const (
 	roundName    = "round"
 	weightName   = "weight"
 	timeName     = "time"
-
-	// mappedKey in a schema's metadata says that the columns have been renamed
-	// already. Doing it twice would be wrong if a user's name is a reserved one.
-	mappedKey = "streamer.mapped"
 )
 
 // Maps reports whether the settings rename or pick any column.

@@ -122,7 +122,9 @@ func outcomes(t *testing.T, records [][]byte) (all []string) {
 		for row := range rows {
 			var u schemas.Update
 			if err := decoder.Row(row, &u); err != nil {
-				all = append(all, fmt.Sprintf("%s %s", u.ClientID, rejectionOf(err).Reason))
+				var rejection *schemas.Rejection
+				require.ErrorAs(t, err, &rejection)
+				all = append(all, fmt.Sprintf("%s %s", u.ClientID, rejection.Reason))
 			} else {
 				all = append(all, fmt.Sprintf("%s %v %v", u.ClientID, u.Weight, u.Columns.Variables))
 			}

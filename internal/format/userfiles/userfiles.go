@@ -120,7 +120,7 @@ func IsJSON(value []byte) bool {
 
 func convertJSONValue(value []byte, columns Columns) (record []byte, err error) {
 	if len(value) > maxJSONValue {
-		return nil, schemas.Reject(schemas.ReasonTooLarge, "the JSON has %d bytes, and the limit is %d; send Arrow", len(value), maxJSONValue)
+		return nil, tooLarge("the JSON has %d bytes, and the limit is %d; send Arrow", len(value), maxJSONValue)
 	}
 	rows := newTyper(columns, &batcher{whole: true, emit: func(converted []byte) error {
 		record = converted
@@ -155,14 +155,10 @@ func tooLarge(format string, args ...any) error {
 
 func rejectionOf(err error) *schemas.Rejection {
 	reason := schemas.ReasonMalformed
-	if rejection, ok := errors.AsType[*schemas.Rejection](err); ok {
-		return rejection
-	} else if known, ok := errors.AsType[unfitError](err); ok {
+	if known, ok := errors.AsType[unfitError](err); ok {
 		reason = known.reason
-	} else if ipc, ok := errors.AsType[*arrowipc.Error](err); ok && ipc.Cause == arrowipc.TooLarge {
-		reason = schemas.ReasonTooLarge
-	} else if ok && ipc.Cause == arrowipc.Unsuitable {
-		reason = schemas.ReasonSchema
+	} else if ipc, ok := errors.AsType[*arrowipc.Error](err); ok {
+		reason = schemas.Reason(ipc.Cause)
 	}
 	return schemas.Reject(reason, "%v", err)
 }
