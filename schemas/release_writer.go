@@ -1,13 +1,21 @@
 package schemas
 
 import (
+	"errors"
+	"fmt"
 	"io"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/apache/arrow/go/v17/arrow"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/arrowjson"
 )
 
@@ -111,5 +119,128 @@ func encodeJSON(e *arrowjson.Encoder, tree any) {
 		e.Raw(strconv.FormatBool(node))
 	default:
 		e.Raw("null")
+	}
+}
+
+// ErrNotEncodable is wrapped by the error of a value that a release cannot
+// hold. Nothing has been written then, and trying again cannot help.
+var ErrNotEncodable = errors.New("the value cannot be written as a release")
+
+// maxReleaseDepth leaves room for a tensor's items within Arrow's limit.
+const maxReleaseDepth = arrowipc.MaxDepth - 2
+
+// releaseRow gives the columns of a release. In it every container is a Struct
+// or []any, and every leaf a sound Tensor, bool, string, []byte, time.Time or nil.
+func releaseRow(round int64, value any) (Struct, error) {
+	tree, err := normalize(value, nil)
+	if err != nil {
+		return nil, err
+	}
+	members, isContainer := membersOf(tree)
+	if !isContainer {
+		members = Struct{{"value", tree}}
+	}
+	if slices.ContainsFunc(members, func(member Field) bool { return member.Name == roundColumn }) {
+		return nil, notEncodable(Path{roundColumn}, "that name is taken by the release's own round")
+	}
+	return append(Struct{{roundColumn, Scalar(round)}}, members...), nil
+}
+
+// membersOf names a list's members by their indexes, as Flatten does.
+func membersOf(tree any) (members Struct, isContainer bool) {
+	list, isList := tree.([]any)
+	if !isList {
+		members, isContainer = tree.(Struct)
+		return members, isContainer
+	}
+	for i, item := range list {
+		members = append(members, Field{strconv.Itoa(i), item})
+	}
+	return members, true
+}
+
+func notEncodable(path Path, format string, args ...any) error {
+	return fmt.Errorf("%w: %q: %s", ErrNotEncodable, path.String(), fmt.Sprintf(format, args...))
+}
+
+func normalize(tree any, path Path) (any, error) {
+	if len(path) > maxReleaseDepth {
+		return nil, notEncodable(path, "it nests more than %d deep", maxReleaseDepth)
+	}
+	switch node := tree.(type) {
+	case Reference:
+		return nil, notEncodable(path, "it is a reference; call MaterializeValue first")
+	case map[string]any:
+		return normalizeStruct(sortedMembers(node), path)
+	case Model:
+		return normalizeStruct(sortedMembers(node), path)
+	case map[string]float64:
+		return normalizeStruct(sortedMembers(node), path)
+	case Struct:
+		return normalizeStruct(node, path)
+	case []any:
+		list := make([]any, len(node))
+		for i, item := range node {
+			var err error
+			if list[i], err = normalize(item, append(path, i)); err != nil {
+				return nil, err
+			}
+		}
+		return list, nil
+	case Tensor:
+		if err := node.Check(); err != nil {
+			return nil, notEncodable(path, "%v", err)
+		}
+		return node, nil
+	case nil, time.Time:
+		return node, nil
+	default:
+		return normalizeLeaf(reflect.ValueOf(tree), path)
+	}
+}
+
+func sortedMembers[T any](node map[string]T) Struct {
+	members := make(Struct, 0, len(node))
+	for _, name := range slices.Sorted(maps.Keys(node)) {
+		members = append(members, Field{name, node[name]})
+	}
+	return members
+}
+
+func normalizeStruct(node Struct, path Path) (any, error) {
+	members, seen := make(Struct, len(node)), make(map[string]bool, len(node))
+	for i, member := range node {
+		path := append(path, member.Name)
+		if seen[member.Name] || !utf8.ValidString(member.Name) {
+			return nil, notEncodable(path, "the name is repeated or is not UTF-8")
+		}
+		value, err := normalize(member.Value, path)
+		if err != nil {
+			return nil, err
+		}
+		members[i], seen[member.Name] = Field{member.Name, value}, true
+	}
+	return members, nil
+}
+
+// normalizeLeaf goes by kind, so that named types such as Reason work too.
+func normalizeLeaf(leaf reflect.Value, path Path) (any, error) {
+	kind := leaf.Kind()
+	isBytes := kind == reflect.Slice && leaf.Type().Elem().Kind() == reflect.Uint8
+	switch {
+	case (isBytes || kind == reflect.String) && leaf.Len() > math.MaxInt32:
+		return nil, notEncodable(path, "it is longer than 2 GiB")
+	case isBytes:
+		return leaf.Bytes(), nil
+	case kind == reflect.String:
+		return leaf.String(), nil
+	case kind == reflect.Bool:
+		return leaf.Bool(), nil
+	case dtypesOfKinds[kind].Valid():
+		return conformTensor(TensorOf(dtypesOfKinds[kind]), leaf.Interface())
+	case kind == reflect.Slice && dtypesOfKinds[leaf.Type().Elem().Kind()].Valid():
+		return conformTensor(TensorOf(dtypesOfKinds[leaf.Type().Elem().Kind()], leaf.Len()), leaf.Interface())
+	default:
+		return nil, notEncodable(path, "a %s is no tensor, number, bool or string", leaf.Type())
 	}
 }

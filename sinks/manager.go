@@ -2,7 +2,13 @@
 // outside, and the operators that choose what they are handed.
 package sinks
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/fedstreamer/streamer/internal/format/csvtable"
+)
 
 // ReleaseManager releases value trees (see schemas.Struct). In a pipeline the
 // key is the round, as an int64.
@@ -42,3 +48,56 @@ type Stateful interface {
 	// Restore fails on the state of another kind of operator.
 	Restore(state []byte) error
 }
+
+// Output is one of a pipeline's release managers, with any operators around its sinks.
+type Output struct {
+	// Name tells outputs apart in checkpoints and messages, so it should stay
+	// the same through restarts.
+	Name    string
+	Manager ReleaseManager
+}
+
+// Occasion is what a pipeline tells operators about a release.
+type Occasion struct {
+	// Time is when the round closed, and Since is when the ledger's entry
+	// before it was written. Periods use them in place of the wall clock, so
+	// that recovery chooses the same values.
+	Time, Since time.Time
+	// Initial marks release 0, which no operator counts or holds back.
+	Initial bool
+}
+
+type occasionKey struct{}
+
+// WithOccasion attaches an Occasion to the context of a Release call.
+func WithOccasion(ctx context.Context, occasion Occasion) context.Context {
+	return context.WithValue(ctx, occasionKey{}, occasion)
+}
+
+// OccasionOf gives the Occasion of a Release call, if a pipeline made it.
+func OccasionOf(ctx context.Context) (Occasion, bool) {
+	occasion, ok := ctx.Value(occasionKey{}).(Occasion)
+	return occasion, ok
+}
+
+// A Release error that wraps one of these is permanent: the same call would
+// fail again.
+var (
+	// ErrKeyType is a key of a type that the sink cannot use.
+	ErrKeyType = errors.New("unusable key")
+	// ErrUnsupportedValue is a value that the sink's format cannot hold.
+	ErrUnsupportedValue = errors.New("unsupported value")
+	// ErrNotFilterable is a filter that keeps only some fields of a schemas.Struct.
+	ErrNotFilterable = errors.New("a struct must be kept or removed whole")
+	// ErrClosed is a call after the sink's Close.
+	ErrClosed = errors.New("the sink is closed")
+)
+
+var (
+	// ErrLocked is a file or folder that another sink is writing.
+	ErrLocked = errors.New("in use by another sink")
+	// ErrKeyFieldNotFound is an existing CSV file without the key column.
+	ErrKeyFieldNotFound = csvtable.ErrNoKeyColumn
+	// ErrReleasedValueNotFound is a key that a sink does not hold.
+	ErrReleasedValueNotFound = errors.New("no value was released with that key")
+)

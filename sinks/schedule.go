@@ -3,8 +3,38 @@ package sinks
 import (
 	"context"
 	"fmt"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
 )
+
+// Delayed discards values until a given call, and passes on all from there.
+type Delayed struct {
+	counter
+	delay int64
+}
+
+var _ Stateful = (*Delayed)(nil)
+
+// NewDelayed passes on call number delay and every later one. Calls count
+// from 1, so a delay of 1 passes on everything.
+func NewDelayed(inner ReleaseManager, delay int) (*Delayed, error) {
+	if delay < 1 {
+		return nil, fmt.Errorf("the delay must be at least 1, not %d", delay)
+	}
+	return &Delayed{counter{inner: inner, kind: "delayed"}, int64(delay)}, nil
+}
+
+// Release counts calls, whatever their keys. A failed call is not counted.
+func (d *Delayed) Release(ctx context.Context, value, key any) error {
+	return d.count(ctx, value, key, func(call int64) bool { return call >= d.delay })
+}
+
+// Rewire implements Operator.
+func (d *Delayed) Rewire(replace func(ReleaseManager) ReleaseManager) Operator {
+	return &Delayed{counter{inner: replace(d.inner), kind: d.kind}, d.delay}
+}
 
 // Periodic passes on one value per period, and discards the others. The
 // period is a number of calls or a duration.
@@ -104,4 +134,64 @@ func (p *Periodic) Restore(state []byte) error {
 	defer p.mu.Unlock()
 	p.start = start
 	return nil
+}
+
+// counter is what the operators that count calls share.
+type counter struct {
+	inner ReleaseManager
+	kind  string
+	mu    sync.Mutex
+	calls int64
+}
+
+// count releases to inner if passes accepts the call's number, from 1. A
+// failed call is not counted, so its retry is treated as it was.
+func (c *counter) count(ctx context.Context, value, key any, passes func(call int64) bool) error {
+	if occasion, _ := OccasionOf(ctx); occasion.Initial {
+		return c.inner.Release(ctx, value, key)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if passes(c.calls + 1) {
+		if err := c.inner.Release(ctx, value, key); err != nil {
+			return err
+		}
+	}
+	c.calls++
+	return nil
+}
+
+// State implements Stateful.
+func (c *counter) State() []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return encodeState(c.kind, strconv.FormatInt(c.calls, 10))
+}
+
+// Restore implements Stateful.
+func (c *counter) Restore(state []byte) error {
+	text, err := decodeState(c.kind, state)
+	if err != nil {
+		return err
+	}
+	calls, err := strconv.ParseUint(text, 10, 63)
+	if err != nil {
+		return fmt.Errorf("the state of a %s operator is damaged: %w", c.kind, err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.calls = int64(calls)
+	return nil
+}
+
+const stateVersion = "/1:"
+
+func encodeState(kind, text string) []byte { return []byte(kind + stateVersion + text) }
+
+func decodeState(kind string, state []byte) (string, error) {
+	text, ok := strings.CutPrefix(string(state), kind+stateVersion)
+	if !ok {
+		return "", fmt.Errorf("%.40q is not the state of a %s operator", state, kind)
+	}
+	return text, nil
 }
