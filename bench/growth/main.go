@@ -8,11 +8,11 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime/pprof"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 )
 
 // quickShare is how many times smaller the jobs of a quick run are.
@@ -24,20 +24,15 @@ type options struct {
 	dir   string
 }
 
-func main() {
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "growth:", err)
-		os.Exit(1)
-	}
-}
+func main() { harness.Main("growth", run) }
 
-func run() (err error) {
+func run(ctx context.Context, dir string) error {
 	var names []string
 	for _, axis := range axes {
 		names = append(names, axis.name)
 	}
 	names = append(names, "memory")
-	var o options
+	o := options{dir: dir}
 	flag.IntVar(&o.turns, "turns", 5, "measured turns at each size")
 	flag.BoolVar(&o.quick, "quick", false, "use small jobs and judge no target")
 	only := flag.String("only", strings.Join(names, ","), "the rows to measure")
@@ -58,12 +53,6 @@ func run() (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	if o.dir, err = os.MkdirTemp("", "streamer-growth-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(o.dir)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 
 	fmt.Println("| Ten times the | From | ms before | ms after | Ratio | Target |\n|---|---|---|---|---|---|")
 	for _, axis := range axes {

@@ -11,9 +11,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -63,10 +63,15 @@ release: [{topic: {name: %[1]s.model}}]
 	var stdout, stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, "run", config, "--until-end", "--json", "--log-level", "warn")
 	command.Stdout, command.Stderr = &stdout, &stderr
-	peak, err := runForPeak(command)
+	// The high-water mark of getrusage would not do, since a child inherits its parent's.
+	process, err := harness.Start(command, "VmHWM", time.Millisecond)
 	if err != nil {
+		return err
+	}
+	if err := process.Wait(); err != nil {
 		return fmt.Errorf("%w: %s", err, &stderr)
 	}
+	peak := process.Megabytes()
 	var summary pipeline.Summary
 	if err := json.Unmarshal(stdout.Bytes(), &summary); err != nil || summary.Admitted != int64(j.clients) || summary.Open != next {
 		return fmt.Errorf("the run ended with %s", &stdout)
@@ -127,25 +132,4 @@ func (j job) checkRelease(ctx context.Context, brokers cluster.Config) error {
 		return errors.Join(err, j.check(release.Model, 1))
 	}
 	return errors.New("nothing was released")
-}
-
-// runForPeak gives the kernel's high-water mark of resident memory, in MB. That
-// of getrusage would not do, since a child inherits its parent's.
-func runForPeak(command *exec.Cmd) (megabytes float64, err error) {
-	if err := command.Start(); err != nil {
-		return 0, err
-	}
-	for ; ; time.Sleep(time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", command.Process.Pid))
-		_, line, _ := strings.Cut(string(status), "VmHWM:")
-		var kibibytes float64
-		if _, err := fmt.Sscan(line, &kibibytes); err != nil {
-			break
-		}
-		megabytes = max(megabytes, kibibytes*1024/1e6)
-	}
-	if err := command.Wait(); err != nil || megabytes > 0 {
-		return megabytes, err
-	}
-	return 0, errors.New("/proc has no VmHWM")
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,33 +28,36 @@ func (t trial) measureGateway(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(
-		authority.WriteServerFiles(t.path("cert.pem"), t.path("key.pem")),
-		os.WriteFile(t.path("secret"), []byte(rand.Text()), 0o600),
-		// One process plays every device, and may leave some unread for a while.
-		t.writeConfig(1, "gateway: {listen: '127.0.0.1:0', timeout: 5m, secret_file: secret, tls: {cert_file: cert.pem, key_file: key.pem}}\n"))
-	if err != nil {
+	if err := authority.WriteServerFiles(t.path("cert.pem"), t.path("key.pem")); err != nil {
+		return err
+	}
+	secret := []byte(rand.Text())
+	if err := os.WriteFile(t.path("secret"), secret, 0o600); err != nil {
+		return err
+	}
+	// One process plays every device, and may leave some unread for a while.
+	if err := t.writeConfig(1, "gateway: {listen: '127.0.0.1:0', timeout: 5m, secret_file: secret, tls: {cert_file: cert.pem, key_file: key.pem}}\n"); err != nil {
 		return err
 	}
 	pipeline, ctx, err := t.start(ctx, "run")
 	if err != nil {
 		return err
 	}
-	defer pipeline.stop()
+	defer pipeline.Stop()
 	front, ctx, err := t.start(ctx, "gateway")
 	if err != nil {
 		return err
 	}
-	defer front.stop()
+	defer front.Stop()
 	url, err := front.stdout.ReadString('\n')
 	if err != nil {
 		return fmt.Errorf("the gateway did not start: %w", err)
 	}
-	downloads, err := t.park(ctx, strings.TrimSpace(url), &tls.Config{RootCAs: authority.Pool()})
+	downloads, err := t.park(ctx, strings.TrimSpace(url), secret, &tls.Config{RootCAs: authority.Pool()})
 	if err != nil {
 		return err
 	}
-	waiting := front.megabytes()
+	waiting := front.Megabytes()
 	if err := t.closeRound(ctx); err != nil {
 		return err
 	}
@@ -64,16 +66,12 @@ func (t trial) measureGateway(ctx context.Context) error {
 		return err
 	}
 	fmt.Printf("devices %d, model %d MB: peak %.0f MB while all wait, and %.0f MB while all download; %.0f s\n",
-		t.clients, t.megabytes, waiting, front.megabytes(), time.Since(began).Seconds())
+		t.clients, t.megabytes, waiting, front.Megabytes(), time.Since(began).Seconds())
 	return nil
 }
 
 // park returns once every device has sent its request.
-func (t trial) park(ctx context.Context, url string, trust *tls.Config) (*errgroup.Group, error) {
-	secret, err := os.ReadFile(t.path("secret"))
-	if err != nil {
-		return nil, err
-	}
+func (t trial) park(ctx context.Context, url string, secret []byte, trust *tls.Config) (*errgroup.Group, error) {
 	devices := &http.Client{Transport: &http.Transport{TLSClientConfig: trust}}
 	downloads, ctx := errgroup.WithContext(ctx)
 	handshakes := make(chan struct{}, 16)

@@ -3,23 +3,21 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"os/signal"
+	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/format/modelfile"
-	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -32,15 +30,10 @@ type trial struct {
 	interleave          bool
 }
 
-func main() {
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "memory:", err)
-		os.Exit(1)
-	}
-}
+func main() { harness.Main("memory", run) }
 
-func run() (err error) {
-	t := trial{name: "memory-" + strings.ToLower(rand.Text()[:8])}
+func run(ctx context.Context, dir string) error {
+	t := trial{dir: dir, name: "memory-" + strings.ToLower(rand.Text()[:8])}
 	brokers := flag.String("brokers", "", "a Kafka cluster that may be filled with topics")
 	gateway := flag.Bool("gateway", false, "measure the gateway with waiting devices, and not the pipeline")
 	limit := flag.Duration("limit", 20*time.Minute, "when to give up")
@@ -54,13 +47,6 @@ func run() (err error) {
 		return errors.New("-brokers is needed, and -mb, -clients and -rounds must be 1 or more")
 	}
 	t.cluster.Brokers = strings.Split(*brokers, ",")
-	if t.dir, err = os.MkdirTemp("", t.name); err != nil {
-		return err
-	}
-	defer os.RemoveAll(t.dir)
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, *limit)
 	defer cancel()
 	if *gateway {
@@ -78,8 +64,7 @@ func (t trial) model(value float32) schemas.Model {
 }
 
 func (t trial) writeConfig(goal int, more string) error {
-	err := atomicfile.Write(t.path("init.safetensors"), func(w io.Writer) error { return modelfile.WriteSafetensors(w, t.model(0), nil) })
-	if err != nil {
+	if err := harness.WriteModel(t.path("init.safetensors"), t.model(0)); err != nil {
 		return err
 	}
 	return os.WriteFile(t.path("streamer.yaml"), fmt.Appendf(nil, `name: %[1]s
@@ -90,4 +75,31 @@ release:
   - topic: {name: %[1]s.model}
   - safetensors: {dir: models}
 %[5]s`, t.name, strings.Join(t.cluster.Brokers, ","), partitions, goal, more), 0o600)
+}
+
+// process is a streamer command whose RssAnon is sampled.
+type process struct {
+	*harness.Process
+	stdout *bufio.Reader
+}
+
+// start runs a command on the trial's config. The context ends if that fails.
+func (t trial) start(ctx context.Context, name string, flags ...string) (*process, context.Context, error) {
+	command := exec.CommandContext(ctx, t.streamer, append([]string{name, t.path("streamer.yaml"), "--log-level", "warn"}, flags...)...)
+	command.Stderr = os.Stderr
+	stdout, err := command.StdoutPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	started, err := harness.Start(command, "RssAnon", 5*time.Millisecond)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		if err := started.Wait(); err != nil {
+			cancel(err)
+		}
+	}()
+	return &process{started, bufio.NewReader(stdout)}, ctx, nil
 }

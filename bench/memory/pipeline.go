@@ -30,7 +30,7 @@ func (t trial) measurePipeline(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer server.stop()
+	defer server.Stop()
 	device, err := client.NewKafka(ctx, client.KafkaConfig{Cluster: t.cluster, Name: t.name})
 	if err != nil {
 		return err
@@ -52,11 +52,11 @@ func (t trial) measurePipeline(ctx context.Context) error {
 			}
 		}
 	}
-	if err := server.wait(); err != nil {
+	if err := server.Wait(); err != nil {
 		return err
 	}
 	fmt.Printf("model %d MB, clients %d, rounds %d, interleaved %t: exact; peak %.0f MB, %.2f times the model; %.0f s\n",
-		t.megabytes, t.clients, t.rounds, t.interleave, server.megabytes(), server.megabytes()/float64(t.megabytes), time.Since(began).Seconds())
+		t.megabytes, t.clients, t.rounds, t.interleave, server.Megabytes(), server.Megabytes()/float64(t.megabytes), time.Since(began).Seconds())
 	return nil
 }
 

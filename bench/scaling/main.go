@@ -6,19 +6,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -34,20 +30,7 @@ var (
 	repeats    = flag.Int("repeats", 3, "how often to run each fleet; the run with the median total is shown")
 )
 
-func main() {
-	flag.Parse()
-	if *streamer == "" || *brokers == "" || min(*parameters, *partitions, *clients, *rounds, *repeats) < 1 {
-		flag.Usage()
-		os.Exit(2)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "scaling:", err)
-		os.Exit(1)
-	}
-}
+func main() { harness.Main("scaling", run) }
 
 // bench is a backlog on a topic, which each trial reads under a name of its own.
 type bench struct {
@@ -58,18 +41,21 @@ type bench struct {
 	release []byte
 }
 
-func run(ctx context.Context) (err error) {
-	b := &bench{name: fmt.Sprint("scaling-", time.Now().UnixMilli())}
+func run(ctx context.Context, dir string) (err error) {
+	flag.Parse()
+	if *streamer == "" || *brokers == "" || min(*parameters, *partitions, *clients, *rounds, *repeats) < 1 {
+		return flag.ErrHelp
+	}
+	b := &bench{dir: dir, name: fmt.Sprint("scaling-", time.Now().UnixMilli())}
 	b.topic = cmp.Or(*topic, b.name)
 	if b.client, err = kafka.Dial(ctx, cluster.Config{Brokers: strings.Split(*brokers, ",")}); err != nil {
 		return err
 	}
 	defer b.client.Close()
-	if b.dir, err = os.MkdirTemp("", "scaling"); err != nil {
+	if err := harness.WriteModel(dir+"/model.safetensors", schemas.Model{"w": schemas.Zeros(schemas.Float32, *parameters)}); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.dir)
-	if err := errors.Join(b.writeModel(), b.fill(ctx)); err != nil {
+	if err := b.fill(ctx); err != nil {
 		return err
 	}
 	fleets := []int{0, 1, 2, 4}
@@ -90,14 +76,6 @@ func run(ctx context.Context) (err error) {
 	}
 	printTable(results)
 	return nil
-}
-
-func (b *bench) writeModel() error {
-	file, err := os.Create(b.dir + "/model.safetensors")
-	if err != nil {
-		return err
-	}
-	return errors.Join(modelfile.WriteSafetensors(file, schemas.Model{"w": schemas.Zeros(schemas.Float32, *parameters)}, nil), file.Close())
 }
 
 // fill writes every round's updates, one to a record, unless the topic has some.

@@ -25,8 +25,8 @@ executor: {distributed: %[5]t}
 release: [topic: {name: %[1]s.model}]
 `
 
-// patience only keeps a broken trial from hanging.
-const patience = 5 * time.Minute
+// trialLimit only keeps a broken trial from hanging.
+const trialLimit = 5 * time.Minute
 
 // cost is what a process has spent. Bytes count sockets and files together.
 type cost struct {
@@ -50,7 +50,7 @@ func (f fleetCost) total() time.Duration { return f.coordinator.cpu + sumOf(f.wo
 
 // trial runs every round with that many workers, or with 0 in one process.
 func (b *bench) trial(ctx context.Context, workers int) (fleetCost, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
 	b.trials++
 	name := fmt.Sprint(b.name, "-", b.trials)
