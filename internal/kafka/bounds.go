@@ -3,7 +3,9 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"maps"
 
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 
 	"github.com/fedstreamer/streamer/cluster"
@@ -13,20 +15,14 @@ const (
 	readCommitted = 1
 	// consumerReplica is the replica id of a reader that is not a broker.
 	consumerReplica = -1
-	// The timestamps that ask for a partition's first and end offsets.
-	earliest, latest = -2, -1
 )
 
 // Bounds are the offsets that a partition holds.
 type Bounds = cluster.Bounds
 
 // Bounds gives the bounds of each partition that a topic has now.
-func (c *Client) Bounds(ctx context.Context, topic string) (bounds map[int32]Bounds, err error) {
-	err = retryBriefly(ctx, c.passingFor(topic), func() error {
-		bounds, err = c.bounds(ctx, topic)
-		return err
-	})
-	return bounds, err
+func (c *Client) Bounds(ctx context.Context, topic string) (map[int32]Bounds, error) {
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic) })
 }
 
 func (c *Client) bounds(ctx context.Context, topic string) (map[int32]Bounds, error) {
@@ -34,56 +30,50 @@ func (c *Client) bounds(ctx context.Context, topic string) (map[int32]Bounds, er
 	if err != nil {
 		return nil, err
 	}
-	byBroker := map[string]map[int32]*leader{}
-	for partition, head := range leaders {
+	byBroker := map[string][]*leader{}
+	for _, head := range leaders {
 		if head.address == "" {
-			return nil, unavailable("%s partition %d has no leader", topic, partition)
+			return nil, unavailable("%s has no leader", head)
 		}
-		if byBroker[head.address] == nil {
-			byBroker[head.address] = map[int32]*leader{}
-		}
-		byBroker[head.address][int32(partition)] = head
+		byBroker[head.address] = append(byBroker[head.address], head)
 	}
 	bounds := make(map[int32]Bounds, len(leaders))
-	for address, led := range byBroker {
-		if err := c.boundsAt(ctx, address, topic, led, bounds); err != nil {
+	for _, led := range byBroker {
+		some, err := c.boundsAt(ctx, led...)
+		if err != nil {
 			return nil, err
 		}
+		maps.Copy(bounds, some)
 	}
 	return bounds, nil
 }
 
-func (c *Client) partitionBounds(ctx context.Context, topic string, partition int32, head *leader) (Bounds, error) {
-	bounds := map[int32]Bounds{}
-	err := c.boundsAt(ctx, head.address, topic, map[int32]*leader{partition: head}, bounds)
-	return bounds[partition], err
-}
-
-// boundsAt adds the bounds of partitions that one broker leads. A new leader
+// boundsAt gives the bounds of a topic's partitions that one broker leads. A new leader
 // refuses to name its end offset until it has caught up, so an answer settles it.
-func (c *Client) boundsAt(ctx context.Context, address, topic string, led map[int32]*leader, bounds map[int32]Bounds) error {
-	starts, err := c.listOffsets(ctx, address, topic, led, earliest)
+func (c *Client) boundsAt(ctx context.Context, led ...*leader) (map[int32]Bounds, error) {
+	starts, err := c.listOffsets(ctx, led, kafkago.FirstOffset)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	ends, err := c.listOffsets(ctx, address, topic, led, latest)
+	ends, err := c.listOffsets(ctx, led, kafkago.LastOffset)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for partition, head := range led {
-		bounds[partition] = Bounds{Start: starts[partition], End: max(starts[partition], ends[partition])}
+	bounds := make(map[int32]Bounds, len(led))
+	for _, head := range led {
+		bounds[head.Index] = Bounds{Start: starts[head.Index], End: max(starts[head.Index], ends[head.Index])}
 		head.settled.Store(true)
 	}
-	return nil
+	return bounds, nil
 }
 
-func (c *Client) listOffsets(ctx context.Context, address, topic string, led map[int32]*leader, timestamp int64) (map[int32]int64, error) {
-	asked := listoffsets.RequestTopic{Topic: topic}
-	for partition, head := range led {
-		asked.Partitions = append(asked.Partitions, listoffsets.RequestPartition{Partition: partition, CurrentLeaderEpoch: head.epoch, Timestamp: timestamp})
+func (c *Client) listOffsets(ctx context.Context, led []*leader, timestamp int64) (map[int32]int64, error) {
+	asked := listoffsets.RequestTopic{Topic: led[0].Topic}
+	for _, head := range led {
+		asked.Partitions = append(asked.Partitions, listoffsets.RequestPartition{Partition: head.Index, CurrentLeaderEpoch: head.epoch, Timestamp: timestamp})
 	}
 	request := &listoffsets.Request{ReplicaID: consumerReplica, IsolationLevel: readCommitted, Topics: []listoffsets.RequestTopic{asked}}
-	answer, err := call[*listoffsets.Response](ctx, c, address, request, stallTimeout)
+	answer, err := call[*listoffsets.Response](ctx, c, led[0].address, request, stallTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -91,14 +81,14 @@ func (c *Client) listOffsets(ctx context.Context, address, topic string, led map
 	for _, listed := range answer.Topics {
 		for _, partition := range listed.Partitions {
 			if err := refused(partition.ErrorCode, ""); err != nil {
-				return nil, fmt.Errorf("listing the offsets of %s partition %d: %w", topic, partition.Partition, err)
+				return nil, fmt.Errorf("listing the offsets of %s partition %d: %w", asked.Topic, partition.Partition, err)
 			}
 			offsets[partition.Partition] = partition.Offset
 		}
 	}
-	for partition := range led {
-		if offset, listed := offsets[partition]; !listed || offset < 0 {
-			return nil, unavailable("the broker gave no offset for %s partition %d", topic, partition)
+	for _, head := range led {
+		if offset, listed := offsets[head.Index]; !listed || offset < 0 {
+			return nil, unavailable("the broker gave no offset for %s", head)
 		}
 	}
 	return offsets, nil

@@ -1,7 +1,7 @@
 // Package kafka is Streamer's Kafka client. kafka-go's Transport keeps its
-// connections, logs in and negotiates versions, and kafka-go's protocol package
-// encodes its requests. Record batches are read and written here, since kafka-go
-// copies every record and delivers aborted ones.
+// connections, logs in and negotiates versions, and kafka-go's Client and protocol
+// packages make its requests. Record batches are read and written here, since
+// kafka-go copies every record and delivers aborted ones.
 //
 // A call rides out brief trouble, such as a leader that moves, and then fails
 // with ErrUnavailable. Longer retries are up to the caller. Any other error is
@@ -19,6 +19,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/metadata"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/system/retry"
@@ -88,10 +89,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 			return c.dial(ctx, address, config.TLS)
 		},
 	}
-	err = retryBriefly(ctx, isPassing, func() error {
-		_, err := c.metadata(ctx)
-		return err
-	})
+	_, err = retryBriefly(ctx, isPassing, func() (*metadata.Response, error) { return c.metadata(ctx) })
 	if err != nil {
 		_ = c.Close()
 		if lost, is := errors.AsType[*lostError](err); is && isHangUp(lost.cause) && mechanism == nil {
@@ -153,17 +151,21 @@ func isPassing(err error) bool {
 func isPassingOrNew(err error) bool { return isPassing(err) || errors.Is(err, ErrNoTopic) }
 
 // retryBriefly rides out brief trouble.
-func retryBriefly(ctx context.Context, mayPass func(error) bool, attempt func() error) error {
+func retryBriefly[T any](ctx context.Context, mayPass func(error) bool, attempt func() (T, error)) (T, error) {
 	return retryFor(ctx, retryLimit, mayPass, attempt)
 }
 
 // retryFor makes its second attempt at once, since a new route is often all
 // that it takes. Once ctx has ended, any failure gives the context's error.
-func retryFor(ctx context.Context, limit time.Duration, mayPass func(error) bool, attempt func() error) error {
+func retryFor[T any](ctx context.Context, limit time.Duration, mayPass func(error) bool, attempt func() (T, error)) (result T, err error) {
 	retrier := retry.Retrier{Limit: limit, Pause: func(failures int, _ error) time.Duration {
 		return min(retry.Backoff(failures-1)/8, 200*time.Millisecond)
 	}}
-	return retrier.While(ctx, "reach Kafka", func(err error) bool { return ctx.Err() != nil || mayPass(err) }, attempt)
+	err = retrier.While(ctx, "reach Kafka", func(err error) bool { return ctx.Err() != nil || mayPass(err) }, func() (err error) {
+		result, err = attempt()
+		return err
+	})
+	return result, err
 }
 
 func milliseconds(duration time.Duration) int32 {

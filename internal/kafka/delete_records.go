@@ -52,20 +52,19 @@ func (c *Client) DeleteBefore(ctx context.Context, topic string, partition int32
 	request := &deleteRecordsRequest{
 		Topics: []deleteRecordsTopic{{Name: topic, Partitions: []deleteRecordsPartition{{Index: partition, Offset: offset}}}},
 	}
-	return retryBriefly(ctx, c.passingFor(topic), func() error {
-		return c.withLeader(ctx, topic, partition, func(head *leader) error {
-			answer, err := call[*deleteRecordsResponse](ctx, c, head.address, request, stallTimeout)
-			if err != nil {
-				return err
-			}
-			if len(answer.Topics) != 1 || len(answer.Topics[0].Partitions) != 1 {
-				return unavailable("the broker did not answer for %s partition %d", topic, partition)
-			}
-			err = refused(answer.Topics[0].Partitions[0].ErrorCode, "")
-			if err != nil && !errors.Is(err, kafkago.RequestTimedOut) {
-				return fmt.Errorf("deleting from %s partition %d: %w", topic, partition, err)
-			}
-			return nil
-		})
+	_, err := withLeader(ctx, c, topic, partition, c.passingFor(topic), func(head *leader) (*deleteRecordsResponse, error) {
+		answer, err := call[*deleteRecordsResponse](ctx, c, head.address, request, stallTimeout)
+		if err != nil {
+			return nil, err
+		}
+		if len(answer.Topics) != 1 || len(answer.Topics[0].Partitions) != 1 {
+			return nil, unavailable("the broker did not answer for %s", head)
+		}
+		err = refused(answer.Topics[0].Partitions[0].ErrorCode, "")
+		if err != nil && !errors.Is(err, kafkago.RequestTimedOut) {
+			return nil, fmt.Errorf("deleting from %s: %w", head, err)
+		}
+		return answer, nil
 	})
+	return err
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	kafkago "github.com/segmentio/kafka-go"
 
@@ -29,6 +30,12 @@ var (
 // OutOfRangeError reports an offset that was deleted or never existed.
 type OutOfRangeError = cluster.OutOfRangeError
 
+// IsOutOfRange tells whether an error is an *OutOfRangeError.
+func IsOutOfRange(err error) bool {
+	_, is := errors.AsType[*OutOfRangeError](err)
+	return is
+}
+
 func unavailable(format string, args ...any) error {
 	return fmt.Errorf("Kafka is %w: %w", ErrUnavailable, fmt.Errorf(format, args...)) //nolint:staticcheck // Kafka is a name.
 }
@@ -45,6 +52,16 @@ func refused(code int16, detail string) error {
 		return nil
 	}
 	return &refusal{code: kafkago.Error(code), detail: detail}
+}
+
+// asRefusal converts an error code that kafka-go's Client reports.
+func asRefusal(err error) error {
+	code, is := errors.AsType[kafkago.Error](err)
+	if !is {
+		return err
+	}
+	_, detail, _ := strings.Cut(err.Error(), code.Error()+": ")
+	return refused(int16(code), detail)
 }
 
 func (r *refusal) Error() string {

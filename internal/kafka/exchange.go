@@ -123,9 +123,15 @@ func (e *exchange) receive(conn *protocol.Conn) error {
 func (e *exchange) body() cursor.Cursor { return cursor.New(e.frame[8:]) }
 
 // decode parses the answer and gives its buffer back.
-func decode[Response protocol.Message](e *exchange) (response Response, err error) {
+func decode[Response any](e *exchange) (response Response, err error) {
 	defer bytePool.put(e.frame)
-	_, message, err := protocol.ReadResponse(bytes.NewReader(e.frame), e.ApiKey(), e.version)
+	var message any
+	if e.ApiKey() == protocol.Heartbeat || e.ApiKey() == protocol.LeaveGroup {
+		message = new(codeAnswer)
+		err = protocol.Unmarshal(e.frame[8:], e.version, message)
+	} else {
+		_, message, err = protocol.ReadResponse(bytes.NewReader(e.frame), e.ApiKey(), e.version)
+	}
 	if err != nil {
 		return response, fmt.Errorf("reading the broker's %s answer: %w", e.ApiKey(), err)
 	}
@@ -133,7 +139,7 @@ func decode[Response protocol.Message](e *exchange) (response Response, err erro
 }
 
 // call makes one request, without retries.
-func call[Response protocol.Message](ctx context.Context, c *Client, address string, request protocol.Message, timeout time.Duration) (response Response, err error) {
+func call[Response any](ctx context.Context, c *Client, address string, request protocol.Message, timeout time.Duration) (response Response, err error) {
 	answer, err := c.exchange(ctx, address, request, timeout)
 	if err != nil {
 		return response, err

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -9,7 +10,6 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/fetch"
 
-	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/format/cursor"
 )
 
@@ -73,23 +73,19 @@ func (b *Batch) Release() {
 // Fetch reads committed records. An offset outside the partition gives an
 // *OutOfRangeError, and a damaged batch gives ErrCorrupt once the records
 // before it have been read.
-func (c *Client) Fetch(ctx context.Context, request FetchRequest) (batch *Batch, err error) {
+func (c *Client) Fetch(ctx context.Context, request FetchRequest) (*Batch, error) {
 	if request.MaxBytes <= 0 {
 		request.MaxBytes = defaultFetchBytes
 	}
 	request.MaxBytes = min(request.MaxBytes, 1<<30)
-	err = retryBriefly(ctx, isPassingOrNew, func() error {
-		return c.withLeader(ctx, request.Topic, request.Partition, func(head *leader) error {
-			batch, err = c.fetchFrom(ctx, head, request)
-			return err
-		})
+	return withLeader(ctx, c, request.Topic, request.Partition, isPassingOrNew, func(head *leader) (*Batch, error) {
+		return c.fetchFrom(ctx, head, request)
 	})
-	return batch, err
 }
 
 func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchRequest) (*Batch, error) {
 	if !head.settled.Load() {
-		if _, err := c.partitionBounds(ctx, request.Topic, request.Partition, head); err != nil {
+		if _, err := c.boundsAt(ctx, head); err != nil {
 			return nil, err
 		}
 	}
@@ -112,13 +108,13 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 	}
 	bytePool.put(raw.frame)
 	if errors.Is(err, kafkago.OffsetOutOfRange) {
-		return nil, c.confirmOutOfRange(ctx, head, request)
+		return nil, c.confirmOutOfRange(ctx, head, request.Offset)
 	}
 	if past, is := errors.AsType[*pastEndError](err); is {
-		err = c.confirmPastEnd(ctx, head, request, past)
+		err = c.confirmPastEnd(ctx, head, past)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s partition %d at offset %d: %w", request.Topic, request.Partition, request.Offset, err)
+		return nil, fmt.Errorf("reading %s at offset %d: %w", head, request.Offset, err)
 	}
 	return batch, nil
 }
@@ -137,25 +133,26 @@ func fetchMessage(request FetchRequest, head *leader) *fetch.Request {
 
 // confirmOutOfRange asks again, in the way that a lagging leader cannot get
 // wrong, since this error stops a pipeline.
-func (c *Client) confirmOutOfRange(ctx context.Context, head *leader, request FetchRequest) error {
-	bounds, err := c.partitionBounds(ctx, request.Topic, request.Partition, head)
+func (c *Client) confirmOutOfRange(ctx context.Context, head *leader, offset int64) error {
+	all, err := c.boundsAt(ctx, head)
 	if err != nil {
 		return err
 	}
-	if request.Offset >= bounds.Start && request.Offset <= bounds.End {
-		return unavailable("the leader of %s partition %d does not serve offset %d yet", request.Topic, request.Partition, request.Offset)
+	bounds := all[head.Index]
+	if offset >= bounds.Start && offset <= bounds.End {
+		return unavailable("the leader of %s does not serve offset %d yet", head, offset)
 	}
-	return &OutOfRangeError{Partition: cluster.Partition{Topic: request.Topic, Index: request.Partition}, Offset: request.Offset, Bounds: bounds}
+	return &OutOfRangeError{Partition: head.Partition, Offset: offset, Bounds: bounds}
 }
 
 // confirmPastEnd has a sound batch fetched again. A broker notes a response's end
 // offsets before it reads the log, so a write in between shows up past them.
-func (c *Client) confirmPastEnd(ctx context.Context, head *leader, request FetchRequest, past *pastEndError) error {
-	bounds, err := c.partitionBounds(ctx, request.Topic, request.Partition, head)
+func (c *Client) confirmPastEnd(ctx context.Context, head *leader, past *pastEndError) error {
+	bounds, err := c.boundsAt(ctx, head)
 	if err != nil {
 		return err
 	}
-	if past.last < bounds.End {
+	if past.last < bounds[head.Index].End {
 		return unavailable("the partition grew while the broker answered")
 	}
 	return past
@@ -209,4 +206,26 @@ func parseFetchAnswer(in cursor.Cursor, version int16) (*fetchAnswer, error) {
 		answer.lastStable = answer.highWatermark
 	}
 	return answer, nil
+}
+
+// A broker fills a fetch to its limit with a cut-off batch, which the next fetch
+// brings again. Producers under load write batches of one size, so a limit just
+// above a multiple of the last ones' size leaves little to fetch twice.
+
+// fetchLimit is at most a little over maxBytes. A batchSize of 0 is unknown.
+func fetchLimit(maxBytes, batchSize int) int {
+	if batchSize < maxBytes/32 || batchSize == 0 || batchSize > maxBytes {
+		return maxBytes
+	}
+	whole := maxBytes / batchSize * batchSize
+	return whole + whole/128
+}
+
+// largestBatch counts the cut-off one too. It reads lengths that are not checked yet.
+func largestBatch(batches []byte) (largest int) {
+	for len(batches) >= lengthEnd {
+		size := lengthEnd + int(binary.BigEndian.Uint32(batches[lengthAt:]))
+		largest, batches = max(largest, size), batches[min(size, len(batches)):]
+	}
+	return largest
 }

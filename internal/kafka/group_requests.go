@@ -11,6 +11,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/consumer"
+	"github.com/segmentio/kafka-go/protocol/describegroups"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
@@ -23,7 +24,7 @@ import (
 
 // ask sends a request to the group's coordinator. The answer comes with the
 // error for its code, since some refusals carry data.
-func ask[Response protocol.Message](ctx context.Context, m *Member, request protocol.Message, timeout time.Duration, code func(Response) int16) (response Response, err error) {
+func ask[Response any](ctx context.Context, m *Member, request protocol.Message, timeout time.Duration, code func(Response) int16) (response Response, err error) {
 	address, err := m.findCoordinator(ctx)
 	if err != nil {
 		return response, err
@@ -32,44 +33,27 @@ func ask[Response protocol.Message](ctx context.Context, m *Member, request prot
 	if err == nil {
 		err = refused(code(response), "")
 	}
-	return response, m.interpret(ctx, err)
-}
-
-// tell is ask for heartbeats and for leaving. kafka-go declares their answers with
-// the error code before the throttle time, and so reads every error as success.
-func (m *Member) tell(ctx context.Context, request protocol.Message, timeout time.Duration) error {
-	address, err := m.findCoordinator(ctx)
-	if err != nil {
-		return err
-	}
-	answer, err := m.client.exchange(ctx, address, request, timeout)
-	if err == nil {
-		in := answer.body()
-		if answer.version >= 1 {
-			in.Int32() // throttle time
-		}
-		err = refused(in.Int16(), "")
-		if in.Failed() {
-			err = errMalformedAnswer
-		}
-		bytePool.put(answer.frame)
-	}
-	return m.interpret(ctx, err)
-}
-
-func (m *Member) interpret(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, kafkago.UnknownMemberId):
-		return ErrEvicted
+		return response, ErrEvicted
 	case errors.Is(err, kafkago.FencedInstanceID):
-		return ErrReplaced
+		return response, ErrReplaced
 	case isPassing(err) && ctx.Err() == nil:
 		m.mu.Lock()
 		m.coordinator = ""
 		m.mu.Unlock()
 	}
-	return err
+	return response, err
 }
+
+// codeAnswer is the answer to a heartbeat or to leaving. kafka-go declares those
+// with the error code before the throttle time, and so reads every error as success.
+type codeAnswer struct {
+	ThrottleTimeMs int32 `kafka:"min=v1,max=v3"`
+	ErrorCode      int16 `kafka:"min=v0,max=v3"`
+}
+
+func (a *codeAnswer) code() int16 { return a.ErrorCode }
 
 func (m *Member) findCoordinator(ctx context.Context) (string, error) {
 	m.mu.Lock()
@@ -192,7 +176,7 @@ func (m *Member) heartbeat(ctx context.Context) error {
 	}
 	request := &heartbeat.Request{GroupID: m.config.Name, GenerationID: self.generation, MemberID: self.id, GroupInstanceID: m.config.Instance}
 	// Giving up early leaves time to find a coordinator that has moved.
-	err := m.tell(ctx, request, m.config.SessionTimeout/2)
+	_, err := ask(ctx, m, request, m.config.SessionTimeout/2, (*codeAnswer).code)
 	if err == nil || errors.Is(err, kafkago.RebalanceInProgress) {
 		m.strategy.Alive(sent)
 	}
@@ -256,5 +240,25 @@ func (m *Member) leave(ctx context.Context) error {
 	}
 	request := &leavegroup.Request{GroupID: m.config.Name, Members: []leavegroup.RequestMember{leaver}}
 	// One more try finds a coordinator that has moved, without waiting for one that is down.
-	return retryFor(ctx, time.Millisecond, isPassing, func() error { return m.tell(ctx, request, leaveTimeout) })
+	_, err := retryFor(ctx, time.Millisecond, isPassing, func() (*codeAnswer, error) {
+		return ask(ctx, m, request, leaveTimeout, (*codeAnswer).code)
+	})
+	return err
+}
+
+// GroupSize counts the members of a consumer group.
+func (c *Client) GroupSize(ctx context.Context, group string) (int, error) {
+	outsider, request := c.NewMember(GroupConfig{Name: group}, nil), &describegroups.Request{Groups: []string{group}}
+	return retryBriefly(ctx, isPassing, func() (members int, err error) {
+		_, err = ask(ctx, outsider, request, connectTimeout, func(r *describegroups.Response) (code int16) {
+			for _, described := range r.Groups {
+				members, code = len(described.Members), described.ErrorCode
+			}
+			return code
+		})
+		if err != nil {
+			return 0, fmt.Errorf("describing consumer group %s: %w", group, err)
+		}
+		return members, nil
+	})
 }

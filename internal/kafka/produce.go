@@ -1,10 +1,7 @@
 package kafka
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -15,7 +12,6 @@ import (
 	"github.com/segmentio/kafka-go/protocol/produce"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/format/chunk"
 )
 
 const (
@@ -55,12 +51,8 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 			size += maxEncodedSize(messages[count])
 		}
 		request := newProduceRequest(topic, partition, messages[:count], size)
-		var offset int64
-		err := retryBriefly(ctx, isPassingOrNew, func() error {
-			return c.withLeader(ctx, topic, partition, func(head *leader) (err error) {
-				offset, err = c.produceTo(ctx, head, request)
-				return err
-			})
+		offset, err := withLeader(ctx, c, topic, partition, isPassingOrNew, func(head *leader) (int64, error) {
+			return c.produceTo(ctx, head, request)
 		})
 		if err != nil {
 			// The buffer is not reused, since a cancelled write may still be reading it.
@@ -116,60 +108,4 @@ func mayBeStored(result produce.ResponsePartition) bool {
 	default:
 		return true
 	}
-}
-
-func maxEncodedSize(message Message) int {
-	const recordOverhead, headerOverhead = 36, 10
-	size := recordOverhead + len(message.Key) + len(message.Value)
-	for _, header := range message.Headers {
-		size += headerOverhead + len(header.Key) + len(header.Value)
-	}
-	return size
-}
-
-// appendBatch encodes an uncompressed batch.
-func appendBatch(out []byte, messages []Message, now int64) []byte {
-	order := binary.BigEndian
-	start := len(out)
-	firstTime := cmp.Or(messages[0].Timestamp, now)
-	maxTime := firstTime
-	for _, message := range messages {
-		maxTime = max(maxTime, cmp.Or(message.Timestamp, now))
-	}
-	out = append(out, make([]byte, attributesAt+2)...)
-	out = order.AppendUint32(out, uint32(len(messages)-1))
-	out = order.AppendUint64(out, uint64(firstTime))
-	out = order.AppendUint64(out, uint64(maxTime))
-	out = append(out, bytes.Repeat([]byte{0xff}, 14)...) // no producer id, epoch or sequence
-	out = order.AppendUint32(out, uint32(len(messages)))
-
-	// The value is copied once, between the fields that come before and after it.
-	var before, after []byte
-	for i, message := range messages {
-		before = binary.AppendVarint(append(before[:0], 0), cmp.Or(message.Timestamp, now)-firstTime)
-		before = binary.AppendVarint(before, int64(i))
-		before = append(appendLength(before, message.Key), message.Key...)
-		before = appendLength(before, message.Value)
-		after = binary.AppendVarint(after[:0], int64(len(message.Headers)))
-		for _, header := range message.Headers {
-			after = append(binary.AppendVarint(after, int64(len(header.Key))), header.Key...)
-			after = append(appendLength(after, header.Value), header.Value...)
-		}
-		out = binary.AppendVarint(out, int64(len(before)+len(message.Value)+len(after)))
-		out = append(append(append(out, before...), message.Value...), after...)
-	}
-
-	batch := out[start:]
-	order.PutUint32(batch[lengthAt:], uint32(len(batch)-lengthEnd))
-	order.PutUint32(batch[lengthEnd:], 0xffffffff) // no leader epoch
-	batch[magicAt] = batchMagic
-	order.PutUint32(batch[crcAt:], chunk.Checksum(batch[attributesAt:]))
-	return out
-}
-
-func appendLength(out, field []byte) []byte {
-	if field == nil {
-		return binary.AppendVarint(out, -1)
-	}
-	return binary.AppendVarint(out, int64(len(field)))
 }

@@ -11,6 +11,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/metadata"
+
+	"github.com/fedstreamer/streamer/cluster"
 )
 
 // maxRouteAge bounds how long a leader that was deposed without hearing of it
@@ -25,6 +27,7 @@ type routes struct {
 
 // leader is one broker's term at the head of a partition.
 type leader struct {
+	cluster.Partition
 	// address is empty while the partition has no leader.
 	address string
 	epoch   int32
@@ -34,6 +37,9 @@ type leader struct {
 	// batchSize is that of the largest batch in the last fetch that had any.
 	batchSize atomic.Int64
 }
+
+// String names the partition.
+func (l *leader) String() string { return fmt.Sprintf("%s partition %d", l.Topic, l.Index) }
 
 func brokerAddress(host string, port int32) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
@@ -98,7 +104,7 @@ func (c *Client) lookUp(ctx context.Context, topic string) ([]*leader, error) {
 		if index < 0 || index >= len(leaders) || leaders[index] != nil {
 			return nil, unavailable("the broker lists only some partitions of topic %s", topic)
 		}
-		leaders[index] = &leader{address: addresses[partition.LeaderID], epoch: partition.LeaderEpoch}
+		leaders[index] = &leader{Partition: cluster.Partition{Topic: topic, Index: partition.PartitionIndex}, address: addresses[partition.LeaderID], epoch: partition.LeaderEpoch}
 	}
 
 	c.mu.Lock()
@@ -114,8 +120,8 @@ func (c *Client) lookUp(ctx context.Context, topic string) ([]*leader, error) {
 	return leaders, nil
 }
 
-// withLeader runs one attempt against a partition's leader.
-func (c *Client) withLeader(ctx context.Context, topic string, partition int32, attempt func(*leader) error) error {
+// leaderOf gives a partition's leader, from the routes if they are still good.
+func (c *Client) leaderOf(ctx context.Context, topic string, partition int32) (_ *leader, err error) {
 	var leaders []*leader
 	c.mu.Lock()
 	if known := c.routes[topic]; known != nil && time.Now().Before(known.expires) {
@@ -123,25 +129,35 @@ func (c *Client) withLeader(ctx context.Context, topic string, partition int32, 
 	}
 	c.mu.Unlock()
 	if partition < 0 || int(partition) >= len(leaders) || leaders[partition].address == "" {
-		var err error
 		if leaders, err = c.lookUp(ctx, topic); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if partition < 0 || int(partition) >= len(leaders) {
-		return fmt.Errorf("%s partition %d %w", topic, partition, ErrNoTopic)
+		return nil, fmt.Errorf("%s partition %d %w", topic, partition, ErrNoTopic)
 	}
 	if leaders[partition].address == "" {
-		return unavailable("%s partition %d has no leader", topic, partition)
+		return nil, unavailable("%s has no leader", leaders[partition])
 	}
-	err := attempt(leaders[partition])
-	if err != nil && ctx.Err() == nil {
-		leaders[partition].settled.Store(false)
-		c.mu.Lock()
-		c.routes[topic].expires = time.Time{}
-		c.mu.Unlock()
-	}
-	return err
+	return leaders[partition], nil
+}
+
+// withLeader runs an attempt against a partition's leader, and follows it if it moves.
+func withLeader[T any](ctx context.Context, c *Client, topic string, partition int32, mayPass func(error) bool, attempt func(*leader) (T, error)) (T, error) {
+	return retryBriefly(ctx, mayPass, func() (result T, err error) {
+		head, err := c.leaderOf(ctx, topic, partition)
+		if err != nil {
+			return result, err
+		}
+		result, err = attempt(head)
+		if err != nil && ctx.Err() == nil {
+			head.settled.Store(false)
+			c.mu.Lock()
+			c.routes[topic].expires = time.Time{}
+			c.mu.Unlock()
+		}
+		return result, err
+	})
 }
 
 // passingFor gives up at once on a missing topic, unless it has been seen.

@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 )
 
 // createTimeout is how long a cluster gets to make a topic and elect its leaders.
@@ -39,31 +38,26 @@ func CheckTopicName(name string) error {
 // EnsureTopic creates a topic, with the broker's default replication, unless it
 // exists. An existing topic is left as it is.
 func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
-	err := retryBriefly(ctx, isPassing, func() error {
-		_, err := c.lookUp(ctx, topic.Name)
-		return err
-	})
+	_, err := retryBriefly(ctx, isPassing, func() ([]*leader, error) { return c.lookUp(ctx, topic.Name) })
 	if !errors.Is(err, ErrNoTopic) {
 		return err
 	}
 	topic.Partitions = max(topic.Partitions, 1)
-	err = retryBriefly(ctx, isPassing, func() error { return c.createTopic(ctx, topic) })
+	_, err = retryBriefly(ctx, isPassing, func() (any, error) { return nil, c.createTopic(ctx, topic) })
 	if _, is := errors.AsType[*refusal](err); is && !isPassing(err) {
 		return fmt.Errorf("topic %s does not exist and could not be created (%w); create it with: %s", topic.Name, err, c.createCommand(topic))
 	}
 	if err != nil {
 		return fmt.Errorf("creating topic %s: %w", topic.Name, err)
 	}
-	return retryFor(ctx, createTimeout, isPassingOrNew, func() error {
-		_, err := c.bounds(ctx, topic.Name)
-		return err
-	})
+	_, err = retryFor(ctx, createTimeout, isPassingOrNew, func() (map[int32]Bounds, error) { return c.bounds(ctx, topic.Name) })
+	return err
 }
 
 func (c *Client) createTopic(ctx context.Context, topic Topic) error {
-	wanted := createtopics.RequestTopic{Name: topic.Name, NumPartitions: int32(topic.Partitions), ReplicationFactor: -1}
+	wanted := kafkago.TopicConfig{Topic: topic.Name, NumPartitions: topic.Partitions, ReplicationFactor: -1}
 	for name, value := range topic.Config {
-		wanted.Configs = append(wanted.Configs, createtopics.RequestConfig{Name: name, Value: value})
+		wanted.ConfigEntries = append(wanted.ConfigEntries, kafkago.ConfigEntry{ConfigName: name, ConfigValue: value})
 	}
 	cluster, err := c.metadata(ctx)
 	if err != nil {
@@ -75,17 +69,31 @@ func (c *Client) createTopic(ctx context.Context, topic Topic) error {
 			controller = brokerAddress(broker.Host, broker.Port)
 		}
 	}
-	request := &createtopics.Request{Topics: []createtopics.RequestTopic{wanted}, TimeoutMs: milliseconds(createTimeout)}
-	answer, err := call[*createtopics.Response](ctx, c, controller, request, stallTimeout)
+	answer, err := c.admin(controller).CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{wanted}})
 	if err != nil {
-		return err
+		return errors.Unwrap(err)
 	}
-	for _, result := range answer.Topics {
-		if err := refused(result.ErrorCode, result.ErrorMessage); !errors.Is(err, kafkago.TopicAlreadyExists) {
-			return err
-		}
+	if err := answer.Errors[topic.Name]; !errors.Is(err, kafkago.TopicAlreadyExists) {
+		return asRefusal(err)
 	}
 	return nil
+}
+
+// admin gives kafka-go's Client for one broker. Its calls wrap an error in their
+// own names, which say nothing to a user, so callers unwrap it.
+func (c *Client) admin(address string) *kafkago.Client {
+	// CreateTopics gives the cluster half of the timeout.
+	return &kafkago.Client{Addr: kafkago.TCP(c.config.Brokers...), Transport: roundTripper{c, address}, Timeout: 2 * createTimeout}
+}
+
+// roundTripper sends every request to its own address, which may be anyBroker.
+type roundTripper struct {
+	client  *Client
+	address string
+}
+
+func (r roundTripper) RoundTrip(ctx context.Context, _ net.Addr, request kafkago.Request) (kafkago.Response, error) {
+	return call[kafkago.Response](ctx, r.client, r.address, request, stallTimeout)
 }
 
 func (c *Client) createCommand(topic Topic) string {
@@ -99,43 +107,34 @@ func (c *Client) createCommand(topic Topic) string {
 
 // TopicConfig gives a topic's settings, defaults included.
 func (c *Client) TopicConfig(ctx context.Context, topic string) (map[string]string, error) {
-	const topicResource = 2
-	request := &describeconfigs.Request{Resources: []describeconfigs.RequestResource{{ResourceType: topicResource, ResourceName: topic}}}
-	config := map[string]string{}
-	err := retryBriefly(ctx, c.passingFor(topic), func() error {
+	request := &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic}}}
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[string]string, error) {
 		if _, err := c.lookUp(ctx, topic); err != nil {
-			return err
+			return nil, err
 		}
-		answer, err := call[*describeconfigs.Response](ctx, c, anyBroker, request, stallTimeout)
+		answer, err := c.admin(anyBroker).DescribeConfigs(ctx, request)
 		if err != nil {
-			return err
+			return nil, errors.Unwrap(err)
 		}
+		config := map[string]string{}
 		for _, resource := range answer.Resources {
-			if err := refused(resource.ErrorCode, resource.ErrorMessage); err != nil {
-				return fmt.Errorf("reading the settings of topic %s: %w", topic, err)
+			if resource.Error != nil {
+				return nil, fmt.Errorf("reading the settings of topic %s: %w", topic, asRefusal(resource.Error))
 			}
 			for _, entry := range resource.ConfigEntries {
 				config[entry.ConfigName] = entry.ConfigValue
 			}
 		}
-		return nil
+		return config, nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return config, nil
 }
 
 // Partitions lists a topic's partitions as they are now, in order. A missing
 // topic gives ErrNoTopic and is not created.
-func (c *Client) Partitions(ctx context.Context, topic string) ([]int32, error) {
-	var partitions []int32
-	err := retryBriefly(ctx, c.passingFor(topic), func() error {
-		leaders, err := c.lookUp(ctx, topic)
-		for index := range leaders {
-			partitions = append(partitions, int32(index))
-		}
-		return err
-	})
+func (c *Client) Partitions(ctx context.Context, topic string) (partitions []int32, err error) {
+	leaders, err := retryBriefly(ctx, c.passingFor(topic), func() ([]*leader, error) { return c.lookUp(ctx, topic) })
+	for _, head := range leaders {
+		partitions = append(partitions, head.Index)
+	}
 	return partitions, err
 }

@@ -35,6 +35,9 @@ type Value struct {
 	Fault error
 }
 
+// ErrStop, from a visit, ends ReadValues without an error.
+var ErrStop = errors.New("stop reading")
+
 // ReadValues visits values from an offset on, in the order of their completing
 // records, and skips unfinished sets of chunks. Unless it follows, it stops at
 // the end seen at the call, which is past all that this client has written. A
@@ -53,13 +56,17 @@ func (c *Client) ReadValues(ctx context.Context, topic string, partition int32, 
 		end = math.MaxInt64
 	}
 	sets := new(joiner)
-	return c.scan(ctx, source, from, end, func(record *Record) error {
+	err := c.scan(ctx, source, from, end, func(record *Record) error {
 		value, set, complete := sets.add(record)
 		if !complete {
 			return nil
 		}
 		return c.deliver(ctx, source, value, set, visit)
 	})
+	if errors.Is(err, ErrStop) {
+		return nil
+	}
+	return err
 }
 
 // LastValue visits the sound value that was completed last, if there is one. It
@@ -171,9 +178,8 @@ func (c *Client) deliver(ctx context.Context, source cluster.Partition, value Va
 	}
 	defer buffer.Close()
 	sum, err := c.join(ctx, source, set, buffer.Bytes())
-	_, deleted := errors.AsType[*OutOfRangeError](err)
 	switch {
-	case deleted, errors.Is(err, errChunkGone):
+	case IsOutOfRange(err), errors.Is(err, errChunkGone):
 		value.Fault = schemas.Reject(schemas.ReasonExpired, "its first chunks were deleted before it was complete")
 	case err != nil:
 		return err

@@ -3,6 +3,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,10 +58,7 @@ func Start(options Options) (*Broker, error) {
 	if options.Dir == "" {
 		return nil, errors.New("the embedded broker needs a data folder")
 	}
-	b := &Broker{dir: options.Dir, logger: options.Logger, stop: make(chan struct{})}
-	if b.logger == nil {
-		b.logger = slog.Default()
-	}
+	b := &Broker{dir: options.Dir, logger: cmp.Or(options.Logger, slog.Default()), stop: make(chan struct{})}
 	if err := b.lockDir(); err != nil {
 		return nil, fmt.Errorf("broker folder %s: %w", b.dir, err)
 	}

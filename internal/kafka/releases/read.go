@@ -9,7 +9,6 @@ package releases
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"strings"
 
@@ -92,16 +91,11 @@ func Newest(ctx context.Context, client *kafka.Client, topic string) (newest Pos
 		}
 		from = max(from, start)
 		// If retention has just moved the start, the next turn sees that.
-		if err := client.ReadValues(ctx, topic, partition, from, false, note); outOfRange(err) {
+		if err := client.ReadValues(ctx, topic, partition, from, false, note); kafka.IsOutOfRange(err) {
 			from = bounds[partition].End
 		} else if err != nil {
 			return Position{}, false, err
 		}
 	}
 	return newest, found, nil
-}
-
-func outOfRange(err error) bool {
-	_, is := errors.AsType[*kafka.OutOfRangeError](err)
-	return is
 }

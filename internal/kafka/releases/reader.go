@@ -32,13 +32,11 @@ func NewReader(client *kafka.Client, topic string) *Reader {
 	return &Reader{client: client, topic: topic}
 }
 
-var errVisited = errors.New("visited a release")
-
 // Next waits for a release and visits it. With newest, it passes over those that
 // have been superseded. After an error it can be called again.
 func (r *Reader) Next(ctx context.Context, newest bool, visit func(Release) error) error {
 	for {
-		if err := r.Try(ctx, newest, visit); !outOfRange(err) {
+		if err := r.Try(ctx, newest, visit); !kafka.IsOutOfRange(err) {
 			return err
 		}
 	}
@@ -47,11 +45,7 @@ func (r *Reader) Next(ctx context.Context, newest bool, visit func(Release) erro
 // Try is Next, but fails with a *kafka.OutOfRangeError if the topic no longer
 // holds the Reader's place.
 func (r *Reader) Try(ctx context.Context, newest bool, visit func(Release) error) error {
-	err := r.read(ctx, newest, visit, errVisited)
-	if errors.Is(err, errVisited) {
-		return nil
-	}
-	return err
+	return r.read(ctx, newest, visit, kafka.ErrStop)
 }
 
 // Follow visits a topic's newest release, and then each higher round as it
@@ -71,10 +65,10 @@ func Follow(ctx context.Context, client *kafka.Client, topic string, visit func(
 	})
 }
 
-func lostPlace(err error) bool { return outOfRange(err) || errors.Is(err, kafka.ErrNoTopic) }
+func lostPlace(err error) bool { return kafka.IsOutOfRange(err) || errors.Is(err, kafka.ErrNoTopic) }
 
-// read visits releases until there is an error. It fails with afterVisit, unless
-// that is nil, once it has visited one.
+// read visits releases until there is an error. With kafka.ErrStop as afterVisit,
+// it visits only one.
 func (r *Reader) read(ctx context.Context, newest bool, visit func(Release) error, afterVisit error) (err error) {
 	defer func() { r.placed = r.placed && !lostPlace(err) }()
 	if newest && r.placed {

@@ -55,23 +55,17 @@ func (l *Ledger) Append(ctx context.Context, entry []byte) error {
 	return nil
 }
 
-var errEnough = errors.New("read enough")
-
 // checkUnbroken succeeds if the records from first to last are one entry.
 func (l *Ledger) checkUnbroken(ctx context.Context, first, last int64) error {
 	unbroken := false
 	err := l.Client.ReadValues(ctx, l.Topic, 0, first, false, func(value kafka.Value) error {
 		unbroken = value.FirstOffset == first && value.Offset == last
-		return errEnough
+		return kafka.ErrStop
 	})
-	switch {
-	case unbroken:
-		return nil
-	case err != nil && !errors.Is(err, errEnough):
-		return err
-	default:
+	if err == nil && !unbroken {
 		return fmt.Errorf("%w: another writer came between the entry's chunks", sources.ErrUnavailable)
 	}
+	return err
 }
 
 // Read visits the entries from a position on.
@@ -109,9 +103,5 @@ func (l *Ledger) Read(ctx context.Context, from int64, visit func(entry []byte, 
 func (l *Ledger) isAbsent(err error) bool { return l.MayBeAbsent && errors.Is(err, kafka.ErrNoTopic) }
 
 func (l *Ledger) outOfRange(offset int64, bounds kafka.Bounds) error {
-	return &sources.OutOfRangeError{
-		Partition: sources.Partition{Topic: l.Topic},
-		Offset:    offset,
-		Bounds:    bounds,
-	}
+	return &sources.OutOfRangeError{Partition: sources.Partition{Topic: l.Topic}, Offset: offset, Bounds: bounds}
 }

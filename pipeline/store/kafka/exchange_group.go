@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -28,35 +29,33 @@ func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Conte
 	member := e.client.NewMember(kafka.GroupConfig{
 		Name: e.config.Name + ".workers", Topics: e.config.Topics, SessionTimeout: e.config.FailoverTimeout * 3 / 5,
 	}, spread)
-	membership, leave := context.WithCancel(ctx)
-	left := make(chan error, 1)
-	go func() { left <- member.Run(membership) }()
+	left, leave := start(ctx, member.Run)
 	defer leave()
 
-	var current *runningShift
+	shift := store.Shift{Worker: processName(), ShowProgress: func(partition sources.Partition, offset int64) {
+		member.Commit(map[sources.Partition]int64{partition: offset})
+	}}
+	// worked is nil until the first share.
+	var worked <-chan error
+	stopWork := func() {}
 	for {
 		select {
 		case err := <-left:
-			current.stop()
+			stopWork()
 			return err
-		case <-current.ended():
+		case err := <-worked:
 			leave()
-			leaveErr := <-left
 			if ctx.Err() != nil {
 				return nil
 			}
-			return errors.Join(current.err, leaveErr)
+			return errors.Join(err, <-left)
 		case partitions := <-spread.Shares():
-			if current != nil && slices.Equal(partitions, current.partitions) {
+			if worked != nil && slices.Equal(partitions, shift.Partitions) {
 				continue
 			}
-			current.stop()
-			current = startShift(ctx, work, store.Shift{
-				Worker: processName(), Partitions: partitions,
-				ShowProgress: func(partition sources.Partition, offset int64) {
-					member.Commit(map[sources.Partition]int64{partition: offset})
-				},
-			})
+			stopWork()
+			shift.Partitions = partitions
+			worked, stopWork = start(ctx, func(ctx context.Context) error { return work(ctx, shift) })
 		}
 	}
 }
@@ -67,36 +66,17 @@ func processName() string {
 	return fmt.Sprintf("%s/%d", host, os.Getpid())
 }
 
-// runningShift is a call of Share's work. Its methods also take nil, for none.
-type runningShift struct {
-	partitions []sources.Partition
-	cancel     context.CancelFunc
-	// err is set once done is closed.
-	done chan struct{}
-	err  error
-}
-
-func startShift(ctx context.Context, work func(context.Context, store.Shift) error, shift store.Shift) *runningShift {
+// start runs a task in the background. Stop cancels it and waits for it to end.
+func start(ctx context.Context, task func(context.Context) error) (result <-chan error, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	running := &runningShift{partitions: shift.Partitions, cancel: cancel, done: make(chan struct{})}
-	go func() {
+	ended := make(chan error, 1)
+	var running sync.WaitGroup
+	running.Go(func() {
 		defer cancel()
-		defer close(running.done)
-		running.err = work(ctx, shift)
-	}()
-	return running
-}
-
-func (r *runningShift) ended() <-chan struct{} {
-	if r == nil {
-		return nil
-	}
-	return r.done
-}
-
-func (r *runningShift) stop() {
-	if r != nil {
-		r.cancel()
-		<-r.done
+		ended <- task(ctx)
+	})
+	return ended, func() {
+		cancel()
+		running.Wait()
 	}
 }

@@ -139,9 +139,6 @@ func (m *StateManager) prune(ctx context.Context, index stateIndex) {
 	}
 }
 
-// errEnough ends a reading early.
-var errEnough = errors.New("read enough")
-
 // Load fails with store.ErrProgramStateNotFound or store.ErrProgramStateDamaged.
 func (m *StateManager) Load(ctx context.Context, version int64) (any, error) {
 	index, err := m.readIndex(ctx)
@@ -158,14 +155,14 @@ func (m *StateManager) Load(ctx context.Context, version int64) (any, error) {
 			data = bytes.Clone(value.Data)
 		}
 		if value.Offset >= entry.Last {
-			return errEnough
+			return kafka.ErrStop
 		}
 		return nil
 	})
 	switch {
-	case isOutOfRange(err):
+	case kafka.IsOutOfRange(err):
 		return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
-	case err != nil && !errors.Is(err, errEnough):
+	case err != nil:
 		return nil, fmt.Errorf("loading %s: %w", m.place(version), err)
 	}
 	return shared.DecodeState(data, m.place(version))

@@ -75,16 +75,11 @@ func (index stateIndex) find(version int64) (stateEntry, bool) {
 func (m *StateManager) readIndex(ctx context.Context) (index stateIndex, err error) {
 	// Another writer may cut the index between the reading of its bounds and of its records.
 	for range 5 {
-		if index, err = m.tryReadIndex(ctx); !isOutOfRange(err) {
+		if index, err = m.tryReadIndex(ctx); !kafka.IsOutOfRange(err) {
 			return index, err
 		}
 	}
 	return index, fmt.Errorf("%w: %w", sources.ErrUnavailable, err)
-}
-
-func isOutOfRange(err error) bool {
-	_, is := errors.AsType[*kafka.OutOfRangeError](err)
-	return is
 }
 
 func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {

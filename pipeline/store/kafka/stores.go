@@ -3,6 +3,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,9 +50,7 @@ func Open(ctx context.Context, config Config) (*Stores, error) {
 	if config.Name == "" {
 		return nil, errors.New("name: the pipeline's topics need one")
 	}
-	if config.Logger == nil {
-		config.Logger = slog.Default()
-	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	client, err := kafka.Dial(ctx, config.Cluster)
 	if err != nil {
 		return nil, err
