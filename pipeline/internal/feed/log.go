@@ -90,8 +90,6 @@ type Scanner struct {
 	partition sources.Partition
 	retire    Retire
 	batch     *sources.Batch
-	from      int64
-	index     int
 	// recordSize is that of the last record read, for sizing the next read.
 	recordSize int64
 }
@@ -104,24 +102,14 @@ func (l Log) Scan(partition sources.Partition, retire Retire) *Scanner {
 // At gives the record at an offset, valid until its batch is retired. Span is
 // how many offsets from there on are likely to be asked for.
 func (s *Scanner) At(ctx context.Context, offset, span int64) (*sources.Record, error) {
-	if s.batch == nil || offset < s.from || offset >= s.batch.Next {
-		if err := s.read(ctx, offset, span); err != nil {
-			return nil, err
-		}
-	}
-	records := s.batch.Records
-	for s.index < len(records) && records[s.index].Offset < offset {
-		s.index++
-	}
-	s.from = offset
-	if s.index == len(records) || records[s.index].Offset != offset {
+	record, err := s.From(ctx, offset, span)
+	if err == nil && record.Offset != offset {
 		return nil, s.gone(offset)
 	}
-	return &records[s.index], nil
+	return record, err
 }
 
-// From is At for the first record at or after an offset. It goes back within its
-// batch without another read.
+// From is At for the first record at or after an offset.
 func (s *Scanner) From(ctx context.Context, offset, span int64) (*sources.Record, error) {
 	for {
 		if s.batch == nil || len(s.batch.Records) == 0 || offset < s.batch.Records[0].Offset || offset >= s.batch.Next {
@@ -130,10 +118,8 @@ func (s *Scanner) From(ctx context.Context, offset, span int64) (*sources.Record
 			}
 		}
 		records := s.batch.Records
-		s.index = sort.Search(len(records), func(i int) bool { return records[i].Offset >= offset })
-		s.from = offset
-		if s.index < len(records) {
-			return &records[s.index], nil
+		if i := sort.Search(len(records), func(i int) bool { return records[i].Offset >= offset }); i < len(records) {
+			return &records[i], nil
 		}
 		if s.batch.Next <= offset {
 			return nil, s.gone(offset)
@@ -161,7 +147,6 @@ func (s *Scanner) read(ctx context.Context, offset, span int64) error {
 		s.batch = nil
 		return err
 	}
-	s.index = 0
 	if records := s.batch.Records; len(records) > 0 {
 		s.recordSize = int64(s.log.Input.Size(&records[len(records)-1]) + recordOverhead)
 	}

@@ -87,7 +87,8 @@ func (l Log) FindRound(ctx context.Context, from int64) (Tip, []Cursor, error) {
 		if err != nil {
 			return err
 		}
-		if found = candidates[entry.Parent]; !found.tip.Empty() {
+		found = candidates[entry.Parent]
+		if !found.tip.Empty() {
 			return ErrStop
 		}
 		hash := Hash(data)

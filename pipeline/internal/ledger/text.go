@@ -1,6 +1,6 @@
 package ledger
 
-import "strings"
+import "github.com/fedstreamer/streamer/internal/format/text"
 
 // Limits on the text from clients that is stored or logged.
 const (
@@ -10,15 +10,8 @@ const (
 
 // ClientText is a client's id, shortened if it is long.
 func ClientText(client []byte) string {
-	return shorten(string(client[:min(len(client), maxClientText+1)]), maxClientText)
+	return text.Clip(string(client[:min(len(client), maxClientText+1)]), maxClientText)
 }
 
 // DetailText is a message that may quote an update, shortened if it is long.
-func DetailText(detail string) string { return shorten(detail, maxDetailText) }
-
-func shorten(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
-}
+func DetailText(detail string) string { return text.Clip(detail, maxDetailText) }

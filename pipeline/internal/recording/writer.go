@@ -72,11 +72,13 @@ func (w *Writer) Partition(partition sources.Partition, bounds sources.Bounds) e
 
 // Record adds the partition's next record.
 func (w *Writer) Record(record *sources.Record) error {
-	if part := &w.manifest.Partitions[len(w.manifest.Partitions)-1]; len(w.pending) == 0 {
+	if len(w.pending) == 0 {
+		part := &w.manifest.Partitions[len(w.manifest.Partitions)-1]
 		part.Segments = append(part.Segments, record.Offset)
 	}
 	w.pending = append(w.pending, recordTree(record))
-	if w.size += len(record.Key) + len(record.Value) + 64; w.size >= segmentBytes {
+	w.size += len(record.Key) + len(record.Value) + 64
+	if w.size >= segmentBytes {
 		return w.flush()
 	}
 	return nil
