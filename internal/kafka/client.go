@@ -47,10 +47,8 @@ type Client struct {
 	proven atomic.Bool
 
 	mu sync.Mutex
-	// answering says whether each broker answered its last request.
-	answering map[string]bool
-	// failed is when a connection to each broker last failed.
-	failed map[string]time.Time
+	// peers are the brokers that have been asked, by address.
+	peers map[string]*peer
 	// brokers are the addresses that the cluster last advertised.
 	brokers []string
 	routes  map[string]*routes
@@ -77,7 +75,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		config: config, answering: map[string]bool{}, failed: map[string]time.Time{},
+		config: config, peers: map[string]*peer{},
 		routes: map[string]*routes{}, written: map[cluster.Partition]int64{},
 	}
 	c.open, c.end = context.WithCancel(context.Background())
@@ -108,24 +106,23 @@ func (c *Client) Close() error {
 	return nil
 }
 
-func (c *Client) noteAnswer(address string, answered bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.answering[address] = answered
+// peer is what a client knows of one broker.
+type peer struct {
+	addr net.Addr
+	// answering says whether it answered its last request.
+	answering atomic.Bool
+	// failures counts its lost connections. Each retires the others, or later calls
+	// would time out on them, one by one, when the broker has gone silent.
+	failures atomic.Int64
 }
 
-// noteFailure retires a broker's other connections. Otherwise later calls would
-// time out on them, one by one, when the broker has gone silent.
-func (c *Client) noteFailure(address string) {
+func (c *Client) peer(address string) *peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.failed[address] = time.Now()
-}
-
-func (c *Client) failedSince(address string, since time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.failed[address].After(since)
+	if c.peers[address] == nil {
+		c.peers[address] = &peer{addr: kafkago.TCP(address)}
+	}
+	return c.peers[address]
 }
 
 // brokersToAsk gives one broker that is answering, or else all that are known.
@@ -133,8 +130,8 @@ func (c *Client) brokersToAsk() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// The map's order spreads requests, so one stale broker cannot mislead for long.
-	for address, answering := range c.answering {
-		if answering {
+	for address, peer := range c.peers {
+		if peer.answering.Load() {
 			return []string{address}
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"io"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/fedstreamer/streamer/internal/format/cursor"
@@ -152,21 +151,22 @@ func (c *Client) exchange(ctx context.Context, address string, request protocol.
 	if address == anyBroker {
 		return c.exchangeWithAny(ctx, request, timeout)
 	}
+	peer := c.peer(address)
 	for began := time.Now(); c.open.Err() == nil; {
 		e := &exchange{ctx: ctx, address: address, request: request, timeout: timeout, correlation: c.correlation.Add(1)}
-		_, err := c.transport.RoundTrip(ctx, kafkago.TCP(address), e)
+		_, err := c.transport.RoundTrip(ctx, peer.addr, e)
 		if stale, is := errors.AsType[*staleError](err); is && stale.opened.Before(began) {
 			continue
 		}
 		if err == nil {
-			c.noteAnswer(address, true)
+			peer.answering.Store(true)
 			return e, nil
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		if c.open.Err() == nil {
-			c.noteAnswer(address, false)
+			peer.answering.Store(false)
 			return nil, c.explain(ctx, address, request.ApiKey(), err)
 		}
 	}

@@ -26,7 +26,7 @@ func (c *Client) explain(ctx context.Context, address string, request protocol.A
 	case isLost && lost.request != request:
 		return c.explainLogin(address, lost.cause)
 	case isLost:
-		c.noteFailure(address)
+		c.peer(address).failures.Add(1)
 		return unavailable("%w", lost)
 	case errors.Is(err, ErrUnavailable) && !slices.Contains(c.config.Brokers, address):
 		return fmt.Errorf("%w (the cluster advertises this address)", err)

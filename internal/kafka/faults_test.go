@@ -161,3 +161,14 @@ func TestACompactedTopicIsReadToItsEnd(t *testing.T) {
 	fake.Compact()
 	require.Equal(t, []string{"3", "old4", "4", "tail"}, l.values(kafka.FromStart))
 }
+
+func TestARefusedTopicGivesTheBrokersReason(t *testing.T) {
+	fake, config := newFake(t)
+	fake.ControlKey(kmsg.CreateTopics.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		answer := request.ResponseKind().(*kmsg.CreateTopicsResponse)
+		answer.Topics = []kmsg.CreateTopicsResponseTopic{{Topic: "t", ErrorCode: kerr.PolicyViolation.Code, ErrorMessage: new("too short")}}
+		return answer, nil, true
+	})
+	err := dial(t, config).EnsureTopic(t.Context(), kafka.Topic{Name: "t"})
+	require.ErrorContains(t, err, `(the broker answered "Policy Violation" (error 44): too short); create it with: kafka-topics.sh`)
+}

@@ -25,9 +25,12 @@ type socket struct {
 	// Conn is tcp, or TLS on top of it.
 	net.Conn
 	tcp     *net.TCPConn
-	client  *Client
+	raw     syscall.RawConn
+	peer    *peer
 	address string
 	opened  time.Time
+	// failures is the peer's count when the socket was opened.
+	failures int64
 	// detach stops the client's Close from closing the socket.
 	detach func() bool
 
@@ -64,7 +67,9 @@ func (c *Client) dial(ctx context.Context, address string, config *tls.Config) (
 	if err != nil {
 		return nil, unavailable("cannot reach the broker at %s: %w", address, rootCause(err))
 	}
-	s := &socket{Conn: conn, tcp: conn.(*net.TCPConn), client: c, address: address, opened: time.Now()}
+	s := &socket{Conn: conn, tcp: conn.(*net.TCPConn), peer: c.peer(address), address: address, opened: time.Now()}
+	s.failures = s.peer.failures.Load()
+	s.raw, _ = s.tcp.SyscallConn() // It fails only for a nil connection.
 	s.detach = context.AfterFunc(c.open, func() { _ = conn.Close() })
 	if config != nil {
 		config = config.Clone()
@@ -156,15 +161,11 @@ func (s *socket) noteLoginLifetime() {
 // usable tells, without waiting, whether an idle connection is still good.
 // Finding out by writing would leave a produce request's outcome unknown.
 func (s *socket) usable() bool {
-	if s.client.failedSince(s.address, s.opened) || !s.expires.IsZero() && time.Now().After(s.expires) {
-		return false
-	}
-	raw, err := s.tcp.SyscallConn()
-	if err != nil {
+	if s.peer.failures.Load() != s.failures || !s.expires.IsZero() && time.Now().After(s.expires) {
 		return false
 	}
 	quiet := false
-	err = raw.Control(func(fd uintptr) {
+	err := s.raw.Control(func(fd uintptr) {
 		var probe [1]byte
 		_, _, err := syscall.Recvfrom(int(fd), probe[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
 		quiet = errors.Is(err, syscall.EAGAIN)
