@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
 # Shows that the simulation can fail: breaks one safeguard at a time, in an
 # overlay that leaves the tree alone, and demands the violation that follows.
+# With --patterns it only checks that each mutation still fits the code.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+patterns_only=false
+if [[ ${1:-} == --patterns ]]; then patterns_only=true; fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -19,6 +23,7 @@ mutate() {
   local name=$1 file=$2 old=$3 new=$4 violation=$5 source caught
   source=$(<"$file")
   [[ $source == *"$old"* && $source != *"$old"*"$old"* ]] || die "$name: $file no longer has exactly one: $old"
+  if $patterns_only; then return; fi
   printf '%s\n' "${source%%"$old"*}$new${source#*"$old"}" >"$work/mutant.go"
   printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
   if simulate -overlay "$work/overlay.json"; then die "$name: NOT CAUGHT"; fi
@@ -26,29 +31,63 @@ mutate() {
   echo "$name: caught in $caught schedules"
 }
 
-simulate || die "the simulation fails with no mutation: $(head -n 20 "$work/log")"
+$patterns_only || simulate || die "the simulation fails with no mutation: $(head -n 20 "$work/log")"
 
-mutate "no read-back" pipeline/ledger_access.go \
-  'appendErr := e.Ledger.Append(ctx, data)' \
-  'appendErr := e.Ledger.Append(ctx, data)
+mutate "no read-back" pipeline/internal/ledger/log.go \
+  'appendErr := l.Store.Append(ctx, data)' \
+  'appendErr := l.Store.Append(ctx, data)
    if appendErr == nil {
      winner, next, appendErr = tip.Follow(data, tip.Position)
      return appendErr
    }' \
-  'before the ledger held it|also released as|the oracle has'
+  'before it had read'
 
-mutate "no deduplication in a round" pipeline/internal/admit/policy.go \
-  'c.clients[v.client]; counted {' 'c.clients[v.client]; counted && false {' \
+mutate "no deduplication in a round" pipeline/internal/cut/counted.go \
+  'c.members.has(c.client)' 'false' \
   'counts twice'
 
-mutate "no deduplication across rounds" pipeline/internal/admit/policy.go \
-  'c.book.ids.has(v.resend)' 'false' \
+mutate "no deduplication across rounds" pipeline/internal/cut/counted.go \
+  'c.book.ids.has(c.resend)' 'false' \
+  'is admitted, and should be \[duplicate'
+
+mutate "no deduplication in a window" pipeline/internal/cut/windows_closed.go \
+  'return u, errResent' 'return u, nil' \
   'is admitted, and should be \[duplicate\]'
 
-mutate "no look at a sink after a failure" pipeline/outputs.go \
+mutate "no cap on participation" pipeline/internal/cut/checks.go \
+  'c.Charge.Admits(client)' 'true' \
+  'should be \[capped'
+
+mutate "no stop at deleted offsets" pipeline/internal/feed/partitions.go \
+  'case offset >= bounds.Start:' 'case true:' \
+  'whose fates are \[\]'
+
+mutate "no look at a sink after a failure" pipeline/internal/commit/gate.go \
   'if failed {' 'if false {' \
   'without asking'
 
-mutate "no rejections stored before the commit" pipeline/commit.go \
-  'o.rejects.flush(ctx)' 'error(nil)' \
+mutate "no rejections stored before the commit" pipeline/internal/commit/commit.go \
+  $'c.storeRejections()\n\tfacts :=' 'facts :=' \
   'before its commit'
+
+mutate "no wait for the entry before a release" pipeline/internal/commit/commit.go \
+  'next.Describe(entry)' \
+  'next.Describe(entry)
+   if err := c.release(ctx, facts, next); err != nil {
+     return err
+   }' \
+  'released round [0-9]+ before it had read'
+
+mutate "no wait for a commit before the next rejections" pipeline/internal/commit/rejects.go \
+  'c.rejects.storing = c.writes.add(' \
+  'c.rejects.storing = func(work func(context.Context) error) write {
+     stored := c.writes.start(nil, func() { _ = work(c.writes.ctx) })
+     return c.writes.add(func(context.Context) error { stored.wait(); return nil })
+   }(' \
+  'stored rejections before'
+
+mutate "no wait for a release before its checkpoint" pipeline/internal/commit/checkpoint.go \
+  'c.saver.saving = c.writes.start(c.writes.unseen, func() {' \
+  'c.saver.saving = c.writes.start(nil, func() {
+     released = true' \
+  'saved round [0-9]+ before|saved a checkpoint before'
