@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
@@ -43,6 +44,26 @@ type Columns struct {
 	// needed only for text that does not show which it uses.
 	DateOrder string `json:"date_order,omitempty"`
 	Decimal   string `json:"decimal,omitempty"`
+}
+
+// Check gives a *schemas.SettingError if two roles name one column, or if DateOrder
+// or Decimal is not one of its words.
+func (c Columns) Check() error {
+	roles := map[string]string{}
+	for _, mapped := range [][2]string{{"client_id", c.ClientID}, {"round", c.Round}, {"weight", c.Weight}, {"time", c.Time}} {
+		name := strings.ToLower(strings.TrimSpace(mapped[1]))
+		if role, taken := roles[name]; taken && name != "" {
+			return schemas.BadSetting("source.columns."+mapped[0], "%q is already source.columns.%s", mapped[1], role)
+		}
+		roles[name] = mapped[0]
+	}
+	switch {
+	case !slices.Contains([]string{"", "dmy", "mdy"}, c.DateOrder):
+		return schemas.BadSetting("source.columns.date_order", "must be dmy or mdy")
+	case !slices.Contains([]string{"", "point", "comma"}, c.Decimal):
+		return schemas.BadSetting("source.columns.decimal", "must be point or comma")
+	}
+	return nil
 }
 
 // Source gives a source's records as Arrow updates with the standard column

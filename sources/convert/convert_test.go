@@ -62,3 +62,14 @@ func TestChunksPassUnchangedWithAWarning(t *testing.T) {
 	assert.Equal(t, []sources.Record{record}, readFrom(t, source, 0).Records)
 	assert.Contains(t, log.String(), "does not apply to chunked updates")
 }
+
+func TestCheckNamesTheSettingAtFault(t *testing.T) {
+	require.NoError(t, Columns{ClientID: "device", Time: "at", DateOrder: "dmy", Decimal: "comma"}.Check())
+	for key, columns := range map[string]Columns{
+		"time": {Round: "Day", Time: " day"}, "date_order": {DateOrder: "ymd"}, "decimal": {Decimal: ","},
+	} {
+		var bad *schemas.SettingError
+		require.ErrorAs(t, columns.Check(), &bad)
+		assert.Equal(t, "source.columns."+key, bad.Key)
+	}
+}

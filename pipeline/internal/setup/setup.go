@@ -64,6 +64,9 @@ func (e Env) Complete() (*Env, error) {
 	if err := e.Rounds.Check(); err != nil {
 		return nil, err
 	}
+	if err := e.Columns.Check(); err != nil {
+		return nil, err
+	}
 	for name, tensor := range e.Model {
 		if err := tensor.Check(); err != nil {
 			return nil, fmt.Errorf("variable %q of the initial model: %w", name, err)
