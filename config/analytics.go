@@ -65,7 +65,7 @@ func (c *Config) completeAnalytics() error {
 	c.analytics, c.privacy.Settings, c.training.Privacy = rule, rule.Privacy(), nil
 	for i, r := range c.releases {
 		item := fmt.Sprintf("release[%d]", i)
-		if r.Safetensors != nil || r.SavedModel != nil {
+		if r.names("safetensors", "saved_model") {
 			return c.Errorf(item, "writes models, and queries make none; use csv, parquet, arrow, json or topic")
 		}
 		if r.writesOnlyTables() && r.Only != nil && !c.keepsTable(r.Only) {
@@ -89,8 +89,11 @@ func (c *Config) checkTrains() error {
 	return nil
 }
 
-func (r releaseItem) writesOnlyTables() bool {
-	return r.Parquet != nil || r.Arrow != nil || r.JSON != nil
+func (r releaseItem) writesOnlyTables() bool { return r.names("parquet", "arrow", "json") }
+
+// names reports whether the item has a sink of any of these kinds.
+func (r releaseItem) names(kinds ...string) bool {
+	return slices.ContainsFunc(r.kinds, func(kind string) bool { return slices.Contains(kinds, kind) })
 }
 
 func (c *Config) keepsTable(only []string) bool {

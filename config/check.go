@@ -1,11 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/system/glob"
+	"github.com/fedstreamer/streamer/internal/system/paths"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -79,8 +85,8 @@ func (c *Config) checkPaths() error {
 		uses = append(uses, use{"source.kafka.data", c.kafka.Data, true})
 	}
 	for i, release := range c.releases {
-		if key, path := release.Path(); path != "" {
-			uses = append(uses, use{fmt.Sprintf("release[%d].%s", i, key), path, release.CSV == nil})
+		if release.Path != "" {
+			uses = append(uses, use{fmt.Sprintf("release[%d].%s", i, release.key()), release.Path, release.Sink != "csv"})
 		}
 	}
 	for _, u := range uses {
@@ -100,4 +106,206 @@ func (c *Config) checkPaths() error {
 		}
 	}
 	return nil
+}
+
+func (c *Config) describe(model schemas.Model) (lines []Line) {
+	line := func(label, format string, args ...any) {
+		lines = append(lines, Line{label, fmt.Sprintf(format, args...)})
+	}
+	line("name", "%s", c.name)
+	if c.analytics != nil {
+		c.describeQueries(line)
+	} else {
+		c.describeTraining(model, line)
+	}
+	if budget := c.privacy.Describe(); budget != "" {
+		line("privacy", "%s", budget)
+	}
+	for _, release := range c.releases {
+		line("release", "%s", release.Name)
+	}
+	return lines
+}
+
+func (c *Config) describeTraining(model schemas.Model, line func(label, format string, args ...any)) {
+	line("updates", "%s from %s", c.training.Updates, c.describeSource())
+
+	rounds := fmt.Sprintf("%s, closing at %s", c.rounds.Mode, plural.Count(c.rounds.Goal, "update"))
+	if least := c.rounds.Min; c.rounds.Deadline > 0 && least > 0 && least < c.rounds.Goal {
+		rounds += fmt.Sprintf(", or %d after %s", least, c.rounds.Deadline)
+	}
+	line("rounds", "%s", rounds)
+
+	if model == nil {
+		line("model", "as in the first update, starting at zero")
+	} else {
+		elements := 0
+		for _, variable := range model {
+			elements += variable.Len()
+		}
+		line("model", "%s with %s in all", plural.Count(len(model), "variable"), plural.Count(elements, "element"))
+	}
+
+	step := c.training.Optimizer.Name
+	if c.xla.Step != "" {
+		step = filepath.Base(c.xla.Step)
+	}
+	if c.xla.Enabled() {
+		step += ", on XLA"
+	}
+	line("rule", "%s, then %s", c.training.Aggregate.Method, step)
+}
+
+func (c *Config) describeQueries(line func(label, format string, args ...any)) {
+	line("rows", "from %s", c.describeSource())
+	line("rounds", "windows of %s, with a grace of %s", c.rounds.Window, c.rounds.Grace)
+	for _, query := range c.queries {
+		text := strings.Join(query.Select, ", ")
+		if len(query.GroupBy) > 0 {
+			text += " by " + strings.Join(query.GroupBy, ", ")
+		}
+		if len(query.Where) > 0 {
+			text += " where " + strings.Join(query.Where, " and ")
+		}
+		line("query", "%s: %s, for at least %s", query.Name, text, plural.Count(query.MinClients, "device"))
+	}
+}
+
+func (c *Config) describeSource() string {
+	if c.readsFiles() {
+		var names []string
+		for _, path := range c.paths {
+			if path == "-" {
+				path = "standard input"
+			}
+			names = append(names, paths.Shorten(c.dir, path))
+		}
+		return strings.Join(names, ", ")
+	}
+	text := strings.Join(c.kafka.Topics, ", ") + " on "
+	if c.kafka.Embedded() {
+		return text + "the embedded broker at " + c.kafka.Listen
+	}
+	text += strings.Join(c.kafka.Brokers, ", ")
+	if c.kafka.TLS != nil {
+		text += " over TLS"
+	}
+	if c.kafka.SASL != nil {
+		text += " with SASL " + c.kafka.SASL.Mechanism
+	}
+	return text
+}
+
+// Describe says how far the budget goes. It is empty if privacy is off.
+func (p privacyState) Describe() string {
+	s := p.Settings
+	if s == nil {
+		return ""
+	}
+	budget, rounds := fmt.Sprintf("ε = %v at δ = %v", s.Epsilon, s.Delta), s.Releases()
+	epsilonAfter := func(rounds int64) float64 { return s.Cost(rounds).Epsilon(s.Delta) }
+	switch limit := int64(s.MaxParticipations); {
+	case rounds == 0:
+		return fmt.Sprintf("%s allows no round, since the first would cost ε = %.4g", budget, epsilonAfter(1))
+	case limit == 0:
+		return fmt.Sprintf("%s allows %s in all, for ε = %.4g", budget, plural.Count(rounds, "round"), epsilonAfter(rounds))
+	case limit <= rounds:
+		return fmt.Sprintf("%s allows any number of rounds: a device counts in at most %s, for ε = %.4g", budget, plural.Count(limit, "round"), epsilonAfter(limit))
+	default:
+		return fmt.Sprintf("%s allows a device only %s, so the pipeline stops before any device reaches max_participations", budget, plural.Count(rounds, "round"))
+	}
+}
+
+// warnings lists settings that are legal but probably not what was meant. The
+// model is that of model.init, or nil.
+func (c *Config) warnings(model schemas.Model) []*Error {
+	var variables []string
+	for _, spec := range model.Specs() {
+		variables = append(variables, spec.Name)
+	}
+	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables))
+	for i, r := range c.releases {
+		for j, only := range r.Only {
+			if !canMatchRelease(only, variables) {
+				warnings = append(warnings, c.Errorf(fmt.Sprintf("release[%d].only[%d]", i, j),
+					"%s matches nothing; patterns match whole paths such as model/NAME, metrics/* or stats/clients", quote(only)))
+			}
+		}
+		if r.Sink == "memory" {
+			warnings = append(warnings, c.Errorf(fmt.Sprintf("release[%d].memory", i),
+				"keeps every value in this process until it ends, so it suits short trials only"))
+		}
+	}
+	if c.rounds.Min > 0 && c.rounds.Min < c.rounds.Goal && c.rounds.Deadline == 0 {
+		warnings = append(warnings, c.Errorf("rounds.min", "applies only under --until-end, since rounds.deadline is not set"))
+	}
+	return warnings
+}
+
+func (c *Config) variableWarnings(variables []string) (warnings []*Error) {
+	if len(variables) == 0 {
+		return nil
+	}
+	unclaimed := slices.Clone(variables)
+	for i, variable := range c.training.Variables {
+		matches := func(name string) bool { return glob.Match(variable.Match, name) }
+		before := len(unclaimed)
+		unclaimed = slices.DeleteFunc(unclaimed, matches)
+		if len(unclaimed) < before {
+			continue
+		}
+		key := fmt.Sprintf("model.variables[%d].match", i)
+		if slices.ContainsFunc(variables, matches) {
+			warnings = append(warnings, c.Errorf(key, "%s has no effect, since earlier patterns take every variable that it matches", quote(variable.Match)))
+			continue
+		}
+		example := cmp.Or(nearest(strings.TrimPrefix(variable.Match, "model/"), variables), variables[0])
+		warnings = append(warnings, c.Errorf(key, "%s matches no variable in model.init, whose names are like %s", quote(variable.Match), quote(example)))
+	}
+	return warnings
+}
+
+// deviceWarnings speaks up if there are topics, but none gets every new model.
+func (c *Config) deviceWarnings(variables []string) (warnings []*Error) {
+	for i, r := range c.releases {
+		if r.Topic == "" || c.analytics != nil {
+			continue
+		}
+		item, stall := fmt.Sprintf("release[%d]", i), "; devices that wait for the next model there will stall training"
+		switch {
+		case r.Only != nil && !keepsModel(r.Only, variables):
+			warnings = append(warnings, c.Errorf(item+".only", "keeps the model, or part of it, from topic %s, so devices cannot train from it", r.Topic))
+		case r.After > 1:
+			warnings = append(warnings, c.Errorf(item+".after", "keeps the first new models from topic %s%s", r.Topic, stall))
+		case r.Every.Count > 1 || r.Every.Duration > 0:
+			warnings = append(warnings, c.Errorf(item+".every", "keeps some new models from topic %s%s", r.Topic, stall))
+		default:
+			return nil
+		}
+	}
+	return warnings
+}
+
+func keepsModel(only, variables []string) bool {
+	if len(variables) == 0 {
+		return slices.ContainsFunc(only, func(pattern string) bool { return canMatchUnder(pattern, "model/") })
+	}
+	return !slices.ContainsFunc(variables, func(name string) bool { return !matchAny(only, "model/"+name) })
+}
+
+func canMatchRelease(pattern string, variables []string) bool {
+	return canMatchUnder(pattern, "metrics/") || canMatchUnder(pattern, "stats/") ||
+		len(variables) == 0 && canMatchUnder(pattern, "model/") ||
+		slices.ContainsFunc(variables, func(name string) bool { return glob.Match(pattern, "model/"+name) })
+}
+
+// canMatchUnder reports whether a pattern matches some path with that prefix.
+func canMatchUnder(pattern, prefix string) bool {
+	fixed, _, wild := strings.Cut(pattern, "*")
+	return strings.HasPrefix(fixed, prefix) && pattern != prefix || wild && strings.HasPrefix(prefix, fixed)
+}
+
+// matchAny reports whether any of the patterns matches a path.
+func matchAny(patterns []string, path string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return glob.Match(pattern, path) })
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -75,9 +76,7 @@ func (c *Config) completeKafka() error {
 }
 
 func (c *Config) completeState() error {
-	if c.state.Dir == "" {
-		c.state.Dir = filepath.Join(c.dir, ".streamer", c.name)
-	}
+	c.state.Dir = cmp.Or(c.state.Dir, filepath.Join(c.dir, ".streamer", c.name))
 	if c.kafka.Embedded() && paths.Within(c.state.Dir, c.kafka.Data) {
 		return c.Errorf("state.dir", "holds the embedded broker's data (source.kafka.data), which must outlive it; give each its own folder")
 	}
@@ -125,59 +124,32 @@ func (c *Config) completeReleases() error {
 	unplaced := map[string]string{}
 	for i := range c.releases {
 		r, item := &c.releases[i], fmt.Sprintf("release[%d]", i)
-		present := r.sinks()
+		slices.Sort(r.kinds)
 		switch {
-		case len(present) == 0:
+		case len(r.kinds) == 0:
 			return c.Errorf(item, "names no sink; add topic, csv, safetensors, tensorboard, saved_model, parquet, arrow, json, log or memory")
-		case len(present) > 1:
-			return c.Errorf(item, `has both %s and %s; start each sink's item with "- "`, present[0].kind, present[1].kind)
-		case r.Topic != nil && topics[r.Topic.Name] == exchangeRole:
-			return c.Errorf(item+".topic.name", "%s is already %s", r.Topic.Name, exchangeRole)
+		case len(r.kinds) > 1:
+			return c.Errorf(item, `has both %s and %s; start each sink's item with "- "`, r.kinds[0], r.kinds[1])
+		case topics[r.Topic] == exchangeRole:
+			return c.Errorf(item+".topic.name", "%s is already %s", r.Topic, exchangeRole)
 		case r.Only != nil && len(r.Only) == 0:
 			return c.Errorf(item+".only", "is empty, so nothing would be released; list a pattern or leave the key out")
 		}
-		sink, taken := present[0], places
-		key, target := join(item, sink.key), paths.Shorten(c.dir, sink.target)
+		r.Sink = r.kinds[0]
+		taken, place, shown := places, r.Path, paths.Shorten(c.dir, r.Path)
 		switch {
-		case r.Topic != nil:
-			taken, target = topics, sink.target
-		case sink.target == "":
-			taken, target = unplaced, r.operators()
-			sink.target = sink.kind + target
+		case r.Topic != "":
+			taken, place, shown = topics, r.Topic, r.Topic
+		case r.Path == "":
+			taken, place, shown = unplaced, r.Sink+r.operators(), r.operators()
 		}
-		r.Name = strings.TrimSpace(sink.kind + " " + target)
-		if role, ok := taken[sink.target]; ok {
-			return c.Errorf(key, "%s is already %s", r.Name, role)
+		r.Name = strings.TrimSpace(r.Sink + " " + shown)
+		if role, ok := taken[place]; ok {
+			return c.Errorf(join(item, r.key()), "%s is already %s", r.Name, role)
 		}
-		taken[sink.target] = fmt.Sprintf("used by %s (%s)", item, c.origins[item])
+		taken[place] = fmt.Sprintf("used by %s (%s)", item, c.origins[item])
 	}
 	return nil
-}
-
-// sinkChoice is a release's kind of sink, and the key and value that place it.
-type sinkChoice struct{ kind, key, target string }
-
-func (r releaseItem) sinks() (present []sinkChoice) {
-	if r.Topic != nil {
-		present = append(present, sinkChoice{"topic", "topic.name", r.Topic.Name})
-	}
-	if r.CSV != nil {
-		present = append(present, sinkChoice{"csv", "csv.path", r.CSV.Path})
-	}
-	for kind, folder := range map[string]*folderSink{
-		"safetensors": r.Safetensors, "tensorboard": r.TensorBoard, "saved_model": r.SavedModel, "parquet": r.Parquet, "arrow": r.Arrow, "json": r.JSON,
-	} {
-		if folder != nil {
-			present = append(present, sinkChoice{kind, kind + ".dir", folder.Dir})
-		}
-	}
-	for kind, bare := range map[string]*struct{}{"log": r.Log, "memory": r.Memory} {
-		if bare != nil {
-			present = append(present, sinkChoice{kind: kind, key: kind})
-		}
-	}
-	slices.SortFunc(present, func(a, b sinkChoice) int { return strings.Compare(a.kind, b.kind) })
-	return present
 }
 
 // operators tells apart releases whose sinks have no path or topic.
@@ -196,13 +168,4 @@ func (r releaseItem) operators() string {
 		parts = append(parts, fmt.Sprint("every ", r.Every.Duration))
 	}
 	return strings.Join(parts, " ")
-}
-
-// Path gives the file or folder that a release writes, and its key within the
-// release. Both are empty for other sinks.
-func (r releaseItem) Path() (key, path string) {
-	if sink := r.sinks()[0]; r.Topic == nil && sink.target != "" {
-		return sink.key, sink.target
-	}
-	return "", ""
 }

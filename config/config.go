@@ -25,7 +25,7 @@ import (
 // Config is a checked config file, with defaults filled in and paths absolute.
 // It never changes. Get reads its settings.
 type Config struct {
-	// Each of these has its keys declared in schema.go, with their types and defaults.
+	// Each of these has its keys declared under settings, with their types and defaults.
 	name        string
 	kafka       kafkaSection
 	skipDeleted bool
@@ -83,28 +83,34 @@ type stateSection struct {
 	FailoverTimeout time.Duration
 }
 
-// releaseItem is one sink, which is the field that is not nil, and its operators.
+// releaseItem is one sink and its operators.
 type releaseItem struct {
-	// Name identifies the release in checkpoints and messages. It depends on
+	// Release.Name identifies it in checkpoints and messages. It depends on
 	// neither the working directory nor the position in the list.
-	Name string
+	Release
+	// kinds are the sinks that the item names, of which there must be one.
+	kinds []string
 
-	Topic                                *topicSink
-	CSV                                  *csvSink
-	Safetensors, TensorBoard, SavedModel *folderSink
-	Parquet, Arrow, JSON                 *folderSink
-	Log, Memory                          *struct{}
+	Topic, Format      string
+	SaveMode, KeyField string
 
 	Only  []string
 	After int
 	Every period
 }
 
-type (
-	topicSink  struct{ Name, Format string }
-	csvSink    struct{ Path, SaveMode, KeyField string }
-	folderSink struct{ Dir string }
-)
+// key is that of the setting that places the sink, within the item.
+func (r releaseItem) key() string {
+	switch {
+	case r.Topic != "":
+		return "topic.name"
+	case r.Sink == "csv":
+		return "csv.path"
+	case r.Path != "":
+		return r.Sink + ".dir"
+	}
+	return r.Sink
+}
 
 // period is a count of values or a duration. Both are zero for no period.
 type period struct {
@@ -189,8 +195,7 @@ type Release struct {
 // Releases lists where the results go.
 func (c *Config) Releases() (releases []Release) {
 	for _, r := range c.releases {
-		_, path := r.Path()
-		releases = append(releases, Release{Name: r.Name, Sink: r.sinks()[0].kind, Path: path})
+		releases = append(releases, r.Release)
 	}
 	return releases
 }

@@ -92,10 +92,10 @@ func TestValuesAreReadByTheTypeOfTheirKey(t *testing.T) {
 	assert.EqualValues(t, 1000, c.training.Optimizer.Schedule.Rounds)
 	assert.Equal(t, executorSection{Memory: 3 << 29, Threads: 2}, c.executor)
 	assert.Equal(t, []releaseItem{
-		{Name: "topic digits.model", Topic: &topicSink{"digits.model", "json"}},
-		{Name: "csv métriques.csv", CSV: &csvSink{filepath.Join(c.dir, "métriques.csv"), "write", "key"}, Only: []string{"metrics/*"}},
-		{Name: "safetensors /models", Safetensors: &folderSink{"/models"}, After: 5, Every: period{Duration: 30 * time.Second}},
-		{Name: "log every 10", Log: &struct{}{}, Every: period{Count: 10}},
+		{Release: Release{"topic digits.model", "topic", ""}, kinds: []string{"topic"}, Topic: "digits.model", Format: "json"},
+		{Release: Release{"csv métriques.csv", "csv", filepath.Join(c.dir, "métriques.csv")}, kinds: []string{"csv"}, SaveMode: "write", KeyField: "key", Only: []string{"metrics/*"}},
+		{Release: Release{"safetensors /models", "safetensors", "/models"}, kinds: []string{"safetensors"}, After: 5, Every: period{Duration: 30 * time.Second}},
+		{Release: Release{"log every 10", "log", ""}, kinds: []string{"log"}, Every: period{Count: 10}},
 	}, c.releases)
 }
 

@@ -49,10 +49,15 @@ func Connect(ctx context.Context, c *Config, options Options) (*Connection, erro
 		return nil, c.Errorf("source.files", "this pipeline reads files and releases to no topic, so it has no broker")
 	}
 	connection := &Connection{config: c, logger: options.logger()}
-	if err := connection.connect(ctx); err != nil {
-		return nil, errors.Join(err, connection.Close())
+	return closeIfFailed(connection, connection.connect(ctx))
+}
+
+// closeIfFailed gives what was opened, or frees it if opening failed part of the way.
+func closeIfFailed[T io.Closer](opened T, err error) (none T, _ error) {
+	if err != nil {
+		return none, errors.Join(err, opened.Close())
 	}
-	return connection, nil
+	return opened, nil
 }
 
 // Close frees all that was opened, newest first, and stops the embedded broker

@@ -80,6 +80,7 @@ func TestErrorsGiveFileLineAndASuggestion(t *testing.T) {
 		{minimal + "source: {kafka: {topic: a, topics: [b]}}", "cannot be used with topic"},
 		{minimal + "source: {kafka: {topics: [a, a]}}", "a is already in the list"},
 		{minimal + "source: {kafka: {topic: n.state}}", "n.state is already the pipeline's state topic"},
+		{minimal + "source: {columns: {round: N, weight: n}}", `c.yaml:4: source.columns.weight: "n" is already source.columns.round`},
 		{minimal + "state: {dir: .}", "c.yaml:4: state.dir: holds the embedded broker's data"},
 
 		// The pipeline and the rule find these, and know no lines themselves.

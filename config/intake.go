@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"context"
-	"errors"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/system/glob"
@@ -29,10 +28,7 @@ type Intake struct {
 // OpenIntake reads model.init, connects, and creates the topics of updates if they are missing.
 func OpenIntake(ctx context.Context, c *Config, options Options) (*Intake, error) {
 	in := &Intake{Connection: Connection{config: c, logger: options.logger()}, UpdatesTopic: c.kafka.Topics[0], ModelTopic: c.modelTopic(), Ignores: c.ignores}
-	if err := in.open(ctx); err != nil {
-		return nil, errors.Join(err, in.Close())
-	}
-	return in, nil
+	return closeIfFailed(in, in.open(ctx))
 }
 
 func (in *Intake) open(ctx context.Context) (err error) {
@@ -87,18 +83,18 @@ func (c *Config) ignores(name string) bool {
 func (c *Config) modelTopic() string {
 	var first, whole string
 	for _, release := range c.releases {
-		if release.Topic == nil {
+		if release.Topic == "" {
 			continue
 		}
-		if release.Topic.Name == c.name+".model" {
-			return release.Topic.Name
+		if release.Topic == c.name+".model" {
+			return release.Topic
 		}
 		if c.analytics != nil {
 			continue
 		}
-		first = cmp.Or(first, release.Topic.Name)
-		if release.Topic.Format == "arrow" && release.Only == nil && release.After <= 1 && release.Every == (period{}) {
-			whole = cmp.Or(whole, release.Topic.Name)
+		first = cmp.Or(first, release.Topic)
+		if release.Format == "arrow" && release.Only == nil && release.After <= 1 && release.Every == (period{}) {
+			whole = cmp.Or(whole, release.Topic)
 		}
 	}
 	return cmp.Or(whole, first)

@@ -64,7 +64,7 @@ func TestOpenPastCreatesNothing(t *testing.T) {
 
 func TestAFailedOpenFreesItsLocks(t *testing.T) {
 	cfg := testConfig(t)
-	path := cfg.releases[0].CSV.Path
+	path := cfg.releases[0].Path
 	require.NoError(t, os.WriteFile(path, []byte("other,columns\n1,2\n"), 0o600))
 	_, err := Open(t.Context(), cfg, quiet)
 	require.ErrorContains(t, err, `release "csv out.csv"`)

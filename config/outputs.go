@@ -31,28 +31,28 @@ func (c *Connection) outputs(ctx context.Context, model schemas.Model) ([]pipeli
 }
 
 func (c *Connection) sink(ctx context.Context, r releaseItem, model schemas.Model) (sinks.ReleaseManager, error) {
-	switch {
-	case r.Topic != nil:
+	switch r.Sink {
+	case "topic":
 		return sinks.NewTopic(ctx, sinks.TopicConfig{
-			Cluster: c.Cluster, Name: r.Topic.Name, Format: r.Topic.Format, RetentionBytes: retentionFor(model), Logger: c.logger,
+			Cluster: c.Cluster, Name: r.Topic, Format: r.Format, RetentionBytes: retentionFor(model), Logger: c.logger,
 		})
-	case r.CSV != nil:
-		return sinks.NewCSVFile(r.CSV.Path, sinks.CSVOptions{
-			SaveMode: sinks.CSVSaveMode(r.CSV.SaveMode), KeyField: r.CSV.KeyField, KeepLarge: namedBy(r.Only), Logger: c.logger,
+	case "csv":
+		return sinks.NewCSVFile(r.Path, sinks.CSVOptions{
+			SaveMode: sinks.CSVSaveMode(r.SaveMode), KeyField: r.KeyField, KeepLarge: namedBy(r.Only), Logger: c.logger,
 		})
-	case r.Safetensors != nil:
-		return sinks.NewSafetensors(r.Safetensors.Dir)
-	case r.TensorBoard != nil:
-		return sinks.NewTensorBoard(r.TensorBoard.Dir)
-	case r.SavedModel != nil:
-		return sinks.NewSavedModelFile(r.SavedModel.Dir)
-	case r.Parquet != nil:
-		return sinks.NewTableFiles(r.Parquet.Dir, sinks.Parquet)
-	case r.Arrow != nil:
-		return sinks.NewTableFiles(r.Arrow.Dir, sinks.ArrowFile)
-	case r.JSON != nil:
-		return sinks.NewTableFiles(r.JSON.Dir, sinks.JSONLines)
-	case r.Log != nil:
+	case "safetensors":
+		return sinks.NewSafetensors(r.Path)
+	case "tensorboard":
+		return sinks.NewTensorBoard(r.Path)
+	case "saved_model":
+		return sinks.NewSavedModelFile(r.Path)
+	case "parquet":
+		return sinks.NewTableFiles(r.Path, sinks.Parquet)
+	case "arrow":
+		return sinks.NewTableFiles(r.Path, sinks.ArrowFile)
+	case "json":
+		return sinks.NewTableFiles(r.Path, sinks.JSONLines)
+	case "log":
 		return sinks.NewLogging(sinks.LoggingOptions{Logger: c.logger, KeepLarge: namedBy(r.Only)}), nil
 	default:
 		return sinks.NewMemory(), nil

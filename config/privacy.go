@@ -1,8 +1,13 @@
 package config
 
 import (
+	"bytes"
+	"errors"
+	"io/fs"
+
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 // privacyState is the differential privacy of what is released.
@@ -12,44 +17,65 @@ type privacyState struct {
 	// SecretFile may be set with privacy off, for rounds that had it on.
 	SecretFile string
 
-	section *privacySection
-}
-
-type privacySection struct {
-	privacy.Settings
+	// The keys are read into these, whether or not privacy is enabled.
+	written    privacy.Settings
 	enabled    bool
-	secretFile string
 	countNoise float64
 }
 
 func (c *Config) privacySettings() []*setting {
-	return []*setting{optionalSection("privacy", &c.privacy.section,
-		"Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", func(p *privacySection) []*setting {
-			return []*setting{
-				scalar("noise_multiplier", &p.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").mandatory(),
-				scalar("epsilon", &p.Epsilon, number, "The ε that a device may lose over the pipeline's life. The pipeline stops before a release that would exceed it.").mandatory(),
-				scalar("delta", &p.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
-				scalar("secret_file", &p.secretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise.").mandatory(),
-				scalar("max_participations", &p.MaxParticipations, integer[int](1), "How many rounds a device may count in. Each device is then charged only for its own rounds.").implying("no limit"),
-				scalar("clip_count_noise", &p.countNoise, number, "For adaptive clipping: the standard deviation of the noise on the count of unclipped updates.").implying("`rounds.goal` / 20"),
-				scalar("enabled", &p.enabled, boolean, "`false` releases with no noise and no guarantee, but keeps the secret for computing earlier rounds again.").withDefault("true"),
-			}
-		})}
+	p := &c.privacy
+	members := []*setting{
+		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").mandatory(),
+		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life. The pipeline stops before a release that would exceed it.").mandatory(),
+		scalar("delta", &p.written.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
+		scalar("secret_file", &p.SecretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise.").mandatory(),
+		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in. Each device is then charged only for its own rounds.").implying("no limit"),
+		scalar("clip_count_noise", &p.countNoise, number, "For adaptive clipping: the standard deviation of the noise on the count of unclipped updates.").implying("`rounds.goal` / 20"),
+		scalar("enabled", &p.enabled, boolean, "`false` releases with no noise and no guarantee, but keeps the secret for computing earlier rounds again.").withDefault("true"),
+	}
+	return []*setting{switchSection("privacy", "Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", members, func() []*setting { return members })}
 }
 
 func (c *Config) completePrivacy() error {
-	section := c.privacy.section
-	if section == nil {
+	p := &c.privacy
+	if !p.enabled {
 		return nil
 	}
-	c.privacy.SecretFile = section.secretFile
-	if !section.enabled {
-		return nil
-	}
-	if err := section.Check(); err != nil {
-		return c.locate(err)
-	}
-	c.privacy.Settings = &section.Settings
-	c.training.Privacy = &training.Privacy{Settings: section.Settings, Clients: c.rounds.Goal, ClipCountNoise: section.countNoise}
-	return nil
+	p.Settings = &p.written
+	c.training.Privacy = &training.Privacy{Settings: p.written, Clients: c.rounds.Goal, ClipCountNoise: p.countNoise}
+	return c.locate(p.written.Check())
 }
+
+const maxSecretFile = 64 << 10
+
+// secret reads privacy.secret_file. It gives the zero Secret if the config has none.
+func (c *Config) secret() (privacy.Secret, error) {
+	path := c.privacy.SecretFile
+	if path == "" {
+		return privacy.Secret{}, nil
+	}
+	secret, err := readSecret(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return secret, c.Errorf("privacy.secret_file", "%s does not exist; put it back, or for a new pipeline save the output of `openssl rand -hex 32` there", path)
+	} else if err != nil {
+		return secret, c.Errorf("privacy.secret_file", "%v", err)
+	}
+	return secret, nil
+}
+
+func readSecret(path string) (privacy.Secret, error) {
+	data, err := textfile.ReadSmall(path, maxSecretFile)
+	if err != nil {
+		return privacy.Secret{}, err
+	}
+	// A secret in text stays the same however an editor saves it.
+	if text, err := textfile.Decode(data); err == nil {
+		if trimmed := bytes.TrimSpace([]byte(text)); !bytes.ContainsFunc(trimmed, notPlainText) {
+			data = trimmed
+		}
+	}
+	return privacy.NewSecret(data)
+}
+
+func notPlainText(r rune) bool { return r > '~' || (r < ' ' && r != '\n') }

@@ -144,34 +144,52 @@ func (c *Config) stateSettings(path valueType[string]) []*setting {
 }
 
 func releaseSettings(r *releaseItem, path valueType[string]) []*setting {
-	folder := func(doc string) func(*folderSink) []*setting {
-		return func(f *folderSink) []*setting { return []*setting{scalar("dir", &f.Dir, path, doc).mandatory()} }
+	sink := func(kind, doc string, members ...*setting) *setting {
+		return switchSection(kind, doc, members, func() []*setting {
+			r.kinds = append(r.kinds, kind)
+			return members
+		})
 	}
-	noKeys := func(*struct{}) []*setting { return nil }
+	folder := func(doc string) *setting { return scalar("dir", &r.Path, path, doc).mandatory() }
 	return []*setting{
-		optionalSection("topic", &r.Topic, "", func(t *topicSink) []*setting {
-			return []*setting{
-				scalar("name", &t.Name, topicName, "The Kafka topic to release to, created if needed.").mandatory(),
-				scalar("format", &t.Format, choice("arrow", "json"), "The format of its records.").withDefault("arrow"),
-			}
-		}),
-		optionalSection("csv", &r.CSV, "", func(f *csvSink) []*setting {
-			return []*setting{
-				scalar("path", &f.Path, path, "The CSV file, which gets a row for each round, or for each window and group. An existing file is continued.").mandatory(),
-				scalar("save_mode", &f.SaveMode, choice("append", "write"), "`write` replaces the file each time, so that a reader never sees half a row.").withDefault("append"),
-				scalar("key_field", &f.KeyField, anyText, "The name of the column that holds the round.").withDefault("key"),
-			}
-		}),
-		optionalSection("safetensors", &r.Safetensors, "", folder("The folder for `release_<round>.safetensors` files.")),
-		optionalSection("tensorboard", &r.TensorBoard, "", folder("The folder for TensorBoard event files.")),
-		optionalSection("saved_model", &r.SavedModel, "", folder("The folder for a TensorFlow SavedModel of each round.")),
-		optionalSection("parquet", &r.Parquet, "", folder("The folder for a `release_<round>.parquet` of each window's results.")),
-		optionalSection("arrow", &r.Arrow, "", folder("The same as Arrow files, `release_<round>.arrow`.")),
-		optionalSection("json", &r.JSON, "", folder("The same as JSON lines, `release_<round>.jsonl`.")),
-		optionalSection("log", &r.Log, "Logs each value at level `info`.", noKeys),
-		optionalSection("memory", &r.Memory, "Keeps each value in the process until it ends.", noKeys),
+		sink("topic", "",
+			scalar("name", &r.Topic, topicName, "The Kafka topic to release to, created if needed.").mandatory(),
+			scalar("format", &r.Format, choice("arrow", "json"), "The format of its records.").withDefault("arrow"),
+		),
+		sink("csv", "",
+			scalar("path", &r.Path, path, "The CSV file, which gets a row for each round, or for each window and group. An existing file is continued.").mandatory(),
+			scalar("save_mode", &r.SaveMode, choice("append", "write"), "`write` replaces the file each time, so that a reader never sees half a row.").withDefault("append"),
+			scalar("key_field", &r.KeyField, anyText, "The name of the column that holds the round.").withDefault("key"),
+		),
+		sink("safetensors", "", folder("The folder for `release_<round>.safetensors` files.")),
+		sink("tensorboard", "", folder("The folder for TensorBoard event files.")),
+		sink("saved_model", "", folder("The folder for a TensorFlow SavedModel of each round.")),
+		sink("parquet", "", folder("The folder for a `release_<round>.parquet` of each window's results.")),
+		sink("arrow", "", folder("The same as Arrow files, `release_<round>.arrow`.")),
+		sink("json", "", folder("The same as JSON lines, `release_<round>.jsonl`.")),
+		sink("log", "Logs each value at level `info`."),
+		sink("memory", "Keeps each value in the process until it ends."),
 		scalars("only", &r.Only, pattern, "Release only the leaves whose full path matches, such as `metrics/*`. CSV and log sinks leave out a leaf of over 1,024 elements unless a pattern other than `*` matches it.").implying("everything"),
 		scalar("after", &r.After, integer[int](1), "Release from this value onward: 5 drops the first four.").implying("`1`"),
 		scalar("every", &r.Every, countOrDuration, "Of the values that `after` lets through, release each nth, or one in each period.").implying("`1`"),
+	}
+}
+
+func (c *Config) roundSettings() []*setting {
+	r := &c.rounds
+	return []*setting{
+		scalar("mode", &r.Mode, choice("sync", "async", "window"), "`sync` takes updates for the open round only. `async` also takes stale ones, and needs deltas or gradients. `window` runs `queries` over windows of event time, and is implied by them.").withDefault("sync"),
+		scalar("goal", &r.Goal, integer[int](1), "The number of updates that closes a round at once. It is required, except that windows have none."),
+		scalar("min", &r.Min, integer[int](1), "The number that is enough after the deadline. For windows: how many devices must report a time past one for it to close.").implying("`goal`; for windows `2`"),
+		scalar("deadline", &r.Deadline, duration, "How long after its first update a round may close with `min`, by the server's clock.").implying("none"),
+		scalar("on_shortfall", &r.OnShortfall, choice("wait", "abandon"), "What happens below `min` at the deadline. `abandon` commits the round as skipped, with the model unchanged.").withDefault("wait"),
+		scalar("max_ahead", &r.MaxAhead, integer[int64](1), "How many rounds ahead an update may wait, or how many windows past the server's clock a row may be. Beyond that it is rejected as `early`.").implying("`10000`; for windows, an hour's worth"),
+		scalar("max_waiting", &r.MaxWaiting, integer[int](1), "How many updates may wait for later rounds, or how many windows may be open.").withDefault("1000000"),
+		scalar("remember_ids", &r.RememberIDs, integer[int64](1), "For how many later rounds a repeated `update_id` is a `duplicate`. `async` raises it to `max_staleness`.").withDefault("16"),
+		scalar("max_staleness", &r.MaxStaleness, integer[int64](0), "For `async`: how many rounds old an update may be. An older one is rejected as `stale`.").withDefault("0"),
+		scalar("staleness", &r.Staleness, choice("inverse_sqrt", "none"), "For `async`: the discount of an update that is s rounds old, 1/√(1+s) or none.").implying("`inverse_sqrt`"),
+		scalar("window", &r.Window, duration, "The length of each window. Windows count from the Unix epoch, in UTC."),
+		scalar("grace", &r.Grace, duration, "How long after its end, in event time, a window still takes rows.").implying("`0s`"),
+		scalar("idle", &r.Idle, duration, "A window that is over by the server's clock closes after this long without rows from a new device.").implying("`1m`, or `window` if shorter"),
 	}
 }
