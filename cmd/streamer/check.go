@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -10,7 +9,7 @@ import (
 )
 
 func newCheckCommand(app *app) *cobra.Command {
-	command := &cobra.Command{
+	return &cobra.Command{
 		Use:   "check CONFIG",
 		Short: "Validate a config",
 		Long: `Validate a config, with the model and TLS files that it names, and say what it would do.
@@ -27,19 +26,11 @@ It needs no broker and writes nothing. Warnings do not change the exit status.`,
 			for _, warning := range report.Warnings {
 				fmt.Fprintln(app.stderr, "warning:", warning)
 			}
-			return app.report(report, describeReport(report))
+			text := report.File + " is valid.\n"
+			for _, line := range report.Summary {
+				text += fmt.Sprintf("  %-8s %s\n", line.Label, line.Text)
+			}
+			return app.report(report, text)
 		}),
 	}
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
-	return command
-}
-
-func describeReport(r config.Report) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s is valid.\n", r.File)
-	for _, line := range r.Summary {
-		fmt.Fprintf(&text, "  %-8s %s\n", line.Label, line.Text)
-	}
-	return text.String()
 }

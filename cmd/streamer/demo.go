@@ -16,6 +16,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/demo"
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/internal/system/paths"
@@ -29,6 +30,12 @@ type demoRun struct {
 	rounds  int64
 	wait    time.Duration
 	stay    bool
+
+	// These are set once the devices have connected.
+	firstRound, lastRound int64
+	started               time.Time
+	bar                   *progress.Display
+	latest                demo.Progress
 }
 
 func newDemoCommand(app *app) *cobra.Command {
@@ -63,7 +70,10 @@ Data: ` + demo.Credit + ".",
 			}
 			switch {
 			case initOnly:
-				return d.writeFolder()
+				if _, err := d.prepare(); err != nil {
+					return err
+				}
+				return app.print("The demo's pipeline is ready: streamer run %s\n", shellWord(demo.ConfigPath(d.dir)))
 			case devicesOnly:
 				return d.runDevices(command.Context())
 			}
@@ -80,13 +90,6 @@ Data: ` + demo.Credit + ".",
 	flags.BoolVar(&d.stay, "stay", false, "keep the pipeline and its status page up after training")
 	command.MarkFlagsMutuallyExclusive("init-only", "devices-only")
 	return command
-}
-
-func (d *demoRun) writeFolder() error {
-	if _, err := d.prepare(); err != nil {
-		return err
-	}
-	return d.app.print("The demo's pipeline is ready: streamer run %s\n", shellWord(demo.ConfigPath(d.dir)))
 }
 
 // prepare writes what the folder lacks, and loads its config. It refuses a
@@ -131,7 +134,7 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	}
 	defer page.Close()
 	fmt.Fprintf(d.app.stderr, "Status page: %s (--stay keeps it up)\n", page.URL())
-	devices, progress, err := d.connectDevices(ctx, opened.Cluster)
+	devices, err := d.connectDevices(ctx, opened.Cluster)
 	if err != nil {
 		return err
 	}
@@ -139,7 +142,7 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 
 	var summary pipeline.Summary
 	if !d.stay {
-		opened.Config.LastRound = progress.lastRound
+		opened.Config.LastRound = d.lastRound
 	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
@@ -147,13 +150,13 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 		return err
 	})
 	group.Go(func() error {
-		err := devices.Train(running, progress.lastRound, progress.show)
+		err := devices.Train(running, d.lastRound, d.show)
 		if err == nil && d.stay {
 			fmt.Fprintf(logWriter{d.app}, "Training is done. The page stays at %s until Ctrl-C.\n", page.URL())
 		}
 		return err
 	})
-	if err := progress.finish(group.Wait()); err != nil {
+	if err := d.finish(group.Wait()); err != nil {
 		return err
 	}
 	return d.app.print("%s", d.describeResults(cfg, summary))
@@ -173,28 +176,30 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 		defer connection.Close()
 		reach = connection.Cluster
 	}
-	devices, progress, err := d.connectDevices(ctx, reach)
+	devices, err := d.connectDevices(ctx, reach)
 	if err != nil {
 		return err
 	}
 	defer devices.Close()
-	return progress.finish(devices.Train(ctx, progress.lastRound, progress.show))
+	return d.finish(devices.Train(ctx, d.lastRound, d.show))
 }
 
-func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config) (*demo.Devices, *demoProgress, error) {
+func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config) (*demo.Devices, error) {
 	fmt.Fprintf(d.app.stderr, "Training a digit classifier through Kafka at %s.\n%s.\n", strings.Join(reach.Brokers, ","), demo.Describe())
 	devices, err := demo.Connect(ctx, reach, d.wait)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	newest, err := devices.NewestRound(ctx)
 	if err != nil {
-		return nil, nil, errors.Join(err, devices.Close())
+		return nil, errors.Join(err, devices.Close())
 	}
 	if newest > 0 {
 		fmt.Fprintf(d.app.stderr, "Carrying on from round %d.\n", newest)
 	}
-	return devices, newDemoProgress(d.app, newest, newest+d.rounds), nil
+	d.firstRound, d.lastRound = newest, newest+d.rounds
+	d.started, d.bar = time.Now(), progress.New(d.app.stderr, "rounds")
+	return devices, nil
 }
 
 func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) string {
@@ -221,4 +226,28 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 	fmt.Fprintf(&text, "  %-8s %s\n\nNext:\n", "Config", cfg.File())
 	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n", path, demo.Name, path)
 	return text.String()
+}
+
+// show prints a line every few rounds, above a progress bar if it is on a terminal.
+func (d *demoRun) show(now demo.Progress) {
+	d.latest = now
+	// Training is worth finishing even if its progress cannot be shown.
+	if now.Round <= d.firstRound+2 || now.Round%5 == 0 || now.Round >= d.lastRound {
+		fmt.Fprintf(logWriter{d.app}, "round %3d  %3d updates  held-out accuracy %5.1f%%\n", now.Round, now.Clients, 100*now.Accuracy)
+	}
+	d.bar.ShowBar(min(now.Round, d.lastRound)-d.firstRound, d.lastRound-d.firstRound)
+}
+
+// finish reports how training ended, and passes on its error.
+func (d *demoRun) finish(err error) error {
+	d.bar.Clear()
+	if errors.Is(err, context.Canceled) {
+		fmt.Fprintf(d.app.stderr, "Stopped after round %d. Run the demo again to carry on.\n", max(d.firstRound, d.latest.Round))
+	}
+	if err != nil {
+		return err
+	}
+	return d.app.print("Held-out accuracy: %.1f%% after round %d, in %s.\nOn the way, devices dropped out %d times, resent %d updates and sent %d with a NaN.\n",
+		100*d.latest.Accuracy, d.latest.Round, time.Since(d.started).Round(100*time.Millisecond),
+		d.latest.DroppedOut, d.latest.Resent, d.latest.SentNaN)
 }

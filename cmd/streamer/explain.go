@@ -46,8 +46,6 @@ func newExplainCommand(app *app) *cobra.Command {
 	}
 	command.Flags().Int64Var(&search.Offsets, "last", 0, "read only the newest `N` offsets of each partition (default: all)")
 	command.Flags().IntVarP(&search.Updates, "count", "c", 100, "show the client's newest `N` updates")
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
 	return command
 }
 

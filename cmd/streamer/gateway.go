@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 )
 
 func newGatewayCommand(app *app) *cobra.Command {
-	command := &cobra.Command{
+	return &cobra.Command{
 		Use:   "gateway CONFIG",
 		Short: "Serve the model and take updates over HTTP",
 		Long: `Serve the newest release to devices and put their updates on Kafka, until SIGINT or SIGTERM.
@@ -40,6 +41,45 @@ It prints its URL once it listens. Run as many as you like beside the pipeline.`
 			return server.Serve(command.Context(), listener)
 		}),
 	}
-	app.addSetFlag(command)
+}
+
+func newTokenCommand(app *app) *cobra.Command {
+	var (
+		client   string
+		lifetime time.Duration
+	)
+	command := &cobra.Command{
+		Use:   "token CONFIG --client ID",
+		Short: "Print a device's token for the gateway",
+		Long: `Print a token with which one client can use this pipeline's gateway. It needs no broker.
+To revoke the token, add it or the client's id as a line of gateway.revoked_file.`,
+		Example: `  streamer token streamer.yaml --client phone-17 > phone-17.token
+  streamer token streamer.yaml --client lab-3 --ttl 12h`,
+		Args: arguments("CONFIG"),
+		RunE: app.withConfig(func(_ *cobra.Command, cfg *config.Config) error {
+			if err := gateway.CheckClient(client); err != nil {
+				return usagef("--client: %v", err)
+			}
+			if lifetime <= 0 {
+				return usagef("--ttl must be above zero")
+			}
+			tokens, err := gateway.TokensOf(cfg)
+			if err != nil {
+				return err
+			}
+			if tokens == nil {
+				return cfg.Errorf("gateway.secret_file", "is needed to sign tokens; save the output of `openssl rand -hex 32` in a file, and name it here")
+			}
+			expires := time.Now().Add(lifetime)
+			token, err := tokens.Issue(client, expires)
+			if err != nil {
+				return err
+			}
+			return app.report(map[string]any{"token": token, "client_id": client, "expires": expires.UTC().Format(time.RFC3339)}, token+"\n")
+		}),
+	}
+	command.Flags().StringVar(&client, "client", "", "the client's `id`")
+	command.Flags().DurationVar(&lifetime, "ttl", 30*24*time.Hour, "how long the token lasts")
+	_ = command.MarkFlagRequired("client")
 	return command
 }

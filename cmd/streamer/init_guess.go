@@ -55,27 +55,22 @@ func guessColumns(path string, given userfiles.Columns) (g guess, err error) {
 	g.trains = given.Time == "" && (time == "" || round == "round" || findFirst(all, isList) != "")
 
 	g.columns = given
+	// rename leaves out a column that has its reserved name already.
 	rename := func(setting *string, found, reserved string) {
-		if found != reserved {
+		if *setting == "" && found != reserved {
 			*setting = found
 		}
 	}
-	if given.ClientID == "" {
-		rename(&g.columns.ClientID, client, "client_id")
-	}
+	rename(&g.columns.ClientID, client, "client_id")
+	rename(&g.columns.Time, time, "time")
 	if g.trains {
 		rename(&g.columns.Round, round, "round")
 		rename(&g.columns.Weight, findNamed(all, weightNames, isNumber), "weight")
 	}
-	if given.Time == "" {
-		rename(&g.columns.Time, time, "time")
-	}
 	if g.columns.Maps() {
-		if g.survey, err = surveyFile(path, g.columns); err != nil {
-			return g, err
-		}
+		g.survey, err = surveyFile(path, g.columns)
 	}
-	return g, nil
+	return g, err
 }
 
 func isNumber(c *userfiles.ColumnSurvey) bool { return c.Numbers > c.Texts+c.Dates+c.Lists }

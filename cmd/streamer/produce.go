@@ -40,13 +40,13 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 				return err
 			}
 			p.topic.Partitions = connect.DefaultPartitions
-			if cfg != nil && cfg.Files().Paths != nil && p.topic.Name == "" {
-				return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File())
-			}
 			if cfg != nil {
+				p.files = cfg.Files()
+				if p.files.Paths != nil && p.topic.Name == "" {
+					return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File())
+				}
 				p.topic.Name = cmp.Or(p.topic.Name, config.Get[[]string](cfg, "source.kafka.topics")[0])
 				p.topic.Partitions = config.Get[int](cfg, "source.kafka.partitions")
-				p.files = cfg.Files()
 			}
 			if err := checkTopicFlag(p.topic.Name); err != nil {
 				return err
@@ -92,7 +92,7 @@ func (p *producer) sendAll(ctx context.Context, client *kafka.Client, paths []st
 		return err
 	}
 	p.client, p.partitions, p.meter = client, len(partitions), newMeter(p.app.stderr, paths)
-	defer p.meter.clear()
+	defer p.meter.display.Clear()
 	for i, path := range paths {
 		file := &outgoing{name: path}
 		if path == "-" {
@@ -111,7 +111,7 @@ func (p *producer) sendAll(ctx context.Context, client *kafka.Client, paths []st
 		// Records are stamped in milliseconds, and the next file's must be later.
 		time.Sleep(time.Millisecond)
 	}
-	p.meter.clear()
+	p.meter.display.Clear()
 	return p.app.print("Sent %s to %s.\n", plural.Count(len(paths), "file"), p.topic.Name)
 }
 
@@ -151,7 +151,7 @@ func (p *producer) send(ctx context.Context, file *outgoing, record []byte) erro
 	key, rows, fault := p.inspect(record, file.rows)
 	if fault != nil && !file.warned {
 		file.warned = true
-		p.meter.clear()
+		p.meter.display.Clear()
 		p.app.logger.Warn("sending a file that the pipeline will reject, whole or in part", "file", file.name, "reason", fault)
 	}
 	if key != nil && file.records == 0 {

@@ -121,5 +121,3 @@ func (m *meter) show(moreRows int) {
 		m.display.Show(done, m.total, fmt.Sprintf("%s, %d%%", line, 100*done/m.total))
 	}
 }
-
-func (m *meter) clear() { m.display.Clear() }

@@ -48,8 +48,6 @@ The file holds individual updates, so guard it as you do the updates topic.`,
 		}),
 	}
 	rounds.addTo(command)
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
 	return command
 }
 

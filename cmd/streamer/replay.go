@@ -49,8 +49,6 @@ that is a new release, so it needs --spend-privacy and reports its cost.`,
 	command.Flags().StringVar(&flags.file, "file", "", "replay this `recording`, with no broker")
 	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, beyond the pipeline's budget")
 	flags.rounds.addTo(command)
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
 	return command
 }
 

@@ -36,7 +36,5 @@ round within a second; otherwise the next run does.`,
 		}),
 	}
 	command.Flags().Int64Var(&to, "to", 0, "the `round` to return to")
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
 	return command
 }

@@ -86,24 +86,35 @@ func newRootCommand(app *app) *cobra.Command {
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.PersistentFlags().StringVar(&level, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	root.PersistentFlags().StringVar(&format, "log-format", "text", "`format` of the logs: text or json")
-	root.AddCommand(
-		newDemoCommand(app),
-		newInitCommand(app),
-		newCheckCommand(app),
-		newRunCommand(app),
-		newReplayCommand(app),
-		newRecordCommand(app),
-		newRollbackCommand(app),
-		newBrokerCommand(app),
-		newProduceCommand(app),
-		newTailCommand(app),
-		newWorkerCommand(app),
-		newGatewayCommand(app),
-		newTokenCommand(app),
-		newStatusCommand(app),
-		newExplainCommand(app),
-		newVersionCommand(app),
-	)
+	for _, add := range []struct {
+		command   *cobra.Command
+		set, json bool
+	}{
+		{command: newDemoCommand(app)},
+		{command: newInitCommand(app)},
+		{command: newCheckCommand(app), set: true, json: true},
+		{command: newRunCommand(app), set: true, json: true},
+		{command: newReplayCommand(app), set: true, json: true},
+		{command: newRecordCommand(app), set: true, json: true},
+		{command: newRollbackCommand(app), set: true, json: true},
+		{command: newBrokerCommand(app)},
+		{command: newProduceCommand(app)},
+		{command: newTailCommand(app)},
+		{command: newWorkerCommand(app), set: true},
+		{command: newGatewayCommand(app), set: true},
+		{command: newTokenCommand(app), set: true, json: true},
+		{command: newStatusCommand(app), set: true, json: true},
+		{command: newExplainCommand(app), set: true, json: true},
+		{command: newVersionCommand(app), json: true},
+	} {
+		if add.set {
+			add.command.Flags().StringArrayVar(&app.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
+		}
+		if add.json {
+			add.command.Flags().BoolVar(&app.asJSON, "json", false, "print one JSON object in place of text")
+		}
+		root.AddCommand(add.command)
+	}
 	return root
 }
 
@@ -118,10 +129,6 @@ func arguments(names ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-func (a *app) addSetFlag(command *cobra.Command) {
-	command.Flags().StringArrayVar(&a.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
 }
 
 // withConfig makes the RunE of a command whose first argument is a config file.

@@ -1,19 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/status"
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/plural"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -59,8 +64,6 @@ A source of files needs no broker, and without --until-end is followed for new f
 	}
 	command.Flags().BoolVar(&untilEnd, "until-end", false, "stop at the end offsets seen at the start, which act as every round's deadline")
 	command.Flags().Int64Var(&lastRound, "rounds", 0, "stop once round `N` is released")
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
 	return command
 }
 
@@ -116,4 +119,42 @@ func describeRejections(summary pipeline.Summary) (total int64, reasons string) 
 		}
 	}
 	return total, strings.Join(parts, ", ")
+}
+
+// serveStatus starts the status page of a pipeline that is about to run.
+func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status.Server, error) {
+	options := status.Options{
+		Name: config.Get[string](cfg, "name"), Logger: app.logger,
+		// The demo has a page even if its config names no address.
+		Listen: cmp.Or(config.Get[string](cfg, "http.listen"), "127.0.0.1:0"),
+		Token:  config.Get[string](cfg, "http.token"), Pprof: config.Get[bool](cfg, "http.pprof"),
+		ChartsFile: filepath.Join(config.Get[string](cfg, "state.dir"), "charts.json"),
+		LookUp: func(ctx context.Context, client string) ([]status.Explanation, error) {
+			// The bounds keep a look-up from reading a whole topic.
+			return status.Explain(ctx, opened.Config.ForReplay(), opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: 50})
+		},
+	}
+	return status.Serve(options, &opened.Config)
+}
+
+// watchRun shows a run's progress through a backlog if it has an end, and logs
+// an alarm while nothing gets through. It returns when the context ends.
+func watchRun(ctx context.Context, app *app, monitor *pipeline.Monitor, hasEnd bool) {
+	shown := progress.New(app.stderr, "records")
+	defer shown.Clear()
+	var nextAlarm time.Time
+	for wait.For(ctx, time.Second) == nil {
+		s, now := monitor.Status(), time.Now()
+		if alarm := status.Alarm(s); alarm != "" && now.After(nextAlarm) {
+			nextAlarm = now.Add(time.Minute)
+			app.logger.Error(alarm)
+		}
+		var read int64
+		for _, partition := range s.Partitions {
+			read += partition.Records
+		}
+		if total := read + status.Lag(s); hasEnd && total > 0 {
+			shown.Show(read, total, fmt.Sprintf("read %d of %d records, in round %d", read, total, s.Round))
+		}
+	}
 }

@@ -21,7 +21,7 @@ import (
 const notRunning = "No `streamer run` is going, so no round can close."
 
 func newStatusCommand(app *app) *cobra.Command {
-	command := &cobra.Command{
+	return &cobra.Command{
 		Use:   "status CONFIG",
 		Short: "Say what the open round is waiting for",
 		Long: `Say what the open round is waiting for. It asks the running pipeline if the config has http.listen.
@@ -40,9 +40,6 @@ Otherwise it works that out from the ledger and the updates, and writes nothing.
 			return app.report(snapshot, printable(snapshot.String()))
 		}),
 	}
-	app.addSetFlag(command)
-	app.addJSONFlag(command)
-	return command
 }
 
 // askOwner is answered only by this pipeline's owner, at the config's address.
@@ -73,18 +70,14 @@ func askOwner(ctx context.Context, cfg *config.Config) (snapshot status.Snapshot
 
 func inspect(ctx context.Context, app *app, cfg *config.Config) (snapshot status.Snapshot, err error) {
 	name := config.Get[string](cfg, "name")
-	err = withPast(ctx, app, cfg, func(past *config.Past) error {
-		source, readsFiles := past.Config.Source.(*files.Source)
-		shown := showReading(past.Config.Source, app.stderr)
-		defer shown.display.Clear()
-		past.Config.Source = shown
+	err = withShownPast(ctx, app, cfg, func(past *config.Past) error {
 		inspected, err := pipeline.Inspect(ctx, past.Config)
 		if err != nil {
 			return err
 		}
 		now := time.Now()
 		snapshot = status.Snapshot{Name: name, Time: now, Status: inspected, Verdict: status.Describe(inspected, now), Distributed: config.Get[bool](cfg, "executor.distributed")}
-		if readsFiles {
+		if source, readsFiles := past.Config.Source.(*shownSource).Source.(*files.Source); readsFiles {
 			inspectFiles(source, &snapshot)
 			return nil
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -38,9 +39,10 @@ the ledger, or summaries of saved state. Chunks are joined, and a record that ca
 			if t.start, err = parseOffset(offset); err != nil {
 				return err
 			}
-			if command.Flags().Changed("count") && t.limit < 1 {
+			if command.Flags().Changed("count") && t.left < 1 {
 				return usagef("-c must be 1 or more")
 			}
+			t.left = cmp.Or(t.left, math.MaxInt64)
 			cfg, err := flags.loadConfig()
 			if err != nil {
 				return err
@@ -58,7 +60,7 @@ the ledger, or summaries of saved state. Chunks are joined, and a record that ca
 	command.Flags().StringVarP(&t.topic, "topic", "t", "", "`topic` to print")
 	command.Flags().BoolVarP(&t.untilEnd, "exit", "e", false, "stop at the end of the topic")
 	command.Flags().StringVarP(&offset, "offset", "o", "beginning", "`where` to start in each partition: beginning, end, N, or -N from the end")
-	command.Flags().Int64VarP(&t.limit, "count", "c", 0, "stop after `N` lines")
+	command.Flags().Int64VarP(&t.left, "count", "c", 0, "stop after `N` lines")
 	command.Flags().BoolVar(&t.withPosition, "meta", false, `put each value under "value", beside its partition, offset, timestamp and key`)
 	return command
 }
@@ -103,13 +105,13 @@ type tailer struct {
 	client       *kafka.Client
 	topic        string
 	start        int64
-	limit        int64
 	untilEnd     bool
 	withPosition bool
 
-	// mu keeps the lines of different partitions apart, and guards printed.
-	mu      sync.Mutex
-	printed int64
+	// mu keeps the lines of different partitions apart, and guards left, the
+	// number of lines still to print.
+	mu   sync.Mutex
+	left int64
 }
 
 func (t *tailer) run(ctx context.Context) error {
@@ -185,20 +187,15 @@ func (t *tailer) follow(ctx context.Context, partition int32, from int64) error 
 func (t *tailer) print(partition int32, value kafka.Value) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	enough := func() error {
-		if t.limit > 0 && t.printed >= t.limit {
+	return jsonLines(partition, value, t.withPosition, func(line []byte) error {
+		// Another partition may have printed the last line.
+		if t.left == 0 {
 			return errEnough
 		}
-		return nil
-	}
-	if err := enough(); err != nil {
-		return err
-	}
-	return jsonLines(partition, value, t.withPosition, func(line []byte) error {
-		if err := t.app.print("%s\n", line); err != nil {
+		t.left--
+		if err := t.app.print("%s\n", line); err != nil || t.left != 0 {
 			return err
 		}
-		t.printed++
-		return enough()
+		return errEnough
 	})
 }

@@ -35,20 +35,14 @@ func jsonLines(partition int32, value kafka.Value, withPosition bool, emit func(
 	if !utf8.Valid(value.Key) {
 		where.Key, where.KeyHex = "", hex.EncodeToString(value.Key)
 	}
-	emitLocated := func() error {
-		line, err := json.Marshal(where)
-		if err != nil {
-			return err
-		}
-		return emit(line)
-	}
 	var emitErr error
-	fault := decodeValue(value, func(object []byte) error {
+	fault := decodeValue(value, func(line []byte) error {
 		if withPosition {
-			where.Value = object
-			emitErr = emitLocated()
-		} else {
-			emitErr = emit(object)
+			where.Value = line
+			line, emitErr = json.Marshal(where)
+		}
+		if emitErr == nil {
+			emitErr = emit(line)
 		}
 		return emitErr
 	})
@@ -56,7 +50,9 @@ func jsonLines(partition int32, value kafka.Value, withPosition bool, emit func(
 		return emitErr
 	}
 	where.Value, where.Undecodable = nil, fault.Error()
-	return emitLocated()
+	// A struct of numbers and strings always encodes.
+	line, _ := json.Marshal(where)
+	return emit(line)
 }
 
 // decodeValue tells formats apart by content, so a topic may have any name.

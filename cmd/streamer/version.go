@@ -13,7 +13,7 @@ import (
 )
 
 func newVersionCommand(app *app) *cobra.Command {
-	command := &cobra.Command{
+	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version, platform and kernels in use",
 		Example: "  streamer version",
@@ -25,8 +25,6 @@ func newVersionCommand(app *app) *cobra.Command {
 			}, version()+"\n")
 		},
 	}
-	app.addJSONFlag(command)
-	return command
 }
 
 // packagedAs is set by the script that builds the archives.

@@ -7,7 +7,7 @@ import (
 )
 
 func newWorkerCommand(app *app) *cobra.Command {
-	command := &cobra.Command{
+	return &cobra.Command{
 		Use:   "worker CONFIG",
 		Short: "Read and fold a share of the partitions for a coordinator",
 		Long: `Read and fold a share of the update partitions until SIGINT or SIGTERM.
@@ -20,6 +20,4 @@ take the same config. They keep no state, and may start and stop at any time.`,
 			return config.RunWorker(command.Context(), cfg, app.options())
 		}),
 	}
-	app.addSetFlag(command)
-	return command
 }

@@ -17,12 +17,7 @@ const (
 
 // store gives bodies room as their bytes arrive, so a mere claim takes none.
 type store struct {
-	dir        string
 	heap, disk *semaphore.Weighted
-}
-
-func newStore(dir string, diskBudget int64) *store {
-	return &store{dir: dir, heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(diskBudget)}
 }
 
 // body collects bytes, on the heap or in a file that has no name.
@@ -80,10 +75,10 @@ func (b *body) freeHeap() {
 }
 
 func (b *body) moveToFile() (err error) {
-	if err := os.MkdirAll(b.store.dir, 0o700); err != nil {
+	if err := os.MkdirAll(os.TempDir(), 0o700); err != nil {
 		return err
 	}
-	if b.file, err = os.CreateTemp(b.store.dir, "upload-"); err != nil {
+	if b.file, err = os.CreateTemp("", "upload-"); err != nil {
 		return err
 	}
 	defer b.freeHeap()
@@ -111,13 +106,19 @@ func (b *body) close() {
 	b.store.disk.Release(b.onDisk)
 }
 
-// receive reads a request's body into one that the caller closes.
-func (b *body) receive(c *call) ([]byte, error) {
-	if c.request.ContentLength > b.limit {
-		return nil, errBodySize(b.limit)
+// receive reads a request's body, which is valid only until use returns.
+func (s *store) receive(c *call, limit int64, use func(data []byte) error) error {
+	if c.request.ContentLength > limit {
+		return errBodySize(limit)
 	}
-	if _, err := copyStream(b, c); err != nil {
-		return nil, err
+	body := s.newBody(limit)
+	defer body.close()
+	if _, err := copyStream(body, c); err != nil {
+		return err
 	}
-	return b.bytes()
+	data, err := body.bytes()
+	if err != nil {
+		return err
+	}
+	return use(data)
 }

@@ -10,11 +10,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/semaphore"
 )
 
 func TestBodiesShareTheDiskAndGiveItBack(t *testing.T) {
 	dir, data := t.TempDir(), bytes.Repeat([]byte("1234567"), 300_000)
-	room := newStore(dir, 3_000_000)
+	t.Setenv("TMPDIR", dir)
+	room := &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(3_000_000)}
 	first, second := room.newBody(1<<30), room.newBody(1<<30)
 	_, err := copyStream(first, struct{ io.Reader }{bytes.NewReader(data)})
 	require.NoError(t, err)
@@ -34,7 +36,7 @@ func TestBodiesShareTheDiskAndGiveItBack(t *testing.T) {
 }
 
 func TestSupersededReleasesLastOnlyWhileDownloadedAndWithinBudget(t *testing.T) {
-	releases := newReleaseCache(t.TempDir())
+	releases := &releaseCache{changed: make(chan struct{})}
 	publish := func(round int64) *release {
 		require.NoError(t, releases.put(round, []byte("{}")))
 		pinned, _ := releases.pin()

@@ -7,18 +7,21 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"os"
 	"strconv"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
 const (
-	// paceBytes must move within each Limits.Timeout.
+	// paceBytes must move within each gateway.timeout.
 	paceBytes = 32 << 10
 	// maxDrainBytes of a refused body are still read, because many clients look
 	// for the answer only after sending everything.
@@ -155,12 +158,12 @@ func (c *call) refuse(r *refusal) {
 	}
 }
 
-// handle limit an endpoint's error into its answer.
+// handle turns an endpoint's error into its answer.
 func (s *Server) handle(endpoint func(*call) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		c := &call{
 			ResponseWriter: w, request: request, control: http.NewResponseController(w),
-			timeout: s.config.Limits.Timeout, bodyEnded: request.ContentLength == 0,
+			timeout: s.config.Timeout, bodyEnded: request.ContentLength == 0,
 		}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		err := endpoint(c)
@@ -208,4 +211,25 @@ func (s *Server) guard(cost int, endpoint func(*call) error) http.Handler {
 		defer done()
 		return endpoint(c)
 	})
+}
+
+// maxUnsentBytes may wait in the kernel for each connection, beside those in flight.
+const maxUnsentBytes = 2 * paceBytes
+
+// boundedQueueListener keeps connections from queueing megabytes in the kernel. A
+// write would then block until much of that had gone, and a peer that keeps the
+// pace would look stalled.
+type boundedQueueListener struct{ net.Listener }
+
+func (l boundedQueueListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			// Without the option, the connection still works.
+			_ = raw.Control(func(fd uintptr) {
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsentBytes)
+			})
+		}
+	}
+	return conn, err
 }

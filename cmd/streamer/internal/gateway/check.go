@@ -114,7 +114,7 @@ func (c *checker) checkUnknown(update *schemas.Update) error {
 	if err != nil {
 		return err
 	}
-	released := c.cache.shapes()
+	released := c.cache.current().shapes
 	for _, spec := range specs {
 		column, sent := slices.BinarySearch(update.Columns.Variables, spec.Name)
 		if !sent || update.Variables[column].Null || c.ignores(spec.Name) {

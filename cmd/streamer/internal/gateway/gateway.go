@@ -36,16 +36,9 @@ type settings struct {
 	Tokens  *Tokens
 	TLS     *tls.Config
 	Revoked *revocations
-	Limits  limits
 	Logger  *slog.Logger
-}
-
-// limits bound what clients can take. All must be above zero.
-type limits struct {
-	// MaxBody is for one update, and Spool for all that are on disk at once.
-	MaxBody, Spool int64
-	// Rate is each client's requests per second.
-	Rate        float64
+	// MaxBody is the largest update.
+	MaxBody     int64
 	Connections int
 	// Timeout is how long a request's headers, or each 32 KiB of a body, may take.
 	Timeout time.Duration
@@ -72,7 +65,9 @@ type Server struct {
 	cache    *releaseCache
 	store    *store
 	clients  *clientLimits
-	senders  senderCache
+	// senders maps recent receipts to the keys of their records.
+	senders       sync.Map
+	sendersStored atomic.Int64
 	// auditing is held for writing while the auditor is replaced.
 	auditing sync.RWMutex
 	auditor  *audit.Auditor
@@ -88,7 +83,7 @@ type Server struct {
 
 // Close disconnects.
 func (s *Server) Close() (err error) {
-	s.cache.close()
+	s.cache.replace(nil)
 	if s.auditor != nil {
 		err = s.auditor.Close()
 	}
@@ -151,7 +146,7 @@ func (s *Server) httpServer() *http.Server {
 	routes.Handle("GET "+gatewayapi.HealthPath, s.handle(s.getHealth))
 
 	var open atomic.Int64
-	timeout := s.config.Limits.Timeout
+	timeout := s.config.Timeout
 	server := &http.Server{
 		Handler: routes, MaxHeaderBytes: maxHeaderBytes, Protocols: new(http.Protocols),
 		// A call extends these as its body and its answer make progress.
@@ -160,7 +155,7 @@ func (s *Server) httpServer() *http.Server {
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
 				open.Add(-1)
-			} else if state == http.StateNew && open.Add(1) > int64(s.config.Limits.Connections) {
+			} else if state == http.StateNew && open.Add(1) > int64(s.config.Connections) {
 				s.warn("closing new connections", errors.New("gateway.max_connections are open"))
 				_ = conn.Close()
 			}
@@ -206,4 +201,23 @@ func (s *Server) warn(message string, err error) {
 		s.warnings.Store(message, time.Now())
 		s.config.Logger.Warn(message, "error", err)
 	}
+}
+
+func (s *Server) getHealth(c *call) error {
+	if _, err := s.updatePartitions(c.ctx()); err != nil {
+		return err
+	}
+	c.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// probe learns whether Kafka answers, and how many partitions take updates.
+func (s *Server) probe(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	partitions, err := s.kafka.Partitions(limited, s.config.UpdatesTopic)
+	if ctx.Err() == nil {
+		s.partitions.Store(int32(len(partitions)))
+	}
+	return err
 }

@@ -1,12 +1,19 @@
 package gateway
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"net/http"
 	"net/url"
+	"os"
+	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/internal/system/loopback"
 )
 
@@ -82,4 +89,54 @@ func checkLocal(request *http.Request) error {
 		return forbidden("with no credentials configured, only programs that ask for a loopback host are served; set gateway.secret_file")
 	}
 	return nil
+}
+
+var (
+	comment      = regexp.MustCompile(`\s#\s.*`)
+	bearerPrefix = regexp.MustCompile(`(?i)^\s*(authorization:\s*)?bearer\s`)
+)
+
+// revocations is a text file with a client's id or a token on each line. It is
+// read again whenever it changes.
+type revocations struct {
+	path string
+	// Unless the file is required, a missing one is an empty list.
+	required bool
+
+	mu    sync.Mutex
+	read  fs.FileInfo
+	lines map[string]bool
+}
+
+func (r *revocations) current() (map[string]bool, error) {
+	info, err := os.Stat(r.path)
+	if errors.Is(err, fs.ErrNotExist) && !r.required {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", r.path, errors.Unwrap(err))
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.read != nil && os.SameFile(info, r.read) && info.Size() == r.read.Size() && info.ModTime().Equal(r.read.ModTime()) {
+		return r.lines, nil
+	}
+	data, err := os.ReadFile(r.path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.path, err)
+	}
+	r.read, r.lines = info, map[string]bool{}
+	for line := range strings.Lines(text) {
+		// An id may itself look like a comment or a header, so each reading counts.
+		uncommented := comment.ReplaceAllString(line, "")
+		for _, entry := range []string{line, uncommented, bearerPrefix.ReplaceAllString(uncommented, "")} {
+			r.lines[strings.TrimSpace(entry)] = true
+		}
+	}
+	// A client with a certificate has an empty token, which a blank line must not revoke.
+	delete(r.lines, "")
+	return r.lines, nil
 }

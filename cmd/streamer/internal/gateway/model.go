@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
 	"strconv"
@@ -149,5 +150,5 @@ func serveRelease(c *call, r *release) {
 	c.Header().Set("Content-Type", r.mediaType)
 	c.Header().Set("ETag", r.etag)
 	c.Header().Set(gatewayapi.RoundHeader, strconv.FormatInt(r.round, 10))
-	http.ServeContent(c, c.request, "", time.Time{}, r.content())
+	http.ServeContent(c, c.request, "", time.Time{}, io.NewSectionReader(r, 0, r.size))
 }

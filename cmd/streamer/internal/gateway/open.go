@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -24,7 +23,7 @@ import (
 func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Server, err error) {
 	s := &Server{
 		config: settings{Name: config.Get[string](cfg, "name"), Logger: logger},
-		cache:  newReleaseCache(os.TempDir()), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+		cache:  &releaseCache{changed: make(chan struct{})}, kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
 	}
 	if err := s.config.readCredentials(cfg); err != nil {
 		return nil, err
@@ -39,11 +38,15 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 }
 
 func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
-	if err := s.config.readLimits(cfg); err != nil {
-		return err
+	s.config.MaxBody = cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.config.Model))
+	s.config.Connections = config.Get[int](cfg, "gateway.max_connections")
+	s.config.Timeout = config.Get[time.Duration](cfg, "gateway.timeout")
+	spool := cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*s.config.MaxBody, 4<<30))
+	if spool < 2*s.config.MaxBody {
+		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", s.config.MaxBody)
 	}
-	s.store = newStore(os.TempDir(), s.config.Limits.Spool)
-	s.clients = newClientLimits(s.config.Limits.Rate)
+	s.store = &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(spool)}
+	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"))
 	if s.checker, err = newChecker(s.config, s.cache); err != nil {
 		return err
 	}
@@ -68,23 +71,9 @@ func (s *settings) readCredentials(cfg *config.Config) (err error) {
 	}
 	named := config.Get[string](cfg, "gateway.revoked_file")
 	usual := filepath.Join(filepath.Dir(cfg.File()), s.Name+".revoked")
-	if s.Revoked, err = openRevocations(cmp.Or(named, usual), named != ""); err != nil {
+	s.Revoked = &revocations{path: cmp.Or(named, usual), required: named != ""}
+	if _, err := s.Revoked.current(); err != nil {
 		return cfg.Errorf("gateway.revoked_file", "%v", err)
-	}
-	return nil
-}
-
-func (s *settings) readLimits(cfg *config.Config) error {
-	maxBody := cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.Model))
-	s.Limits = limits{
-		MaxBody:     maxBody,
-		Spool:       cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*maxBody, 4<<30)),
-		Rate:        config.Get[float64](cfg, "gateway.rate"),
-		Connections: config.Get[int](cfg, "gateway.max_connections"),
-		Timeout:     config.Get[time.Duration](cfg, "gateway.timeout"),
-	}
-	if s.Limits.Spool < 2*maxBody {
-		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", maxBody)
 	}
 	return nil
 }

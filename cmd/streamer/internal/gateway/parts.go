@@ -40,17 +40,15 @@ func (s *Server) postPart(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	body := s.store.newBody(min(gatewayapi.MaxPartSize, s.config.Limits.MaxBody))
-	defer body.close()
-	data, err := body.receive(c)
-	if err != nil {
-		return err
-	}
+	return s.store.receive(c, min(gatewayapi.MaxPartSize, s.config.MaxBody), func(data []byte) error { return s.storePart(c, data) })
+}
+
+func (s *Server) storePart(c *call, data []byte) error {
 	if len(data) == 0 {
 		return badRequest("the part is empty")
 	}
 	var name string
-	err = s.withKafka(c.ctx(), func() error {
+	err := s.withKafka(c.ctx(), func() error {
 		if err := s.ensurePartsTopic(c.ctx()); err != nil {
 			return err
 		}
@@ -106,19 +104,19 @@ func (s *Server) postUpload(c *call) error {
 }
 
 func (s *Server) readUpload(c *call) (upload gatewayapi.Upload, sum []byte, _ error) {
-	body := s.store.newBody(maxUploadBytes)
-	defer body.close()
-	data, err := body.receive(c)
+	err := s.store.receive(c, maxUploadBytes, func(data []byte) error {
+		if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &upload); err != nil {
+			return badRequest("the body must be JSON with parts, size and sha256: %v", err)
+		}
+		return nil
+	})
 	if err != nil {
 		return upload, nil, err
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &upload); err != nil {
-		return upload, nil, badRequest("the body must be JSON with parts, size and sha256: %v", err)
-	}
 	sum, err = hex.DecodeString(upload.SHA256)
 	switch {
-	case upload.Size > s.config.Limits.MaxBody:
-		return upload, nil, errBodySize(s.config.Limits.MaxBody)
+	case upload.Size > s.config.MaxBody:
+		return upload, nil, errBodySize(s.config.MaxBody)
 	case len(upload.Parts) == 0 || len(upload.Parts) > gatewayapi.MaxParts:
 		return upload, nil, badRequest("parts must list 1 to %d parts", gatewayapi.MaxParts)
 	case upload.Size < 1:

@@ -2,10 +2,11 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
+	"os"
 	"slices"
 	"sync"
 
@@ -42,8 +43,6 @@ func (r *release) ReadAt(into []byte, offset int64) (int, error) {
 	return bytes.NewReader(data).ReadAt(into, offset)
 }
 
-func (r *release) content() io.ReadSeeker { return io.NewSectionReader(r, 0, r.size) }
-
 func (r *release) drop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -52,8 +51,6 @@ func (r *release) drop() {
 
 // releaseCache holds the newest release, and older ones that are being downloaded.
 type releaseCache struct {
-	dir string
-
 	mu         sync.Mutex
 	newest     *release
 	superseded []*release
@@ -61,17 +58,13 @@ type releaseCache struct {
 	changed chan struct{}
 }
 
-func newReleaseCache(dir string) *releaseCache {
-	return &releaseCache{dir: dir, changed: make(chan struct{})}
-}
-
 func (s *releaseCache) put(round int64, data []byte) error {
 	sum := sha256.Sum256(data)
 	etag := fmt.Sprintf(`"%d-%x"`, round, sum[:12])
-	if s.holds(etag) {
+	if s.current().etag == etag {
 		return nil
 	}
-	buffer, err := spool.New(s.dir, int64(len(data)))
+	buffer, err := spool.New(os.TempDir(), int64(len(data)))
 	if err != nil {
 		return err
 	}
@@ -89,12 +82,6 @@ func (s *releaseCache) put(round int64, data []byte) error {
 	}
 	s.replace(next)
 	return nil
-}
-
-func (s *releaseCache) holds(etag string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.newest != nil && s.newest.etag == etag
 }
 
 func (s *releaseCache) replace(next *release) {
@@ -145,14 +132,9 @@ func (s *releaseCache) unpin(pinned *release) {
 	}
 }
 
-// shapes describes the newest release's variables.
-func (s *releaseCache) shapes() map[string][]int {
+// current gives the newest release, or an empty one. Only a pinned release can be read.
+func (s *releaseCache) current() *release {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.newest == nil {
-		return nil
-	}
-	return s.newest.shapes
+	return cmp.Or(s.newest, new(release))
 }
-
-func (s *releaseCache) close() { s.replace(nil) }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -8,11 +9,15 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
+	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 func (s *Server) postUpdate(c *call) error {
@@ -20,18 +25,12 @@ func (s *Server) postUpdate(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	body := s.store.newBody(s.config.Limits.MaxBody)
-	defer body.close()
-	data, err := body.receive(c)
-	if err != nil {
-		return err
-	}
-	return s.submit(c, data)
+	return s.store.receive(c, s.config.MaxBody, func(data []byte) error { return s.submit(c, data) })
 }
 
 // submit is the only way onto the updates topic, and sees each update whole.
 func (s *Server) submit(c *call, data []byte) error {
-	found, err := s.checker.check(c.ctx(), data, c.client, s.config.Limits.MaxBody)
+	found, err := s.checker.check(c.ctx(), data, c.client, s.config.MaxBody)
 	if err != nil {
 		return err
 	}
@@ -47,7 +46,7 @@ func (s *Server) submit(c *call, data []byte) error {
 		return err
 	}
 	receipt := gatewayapi.FormatPosition(partition, offset)
-	s.senders.put(receipt, found.key)
+	s.rememberSender(receipt, found.key)
 	c.Header().Set("Location", gatewayapi.ReceiptsPath+receipt)
 	return c.answer(http.StatusAccepted, gatewayapi.Receipt{Receipt: receipt, Topic: s.config.UpdatesTopic, Partition: partition, Offset: offset})
 }
@@ -93,4 +92,67 @@ func (s *Server) publish(ctx context.Context, key string, data []byte) (partitio
 		return err
 	})
 	return partition, offset, err
+}
+
+func (s *Server) getFate(c *call) error {
+	partition, offset, ok := gatewayapi.ParsePosition(c.request.PathValue("receipt"))
+	if !ok {
+		return notFound("a receipt looks like 2-4711")
+	}
+	row, err := strconv.ParseUint(cmp.Or(c.request.URL.Query().Get("row"), "0"), 10, 31)
+	if err != nil {
+		return badRequest("row must be a whole number from 0")
+	}
+	receipt := gatewayapi.FormatPosition(partition, offset)
+	sender, found := s.senders.Load(receipt)
+	if !found {
+		found, err = s.readRecord(c.ctx(), s.config.UpdatesTopic, receipt, func(record *kafka.Record) error {
+			sender = string(record.Key[:min(len(record.Key), maxClientBytes+1)])
+			s.rememberSender(receipt, sender)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !found || (c.client != "" && sender != c.client) {
+		return notFound("this client has no update at %s, or retention has removed it", receipt)
+	}
+	s.auditing.RLock()
+	fate, err := s.auditor.Lookup(c.ctx(), audit.Position{
+		Partition: sources.Partition{Topic: s.config.UpdatesTopic, Index: partition}, Offset: offset, Row: int(row),
+	})
+	s.auditing.RUnlock()
+	if err != nil {
+		return err
+	}
+	// The pipeline tells its operator which client set the schema.
+	fate.Detail, _, _ = strings.Cut(fate.Detail, " (with no model.init, client ")
+	return c.answer(http.StatusOK, fate)
+}
+
+// forgetReceipts starts with no senders and no fates.
+func (s *Server) forgetReceipts(ctx context.Context) error {
+	auditor, err := audit.Open(ctx, s.config.Audit())
+	if err != nil {
+		return err
+	}
+	s.senders.Clear()
+	s.auditing.Lock()
+	defer s.auditing.Unlock()
+	if s.auditor != nil {
+		err = s.auditor.Close()
+	}
+	s.auditor = auditor
+	return err
+}
+
+const maxCachedSenders = 1 << 15
+
+// rememberSender spares a client that polls from having its update fetched each time.
+func (s *Server) rememberSender(receipt string, sender any) {
+	if s.sendersStored.Add(1)%maxCachedSenders == 0 {
+		s.senders.Clear()
+	}
+	s.senders.Store(receipt, sender)
 }

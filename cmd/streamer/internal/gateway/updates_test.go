@@ -83,7 +83,9 @@ func TestWithNoInitialModelTheReleaseGivesTheShapes(t *testing.T) {
 	misfit := a.send(schemas.ClientUpdate{Variables: filled(1, 3)}).accepted()
 	r.Run()
 	assert.Equal(t, "rejected 2 schema", a.fate(misfit))
-	assert.NotContains(t, a.get(misfit.Header.Get("Location")).field("detail"), "client")
+	detail := a.get(misfit.Header.Get("Location")).field("detail")
+	assert.Contains(t, detail, "shape")
+	assert.NotContains(t, detail, "client", "only the operator may learn who set the schema")
 	a.get("/v1/model?wait=100").is(http.StatusOK)
 	a.send(schemas.ClientUpdate{Variables: filled(1, 3)}).refused(http.StatusBadRequest, "schema", "shape")
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
@@ -28,7 +29,8 @@ const (
 type charts struct {
 	mutex sync.Mutex
 	data  chartData
-	dirty bool
+	// dirty is set while there is something to save.
+	dirty atomic.Bool
 }
 
 type chartData struct {
@@ -64,7 +66,8 @@ func (c *charts) Release(_ context.Context, value, key any) error {
 	if round <= c.data.Round {
 		return nil
 	}
-	c.data.Round, c.dirty = round, true
+	c.data.Round = round
+	c.dirty.Store(true)
 	// Stats come first, so that devices cannot crowd them out with metrics.
 	for _, part := range []string{"stats", "metrics"} {
 		for _, leaf := range schemas.Flatten(tree[part]) {
@@ -143,11 +146,7 @@ func (c *charts) load(path string) {
 }
 
 func (c *charts) save(path string) error {
-	c.mutex.Lock()
-	dirty := c.dirty
-	c.dirty = false
-	c.mutex.Unlock()
-	if !dirty {
+	if !c.dirty.Swap(false) {
 		return nil
 	}
 	return atomicfile.Write(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(c.snapshot()) })

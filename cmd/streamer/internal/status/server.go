@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/system/plural"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
@@ -41,8 +42,7 @@ type Server struct {
 	distributed bool
 	monitor     *pipeline.Monitor
 	charts      charts
-	rejections  rejections
-	troubles    troubles
+	faults      faults
 	// lookingUp lets one look-up at a time read the topic.
 	lookingUp sync.Mutex
 
@@ -81,11 +81,10 @@ func Serve(options Options, config *pipeline.Config) (*Server, error) {
 	}
 	s := &Server{
 		options: options, listener: listener, monitor: config.Monitor, distributed: config.Exchange != nil,
-		rejections: rejections{next: config.Rejects, latest: map[schemas.Reason][]store.Rejected{}},
-		troubles:   troubles{current: map[string]string{}},
+		faults: faults{next: config.Rejects, latest: map[schemas.Reason][]store.Rejected{}, troubles: map[string]string{}},
 	}
 	s.charts.load(options.ChartsFile)
-	config.Rejects, config.OnTrouble = &s.rejections, s.troubles.set
+	config.Rejects, config.OnTrouble = &s.faults, s.faults.setTrouble
 	config.Outputs = append(slices.Clip(config.Outputs), pipeline.Output{Name: chartsOutput, Manager: &s.charts})
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -115,14 +114,8 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) keepSaving(ctx context.Context) {
-	ticker := time.NewTicker(saveEvery)
-	defer ticker.Stop()
 	for stopped := false; !stopped; {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			stopped = true
-		}
+		stopped = wait.For(ctx, saveEvery) != nil
 		if err := s.charts.save(s.options.ChartsFile); err != nil {
 			s.options.Logger.Warn("cannot save the status page's charts", "error", err)
 		}
@@ -136,11 +129,11 @@ func (s *Server) snapshot() Snapshot {
 		// The server starts just before the pipeline does.
 		status.Phase = pipeline.Recovering
 	}
+	examples, troubles := s.faults.snapshot()
 	snapshot := Snapshot{
 		Name: s.options.Name, Time: now, Verdict: Describe(status, now), Status: status,
-		Distributed: s.distributed, Examples: s.rejections.examples(),
+		Distributed: s.distributed, Examples: examples,
 	}
-	troubles := s.troubles.list()
 	snapshot.Ready = status.Phase != pipeline.Recovering && len(troubles) == 0
 	unserved := slices.DeleteFunc(slices.Clone(status.Partitions), func(p pipeline.PartitionStatus) bool { return p.Worker != "" || p.Next == p.End })
 	if s.distributed && len(unserved) > 0 {
