@@ -66,6 +66,9 @@ func (c *Config) checkTopicColumns(ctx context.Context, parts pipeline.Config) e
 	if err != nil {
 		return err
 	}
+	if recorded != nil && reflect.DeepEqual(*recorded, c.columns) {
+		return nil
+	}
 	if recorded != nil {
 		_, err := replay.Source(ctx, parts.ForReplay())
 		return c.locateColumns(err)

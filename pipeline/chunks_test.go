@@ -95,3 +95,15 @@ func TestChunkThatRetentionRemovedMakesItsUpdateIncomplete(t *testing.T) {
 	sendRecords(t, d, a[2])
 	assert.Equal(t, []schemas.Reason{schemas.ReasonIncomplete}, reasons(d.Rejected()))
 }
+
+func TestInspectLeavesUploadsInProgressAlone(t *testing.T) {
+	config := withStores(goal(1))
+	d := drive(t, config)
+	sendRecords(t, d, inChunks(t, update("a", 0, 1, 1))[0])
+	send(t, d, update("x", 0, 1, 1))
+	sendRecords(t, d, inChunks(t, update("b", 0, 3, 3))[0])
+	status, err := pipeline.Inspect(t.Context(), config)
+	require.NoError(t, err)
+	assert.Equal(t, 2, status.Unfinished)
+	assert.Empty(t, status.TotalRejected)
+}

@@ -86,7 +86,7 @@ func (d *Driver) Advance(by time.Duration) error {
 func (d *Driver) Restart() (err error) {
 	d.Close()
 	d.retries = 0
-	if d.term, err = d.process.Begin(context.Background(), commit.Unelected{}); err != nil {
+	if d.term, err = d.process.Begin(context.Background(), commit.Unelected{}, -1); err != nil {
 		return err
 	}
 	return d.settle()

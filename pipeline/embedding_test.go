@@ -61,7 +61,8 @@ func TestARuleThatCannotWorkInTheRoundsIsRefused(t *testing.T) {
 		config.UntilEnd = true
 		_, runErr := pipeline.Run(t.Context(), config)
 		_, driverErr := pipeline.NewDriver(config)
-		for _, err := range []error{runErr, driverErr} {
+		replayErr := pipeline.Replay(t.Context(), config, pipeline.ReplayOptions{SpendPrivacy: true})
+		for _, err := range []error{runErr, driverErr, replayErr} {
 			var bad *schemas.SettingError
 			require.ErrorAs(t, err, &bad)
 			assert.Equal(t, key, bad.Key)

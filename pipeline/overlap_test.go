@@ -3,9 +3,11 @@ package pipeline_test
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -115,4 +118,76 @@ func TestASlowCheckpointHoldsUpNoRound(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []int64{1, 3}, versions, "a clean stop saves the newest round")
 	})
+}
+
+// slowSink takes a while for each release, and cannot say what it holds.
+type slowSink struct {
+	pause  time.Duration
+	rounds []any
+}
+
+func (s *slowSink) Release(_ context.Context, _, key any) error {
+	time.Sleep(s.pause)
+	s.rounds = append(s.rounds, key)
+	return nil
+}
+
+func TestADeadlineStartsOnceTheRoundBeforeIsReleased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := withStores(pipeline.Config{Rounds: pipeline.Rounds{Goal: 2, Deadline: time.Minute, OnShortfall: "abandon"}, LastRound: 2})
+		source := config.Source.(*sources.Memory)
+		config.Outputs = []pipeline.Output{{Manager: &slowSink{pause: 2 * time.Minute}}}
+		fill(t, source, 0, update("a", 1, 1), update("b", 1, 1), update("early", 2, 1))
+		time.AfterFunc(2*time.Minute+30*time.Second, func() { fill(t, source, 0, update("a", 2, 1)) })
+		summary, err := pipeline.Run(t.Context(), config)
+		require.NoError(t, err)
+		assert.EqualValues(t, 4, summary.Admitted)
+	})
+}
+
+func TestAStopStartsNoFurtherCommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := withStores(goal(1))
+		config.Outputs, config.Monitor = []pipeline.Output{{Manager: &slowSink{pause: time.Second}}}, new(pipeline.Monitor)
+		fill(t, config.Source.(*sources.Memory), 0, update("a", 0, 1), update("a", 0, 1))
+		ctx, stop := context.WithTimeout(t.Context(), time.Second/2)
+		defer stop()
+		summary, err := pipeline.Run(ctx, config)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, summary.Committed)
+		assert.Equal(t, 1, summary.Open)
+		assert.EqualValues(t, 1, config.Monitor.Status().TotalRounds, "the monitor shows the last round")
+	})
+}
+
+// racedLedger calls race before an entry of a round is appended.
+type racedLedger struct {
+	store.Ledger
+	race func(entry []byte)
+}
+
+func (l racedLedger) Append(ctx context.Context, entry []byte) error {
+	l.race(entry)
+	return l.Ledger.Append(ctx, entry)
+}
+
+func TestARollbackThatBeatsACommitRepeatsNoRelease(t *testing.T) {
+	config, sink := withStores(goal(1)), new(slowSink)
+	config.Model, config.Checkpoints = modelOf(0), fileState(t, t.TempDir())
+	fill(t, config.Source.(*sources.Memory), 0, slices.Repeat([]schemas.ClientUpdate{update("a", 0, 1)}, 5)...)
+	operator := config
+	config.Outputs, config.Ledger = []pipeline.Output{{Manager: sink}}, racedLedger{config.Ledger, func(entry []byte) {
+		if bytes.Contains(entry, []byte(`"kind":"round","round":4,`)) {
+			_, err := pipeline.Rollback(t.Context(), operator, 1)
+			assert.NoError(t, err)
+		}
+	}}
+	runToEnd(t, config)
+	assert.Equal(t, []any{int64(1), int64(2), int64(3), int64(4), int64(5), int64(6)}, sink.rounds)
+}
+
+func TestARoundThatIsRefusedCountsAsOpen(t *testing.T) {
+	summary, _, err := resume(t, privateConfig(t, 5, 0), "a", "b")
+	require.ErrorIs(t, err, pipeline.ErrBudgetSpent)
+	assert.Equal(t, 1, summary.Open)
 }

@@ -222,3 +222,15 @@ func TestRunFollowsNewPartitionsAndStopsCleanly(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, versions, int64(2))
 }
+
+func TestASinkThatAnotherOwnersCheckpointDoesNotNameCatchesUp(t *testing.T) {
+	config := withStores(goal(1))
+	config.Checkpoints = fileState(t, t.TempDir())
+	own := map[string]*sinks.Memory{"a": sinks.NewMemory(), "b": sinks.NewMemory()}
+	for _, owner := range []string{"a", "b", "a"} {
+		fill(t, config.Source.(*sources.Memory), 0, update("x", 0, 1), update("x", 0, 1), update("x", 0, 1))
+		config.Outputs = []pipeline.Output{{Name: owner, Manager: own[owner]}}
+		runToEnd(t, config)
+	}
+	assert.Equal(t, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, keys(own["a"].Values()))
+}

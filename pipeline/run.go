@@ -67,15 +67,11 @@ func Inspect(ctx context.Context, config Config) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	rehearsal, err := term.Rehearse(ctx, *env, newest)
+	open, err := term.Inspect(ctx, *env, newest)
 	if err != nil {
 		return Status{}, err
 	}
-	defer rehearsal.Close()
 	var status Status
-	if err := rehearsal.ReadOpenRound(); err != nil {
-		return status, err
-	}
-	status.describe(rehearsal.Status())
+	status.describe(open)
 	return status, nil
 }

@@ -323,7 +323,7 @@ func TestCoordinatorTrafficFollowsPartitionsAndUsedMessagesGo(t *testing.T) {
 
 		time.Sleep(2 * time.Minute)
 		c.exchange.change(func() {
-			assert.EqualValues(t, rounds-3, c.exchange.trimmed[store.Briefs], "the three newest briefs stay")
+			assert.EqualValues(t, rounds-2, c.exchange.trimmed[store.Briefs], "the two newest briefs stay")
 			for channel, messages := range used {
 				assert.GreaterOrEqual(t, int(c.exchange.trimmed[channel]), messages, channel)
 			}

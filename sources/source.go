@@ -1,4 +1,5 @@
-// Package sources says where updates come from: Kafka topics or memory.
+// Package sources says where updates come from: Kafka topics or memory. The packages
+// beneath it read files, and convert JSON and other columns.
 package sources
 
 import (

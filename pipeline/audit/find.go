@@ -40,7 +40,8 @@ func (s Sighting) String() string {
 
 // FindUpdates reads a source and visits a client's updates, oldest first. If
 // last is positive, it reads only that many of each partition's newest offsets.
-// A record that cannot be read belongs to the client in its key.
+// A record that cannot be read belongs to the client in its key. For JSON or mapped
+// columns, give it the source from replay.Source.
 func FindUpdates(ctx context.Context, source sources.Source, client string, last int64, visit func(Sighting)) error {
 	quiet := slog.New(slog.DiscardHandler)
 	f := &finder{

@@ -1,8 +1,8 @@
 package replay
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -149,6 +149,9 @@ func (r *replay) withoutLedger(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkRule(env); err != nil {
+		return err
+	}
 	trial, err := r.newRecut(ctx, env, new(history.History))
 	if err != nil {
 		return err
@@ -187,5 +190,5 @@ func (r *replay) emit(ctx context.Context, h *history.History, round Round) erro
 		}
 		err = r.OnRound(round)
 	}
-	return errors.Join(err, ctx.Err())
+	return cmp.Or(err, ctx.Err())
 }

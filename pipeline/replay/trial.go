@@ -27,6 +27,28 @@ type Trial struct {
 
 func (t Trial) isZero() bool { return t.Rule == nil && t.Rounds == nil && t.Model == nil }
 
+func (t Trial) apply(env *setup.Env) error {
+	if t.Rule != nil {
+		env.Rule = t.Rule
+	}
+	if t.Model != nil {
+		env.Model = t.Model
+	}
+	if t.Rounds == nil {
+		return nil
+	}
+	env.Rounds = t.Rounds.WithDefaults()
+	return t.Rounds.Check()
+}
+
+// checkRule refuses a rule that production has not run and a pipeline would refuse.
+func (r *replay) checkRule(env setup.Env) error {
+	if err := r.Trial.apply(&env); err != nil {
+		return err
+	}
+	return env.CheckRule()
+}
+
 // trialRun computes a trial's rounds.
 type trialRun interface {
 	// next gives the round beside a production entry, which is nil past the
@@ -39,6 +61,11 @@ func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, er
 	env, err := r.permitTrial(ctx, r.production)
 	if err != nil {
 		return nil, false, err
+	}
+	if r.Trial.Rule != nil {
+		if err := r.checkRule(env); err != nil {
+			return nil, false, err
+		}
 	}
 	start := *r.production
 	start.Server.Budget.Account = start.Server.Budget.Account.Afresh()
@@ -142,17 +169,8 @@ func (t *refolded) rollBack(rule executor.Rule, entry *ledger.Entry, production 
 type recut struct{ term *term.Term }
 
 func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.History) (recut, error) {
-	if r.Trial.Rule != nil {
-		env.Rule = r.Trial.Rule
-	}
-	if r.Trial.Model != nil {
-		env.Model = r.Trial.Model
-	}
-	if r.Trial.Rounds != nil {
-		if err := r.Trial.Rounds.Check(); err != nil {
-			return recut{}, err
-		}
-		env.Rounds = r.Trial.Rounds.WithDefaults()
+	if err := r.Trial.apply(&env); err != nil {
+		return recut{}, err
 	}
 	rehearsal, err := term.Rehearse(ctx, env, from)
 	return recut{rehearsal}, err

@@ -17,7 +17,7 @@ type saver struct {
 	stored *history.Checkpoints
 	// ctx outlives the failure of a write, so that a checkpoint can follow one.
 	ctx context.Context
-	// saving is the newest save, which is of that round.
+	// saving is the newest save, and savingRound the round that it holds.
 	saving      write
 	savingRound int64
 
@@ -32,8 +32,8 @@ func (c *Committer) checkpointIfDue() {
 	}
 }
 
-// unsaved is false while a save is pending. With no model there is nothing to save
-// yet, and the origin may be replaced.
+// unsaved reports whether the newest round needs a save and none is pending. A pipeline
+// with no model saves nothing, since it may still be given another origin.
 func (c *Committer) unsaved() bool {
 	return len(c.Env.Checkpoints) > 0 && !c.saver.saving.pending() && c.saver.saved != c.History.Tip.Round && c.History.Server.HasModel()
 }

@@ -25,7 +25,8 @@ import (
 var ErrLeaseLost = errors.New("this process is no longer the owner")
 
 // Totals counts what a process has done, over all its terms. It has the fields of
-// pipeline.Summary. The first three may be read only while nothing is Committing.
+// pipeline.Summary. Writes set Round, Committed and Admitted, so those may be read only
+// while nothing is Committing.
 type Totals struct {
 	Round, Committed, Admitted int64
 	Rejected                   map[schemas.Reason]int64
@@ -50,8 +51,10 @@ type Committer struct {
 	writes  *writes
 	rejects rejects
 	saver   saver
-	// committing and checking are the newest commit and look at the ledger.
-	committing, checking write
+	// These are the newest round's entry and its release, and the newest look at the ledger.
+	appending, committing, checking write
+	// releasedBefore is the newest round that an earlier term of this process released.
+	releasedBefore int64
 
 	// Once rounds have begun, only writes use these.
 	chain   chain
@@ -80,6 +83,12 @@ func (c *Committer) Await() error {
 	return c.writes.await()
 }
 
+// AwaitEntry waits until the ledger holds the newest round that has closed.
+func (c *Committer) AwaitEntry() error {
+	c.appending.wait()
+	return c.writes.err()
+}
+
 // Commit charges a closed round to the budget, plans the next, and starts the
 // round's writes. They end by calling released.
 func (c *Committer) Commit(round cut.Round, result executor.Result, released func()) error {
@@ -103,14 +112,19 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, released fun
 	// past them, and nothing is released before the ledger holds it.
 	c.storeRejections()
 	facts := c.History.Facts
-	c.committing = c.writes.add(func(ctx context.Context) error {
+	c.appending = c.writes.add(func(ctx context.Context) error {
 		next.Describe(entry)
 		if err := c.append(ctx, entry, entry.Time); err != nil {
 			return err
 		}
+		c.totals.Round = entry.Round
 		c.totals.Committed++
 		c.totals.Admitted += int64(entry.Count())
+		return nil
+	})
+	c.committing = c.writes.add(func(ctx context.Context) error {
 		if err := c.release(ctx, facts, next); err != nil {
+			c.Env.Logger.Warn("a committed round has not reached every sink; the next owner completes it", "round", entry.Round)
 			return err
 		}
 		c.logRound(entry)

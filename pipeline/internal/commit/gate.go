@@ -18,8 +18,8 @@ type gate struct {
 	name    string
 	sink    sinks.ReleaseManager
 	highest int64
-	// found is the highest before the ledger was read. One read later may be
-	// from a round that another owner has committed since.
+	// found is what the sink held before the ledger was read. Only that can be compared
+	// with the ledger, since another owner may have released more rounds since.
 	found int64
 }
 

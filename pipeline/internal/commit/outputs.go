@@ -31,7 +31,7 @@ type output struct {
 	gates     []*gate
 }
 
-// OpenOutputs asks every sink what it holds. No operator has counted anything.
+// OpenOutputs asks every sink what it holds. The operators start with no state.
 func OpenOutputs(ctx context.Context, env *setup.Env) (*Outputs, error) {
 	o := &Outputs{env: env, released: -1}
 	names := map[string]bool{}
@@ -78,11 +78,7 @@ func (o *Outputs) restore(from history.Checkpoint) {
 		if !known {
 			continue
 		}
-		for _, g := range out.gates {
-			if _, durable := g.sink.(sinks.Durable); !durable {
-				g.highest = from.History.Tip.Round
-			}
-		}
+		out.assumeHeld(from.History.Tip.Round)
 		// An operator that was added or changed starts to count now.
 		states := saved.Operators
 		for _, operator := range out.operators {
@@ -96,13 +92,33 @@ func (o *Outputs) restore(from history.Checkpoint) {
 	}
 }
 
+// assumeHeld speaks for the sinks that cannot say what they hold.
+func (o *Outputs) assumeHeld(round int64) {
+	for _, out := range o.all {
+		out.assumeHeld(round)
+	}
+}
+
+func (out *output) assumeHeld(round int64) {
+	for _, g := range out.gates {
+		if _, durable := g.sink.(sinks.Durable); !durable {
+			g.highest = max(g.highest, round)
+		}
+	}
+}
+
 // behind names a sink that has lost releases from before a checkpoint's round.
 // An empty sink is not behind: it is new, and starts at the checkpoint.
 func (o *Outputs) behind(from history.Checkpoint) (name string, highest int64, found bool) {
 	for _, out := range o.all {
 		held := from.Outputs[out.name].Highest
 		for i, g := range out.gates {
-			if len(held) == len(out.gates) && g.highest >= 0 && g.highest < held[i] {
+			// A checkpoint that another process saved may not name this sink.
+			wanted := from.History.Tip.Round - 1
+			if len(held) == len(out.gates) {
+				wanted = held[i]
+			}
+			if g.highest >= 0 && g.highest < wanted {
 				return out.name, g.highest, true
 			}
 		}

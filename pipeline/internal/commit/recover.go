@@ -64,6 +64,7 @@ func explainRecovery(err error) error {
 }
 
 func (c *Committer) recoverFrom(ctx context.Context, from history.Checkpoint) error {
+	c.outputs.assumeHeld(c.releasedBefore)
 	c.History, c.tip = from.History, from.History.Tip
 	if c.tip.Empty() {
 		return c.catchUp(ctx)

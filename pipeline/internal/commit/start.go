@@ -17,9 +17,11 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// TakeOver recovers a pipeline, and fences its earlier owners.
-func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *Totals) (*Committer, error) {
+// TakeOver recovers a pipeline, and fences its earlier owners. No sink is given a
+// round up to released again.
+func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *Totals, released int64) (*Committer, error) {
 	c := newCommitter(ctx, env, lease, totals)
+	c.releasedBefore = released
 	if err := c.takeOver(c.Context()); err != nil {
 		c.writes.fail(err)
 		return nil, err

@@ -20,7 +20,8 @@ type counted struct {
 
 	members  members
 	admitted ledger.Positions
-	// began is the first tick after the round's first update, once started is set.
+	// began, once started is set, is the first tick at which the round had an update and
+	// devices could have the model that it starts from.
 	began    time.Time
 	started  bool
 	mark     Mark
@@ -133,7 +134,7 @@ func (c *counted) Count(at ledger.Position, verdict Verdict) {
 }
 
 func (c *counted) Tick(tick Tick) {
-	if !c.started && c.members.len() > 0 {
+	if !c.started && c.members.len() > 0 && !tick.Committing {
 		c.began, c.started = tick.Now, true
 	}
 	if c.closed != "" || c.queue.front() != nil {
@@ -166,7 +167,7 @@ func (c *counted) due(now time.Time, atEnd bool) ledger.Cause {
 	if !c.canCloseShort() {
 		return ""
 	}
-	overdue := c.rules.Deadline > 0 && now.Sub(c.began) >= c.rules.Deadline
+	overdue := c.started && c.rules.Deadline > 0 && now.Sub(c.began) >= c.rules.Deadline
 	switch {
 	case !overdue && !atEnd:
 		return ""

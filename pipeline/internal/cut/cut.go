@@ -86,8 +86,10 @@ type Tick struct {
 	// against. They differ only in a replay.
 	Now, Wall time.Time
 	// InOrder says that every record from before Now has been offered.
-	InOrder  bool
-	Progress Progress
+	InOrder bool
+	// Committing says that the round before has not reached every sink yet.
+	Committing bool
+	Progress   Progress
 }
 
 // Progress is how far the log has been read.

@@ -33,6 +33,7 @@ var rewrite = flag.Bool("rewrite", false, "write what the cutter does into the s
 //	read                        lets the cutter read
 //	wait 30s                    moves the clock, with nothing read
 //	refuse a                    adds a check that keeps a client out of later rounds
+//	committing, released        say that the last round is on its way to the sinks, or there
 //	end                         says that the input ends here
 //	restart                     drops all that no round has committed
 //
@@ -75,6 +76,7 @@ type scenario struct {
 	refused    refusal
 	now        time.Time
 	ended      bool
+	committing bool
 
 	log     [partitions][]scriptedRecord
 	records int
@@ -99,6 +101,8 @@ func (s *scenario) play(line string) {
 		s.now = s.now.Add(s.duration(rest))
 	case "refuse":
 		s.refused = append(s.refused, rest)
+	case "committing", "released":
+		s.committing = command == "committing"
 	case "end":
 		s.ended = true
 	case "restart":
@@ -127,7 +131,7 @@ func (s *scenario) restart() {
 // settle follows the steps that Cutter describes, until there is nothing to do.
 func (s *scenario) settle(mayRead bool) {
 	for {
-		s.cutter.Tick(Tick{Now: s.now, Wall: s.now, Progress: s})
+		s.cutter.Tick(Tick{Now: s.now, Wall: s.now, Committing: s.committing, Progress: s})
 		ready := s.cutter.Ready()
 		switch {
 		case ready.Closed != "":

@@ -56,7 +56,7 @@ func (l Log) Verify(ctx context.Context, cursor ledger.Cursor, bounds sources.Bo
 	case errors.Is(err, ErrGone):
 		return nil
 	case err == nil && l.Input.Hash(record) != cursor.Last.Hash:
-		return recreated("offset %d of %s holds another record than before", cursor.Last.Offset, cursor.Partition)
+		return recreated("offset %d of %s holds another record than before, unless source.columns is not what it was then", cursor.Last.Offset, cursor.Partition)
 	default:
 		return err
 	}

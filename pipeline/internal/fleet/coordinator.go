@@ -33,6 +33,9 @@ type CoordinatorOptions struct {
 	// Claim is the tip that the term's claim made, and State what the next round starts from.
 	Claim ledger.Tip
 	State executor.State
+	// AwaitEntry waits until the ledger holds the last round. A brief must not show a
+	// state that may never count.
+	AwaitEntry func() error
 	// CheckLedger fails if another writer has moved the ledger on. Workers ignore
 	// a replaced coordinator, which would otherwise wait for them for ever. It
 	// is called only where the pipeline's own goroutine is kept waiting.
@@ -59,9 +62,9 @@ type Coordinator struct {
 	questions map[string]*question
 	fold      *remoteFold
 	workers   map[sources.Partition]string
-	// earlierBriefs is where the two briefs before the stage's lie. The older one's
-	// round was committed in this term, so no successor's brief can come before it.
-	earlierBriefs [2]int64
+	// supersededBrief is where the brief before the stage's lies. This term committed that
+	// round, so any successor's briefs come later, and what lies before it may be deleted.
+	supersededBrief int64
 }
 
 type question struct {
@@ -141,7 +144,7 @@ func (c *Coordinator) brief(state executor.State, round int64) (err error) {
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.stage, c.earlierBriefs = stage, [2]int64{c.earlierBriefs[1], c.stage.BriefAt}
+	c.stage, c.supersededBrief = stage, c.stage.BriefAt
 	return nil
 }
 

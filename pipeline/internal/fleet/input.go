@@ -15,7 +15,7 @@ const (
 	partitionBudget = 16 << 20
 )
 
-// Budget has no lower limit among chunks, whose summaries hold next to no memory.
+// Budget is no smaller among chunks, since their summaries take next to no memory.
 func (c *Coordinator) Budget(partitions int) feed.Budget {
 	total := max(minBudget, partitionBudget*partitions)
 	return feed.Budget{Total: total, AmongChunks: total}

@@ -21,6 +21,9 @@ func (c *Coordinator) Decoder() (decoder fold.Decoder, maxRun int) { return &c.d
 
 // Begin starts a round on the workers, whose partials are merged here.
 func (c *Coordinator) Begin(start fold.Start) (fold.Sum, error) {
+	if err := c.options.AwaitEntry(); err != nil {
+		return nil, err
+	}
 	if err := c.brief(start.State, start.Round); err != nil {
 		return nil, err
 	}

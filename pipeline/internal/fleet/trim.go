@@ -28,7 +28,7 @@ func (c *Coordinator) keepTrimming() {
 // trim deletes what lies before the ends of the last call, and notes new ones.
 func (c *Coordinator) trim(ctx context.Context, ends map[store.Channel]int64) error {
 	c.mutex.Lock()
-	superseded, fold := c.earlierBriefs[0], c.fold
+	superseded, fold := c.supersededBrief, c.fold
 	c.mutex.Unlock()
 	if err := c.link.Trim(ctx, store.Briefs, superseded); err != nil {
 		return err

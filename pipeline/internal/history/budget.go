@@ -33,7 +33,8 @@ func (b Budget) Record() *ledger.Privacy {
 	return nil
 }
 
-// RecordedBudget is enough to describe a round that costs nothing.
+// RecordedBudget gives a budget from an entry's total. It lacks each device's account,
+// which a rollback's entry does not need.
 func RecordedBudget(record *ledger.Privacy) Budget {
 	if record == nil {
 		return Budget{}

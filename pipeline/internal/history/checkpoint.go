@@ -35,7 +35,7 @@ type Snapshot struct {
 	server  Server
 }
 
-// Snapshot has no outputs yet.
+// Snapshot copies the history. The caller fills in Outputs.
 func (h *History) Snapshot() Snapshot {
 	return Snapshot{Facts: h.Facts, Book: h.Book.Save(), server: h.Server}
 }

@@ -25,7 +25,7 @@ type Refolder struct {
 	// Tracer, unless nil, follows the rows of the next round.
 	Tracer fold.Tracer
 
-	// folder serves the rounds that have that goal and mapping of columns.
+	// folder is kept for as long as rounds have the same goal and columns.
 	folder  *fold.Folder
 	goal    int
 	columns json.RawMessage

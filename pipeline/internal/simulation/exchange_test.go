@@ -52,7 +52,7 @@ func (c exchangeClient) Send(_ context.Context, name store.Channel, write func(i
 	send := &call{name: fmt.Sprint("send ", name, " ", headers)}
 	send.made = func() {
 		if name == store.Briefs && c.proposal != nil && c.proposal.Kind == "round" && !c.readBack && headers[0].Stage.Round > c.proposal.Round {
-			crew.counts["brief during a commit"]++
+			crew.t.Errorf("violation: %s briefs its workers on round %d before the ledger holds the one before", c.name, headers[0].Stage.Round)
 		}
 		if term := headers[0].Stage.Term; name == store.Briefs && (c.briefed == nil || term != *c.briefed) {
 			// With no model, a term reads its round again once it has found a schema.

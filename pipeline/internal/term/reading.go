@@ -76,6 +76,7 @@ func (t *Term) chooseSite() (site, error) {
 	}
 	return fleet.Coordinate(t.ctx, fleet.CoordinatorOptions{
 		Env: t.env, Executor: executor, Claim: t.committer.History.Tip, State: t.committer.Round.State(),
+		AwaitEntry: t.committer.AwaitEntry,
 		CheckLedger: func() error {
 			t.committer.CheckLedger()
 			return t.committer.Await()
@@ -135,6 +136,10 @@ func (t *Term) closeReading() {
 		return
 	}
 	status, totals := t.cutter.Status(), &t.process.Totals
+	if totals.Round < t.closedRound {
+		// That round did not reach the ledger, so the next run takes it up again.
+		status = t.closed
+	}
 	totals.Open, totals.Waiting, totals.Unfinished = status.Admitted, status.Waiting, t.chunks.Len()
 	t.site.Close()
 	t.folder.Close()

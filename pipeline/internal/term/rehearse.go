@@ -18,6 +18,10 @@ import (
 func Rehearse(ctx context.Context, env setup.Env, from *history.History) (*Term, error) {
 	clock := &recordClock{began: time.Now()}
 	env.Now = func() time.Time { return clock.now }
+	return rehearse(ctx, env, from, clock)
+}
+
+func rehearse(ctx context.Context, env setup.Env, from *history.History, clock clock) (*Term, error) {
 	env.Exchange, env.UntilEnd, env.LastRound, env.Logger = nil, true, 0, slog.New(slog.DiscardHandler)
 	p := NewProcess(&env, unwatched{})
 	committer, err := commit.Rehearse(ctx, &env, *from, &p.Totals)
@@ -35,7 +39,7 @@ func (t *Term) History() *history.History { return t.committer.History }
 func (t *Term) NextRound(tracer fold.Tracer) (closed bool, err error) {
 	t.folder.Tracer = tracer
 	for round := t.History().Tip.Round; t.History().Tip.Round == round; {
-		if err := t.stepOrWait(t.ctx); errors.Is(err, ErrFinished) {
+		if err := t.stepOrWait(); errors.Is(err, ErrFinished) {
 			return false, nil
 		} else if err != nil {
 			return false, err
@@ -44,10 +48,19 @@ func (t *Term) NextRound(tracer fold.Tracer) (closed bool, err error) {
 	return true, nil
 }
 
-// ReadOpenRound reads until the round is full or the log ends. It never ticks, so
-// nothing closes by time.
-func (t *Term) ReadOpenRound() error {
-	t.clock = wallClock(time.Now)
+// Inspect reads on from a history until the round is full or the log ends, and writes
+// nothing. It never ticks, so nothing closes by time.
+func Inspect(ctx context.Context, env setup.Env, from *history.History) (Status, error) {
+	t, err := rehearse(ctx, env, from, wallClock(env.Now))
+	if err != nil {
+		return Status{}, err
+	}
+	defer t.Close()
+	err = t.readOpenRound()
+	return t.Status(), err
+}
+
+func (t *Term) readOpenRound() error {
 	for ready := t.cutter.Ready(); ready.Closed == ""; ready = t.cutter.Ready() {
 		if err := t.feed.Poll(); err != nil {
 			return err

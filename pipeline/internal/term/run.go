@@ -65,8 +65,8 @@ func (p *Process) Run(stop context.Context) error {
 func (p *Process) own(stop context.Context, lease store.Lease) error {
 	work, cancel := workContext(stop, lease)
 	defer cancel()
-	for {
-		err := p.runTerm(stop, work, lease)
+	for released := int64(-1); ; released = p.Totals.Round {
+		err := p.runTerm(stop, work, lease, released)
 		superseded, _ := errors.AsType[*ledger.SupersededError](err)
 		switch {
 		case err == nil:
@@ -105,24 +105,26 @@ func workContext(stop context.Context, lease store.Lease) (context.Context, func
 	return work, func() { cancel(nil) }
 }
 
-func (p *Process) runTerm(stop, work context.Context, lease store.Lease) error {
-	t, err := p.Begin(work, lease)
+func (p *Process) runTerm(stop, work context.Context, lease store.Lease, released int64) error {
+	t, err := p.Begin(work, lease, released)
 	if err != nil {
 		return err
 	}
-	err = t.run(stop)
+	t.stop = stop
+	err = t.run()
 	if errors.Is(err, errSchemaFound) {
 		if err = t.moveToWorkers(); err == nil {
-			err = t.run(stop)
+			err = t.run()
 		}
 	}
 	return t.end(err)
 }
 
 // Begin starts a term: it recovers, fences earlier owners, and opens the next round.
-func (p *Process) Begin(ctx context.Context, lease store.Lease) (*Term, error) {
+// Released is the newest round that the term before gave every sink, or -1.
+func (p *Process) Begin(ctx context.Context, lease store.Lease, released int64) (*Term, error) {
 	p.Watcher.Recovering()
-	committer, err := commit.TakeOver(ctx, p.Env, lease, &p.Totals)
+	committer, err := commit.TakeOver(ctx, p.Env, lease, &p.Totals, released)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +132,7 @@ func (p *Process) Begin(ctx context.Context, lease store.Lease) (*Term, error) {
 }
 
 func (p *Process) begin(committer *commit.Committer, lease store.Lease, clock clock) (*Term, error) {
-	t := &Term{process: p, env: committer.Env, lease: lease, clock: clock, committer: committer}
+	t := &Term{process: p, stop: context.Background(), env: committer.Env, lease: lease, clock: clock, committer: committer}
 	if err := t.open(); err != nil {
 		return nil, t.end(err)
 	}
@@ -138,9 +140,9 @@ func (p *Process) begin(committer *commit.Committer, lease store.Lease, clock cl
 }
 
 // run steps until a stop or the last round.
-func (t *Term) run(stop context.Context) error {
-	for stop.Err() == nil {
-		if err := t.stepOrWait(stop); err != nil {
+func (t *Term) run() error {
+	for t.stop.Err() == nil {
+		if err := t.stepOrWait(); err != nil {
 			return err
 		}
 	}
@@ -156,14 +158,17 @@ func (t *Term) end(cause error) error {
 	// The round in flight closed before the loop stopped, so its failure comes first.
 	cause = cmp.Or(t.committer.Await(), cause)
 	if superseded, _ := errors.AsType[*ledger.SupersededError](cause); superseded != nil && superseded.By.Kind == ledger.Round {
-		// The next term then has only that round to adopt.
+		// Unless a round of this term lost, the next term then has only that one to fold.
 		t.committer.Checkpoint()
 	}
 	return cause
 }
 
 // Finish stores what a clean stop should leave behind.
-func (t *Term) Finish() error { return t.committer.Finish() }
+func (t *Term) Finish() error {
+	defer t.report()
+	return t.committer.Finish()
+}
 
 // Close frees a term. Like a crash, it stores nothing more.
 func (t *Term) Close() {

@@ -30,7 +30,9 @@ var ErrFinished = errors.New("finished")
 
 // Term is one term of ownership. One goroutine drives it.
 type Term struct {
-	process   *Process
+	process *Process
+	// stop asks the term to end cleanly.
+	stop      context.Context
 	env       *setup.Env
 	lease     store.Lease
 	clock     clock
@@ -42,6 +44,9 @@ type Term struct {
 	nextMaintenance time.Time
 	// roundBegun is set once an update counts in the open round.
 	roundBegun bool
+	// closed describes the newest round that has closed, which has that number.
+	closed      cut.Status
+	closedRound int64
 }
 
 // Step does a bounded piece of work, and reports whether more is ready.
@@ -95,6 +100,7 @@ func (t *Term) step() (busy bool, err error) {
 // have been deleted and filled again with no read to notice.
 func (t *Term) readClock() error {
 	before := t.tick.Wall
+	t.tick.Committing = t.committer.Committing()
 	t.tick.Now, t.tick.Wall = t.clock.read()
 	if !t.committer.Stalled() && t.tick.Wall.Sub(before) <= commit.StallAfter {
 		return nil
@@ -127,10 +133,14 @@ func (t *Term) commit() error {
 	if err := t.committer.Await(); err != nil {
 		return err
 	}
+	if t.stop.Err() != nil {
+		return ErrFinished
+	}
 	if err := t.readClock(); err != nil {
 		return err
 	}
 	t.process.Watcher.Report(t, true)
+	t.closed, t.closedRound = t.cutter.Status(), t.committer.History.Tip.Round+1
 	result, err := t.folder.Finish()
 	if err != nil {
 		return fmt.Errorf("round %d: %w", t.committer.History.Tip.Round+1, err)
@@ -168,7 +178,7 @@ func (o observer) Rejected(at ledger.Position, client []byte, round int64, why *
 	return o.committer.Rejected(at, client, round, why)
 }
 
-func (t *Term) stepOrWait(stop context.Context) error {
+func (t *Term) stepOrWait() error {
 	busy, err := t.Step()
 	if err != nil || busy {
 		return err
@@ -185,7 +195,7 @@ func (t *Term) stepOrWait(stop context.Context) error {
 		return event()
 	case <-t.committer.Progressed():
 	case <-timer.C:
-	case <-stop.Done():
+	case <-t.stop.Done():
 	case <-t.ctx.Done():
 	}
 	return nil
