@@ -86,34 +86,18 @@ func newRootCommand(app *app) *cobra.Command {
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.PersistentFlags().StringVar(&level, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	root.PersistentFlags().StringVar(&format, "log-format", "text", "`format` of the logs: text or json")
-	for _, add := range []struct {
-		command   *cobra.Command
-		set, json bool
-	}{
-		{command: newDemoCommand(app)},
-		{command: newInitCommand(app)},
-		{command: newCheckCommand(app), set: true, json: true},
-		{command: newRunCommand(app), set: true, json: true},
-		{command: newReplayCommand(app), set: true, json: true},
-		{command: newRecordCommand(app), set: true, json: true},
-		{command: newRollbackCommand(app), set: true, json: true},
-		{command: newBrokerCommand(app)},
-		{command: newProduceCommand(app)},
-		{command: newTailCommand(app)},
-		{command: newWorkerCommand(app), set: true},
-		{command: newGatewayCommand(app), set: true},
-		{command: newTokenCommand(app), set: true, json: true},
-		{command: newStatusCommand(app), set: true, json: true},
-		{command: newExplainCommand(app), set: true, json: true},
-		{command: newVersionCommand(app), json: true},
-	} {
-		if add.set {
-			add.command.Flags().StringArrayVar(&app.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
+	root.AddCommand(newCheckCommand(app), newRunCommand(app), newStatusCommand(app), newExplainCommand(app), newTokenCommand(app))
+	root.AddCommand(newReplayCommand(app), newRecordCommand(app), newRollbackCommand(app), newVersionCommand(app))
+	// The commands so far end with a report, and the rest do not.
+	for _, command := range root.Commands() {
+		command.Flags().BoolVar(&app.asJSON, "json", false, "print one JSON object in place of text")
+	}
+	root.AddCommand(newDemoCommand(app), newInitCommand(app), newProduceCommand(app), newTailCommand(app))
+	root.AddCommand(newBrokerCommand(app), newWorkerCommand(app), newGatewayCommand(app))
+	for _, command := range root.Commands() {
+		if strings.Contains(command.Use, " CONFIG") {
+			command.Flags().StringArrayVar(&app.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")
 		}
-		if add.json {
-			add.command.Flags().BoolVar(&app.asJSON, "json", false, "print one JSON object in place of text")
-		}
-		root.AddCommand(add.command)
 	}
 	return root
 }

@@ -163,7 +163,7 @@ func (s *Server) handle(endpoint func(*call) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		c := &call{
 			ResponseWriter: w, request: request, control: http.NewResponseController(w),
-			timeout: s.config.Timeout, bodyEnded: request.ContentLength == 0,
+			timeout: s.timeout, bodyEnded: request.ContentLength == 0,
 		}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		err := endpoint(c)
@@ -172,7 +172,7 @@ func (s *Server) handle(endpoint func(*call) error) http.Handler {
 		}
 		if err != nil {
 			refused := s.refusalFor(c, err)
-			s.config.Logger.Debug("refused a request", "route", request.Pattern, "client", c.client, "reason", refused.reason, "detail", refused.detail)
+			s.logger.Debug("refused a request", "route", request.Pattern, "client", c.client, "reason", refused.reason, "detail", refused.detail)
 			c.refuse(refused)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/kernels"
@@ -33,9 +34,9 @@ type checker struct {
 	memory  *semaphore.Weighted
 }
 
-func newChecker(config settings, cache *releaseCache) (*checker, error) {
-	rule, model := config.Rule, config.Model
-	c := &checker{rule: rule, ignores: config.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
+func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
+	rule, model := intake.Rule, intake.Model
+	c := &checker{rule: rule, ignores: intake.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
 	state, err := rule.Start(model)
 	if err != nil {
 		return nil, err

@@ -26,24 +26,6 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/audit"
 )
 
-// settings are what the gateway takes from a config.
-type settings struct {
-	*config.Intake
-	// Name is the pipeline's.
-	Name string
-	// Tokens and TLS may be nil. With neither Tokens nor TLS.ClientCAs, clients
-	// are taken on trust, and only on loopback.
-	Tokens  *Tokens
-	TLS     *tls.Config
-	Revoked *revocations
-	Logger  *slog.Logger
-	// MaxBody is the largest update.
-	MaxBody     int64
-	Connections int
-	// Timeout is how long a request's headers, or each 32 KiB of a body, may take.
-	Timeout time.Duration
-}
-
 const (
 	// maxKafkaCalls bounds the connections to brokers, and their buffers.
 	maxKafkaCalls = 32
@@ -58,7 +40,20 @@ const (
 
 // Server is a gateway.
 type Server struct {
-	config   settings
+	intake *config.Intake
+	// name is the pipeline's.
+	name string
+	// tokens and tls may be nil. With neither tokens nor tls.ClientCAs, clients
+	// are taken on trust, and only on loopback.
+	tokens         *Tokens
+	tls            *tls.Config
+	revoked        *revocations
+	logger         *slog.Logger
+	maxBody        int64
+	maxConnections int
+	// timeout is how long a request's headers, or each 32 KiB of a body, may take.
+	timeout time.Duration
+
 	kafka    *kafka.Client
 	releases *releases.Reader
 	checker  *checker
@@ -90,25 +85,25 @@ func (s *Server) Close() (err error) {
 	if s.kafka != nil {
 		err = errors.Join(err, s.kafka.Close())
 	}
-	return errors.Join(err, s.config.Close())
+	return errors.Join(err, s.intake.Close())
 }
 
 // Serve answers requests until ctx ends, and then lets those in progress finish.
 // It closes the listener, and may be called once.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer listener.Close()
-	s.config.Logger.Info("the gateway is listening", "address", listener.Addr().String(), "needs_credentials", !s.trusting())
+	s.logger.Info("the gateway is listening", "address", listener.Addr().String(), "needs_credentials", !s.trusting())
 	if address, ok := listener.Addr().(*net.TCPAddr); !ok || !address.IP.IsLoopback() {
 		if s.trusting() {
 			return fmt.Errorf("%s is not a loopback address, and no credentials are configured", listener.Addr())
 		}
-		if s.config.TLS == nil {
-			s.config.Logger.Warn("serving plain HTTP beyond loopback: tokens and updates travel unencrypted unless a proxy adds TLS; see gateway.tls")
+		if s.tls == nil {
+			s.logger.Warn("serving plain HTTP beyond loopback: tokens and updates travel unencrypted unless a proxy adds TLS; see gateway.tls")
 		}
 	}
 	listener = boundedQueueListener{listener}
-	if s.config.TLS != nil {
-		listener = tls.NewListener(listener, s.config.TLS)
+	if s.tls != nil {
+		listener = tls.NewListener(listener, s.tls)
 	}
 	server := s.httpServer()
 	group, ctx := errgroup.WithContext(ctx)
@@ -129,7 +124,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 		defer cancel()
 		if server.Shutdown(grace) != nil {
-			s.config.Logger.Warn("cutting off requests that are still in progress", "after", stopTimeout)
+			s.logger.Warn("cutting off requests that are still in progress", "after", stopTimeout)
 		}
 		return server.Close()
 	})
@@ -146,16 +141,16 @@ func (s *Server) httpServer() *http.Server {
 	routes.Handle("GET "+gatewayapi.HealthPath, s.handle(s.getHealth))
 
 	var open atomic.Int64
-	timeout := s.config.Timeout
+	timeout := s.timeout
 	server := &http.Server{
 		Handler: routes, MaxHeaderBytes: maxHeaderBytes, Protocols: new(http.Protocols),
 		// A call extends these as its body and its answer make progress.
 		ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: 4 * timeout,
-		ErrorLog: slog.NewLogLogger(s.config.Logger.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
 				open.Add(-1)
-			} else if state == http.StateNew && open.Add(1) > int64(s.config.Connections) {
+			} else if state == http.StateNew && open.Add(1) > int64(s.maxConnections) {
 				s.warn("closing new connections", errors.New("gateway.max_connections are open"))
 				_ = conn.Close()
 			}
@@ -199,7 +194,7 @@ func withSemaphore(ctx context.Context, limit *semaphore.Weighted, weight int64,
 func (s *Server) warn(message string, err error) {
 	if last, warned := s.warnings.Load(message); !warned || time.Since(last.(time.Time)) >= warnEvery {
 		s.warnings.Store(message, time.Now())
-		s.config.Logger.Warn(message, "error", err)
+		s.logger.Warn(message, "error", err)
 	}
 }
 
@@ -215,7 +210,7 @@ func (s *Server) getHealth(c *call) error {
 func (s *Server) probe(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	partitions, err := s.kafka.Partitions(limited, s.config.UpdatesTopic)
+	partitions, err := s.kafka.Partitions(limited, s.intake.UpdatesTopic)
 	if ctx.Err() == nil {
 		s.partitions.Store(int32(len(partitions)))
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 func (s *Server) trusting() bool {
-	return s.config.Tokens == nil && (s.config.TLS == nil || s.config.TLS.ClientCAs == nil)
+	return s.tokens == nil && (s.tls == nil || s.tls.ClientCAs == nil)
 }
 
 // identify gives the client that a request speaks for.
@@ -38,7 +38,7 @@ func (s *Server) identify(request *http.Request) (string, error) {
 		return "", unauthorized("the credential names no usable client: %v", err)
 	}
 	// A list that cannot be read lets nobody in.
-	revoked, err := s.config.Revoked.current()
+	revoked, err := s.revoked.current()
 	if err != nil {
 		return "", err
 	}
@@ -64,17 +64,17 @@ func (s *Server) credential(request *http.Request) (client, token string, err er
 	}
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
-	if s.config.Tokens == nil || !strings.EqualFold(scheme, "Bearer") {
+	if s.tokens == nil || !strings.EqualFold(scheme, "Bearer") {
 		switch {
 		case certified:
 			return client, "", nil
-		case s.config.Tokens == nil:
+		case s.tokens == nil:
 			return "", "", unauthorized("a client certificate is needed")
 		default:
 			return "", "", unauthorized("send `Authorization: Bearer TOKEN`, with a token from `streamer token`")
 		}
 	}
-	bearer, err := s.config.Tokens.verify(token)
+	bearer, err := s.tokens.verify(token)
 	if err == nil && certified && bearer != client {
 		err = forbidden("the token and the certificate name different clients")
 	}

@@ -23,22 +23,10 @@ const (
 	followPause    = 200 * time.Millisecond
 )
 
-// loadModel reads the newest release, so that a new instance never denies that
-// there is one.
-func (s *Server) loadModel(ctx context.Context) error {
-	if s.config.ModelTopic == "" {
-		return nil
-	}
-	if err := s.reloadModel(ctx); !errors.Is(err, kafka.ErrNoTopic) {
-		return err
-	}
-	return nil
-}
-
 // reloadModel trusts nothing that was read before, since the topics may have
 // been replaced by those of a pipeline that is at a lower round.
 func (s *Server) reloadModel(ctx context.Context) error {
-	_, found, err := releases.Newest(ctx, s.kafka, s.config.ModelTopic)
+	_, found, err := releases.Newest(ctx, s.kafka, s.intake.ModelTopic)
 	if err != nil {
 		return err
 	}
@@ -46,7 +34,7 @@ func (s *Server) reloadModel(ctx context.Context) error {
 		// These settings have just worked, so the trouble will pass.
 		return fmt.Errorf("%w: %w", kafka.ErrUnavailable, err)
 	}
-	s.releases = releases.NewReader(s.kafka, s.config.ModelTopic)
+	s.releases = releases.NewReader(s.kafka, s.intake.ModelTopic)
 	if !found {
 		s.cache.replace(nil)
 		return nil
@@ -63,7 +51,7 @@ func (s *Server) followModel(ctx context.Context) (err error) {
 	mayPass := func(err error) bool {
 		return errors.As(err, new(*kafka.OutOfRangeError)) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, kafka.ErrUnavailable)
 	}
-	for s.config.ModelTopic != "" && err == nil && ctx.Err() == nil {
+	for s.intake.ModelTopic != "" && err == nil && ctx.Err() == nil {
 		step := s.nextModel
 		if s.releases == nil {
 			step = s.reloadModel
@@ -90,7 +78,7 @@ func (s *Server) getModel(c *call) error {
 	if err != nil || seconds < 0 || math.IsNaN(seconds) {
 		return badRequest("wait must be a number of seconds")
 	}
-	if s.config.ModelTopic == "" {
+	if s.intake.ModelTopic == "" {
 		return notFound("this pipeline releases no model to a topic")
 	}
 	known := c.request.Header.Get("If-None-Match")

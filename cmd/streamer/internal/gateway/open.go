@@ -22,13 +22,13 @@ import (
 // they are missing. The Server must be closed.
 func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Server, err error) {
 	s := &Server{
-		config: settings{Name: config.Get[string](cfg, "name"), Logger: logger},
-		cache:  &releaseCache{changed: make(chan struct{})}, kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+		name: config.Get[string](cfg, "name"), logger: logger,
+		cache: &releaseCache{changed: make(chan struct{})}, kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
 	}
-	if err := s.config.readCredentials(cfg); err != nil {
+	if err := s.readCredentials(cfg); err != nil {
 		return nil, err
 	}
-	if s.config.Intake, err = config.OpenIntake(ctx, cfg, config.Options{Logger: logger}); err != nil {
+	if s.intake, err = config.OpenIntake(ctx, cfg, config.Options{Logger: logger}); err != nil {
 		return nil, err
 	}
 	if err := s.open(ctx, cfg); err != nil {
@@ -38,41 +38,45 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 }
 
 func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
-	s.config.MaxBody = cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.config.Model))
-	s.config.Connections = config.Get[int](cfg, "gateway.max_connections")
-	s.config.Timeout = config.Get[time.Duration](cfg, "gateway.timeout")
-	spool := cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*s.config.MaxBody, 4<<30))
-	if spool < 2*s.config.MaxBody {
-		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", s.config.MaxBody)
+	s.maxBody = cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.intake.Model))
+	s.maxConnections = config.Get[int](cfg, "gateway.max_connections")
+	s.timeout = config.Get[time.Duration](cfg, "gateway.timeout")
+	spool := cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*s.maxBody, 4<<30))
+	if spool < 2*s.maxBody {
+		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", s.maxBody)
 	}
 	s.store = &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(spool)}
 	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"))
-	if s.checker, err = newChecker(s.config, s.cache); err != nil {
+	if s.checker, err = newChecker(s.intake, s.cache); err != nil {
 		return err
 	}
-	if s.kafka, err = kafka.Dial(ctx, s.config.Cluster); err != nil {
+	if s.kafka, err = kafka.Dial(ctx, s.intake.Cluster); err != nil {
 		return err
 	}
 	if err := s.forgetReceipts(ctx); err != nil {
 		return err
 	}
-	if err := s.probe(ctx); err != nil {
+	if err := s.probe(ctx); err != nil || s.intake.ModelTopic == "" {
 		return err
 	}
-	return s.loadModel(ctx)
+	// The newest release is read now, so that a new instance never denies that there is one.
+	if err := s.reloadModel(ctx); !errors.Is(err, kafka.ErrNoTopic) {
+		return err
+	}
+	return nil
 }
 
-func (s *settings) readCredentials(cfg *config.Config) (err error) {
-	if s.Tokens, err = TokensOf(cfg); err != nil {
+func (s *Server) readCredentials(cfg *config.Config) (err error) {
+	if s.tokens, err = TokensOf(cfg); err != nil {
 		return err
 	}
-	if s.TLS, err = readTLS(cfg); err != nil {
+	if s.tls, err = readTLS(cfg); err != nil {
 		return err
 	}
 	named := config.Get[string](cfg, "gateway.revoked_file")
-	usual := filepath.Join(filepath.Dir(cfg.File()), s.Name+".revoked")
-	s.Revoked = &revocations{path: cmp.Or(named, usual), required: named != ""}
-	if _, err := s.Revoked.current(); err != nil {
+	usual := filepath.Join(filepath.Dir(cfg.File()), s.name+".revoked")
+	s.revoked = &revocations{path: cmp.Or(named, usual), required: named != ""}
+	if _, err := s.revoked.current(); err != nil {
 		return cfg.Errorf("gateway.revoked_file", "%v", err)
 	}
 	return nil

@@ -23,24 +23,15 @@ const (
 	maxUploadBytes = 2 << 20
 )
 
-func (s *Server) partsTopic() string { return s.config.Name + ".uploads" }
+var partsConfig = map[string]string{"cleanup.policy": "delete", "retention.ms": "86400000", "segment.ms": "3600000"}
 
-func (s *Server) ensurePartsTopic(ctx context.Context) error {
-	if s.partsReady.Load() {
-		return nil
-	}
-	err := s.kafka.EnsureTopic(ctx, kafka.Topic{Name: s.partsTopic(), Partitions: partsPartitions, Config: map[string]string{
-		"cleanup.policy": "delete", "retention.ms": "86400000", "segment.ms": "3600000",
-	}})
-	s.partsReady.Store(err == nil)
-	return err
-}
+func (s *Server) partsTopic() string { return s.name + ".uploads" }
 
 func (s *Server) postPart(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	return s.store.receive(c, min(gatewayapi.MaxPartSize, s.config.MaxBody), func(data []byte) error { return s.storePart(c, data) })
+	return s.store.receive(c, min(gatewayapi.MaxPartSize, s.maxBody), func(data []byte) error { return s.storePart(c, data) })
 }
 
 func (s *Server) storePart(c *call, data []byte) error {
@@ -49,12 +40,14 @@ func (s *Server) storePart(c *call, data []byte) error {
 	}
 	var name string
 	err := s.withKafka(c.ctx(), func() error {
-		if err := s.ensurePartsTopic(c.ctx()); err != nil {
-			return err
+		if !s.partsReady.Load() {
+			if err := s.kafka.EnsureTopic(c.ctx(), kafka.Topic{Name: s.partsTopic(), Partitions: partsPartitions, Config: partsConfig}); err != nil {
+				return err
+			}
 		}
 		partitions, err := s.kafka.Partitions(c.ctx(), s.partsTopic())
+		s.partsReady.Store(err == nil)
 		if err != nil {
-			s.partsReady.Store(false)
 			return err
 		}
 		partition := kafka.PartitionFor(nil, len(partitions))
@@ -115,8 +108,8 @@ func (s *Server) readUpload(c *call) (upload gatewayapi.Upload, sum []byte, _ er
 	}
 	sum, err = hex.DecodeString(upload.SHA256)
 	switch {
-	case upload.Size > s.config.MaxBody:
-		return upload, nil, errBodySize(s.config.MaxBody)
+	case upload.Size > s.maxBody:
+		return upload, nil, errBodySize(s.maxBody)
 	case len(upload.Parts) == 0 || len(upload.Parts) > gatewayapi.MaxParts:
 		return upload, nil, badRequest("parts must list 1 to %d parts", gatewayapi.MaxParts)
 	case upload.Size < 1:

@@ -25,12 +25,12 @@ func (s *Server) postUpdate(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	return s.store.receive(c, s.config.MaxBody, func(data []byte) error { return s.submit(c, data) })
+	return s.store.receive(c, s.maxBody, func(data []byte) error { return s.submit(c, data) })
 }
 
 // submit is the only way onto the updates topic, and sees each update whole.
 func (s *Server) submit(c *call, data []byte) error {
-	found, err := s.checker.check(c.ctx(), data, c.client, s.config.MaxBody)
+	found, err := s.checker.check(c.ctx(), data, c.client, s.maxBody)
 	if err != nil {
 		return err
 	}
@@ -41,14 +41,27 @@ func (s *Server) submit(c *call, data []byte) error {
 			return err
 		}
 	}
-	partition, offset, err := s.publish(c.ctx(), found.key, data)
+	partitions, err := s.updatePartitions(c.ctx())
+	if err != nil {
+		return err
+	}
+	var offset int64
+	partition := kafka.PartitionFor([]byte(found.key), partitions)
+	err = s.withKafka(c.ctx(), func() (err error) {
+		// A random id keeps these chunks from joining any others.
+		offset, err = s.kafka.ProduceValue(c.ctx(), s.intake.UpdatesTopic, partition, []byte(found.key), rand.Text(), func(w io.Writer) error {
+			_, err := w.Write(data)
+			return err
+		})
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	receipt := gatewayapi.FormatPosition(partition, offset)
 	s.rememberSender(receipt, found.key)
 	c.Header().Set("Location", gatewayapi.ReceiptsPath+receipt)
-	return c.answer(http.StatusAccepted, gatewayapi.Receipt{Receipt: receipt, Topic: s.config.UpdatesTopic, Partition: partition, Offset: offset})
+	return c.answer(http.StatusAccepted, gatewayapi.Receipt{Receipt: receipt, Topic: s.intake.UpdatesTopic, Partition: partition, Offset: offset})
 }
 
 // addUpdateID names the rows after the body's hash, so that the pipeline knows a
@@ -77,23 +90,6 @@ func (s *Server) addUpdateID(c *call, named *body, data []byte) ([]byte, error) 
 var errNoRetryKey = schemas.Reject(schemas.ReasonSchema,
 	"a row has a null update_id, so a retry could count twice; fill it in, or leave the column out")
 
-func (s *Server) publish(ctx context.Context, key string, data []byte) (partition int32, offset int64, err error) {
-	partitions, err := s.updatePartitions(ctx)
-	if err != nil {
-		return 0, 0, err
-	}
-	partition = kafka.PartitionFor([]byte(key), partitions)
-	err = s.withKafka(ctx, func() (err error) {
-		// A random id keeps these chunks from joining any others.
-		offset, err = s.kafka.ProduceValue(ctx, s.config.UpdatesTopic, partition, []byte(key), rand.Text(), func(w io.Writer) error {
-			_, err := w.Write(data)
-			return err
-		})
-		return err
-	})
-	return partition, offset, err
-}
-
 func (s *Server) getFate(c *call) error {
 	partition, offset, ok := gatewayapi.ParsePosition(c.request.PathValue("receipt"))
 	if !ok {
@@ -106,7 +102,7 @@ func (s *Server) getFate(c *call) error {
 	receipt := gatewayapi.FormatPosition(partition, offset)
 	sender, found := s.senders.Load(receipt)
 	if !found {
-		found, err = s.readRecord(c.ctx(), s.config.UpdatesTopic, receipt, func(record *kafka.Record) error {
+		found, err = s.readRecord(c.ctx(), s.intake.UpdatesTopic, receipt, func(record *kafka.Record) error {
 			sender = string(record.Key[:min(len(record.Key), maxClientBytes+1)])
 			s.rememberSender(receipt, sender)
 			return nil
@@ -120,7 +116,7 @@ func (s *Server) getFate(c *call) error {
 	}
 	s.auditing.RLock()
 	fate, err := s.auditor.Lookup(c.ctx(), audit.Position{
-		Partition: sources.Partition{Topic: s.config.UpdatesTopic, Index: partition}, Offset: offset, Row: int(row),
+		Partition: sources.Partition{Topic: s.intake.UpdatesTopic, Index: partition}, Offset: offset, Row: int(row),
 	})
 	s.auditing.RUnlock()
 	if err != nil {
@@ -133,7 +129,7 @@ func (s *Server) getFate(c *call) error {
 
 // forgetReceipts starts with no senders and no fates.
 func (s *Server) forgetReceipts(ctx context.Context) error {
-	auditor, err := audit.Open(ctx, s.config.Audit())
+	auditor, err := audit.Open(ctx, s.intake.Audit())
 	if err != nil {
 		return err
 	}

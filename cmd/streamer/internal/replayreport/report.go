@@ -82,7 +82,12 @@ func (r *Report) Outputs() []pipeline.Output {
 // Add takes a round.
 func (r *Report) Add(round replay.Round) error {
 	r.summary.add(round)
-	r.showProgress(round)
+	total, line := int64(-1), fmt.Sprint("replayed round ", round.Round)
+	// Rounds that are cut again may be more or fewer than the ledger's.
+	if !round.Recut {
+		total, line = round.Last-round.First+1, fmt.Sprint(line, " of ", round.Last)
+	}
+	r.progress.Show(int64(r.summary.rounds), total, line)
 	number := integer(round.Round)
 	row := []string{number, round.Closed.UTC().Format(time.RFC3339Nano), integer(round.Clients), round.Digest}
 	if c := round.Comparison; c != nil {
@@ -96,15 +101,6 @@ func (r *Report) Add(round replay.Round) error {
 		}
 	}
 	return r.rounds.add(row...)
-}
-
-func (r *Report) showProgress(round replay.Round) {
-	total, line := int64(-1), fmt.Sprint("replayed round ", round.Round)
-	// Rounds that are cut again may be more or fewer than the ledger's.
-	if !round.Recut {
-		total, line = round.Last-round.First+1, fmt.Sprint(line, " of ", round.Last)
-	}
-	r.progress.Show(int64(r.summary.rounds), total, line)
 }
 
 // Finish closes the files, given how the replay ended, and gives the summary.
