@@ -18,7 +18,6 @@ CONFIG = """
 name: {name}
 source: {{kafka: {{brokers: [{brokers}]}}}}
 rounds: {{window: 1h, idle: 1h}}
-state: {{failover_timeout: 6s}}
 queries:
   - name: startup
     select: [count, mean(ms)]

@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
   cat >&2 <<'USAGE'
-usage: kafka.sh [--port N] [--dir DIR] [--brokers N] COMMAND
+usage: kafka.sh [--port N] [--dir DIR] [--brokers N] [--set KEY=VALUE]... COMMAND
 
   start             start every node that is down, wait, print the addresses
   stop [NODE]       stop cleanly and keep the data
@@ -17,12 +17,14 @@ usage: kafka.sh [--port N] [--dir DIR] [--brokers N] COMMAND
                     leader-election, console-consumer, console-producer
 
 Nodes count from 1; without NODE a command applies to all. Node i listens on
-port+i-1 and its controller on port+100+i-1. DIR remembers the port and the
-number of brokers it was started with.
+port+i-1 and its controller on port+100+i-1. DIR remembers the port, the
+number of brokers and each --set. Other settings are Kafka's own, apart from
+those that fit replication to the number of brokers.
 
   --port     KAFKA_PORT     19092
   --dir      KAFKA_DIR      CACHE/data-PORT
   --brokers  KAFKA_BROKERS  1
+  --set                     a server property, from a node's next start on
              KAFKA_VERSION  4.1.1
              KAFKA_HEAP     512m
              KAFKA_JAVA     flags for the JVM, in place of those for a quick start
@@ -44,6 +46,7 @@ libs=$cache/$version
 port=${KAFKA_PORT:-19092}
 dir=${KAFKA_DIR:-}
 brokers=${KAFKA_BROKERS:-1}
+further=()
 
 while [[ ${1:-} == -* ]]; do
   [[ $# -ge 2 ]] || usage
@@ -51,6 +54,7 @@ while [[ ${1:-} == -* ]]; do
     --port) port=$2 ;;
     --dir) dir=$2 ;;
     --brokers) brokers=$2 ;;
+    --set) further+=("$2") ;;
     *) usage ;;
   esac
   shift 2
@@ -126,22 +130,15 @@ controller.quorum.voters=${voters#,}
 controller.listener.names=CONTROLLER
 listeners=PLAINTEXT://127.0.0.1:$((port + node - 1)),CONTROLLER://127.0.0.1:$((port + 100 + node - 1))
 log.dirs=$dir/$node/data
-auto.create.topics.enable=false
-default.replication.factor=$replicas
-min.insync.replicas=$((replicas / 2 + 1))
 offsets.topic.replication.factor=$replicas
-offsets.topic.num.partitions=2
 transaction.state.log.replication.factor=$replicas
 transaction.state.log.min.isr=$((replicas / 2 + 1))
-transaction.state.log.num.partitions=2
-group.initial.rebalance.delay.ms=0
-group.min.session.timeout.ms=100
-broker.heartbeat.interval.ms=500
-broker.session.timeout.ms=4000
-log.cleaner.dedupe.buffer.size=8388608
-log.index.size.max.bytes=1048576
 SETTINGS
-  cat "${KAFKA_SETTINGS:-/dev/null}"
+  if ((replicas > 1)); then
+    echo "default.replication.factor=$replicas"
+    echo "min.insync.replicas=$((replicas / 2 + 1))"
+  fi
+  cat "$dir/settings" "${KAFKA_SETTINGS:-/dev/null}"
 }
 
 # A pid counts only while it still names this node, since pids are reused.
@@ -182,6 +179,7 @@ start() {
     cluster_id=$(head -c 16 /dev/urandom | base64 | tr '+/' 'AB' | tr -d '=')
     echo "$port $brokers $cluster_id" >"$dir/cluster"
   fi
+  printf '%s\n' "${further[@]:-}" >>"$dir/settings"
   for node; do launch "$node"; done
   for node; do await "$node"; done
   addresses

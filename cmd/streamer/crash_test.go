@@ -24,10 +24,10 @@ import (
 
 // crashSettings has optimizer state, so that a round which is lost or counted
 // twice shows in every later one.
-const crashSettings = `rounds: {goal: 3}
+var crashSettings = `rounds: {goal: 3}
 model: {updates: deltas}
 optimizer: {momentum: 0.5}
-state: {dir: state, every: 1ms, failover_timeout: 3s}
+state: {dir: state, every: 1ms, failover_timeout: ` + kafkatest.Failover(3*time.Second).String() + `}
 release:
   - topic: {name: NAME.model}
   - csv: {path: metrics.csv}

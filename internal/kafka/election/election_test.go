@@ -17,12 +17,10 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 )
 
-const (
-	// failover needs a broker whose group.min.session.timeout.ms allows it.
-	failover = 2500 * time.Millisecond
-	// hang is how long anything may take before the test calls it stuck.
-	hang = 30 * time.Second
-)
+var failover = kafkatest.Failover(2500 * time.Millisecond)
+
+// hang is how long anything may take before the test calls it stuck.
+const hang = time.Minute
 
 // group is a consumer group, with a topic of two partitions under the same name.
 type group struct {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -33,6 +34,15 @@ func Cluster(t testing.TB) cluster.Config {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, embedded.release()) })
 	return cluster.Config{Brokers: []string{address}}
+}
+
+// Failover gives a short failover timeout, or on an external cluster the shortest
+// that Kafka's stock group.min.session.timeout.ms allows.
+func Failover(short time.Duration) time.Duration {
+	if Real() {
+		return 10 * time.Second
+	}
+	return short
 }
 
 var notInTopicName = regexp.MustCompile(`[^a-z0-9]+`)
