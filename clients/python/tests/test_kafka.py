@@ -3,6 +3,9 @@
 import json
 import os
 import socket
+import socketserver
+import struct
+import threading
 
 import google_crc32c
 import pytest
@@ -141,3 +144,32 @@ def test_a_refused_login_is_not_retried(project):
     # The embedded broker hangs up instead of refusing, which looks like an outage.
     with pytest.raises(Denied if os.environ.get("STREAMER_TEST_BROKERS") else Unavailable, match="(?i)sasl"):
         client.fetch()
+
+
+@pytest.mark.parametrize("hangs_up_at", ["handshake", "login"])
+def test_a_hang_up_during_the_login_is_retried(hangs_up_at):
+    api_versions, handshake, authenticate = 18, 17, 36
+    offered = [(3, 0, 4), (handshake, 0, 1), (api_versions, 0, 3), (authenticate, 0, 0)]
+    answers = {api_versions: b"\0\0\5" + b"".join(struct.pack(">hhhx", *each) for each in offered) + bytes(5)}
+    if hangs_up_at == "login":
+        answers[handshake] = struct.pack(">hih", 0, 1, 5) + b"PLAIN"
+    hang_ups = []
+
+    class Broker(socketserver.StreamRequestHandler):
+        def handle(self):
+            while size := self.rfile.read(4):
+                kind, _, correlation = struct.unpack_from(">hhi", self.rfile.read(int.from_bytes(size, "big")))
+                if kind not in answers:
+                    hang_ups.append(kind)
+                    return
+                self.wfile.write(struct.pack(">ii", 4 + len(answers[kind]), correlation) + answers[kind])
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Broker) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        config = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN"}
+        config |= {"sasl.username": "a", "sasl.password": "b"}
+        client = KafkaClient(f"127.0.0.1:{server.server_address[1]}", "example", "a", config=config, retry_for=1)
+        with client, pytest.raises(Unavailable):
+            client.send({"w": 1.0}, round=1)
+        server.shutdown()
+    assert hang_ups[0] == (handshake if hangs_up_at == "handshake" else authenticate)

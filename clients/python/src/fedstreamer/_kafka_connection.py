@@ -1,6 +1,7 @@
 """Settings and error handling that the Kafka reader and writer share."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,14 @@ _DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 }
+# librdkafka gives a login or handshake that was cut off the code of one that was refused. Only its text differs.
+_CUT_OFF = re.compile(r"transport failure|disconnected|connection reset|unexpected eof|timed out", re.IGNORECASE)
+
+
+def _is_denial(error: KafkaError) -> bool:
+    if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) and _CUT_OFF.search(error.str()):
+        return False
+    return error.code() in _DENIALS
 
 
 class Connection:
@@ -40,14 +49,14 @@ class Connection:
         }
 
     def _note(self, error: KafkaError) -> None:
-        if error.code() in _DENIALS:
+        if _is_denial(error):
             self._denial = error
         elif error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error
 
     def check(self, topic: str, error: KafkaError | None) -> None:
         """Raises Denied if the error, or one reported since the last check, is a refusal."""
-        denial = error if error is not None and error.code() in _DENIALS else self._denial
+        denial = error if error is not None and _is_denial(error) else self._denial
         self._denial = None
         if denial is not None:
             raise Denied(f"Kafka at {self.brokers} refused access to {topic}: {denial.str()}")
