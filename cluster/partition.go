@@ -22,6 +22,9 @@ func (p Partition) String() string { return fmt.Sprintf("%s partition %d", p.Top
 // that a read-committed reader can see.
 type Bounds struct {
 	Start, End int64
+	// Held counts the offsets from End on that are stored, but lie in or behind a
+	// transaction that is still open. A round that falls due waits for them.
+	Held int64 `json:",omitempty"`
 }
 
 // OutOfRangeError reports an offset that was deleted or never existed.

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"math"
 
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // ErrFenced ends a pipeline with no Election when another process has taken
@@ -28,11 +31,24 @@ func Run(ctx context.Context, config Config) (Summary, error) {
 		return Summary{Rejected: map[schemas.Reason]int64{}}, err
 	}
 	defer config.Monitor.setPhase(Stopped)
-	err = process.Run(ctx)
+	ctx = retry.WithReports(ctx, process.Env.Retrier)
+	err = checkSource(ctx, process.Env)
+	if err == nil {
+		err = process.Run(ctx)
+	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = nil
 	}
 	return Summary(process.Totals), err
+}
+
+func checkSource(ctx context.Context, env *setup.Env) error {
+	checker, ok := env.Source.(sources.Checker)
+	if !ok {
+		return nil
+	}
+	openFor := max(env.Rounds.Deadline, env.Rounds.Window+env.Rounds.Grace)
+	return checker.Check(ctx, sources.Needs{Retention: openFor, SkipDeleted: env.SkipDeleted, Logger: env.Logger})
 }
 
 // RunWorker reads and folds a share of the partitions for the coordinator that
@@ -46,7 +62,7 @@ func RunWorker(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	if err := fleet.Work(ctx, env); ctx.Err() == nil {
+	if err := fleet.Work(retry.WithReports(ctx, env.Retrier), env); ctx.Err() == nil {
 		return err
 	}
 	return nil

@@ -25,6 +25,14 @@ type Durable interface {
 	Highest(ctx context.Context) (key int64, found bool, err error)
 }
 
+// Perishable is a Durable sink that others can empty, as they can a topic. An idle
+// pipeline asks it every few seconds, and releases its newest round again if that is gone.
+type Perishable interface {
+	Durable
+	// Holds reports whether the sink still has a key, or a higher one, whole.
+	Holds(ctx context.Context, key int64) (bool, error)
+}
+
 // ModelSink is a sink that devices or servers take models from. Only these
 // get release 0, the initial model.
 type ModelSink interface {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -53,8 +52,8 @@ type Topic struct {
 }
 
 var (
-	_ Durable   = (*Topic)(nil)
-	_ ModelSink = (*Topic)(nil)
+	_ Perishable = (*Topic)(nil)
+	_ ModelSink  = (*Topic)(nil)
 )
 
 // NewTopic connects, and creates the topic if needed. It is retained by size
@@ -78,12 +77,15 @@ func NewTopic(ctx context.Context, config TopicConfig) (*Topic, error) {
 	if t.client, err = kafka.Dial(ctx, config.Cluster); err != nil {
 		return nil, err
 	}
-	if err := t.create(ctx); err != nil {
+	err = t.create(ctx)
+	if err == nil {
+		err = t.checkSettings(ctx)
+	}
+	if err != nil {
 		t.Close()
 		return nil, err
 	}
 	t.writer = releases.Writer{Client: t.client, Topic: config.Name}
-	t.warnOfExpiry(ctx)
 	return t, nil
 }
 
@@ -122,6 +124,17 @@ func (t *Topic) Highest(ctx context.Context) (key int64, found bool, err error) 
 	return key, found, err
 }
 
+// Holds implements Perishable. It reads no release unless the topic has been cut or replaced.
+func (t *Topic) Holds(ctx context.Context, key int64) (held bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err = t.withTopic(ctx, func() (err error) {
+		held, err = t.writer.Holds(ctx, key)
+		return err
+	})
+	return held, err
+}
+
 // HoldsModels implements ModelSink.
 func (*Topic) HoldsModels() {}
 
@@ -133,7 +146,6 @@ func (t *Topic) Close() error {
 
 func (t *Topic) create(ctx context.Context) error {
 	return t.client.EnsureTopic(ctx, kafka.Topic{Name: t.config.Name, Partitions: 1, Config: map[string]string{
-		"cleanup.policy":  "delete",
 		"retention.ms":    "-1",
 		"retention.bytes": strconv.FormatInt(t.config.RetentionBytes, 10),
 		"segment.bytes":   strconv.Itoa(segmentBytes),
@@ -155,14 +167,15 @@ func (t *Topic) withTopic(ctx context.Context, use func() error) error {
 	return use()
 }
 
-// warnOfExpiry looks at a topic that somebody else may have made. Writing does
-// not need the right to read settings, so it is silent without that.
-func (t *Topic) warnOfExpiry(ctx context.Context) {
-	settings, _ := t.client.TopicConfig(ctx, t.config.Name)
-	if age, err := strconv.ParseInt(settings["retention.ms"], 10, 64); err == nil && age >= 0 && settings["cleanup.policy"] != "compact" {
+// checkSettings looks at a topic that somebody else may have made. Whether it may be
+// compacted depends on the size of its releases, which checkRoom sees.
+func (t *Topic) checkSettings(ctx context.Context) error {
+	settings, err := t.client.CheckTopic(ctx, t.config.Name, kafka.Needs{MayCompact: true}, t.config.Logger)
+	if age, limited := settings.Limit("retention.ms"); limited {
 		t.config.Logger.WarnContext(ctx, "The release topic will lose its newest release if the pipeline idles",
 			"topic", t.config.Name, "retention.ms", age, "fix", t.alterCommand("retention.ms=-1,retention.bytes", t.config.RetentionBytes))
 	}
+	return err
 }
 
 // checkRoom refuses a release that the topic would take chunks from while it
@@ -172,15 +185,16 @@ func (t *Topic) checkRoom(ctx context.Context, value *kafka.Measured) error {
 		return nil
 	}
 	settings, err := t.client.TopicConfig(ctx, t.config.Name)
-	if err != nil && !errors.Is(err, kafka.ErrDenied) {
+	// A cluster that refuses to tell was warned of at the start.
+	if errors.Is(err, kafka.ErrUnavailable) || errors.Is(err, kafka.ErrNoTopic) {
 		return err
 	}
-	if strings.Contains(settings["cleanup.policy"], "compact") {
+	if settings.Compacted() {
 		return fmt.Errorf("topic %s is compacted, which would keep only the last chunk of a release of %d bytes; change it with: %s",
 			t.config.Name, value.Size(), t.alterCommand("cleanup.policy=delete,retention.ms=-1,retention.bytes", max(t.config.RetentionBytes, 4*value.Size())))
 	}
 	// The newest release must stay whole while the next is being written.
-	if limit, err := strconv.ParseInt(settings["retention.bytes"], 10, 64); err == nil && limit >= 0 && limit < 2*value.Size() {
+	if limit, limited := settings.Limit("retention.bytes"); limited && limit < 2*value.Size() {
 		return fmt.Errorf("topic %s keeps %d bytes, too few for two releases of %d; raise that with: %s",
 			t.config.Name, limit, value.Size(), t.alterCommand("retention.bytes", 4*value.Size()))
 	}
@@ -189,6 +203,5 @@ func (t *Topic) checkRoom(ctx context.Context, value *kafka.Measured) error {
 }
 
 func (t *Topic) alterCommand(settings string, last int64) string {
-	return fmt.Sprintf("kafka-configs.sh --bootstrap-server %s --alter --topic %s --add-config %s=%d",
-		t.config.Cluster.Brokers[0], t.config.Name, settings, last)
+	return t.client.AlterCommand(t.config.Name, fmt.Sprintf("%s=%d", settings, last))
 }

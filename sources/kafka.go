@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/fedstreamer/streamer/cluster"
@@ -34,7 +35,9 @@ type Kafka struct {
 	topics []string
 }
 
-// NewKafka connects, and creates the topics that are missing.
+var _ Checker = (*Kafka)(nil)
+
+// NewKafka connects, and creates the topics that are missing, with the broker's timestamps.
 func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	if len(config.Topics) == 0 {
 		return nil, errors.New("a Kafka source needs a topic")
@@ -60,12 +63,33 @@ func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	return source, nil
 }
 
+// Check implements Checker. It refuses a compacted topic, unless SkipDeleted is set.
+func (k *Kafka) Check(ctx context.Context, needs Needs) error {
+	logger := cmp.Or(needs.Logger, slog.Default())
+	for _, topic := range k.topics {
+		settings, err := k.client.CheckTopic(ctx, topic, kafka.Needs{MayCompact: true, BrokerTime: true, Retention: needs.Retention}, logger)
+		if err != nil {
+			return err
+		}
+		if !settings.Compacted() {
+			continue
+		}
+		fix := k.client.AlterCommand(topic, "cleanup.policy=delete")
+		if !needs.SkipDeleted {
+			return fmt.Errorf("topic %s is compacted, so a client's update deletes its earlier ones, read or not: run %s, "+
+				"or set source.skip_deleted to go on without them", topic, fix)
+		}
+		logger.WarnContext(ctx, "the topic is compacted, so updates may be deleted before they count or are replayed", "topic", topic, "fix", fix)
+	}
+	return nil
+}
+
 // Bounds implements Source. It asks the cluster each time, so it shows
 // partitions that were added since the last call.
 func (k *Kafka) Bounds(ctx context.Context) (map[Partition]Bounds, error) {
 	all := map[Partition]Bounds{}
 	for _, topic := range k.topics {
-		partitions, err := k.client.Bounds(ctx, topic)
+		partitions, err := k.client.BoundsWithHeld(ctx, topic)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +109,7 @@ func (k *Kafka) Read(ctx context.Context, request Request) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Batch{Records: batch.Records, Next: batch.Next, End: batch.End, Size: batch.Size, Release: batch.Release}, nil
+	return &Batch{Records: batch.Records, Next: batch.Next, End: batch.End, Size: batch.Size, BrokerTime: batch.BrokerTime, Release: batch.Release}, nil
 }
 
 // Close ends the connections, and with them any Read in progress.

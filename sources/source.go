@@ -4,6 +4,7 @@ package sources
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/fedstreamer/streamer/cluster"
@@ -19,6 +20,24 @@ type Source interface {
 	// empty if nothing arrives within the request's Wait. An offset outside
 	// the partition's bounds gives an *OutOfRangeError.
 	Read(ctx context.Context, request Request) (*Batch, error)
+}
+
+// Checker is a Source whose settings could lose records. A pipeline asks it once, at
+// its start, so a Source that wraps one should pass the call on.
+type Checker interface {
+	Source
+	// Check refuses settings that lose records, and warns of those that risk it.
+	Check(ctx context.Context, needs Needs) error
+}
+
+// Needs is what a pipeline relies on in its source.
+type Needs struct {
+	// Retention is how long a record may have to wait for its round to close.
+	Retention time.Duration
+	// SkipDeleted says that the pipeline may go on without records that were deleted.
+	SkipDeleted bool
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
 }
 
 // ErrUnavailable marks an error that may pass, such as a broker that is down.
@@ -59,6 +78,9 @@ type Batch struct {
 	Next int64
 	// End is the partition's Bounds.End when it was read.
 	End int64
+	// BrokerTime says that every record's Timestamp is when it reached the log, as with
+	// Kafka's LogAppendTime.
+	BrokerTime bool
 	// Size is the number of bytes of memory that the batch holds.
 	Size int
 	// Release, unless nil, gives the memory back for reuse. Nothing in the
@@ -70,7 +92,8 @@ type Batch struct {
 // records are handed on without a copy.
 type Record = struct {
 	Offset int64
-	// Timestamp is in Unix milliseconds, by the producer's clock.
+	// Timestamp is in Unix milliseconds, by the producer's clock unless its
+	// batch has BrokerTime.
 	Timestamp int64
 	Key       []byte
 	// Value is nil for a tombstone.

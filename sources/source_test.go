@@ -55,9 +55,13 @@ func TestReadGivesRecordsFromAnOffset(t *testing.T) {
 		f.add(t, nil)
 		batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition, Offset: 1})
 		require.NoError(t, err)
+		times := [2]int64{5, 5}
+		if batch.BrokerTime {
+			times = [2]int64{batch.Records[0].Timestamp, batch.Records[1].Timestamp}
+		}
 		require.Equal(t, []sources.Record{
-			{Offset: 1, Timestamp: 5, Key: []byte("k"), Value: []byte{}},
-			{Offset: 2, Timestamp: 5, Key: []byte("k")},
+			{Offset: 1, Timestamp: times[0], Key: []byte("k"), Value: []byte{}},
+			{Offset: 2, Timestamp: times[1], Key: []byte("k")},
 		}, batch.Records)
 		require.Equal(t, [2]int64{3, 3}, [2]int64{batch.Next, batch.End})
 		bounds, err := f.Bounds(t.Context())
@@ -120,4 +124,14 @@ func TestKafkaCreatesTopicsUnlessReadOnly(t *testing.T) {
 	bounds, err := source.Bounds(t.Context())
 	require.NoError(t, err)
 	require.Len(t, bounds, 8)
+}
+
+func TestApacheKafkaStampsTheRecordsOfANewTopic(t *testing.T) {
+	f := kafkaFixture(t)
+	f.add(t, []byte("a"))
+	batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition})
+	require.NoError(t, err)
+	// The embedded broker keeps the producer's timestamp, and must not pass it off as its own.
+	require.Equal(t, kafkatest.Real(), batch.BrokerTime)
+	require.Equal(t, kafkatest.Real(), batch.Records[0].Timestamp != 5)
 }

@@ -98,7 +98,7 @@ func (j job) produce(ctx context.Context, brokers cluster.Config, count int) err
 	}
 	defer producer.Close()
 	name := pipelineName + ".updates"
-	if err := producer.EnsureTopic(ctx, kafka.Topic{Name: name, Partitions: j.partitions}); err != nil {
+	if err := producer.EnsureTopic(ctx, kafka.Topic{Name: name, Partitions: j.partitions, Config: map[string]string{"message.timestamp.type": "CreateTime"}}); err != nil {
 		return err
 	}
 	began := time.Now().UnixMilli()

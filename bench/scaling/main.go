@@ -80,7 +80,7 @@ func run(ctx context.Context, dir string) (err error) {
 
 // fill writes every round's updates, one to a record, unless the topic has some.
 func (b *bench) fill(ctx context.Context) error {
-	if err := b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions}); err != nil {
+	if err := b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions, Config: map[string]string{"message.timestamp.type": "CreateTime"}}); err != nil {
 		return err
 	}
 	if bounds, err := b.client.Bounds(ctx, b.topic); err != nil || bounds[0].End > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
@@ -77,7 +78,11 @@ func newRootCommand(app *app) *cobra.Command {
 			if err := command.ValidateFlagGroups(); err != nil {
 				return err
 			}
-			return app.startLogging(level, format)
+			if err := app.startLogging(level, format); err != nil {
+				return err
+			}
+			command.SetContext(retry.WithReports(command.Context(), retry.Retrier{Logger: app.logger}))
+			return nil
 		},
 	}
 	root.SetIn(app.stdin)

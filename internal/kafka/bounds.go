@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	readCommitted = 1
+	readUncommitted, readCommitted = 0, 1
 	// consumerReplica is the replica id of a reader that is not a broker.
 	consumerReplica = -1
 )
@@ -21,11 +21,31 @@ const (
 type Bounds = cluster.Bounds
 
 // Bounds gives the bounds of each partition that a topic has now.
+// It leaves Held at 0.
 func (c *Client) Bounds(ctx context.Context, topic string) (map[int32]Bounds, error) {
-	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic) })
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic, c.boundsAt) })
 }
 
-func (c *Client) bounds(ctx context.Context, topic string) (map[int32]Bounds, error) {
+// BoundsWithHeld is Bounds with one more request to each leader, which gives Held.
+func (c *Client) BoundsWithHeld(ctx context.Context, topic string) (map[int32]Bounds, error) {
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic, c.boundsWithHeldAt) })
+}
+
+// boundsWithHeldAt asks for the high watermarks first, so that a write in between does not seem held.
+func (c *Client) boundsWithHeldAt(ctx context.Context, led ...*leader) (map[int32]Bounds, error) {
+	highWatermarks, err := c.listOffsets(ctx, led, kafkago.LastOffset, readUncommitted)
+	if err != nil {
+		return nil, err
+	}
+	all, err := c.boundsAt(ctx, led...)
+	for index, bounds := range all {
+		bounds.Held = max(highWatermarks[index]-bounds.End, 0)
+		all[index] = bounds
+	}
+	return all, err
+}
+
+func (c *Client) bounds(ctx context.Context, topic string, ask func(context.Context, ...*leader) (map[int32]Bounds, error)) (map[int32]Bounds, error) {
 	leaders, err := c.lookUp(ctx, topic)
 	if err != nil {
 		return nil, err
@@ -39,7 +59,7 @@ func (c *Client) bounds(ctx context.Context, topic string) (map[int32]Bounds, er
 	}
 	bounds := make(map[int32]Bounds, len(leaders))
 	for _, led := range byBroker {
-		some, err := c.boundsAt(ctx, led...)
+		some, err := ask(ctx, led...)
 		if err != nil {
 			return nil, err
 		}
@@ -51,11 +71,11 @@ func (c *Client) bounds(ctx context.Context, topic string) (map[int32]Bounds, er
 // boundsAt gives the bounds of a topic's partitions that one broker leads. A new leader
 // refuses to name its end offset until it has caught up, so an answer settles it.
 func (c *Client) boundsAt(ctx context.Context, led ...*leader) (map[int32]Bounds, error) {
-	starts, err := c.listOffsets(ctx, led, kafkago.FirstOffset)
+	starts, err := c.listOffsets(ctx, led, kafkago.FirstOffset, readCommitted)
 	if err != nil {
 		return nil, err
 	}
-	ends, err := c.listOffsets(ctx, led, kafkago.LastOffset)
+	ends, err := c.listOffsets(ctx, led, kafkago.LastOffset, readCommitted)
 	if err != nil {
 		return nil, err
 	}
@@ -67,12 +87,12 @@ func (c *Client) boundsAt(ctx context.Context, led ...*leader) (map[int32]Bounds
 	return bounds, nil
 }
 
-func (c *Client) listOffsets(ctx context.Context, led []*leader, timestamp int64) (map[int32]int64, error) {
+func (c *Client) listOffsets(ctx context.Context, led []*leader, timestamp int64, isolation int8) (map[int32]int64, error) {
 	asked := listoffsets.RequestTopic{Topic: led[0].Topic}
 	for _, head := range led {
 		asked.Partitions = append(asked.Partitions, listoffsets.RequestPartition{Partition: head.Index, CurrentLeaderEpoch: head.epoch, Timestamp: timestamp})
 	}
-	request := &listoffsets.Request{ReplicaID: consumerReplica, IsolationLevel: readCommitted, Topics: []listoffsets.RequestTopic{asked}}
+	request := &listoffsets.Request{ReplicaID: consumerReplica, IsolationLevel: isolation, Topics: []listoffsets.RequestTopic{asked}}
 	answer, err := call[*listoffsets.Response](ctx, c, led[0].address, request, stallTimeout)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,9 @@ import (
 const (
 	// retryLimit is how long a call keeps trying.
 	retryLimit = 1500 * time.Millisecond
-	clientID   = "streamer"
+	// resumeLimit is how long one keeps trying that is part of the way through a value.
+	resumeLimit = time.Minute
+	clientID    = "streamer"
 	// maxIdle is below the time after which brokers and NATs drop a connection.
 	maxIdle = 3 * time.Minute
 	// anyBroker stands for an address when every broker can answer.
@@ -150,6 +152,20 @@ func isPassingOrNew(err error) bool { return isPassing(err) || errors.Is(err, Er
 // retryBriefly rides out brief trouble.
 func retryBriefly[T any](ctx context.Context, mayPass func(error) bool, attempt func() (T, error)) (T, error) {
 	return retryFor(ctx, retryLimit, mayPass, attempt)
+}
+
+// resume rides out an outage among a value's chunks, where a failure would have
+// the caller begin the value again.
+func resume[T any](ctx context.Context, what string, mayPass func(error) bool, attempt func() (T, error)) (T, error) {
+	stall := retry.Stall{What: what}
+	defer stall.Note(ctx, nil)
+	return retryFor(ctx, resumeLimit, mayPass, func() (T, error) {
+		result, err := attempt()
+		if mayPass(err) {
+			stall.Note(ctx, err)
+		}
+		return result, err
+	})
 }
 
 // retryFor makes its second attempt at once, since a new route is often all

@@ -83,7 +83,7 @@ func (r *refusal) Is(target error) bool {
 		return target == ErrDenied
 	case kafkago.InvalidMessage:
 		return target == ErrCorrupt
-	case kafkago.BrokerNotAvailable, kafkago.ReplicaNotAvailable:
+	case kafkago.Unknown, kafkago.BrokerNotAvailable, kafkago.ReplicaNotAvailable:
 		return target == ErrUnavailable
 	default:
 		return target == ErrUnavailable && r.code.Temporary()

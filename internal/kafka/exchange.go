@@ -20,6 +20,8 @@ const (
 	stallTimeout = 20 * time.Second
 	// maxAnswer bounds every answer but a fetch's.
 	maxAnswer = 64 << 20
+	// maxThrottle bounds the pause that one answer can ask for.
+	maxThrottle = 5 * time.Minute
 )
 
 // versions bound what is negotiated for each request. The oldest is the first
@@ -40,11 +42,12 @@ var (
 // address given, and does not see the request's type. So it neither answers from
 // its metadata cache nor routes by it, and it copies no records.
 type exchange struct {
-	ctx         context.Context
-	address     string
-	request     protocol.Message
-	timeout     time.Duration
-	correlation int32
+	ctx          context.Context
+	clientClosed <-chan struct{}
+	address      string
+	request      protocol.Message
+	timeout      time.Duration
+	correlation  int32
 	// version is the negotiated one, or -1 if the broker lacks the request.
 	version int16
 	// frame is the answer, with its size and correlation id, in a pooled buffer.
@@ -79,6 +82,15 @@ func (e *exchange) RawExchange(stream io.ReadWriter) (protocol.Message, error) {
 	err := e.send(conn)
 	if err == nil {
 		err = e.receive(conn)
+	}
+	if pause := e.throttle(); err == nil && pause > 0 {
+		// The broker reads nothing from this connection meanwhile, so it is not handed
+		// back to the pool, where the next request would take that for an outage.
+		select {
+		case <-time.After(pause):
+		case <-e.ctx.Done():
+		case <-e.clientClosed:
+		}
 	}
 	if !stop() {
 		return nil, e.ctx.Err()
@@ -118,6 +130,23 @@ func (e *exchange) receive(conn *protocol.Conn) error {
 	return nil
 }
 
+// throttle is the pause that a quota on bytes asks for. With older versions the
+// broker has made the pause itself, before it answered.
+func (e *exchange) throttle() time.Duration {
+	var field []byte
+	switch {
+	case len(e.frame) < 12:
+		return 0
+	case e.ApiKey() == protocol.Fetch && e.version >= 8:
+		field = e.frame[8:]
+	case e.ApiKey() == protocol.Produce && e.version >= 6:
+		field = e.frame[len(e.frame)-4:]
+	default:
+		return 0
+	}
+	return min(time.Duration(int32(binary.BigEndian.Uint32(field)))*time.Millisecond, maxThrottle)
+}
+
 // body gives the answer after its size and correlation id.
 func (e *exchange) body() cursor.Cursor { return cursor.New(e.frame[8:]) }
 
@@ -153,7 +182,7 @@ func (c *Client) exchange(ctx context.Context, address string, request protocol.
 	}
 	peer := c.peer(address)
 	for began := time.Now(); c.open.Err() == nil; {
-		e := &exchange{ctx: ctx, address: address, request: request, timeout: timeout, correlation: c.correlation.Add(1)}
+		e := &exchange{ctx: ctx, clientClosed: c.open.Done(), address: address, request: request, timeout: timeout, correlation: c.correlation.Add(1)}
 		_, err := c.transport.RoundTrip(ctx, peer.addr, e)
 		if stale, is := errors.AsType[*staleError](err); is && stale.opened.Before(began) {
 			continue

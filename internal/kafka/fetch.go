@@ -11,9 +11,17 @@ import (
 	"github.com/segmentio/kafka-go/protocol/fetch"
 
 	"github.com/fedstreamer/streamer/internal/format/cursor"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
-const defaultFetchBytes = 1 << 20
+const (
+	defaultFetchBytes = 1 << 20
+	// quotaPatience is longer than the 11 s over which a broker measures a quota by default.
+	quotaPatience = 30 * time.Second
+)
+
+// errThrottled is a fetch that a quota emptied.
+var errThrottled = errors.New("the broker holds this reader back; raise its consumer_byte_rate quota")
 
 // FetchRequest asks for the committed records of one partition.
 type FetchRequest struct {
@@ -53,6 +61,8 @@ type Batch struct {
 	End int64
 	// Size is the number of bytes of memory that the batch holds.
 	Size int
+	// BrokerTime says that the records' timestamps are when the broker stored them.
+	BrokerTime bool
 
 	// highWatermark is End, or more while a transaction is open.
 	highWatermark int64
@@ -72,15 +82,25 @@ func (b *Batch) Release() {
 
 // Fetch reads committed records. An offset outside the partition gives an
 // *OutOfRangeError, and a damaged batch gives ErrCorrupt once the records
-// before it have been read.
+// before it have been read. It waits for as long as a quota holds it back.
 func (c *Client) Fetch(ctx context.Context, request FetchRequest) (*Batch, error) {
 	if request.MaxBytes <= 0 {
 		request.MaxBytes = defaultFetchBytes
 	}
 	request.MaxBytes = min(request.MaxBytes, 1<<30)
-	return withLeader(ctx, c, request.Topic, request.Partition, isPassingOrNew, func(head *leader) (*Batch, error) {
-		return c.fetchFrom(ctx, head, request)
-	})
+	stall := retry.Stall{What: "read topic " + request.Topic, Patience: quotaPatience}
+	defer stall.Note(ctx, nil)
+	for {
+		batch, err := withLeader(ctx, c, request.Topic, request.Partition, isPassingOrNew, func(head *leader) (*Batch, error) {
+			return c.fetchFrom(ctx, head, request)
+		})
+		if !errors.Is(err, errThrottled) {
+			return batch, err
+		}
+		stall.Note(ctx, err)
+		// The exchange has waited. A smaller fetch fits what the quota has left sooner.
+		request.MaxBytes = max(request.MaxBytes/2, 1)
+	}
 }
 
 func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchRequest) (*Batch, error) {
@@ -100,6 +120,10 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 			head.batchSize.Store(int64(size))
 		}
 		batch, err = unpack(answer, request.Offset, request.MaxBytes)
+	}
+	if err == nil && batch.Next == request.Offset && request.Offset < batch.End {
+		// No caller may take this for records that were deleted.
+		err = unavailable("the broker sent nothing, although the partition reaches offset %d", batch.End)
 	}
 	if err == nil && answer.borrowed {
 		batch.buffers = append(batch.buffers, raw.frame)
@@ -171,16 +195,19 @@ type abortedTransaction struct{ producer, firstOffset int64 }
 
 // parseFetchAnswer reads versions 4 to 11 of the response.
 func parseFetchAnswer(in cursor.Cursor, version int16) (*fetchAnswer, error) {
-	throttled := time.Duration(in.Int32()) * time.Millisecond
+	throttled := in.Int32() > 0
 	if version >= 7 {
 		if err := refused(in.Int16(), ""); err != nil {
 			return nil, err
 		}
 		in.Int32() // session
 	}
-	if topics := in.Int32(); topics == 0 {
-		// The end offset is unknown, so this cannot pass for an empty batch.
-		return nil, unavailable("the broker holds this reader back for %s, by a quota", throttled)
+	// With no topic the end offset is unknown, so the answer cannot pass for an empty batch.
+	switch topics := in.Int32(); {
+	case topics == 0 && throttled:
+		return nil, errThrottled
+	case topics == 0:
+		return nil, unavailable("the broker's answer names no partition")
 	}
 	in.Take(int64(in.Int16())) // topic
 	partitions := in.Int32()

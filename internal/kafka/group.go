@@ -101,7 +101,7 @@ func (c *Client) NewMember(config GroupConfig, strategy Strategy) *Member {
 func (m *Member) Run(ctx context.Context) error {
 	running, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
-	background.Go(func() { stop(m.every(running, m.config.SessionTimeout/heartbeatsPerSession, m.heartbeat)) })
+	background.Go(func() { stop(m.keepAlive(running)) })
 	background.Go(func() { stop(m.every(running, m.config.SessionTimeout/heartbeatsPerSession, m.tryCommit)) })
 	background.Go(func() { stop(m.every(running, m.config.SessionTimeout, m.watchPartitions)) })
 	stop(m.followRebalances(running))
@@ -140,10 +140,30 @@ func (m *Member) every(ctx context.Context, interval time.Duration, task func(co
 	}
 }
 
+func (m *Member) keepAlive(ctx context.Context) error {
+	stall := retry.Stall{What: "reach the coordinator of consumer group " + m.config.Name}
+	defer stall.Note(ctx, nil)
+	return m.every(ctx, m.config.SessionTimeout/heartbeatsPerSession, func(ctx context.Context) error {
+		return noteOutage(ctx, &stall, m.heartbeat(ctx))
+	})
+}
+
+// noteOutage tells a stall whether an attempt's error is an outage, and gives the error back.
+func noteOutage(ctx context.Context, stall *retry.Stall, err error) error {
+	if isPassing(err) {
+		stall.Note(ctx, err)
+	} else {
+		stall.Note(ctx, nil)
+	}
+	return err
+}
+
 func (m *Member) followRebalances(ctx context.Context) error {
 	mayPass := func(err error) bool { return isPassing(err) || isStale(err) }
+	stall := retry.Stall{What: "join consumer group " + m.config.Name}
+	defer stall.Note(ctx, nil)
 	for {
-		err := retry.Every(rejoinPause).While(ctx, "join the group", mayPass, func() error { return m.rebalance(ctx) })
+		err := retry.Every(rejoinPause).While(ctx, stall.What, mayPass, func() error { return noteOutage(ctx, &stall, m.rebalance(ctx)) })
 		if err == nil {
 			err = m.awaitRebalance(ctx)
 		}

@@ -66,6 +66,10 @@ func (m *Member) findCoordinator(ctx context.Context) (string, error) {
 	if err == nil {
 		err = refused(answer.ErrorCode, "")
 	}
+	if errors.Is(err, kafkago.GroupCoordinatorNotAvailable) {
+		return "", fmt.Errorf("%w. If this lasts, check that the brokers' offsets.topic.replication.factor, "+
+			"which is 3 by default, is no more than the number of brokers", err)
+	}
 	if err != nil {
 		return "", err
 	}

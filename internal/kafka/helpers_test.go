@@ -33,7 +33,7 @@ func newLog(t *testing.T) log { return newLogIn(t, kafkatest.Cluster(t)) }
 func newLogIn(t *testing.T, config cluster.Config) log {
 	t.Helper()
 	l := log{Client: dial(t, config), t: t, cluster: config, topic: kafkatest.Name(t)}
-	require.NoError(t, l.EnsureTopic(t.Context(), kafka.Topic{Name: l.topic}))
+	require.NoError(t, l.EnsureTopic(t.Context(), kafka.Topic{Name: l.topic, Config: map[string]string{"message.timestamp.type": "CreateTime"}}))
 	return l
 }
 

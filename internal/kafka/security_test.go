@@ -164,7 +164,7 @@ func TestAccessRules(t *testing.T) {
 	_, err = client.Produce(t.Context(), "readable", 0, text("a"))
 	requireDenied(err, "writing to readable")
 	err = client.EnsureTopic(t.Context(), kafka.Topic{Name: "absent", Config: map[string]string{"retention.ms": "-1"}})
-	requireDenied(err, "--create --topic absent --partitions 1 --config retention.ms=-1")
+	requireDenied(err, "--create --topic absent --partitions 1 --config cleanup.policy=delete --config message.timestamp.type=LogAppendTime --config retention.ms=-1")
 }
 
 func TestAConnectionIsNotUsedPastItsLogin(t *testing.T) {

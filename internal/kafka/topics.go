@@ -17,12 +17,16 @@ import (
 // createTimeout is how long a cluster gets to make a topic and elect its leaders.
 const createTimeout = 15 * time.Second
 
+const timestampType, brokerTime = "message.timestamp.type", "LogAppendTime"
+
 // Topic describes a topic to create.
 type Topic struct {
 	Name string
 	// Partitions is 1 if unset.
 	Partitions int
-	Config     map[string]string
+	// Config overrides the defaults, which are no compaction and the broker's timestamps.
+	// With its producers' timestamps, one wrong clock could have a segment deleted at once.
+	Config map[string]string
 }
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -42,7 +46,9 @@ func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 	if !errors.Is(err, ErrNoTopic) {
 		return err
 	}
-	topic.Partitions = max(topic.Partitions, 1)
+	config := map[string]string{"cleanup.policy": "delete", timestampType: brokerTime}
+	maps.Copy(config, topic.Config)
+	topic.Partitions, topic.Config = max(topic.Partitions, 1), config
 	_, err = retryBriefly(ctx, isPassing, func() (any, error) { return nil, c.createTopic(ctx, topic) })
 	if _, is := errors.AsType[*refusal](err); is && !isPassing(err) {
 		return fmt.Errorf("topic %s does not exist and could not be created (%w); create it with: %s", topic.Name, err, c.createCommand(topic))
@@ -50,7 +56,7 @@ func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 	if err != nil {
 		return fmt.Errorf("creating topic %s: %w", topic.Name, err)
 	}
-	_, err = retryFor(ctx, createTimeout, isPassingOrNew, func() (map[int32]Bounds, error) { return c.bounds(ctx, topic.Name) })
+	_, err = retryFor(ctx, createTimeout, isPassingOrNew, func() (map[int32]Bounds, error) { return c.bounds(ctx, topic.Name, c.boundsAt) })
 	return err
 }
 
@@ -106,9 +112,9 @@ func (c *Client) createCommand(topic Topic) string {
 }
 
 // TopicConfig gives a topic's settings, defaults included.
-func (c *Client) TopicConfig(ctx context.Context, topic string) (map[string]string, error) {
+func (c *Client) TopicConfig(ctx context.Context, topic string) (Settings, error) {
 	request := &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic}}}
-	return retryBriefly(ctx, c.passingFor(topic), func() (map[string]string, error) {
+	return retryBriefly(ctx, c.passingFor(topic), func() (Settings, error) {
 		if _, err := c.lookUp(ctx, topic); err != nil {
 			return nil, err
 		}
@@ -116,8 +122,12 @@ func (c *Client) TopicConfig(ctx context.Context, topic string) (map[string]stri
 		if err != nil {
 			return nil, errors.Unwrap(err)
 		}
-		config := map[string]string{}
+		config := Settings{}
 		for _, resource := range answer.Resources {
+			if errors.Is(resource.Error, kafkago.Unknown) {
+				// Services that do not describe topics answer so, and would each time.
+				return nil, fmt.Errorf("the broker does not tell the settings of topic %s", topic)
+			}
 			if resource.Error != nil {
 				return nil, fmt.Errorf("reading the settings of topic %s: %w", topic, asRefusal(resource.Error))
 			}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -96,7 +97,13 @@ type unpacker struct {
 	aborting map[int64]bool
 	// spent is the memory, or for a failed batch the work, that unpacking took.
 	spent int
+	// brokerTime says whose clock stamped the records.
+	brokerTime bool
 }
+
+// errOtherClock ends a fetch where the topic's kind of timestamp changed, so that a
+// record's kind does not depend on which others were fetched with it.
+var errOtherClock = errors.New("the next batch has another kind of timestamp")
 
 func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 	batch := &Batch{Next: from, End: answer.lastStable, highWatermark: answer.highWatermark}
@@ -117,7 +124,7 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 		}
 		batch.Next, err = u.add(data, batch.Next)
 	}
-	batch.Records, batch.buffers = u.records, u.arena.blocks
+	batch.Records, batch.buffers, batch.BrokerTime = u.records, u.arena.blocks, u.brokerTime
 	if err != nil && batch.Next == from {
 		batch.Release()
 		return nil, err
@@ -176,6 +183,11 @@ func (u *unpacker) add(data []byte, next int64) (int64, error) {
 		return max(next, batch.last+1), nil
 	}
 	records, headers := len(u.records), len(u.headers)
+	stamped := batch.attributes&flagAppendTime != 0
+	if records > 0 && stamped != u.brokerTime {
+		return next, errOtherClock
+	}
+	u.brokerTime = stamped
 	if fault := u.addRecords(batch); fault != nil {
 		// One record at the last offset reads the same wherever a fetch starts.
 		clear(u.records[records:])
@@ -234,7 +246,7 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 		fields.Take(1) // attributes
 		record := Record{Timestamp: batch.firstTime + fields.Varint(), Offset: batch.first + fields.Varint()}
 		record.Key, record.Value = nullableBytes(&fields), nullableBytes(&fields)
-		if batch.attributes&flagAppendTime != 0 {
+		if u.brokerTime {
 			record.Timestamp = batch.maxTimestamp
 		}
 		count := fields.Varint()

@@ -274,3 +274,15 @@ func TestJoinerMemoryIsBounded(t *testing.T) {
 	require.LessOrEqual(t, sets.keptBytes, maxKeptBytes)
 	require.LessOrEqual(t, sets.pending.Len(), maxIndexBytes/setCost)
 }
+
+func TestAFetchHoldsOneKindOfTimestamp(t *testing.T) {
+	stamped := func(b testBatch) testBatch { return b.with(flagAppendTime, b[batchHeaderSize:]) }
+	log := []testBatch{filled(0, 1), stamped(filled(1, 1)), marker(2, 7, 1), stamped(filled(3, 1)), filled(4, 1)}
+	for from, want := range map[int64][]int64{0: {0}, 1: {1, 3}, 4: {4}} {
+		batch, err := unpack(answerOf(log...), from, 1<<20)
+		require.NoError(t, err)
+		require.Equal(t, want, offsetsOf(batch))
+		require.Equal(t, from == 1, batch.BrokerTime)
+		require.Equal(t, want[len(want)-1]+1, batch.Next)
+	}
+}

@@ -141,8 +141,9 @@ func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end i
 	written := c.written[source]
 	c.mu.Unlock()
 	request := FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: from, MaxBytes: valueFetchBytes}
+	fetch := c.Fetch
 	for progressed := time.Now(); end == endAtCall || request.Offset < end; request.Wait = followWait {
-		batch, err := c.Fetch(ctx, request)
+		batch, err := fetch(ctx, request)
 		if err != nil {
 			return err
 		}
@@ -152,6 +153,10 @@ func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end i
 		}
 		for i := 0; i < len(batch.Records) && batch.Records[i].Offset < end && err == nil; i++ {
 			err = visit(&batch.Records[i])
+		}
+		fetch = c.Fetch
+		if endsAmongChunks(batch) {
+			fetch = c.fetchAmongChunks
 		}
 		batch.Release()
 		if err != nil {
@@ -165,6 +170,18 @@ func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end i
 		}
 	}
 	return nil
+}
+
+func endsAmongChunks(batch *Batch) bool {
+	if len(batch.Records) == 0 {
+		return false
+	}
+	info, isChunk, _ := chunk.Find(batch.Records[len(batch.Records)-1].Headers)
+	return isChunk && info.Index < info.Count
+}
+
+func (c *Client) fetchAmongChunks(ctx context.Context, request FetchRequest) (*Batch, error) {
+	return resume(ctx, "read the rest of a value from topic "+request.Topic, isPassing, func() (*Batch, error) { return c.Fetch(ctx, request) })
 }
 
 // deliver visits a value, after joining its chunks if it has any.
@@ -203,7 +220,7 @@ func (c *Client) join(ctx context.Context, source cluster.Partition, set *chunkS
 		}
 		if valueAt(batch, offsets[i]) == nil {
 			batch.Release()
-			next, err := c.Fetch(ctx, FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: offsets[i], MaxBytes: chunk.Size})
+			next, err := c.fetchAmongChunks(ctx, FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: offsets[i], MaxBytes: chunk.Size})
 			if err != nil {
 				return nil, err
 			}
@@ -211,6 +228,9 @@ func (c *Client) join(ctx context.Context, source cluster.Partition, set *chunkS
 		}
 		if data := valueAt(batch, offsets[i]); data != nil {
 			return data, nil
+		}
+		if batch.Next <= offsets[i] {
+			return nil, unavailable("%s gives nothing at offset %d, which it gave before", source, offsets[i])
 		}
 		return nil, errChunkGone
 	})

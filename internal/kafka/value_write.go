@@ -77,7 +77,7 @@ func (c *Client) ProduceMeasured(ctx context.Context, topic string, partition in
 
 	offset := int64(-1)
 	chunks := splitter{buffer: whole.head[:0], left: whole.size, send: func(data []byte) (err error) {
-		offset, err = c.Produce(ctx, topic, partition, Message{Key: key, Value: data, Headers: info.Headers()})
+		offset, err = c.produceChunk(ctx, topic, partition, info, Message{Key: key, Value: data, Headers: info.Headers()})
 		info.Index++
 		return err
 	}}
@@ -93,6 +93,17 @@ func (c *Client) ProduceMeasured(ctx context.Context, topic string, partition in
 	}
 	err = chunks.send(chunks.buffer)
 	return offset, err
+}
+
+// produceChunk goes on after an outage, once the value has begun. Readers pass over a
+// chunk that is stored twice, except the last, whose copy would begin another set.
+func (c *Client) produceChunk(ctx context.Context, topic string, partition int32, info chunk.Info, message Message) (int64, error) {
+	mayPass := func(err error) bool {
+		return info.Index > 1 && (isPassing(err) || info.Index < info.Count && errors.Is(err, ErrUnavailable))
+	}
+	return resume(ctx, "write the rest of a value to topic "+topic, mayPass, func() (int64, error) {
+		return c.Produce(ctx, topic, partition, message)
+	})
 }
 
 // splitter sends every chunk but the last, which stays in its buffer until the

@@ -40,6 +40,22 @@ func (w *Writer) Highest(ctx context.Context) (round int64, found bool, err erro
 	return newest.Round, found, nil
 }
 
+// Holds reports whether the topic has a round, or a higher one. It searches only if the
+// topic's bounds no longer cover the newest that the Writer knows of.
+func (w *Writer) Holds(ctx context.Context, round int64) (bool, error) {
+	if w.newest != nil && w.newest.Round >= round {
+		bounds, err := w.Client.Bounds(ctx, w.Topic)
+		if err != nil {
+			return false, err
+		}
+		if held := bounds[partition]; held.Start <= w.newest.Offset && w.newest.Offset < held.End && w.next <= held.End {
+			return true, nil
+		}
+	}
+	highest, found, err := w.Highest(ctx)
+	return found && highest >= round, err
+}
+
 // Append writes a release, whether or not its round is the highest.
 func (w *Writer) Append(ctx context.Context, round int64, value *kafka.Measured) error {
 	if !w.known {

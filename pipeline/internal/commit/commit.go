@@ -181,13 +181,18 @@ func (c *Committer) Progressed() <-chan struct{} { return c.writes.unseen }
 // Stalled reports whether a write has been slow since the last call, as in an outage.
 func (c *Committer) Stalled() bool { return c.writes.stalled.Swap(false) }
 
-// CheckLedger starts a look at the ledger, which fails if another writer has moved it on.
+// CheckLedger starts a look at the ledger, which fails if another writer has moved it on,
+// and then at the sinks.
 func (c *Committer) CheckLedger() {
 	if c.checking.pending() {
 		return
 	}
 	c.checking = c.writes.add(func(ctx context.Context) error {
-		return c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, _ ledger.Tip) error { return &ledger.SupersededError{By: entry} })
+		err := c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, _ ledger.Tip) error { return &ledger.SupersededError{By: entry} })
+		if err != nil {
+			return err
+		}
+		return c.outputs.renew(ctx)
 	})
 }
 

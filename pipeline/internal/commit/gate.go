@@ -21,6 +21,8 @@ type gate struct {
 	// found is what the sink held before the ledger was read. Only that can be compared
 	// with the ledger, since another owner may have released more rounds since.
 	found int64
+	// newest is the value of the pipeline's newest round, if that went to a Perishable sink.
+	newest any
 }
 
 func (g *gate) refresh(ctx context.Context) error {
@@ -43,6 +45,9 @@ func (g *gate) Release(ctx context.Context, value, key any) error {
 	if _, holdsModels := g.sink.(sinks.ModelSink); round == 0 && !holdsModels {
 		return nil
 	}
+	if _, perishable := g.sink.(sinks.Perishable); perishable {
+		g.newest = value
+	}
 	failed := false
 	return g.env.Retrier.While(ctx, "release to "+g.name, releaseMayPass, func() error {
 		if err := ctx.Err(); err != nil {
@@ -64,6 +69,21 @@ func (g *gate) Release(ctx context.Context, value, key any) error {
 		g.env.OnSink(g.name, g.highest, err)
 		return err
 	})
+}
+
+// renew releases the pipeline's newest round again if the sink has lost it. Devices
+// send nothing without it, so no later round would come to take its place.
+func (g *gate) renew(ctx context.Context, round int64) error {
+	if g.newest == nil {
+		return nil
+	}
+	// A sink that cannot tell is asked again at the next look.
+	if held, err := g.sink.(sinks.Perishable).Holds(ctx, round); held || err != nil {
+		return nil
+	}
+	g.env.Logger.Warn("a sink has lost the newest round; releasing it again", "sink", g.name, "round", round)
+	g.highest = round - 1
+	return g.Release(ctx, g.newest, round)
 }
 
 func releaseMayPass(err error) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,7 +22,12 @@ type Outputs struct {
 	// every output has it.
 	before   map[string]history.OutputState
 	released int64
+	// renewAt is when to look next for sinks that have lost that round.
+	renewAt time.Time
 }
+
+// renewEvery is the time between those looks.
+const renewEvery = 2 * time.Second
 
 // output is a copy of an Output's operators, with a gate before each sink.
 type output struct {
@@ -151,6 +157,9 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 	o.before = make(map[string]history.OutputState, len(o.all))
 	for _, out := range o.all {
 		o.before[out.name] = out.state()
+		for _, g := range out.gates {
+			g.newest = nil
+		}
 	}
 	value := server.Value()
 	if value == nil {
@@ -171,7 +180,24 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	o.released = round
+	o.released, o.renewAt = round, o.env.Now().Add(renewEvery)
+	return nil
+}
+
+// renew gives the newest round again to each sink that has lost it.
+func (o *Outputs) renew(ctx context.Context) error {
+	now := o.env.Now()
+	if now.Before(o.renewAt) {
+		return nil
+	}
+	o.renewAt = now.Add(renewEvery)
+	for _, out := range o.all {
+		for _, g := range out.gates {
+			if err := g.renew(ctx, o.released); err != nil {
+				return fmt.Errorf("cannot release round %d to %s again: %w", o.released, out.name, err)
+			}
+		}
+	}
 	return nil
 }
 

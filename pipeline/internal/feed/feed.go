@@ -40,6 +40,8 @@ type Feed struct {
 	heads   oldestFirst
 	awaited int
 	held    int
+	// failing counts the readers whose last read failed.
+	failing int
 	survey  survey
 
 	// ctx lives as long as the feed, and ends its background reads.
@@ -54,7 +56,7 @@ type Feed struct {
 
 // Open starts reading.
 func Open(ctx context.Context, options Options) (*Feed, error) {
-	f := &Feed{options: options, budget: options.Input.Budget(len(options.Bounds)), events: make(chan func() error)}
+	f := &Feed{options: options, budget: options.Input.Budget(len(options.Bounds)), events: make(chan func() error), survey: newSurvey()}
 	f.backlogSlots = make(chan struct{}, max(8, f.budget.Total/maxRead))
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	if err := f.resume(); err != nil {
@@ -68,7 +70,10 @@ func Open(ctx context.Context, options Options) (*Feed, error) {
 func (f *Feed) Close() {
 	f.cancel()
 	f.pending.Wait()
+	f.survey.failing.Note(f.ctx, nil)
+	f.survey.held.Note(f.ctx, nil)
 	for _, reader := range f.readers {
+		f.noteFailure(reader, nil)
 		release(reader.batch)
 		release(reader.ahead)
 		reader.batch, reader.ahead = nil, nil

@@ -70,7 +70,7 @@ func (f *Feed) arrive(reader *Reader, request sources.Request, batch *sources.Ba
 	var outside *sources.OutOfRangeError
 	switch {
 	case errors.Is(err, sources.ErrUnavailable):
-		reader.failures++
+		f.noteFailure(reader, err)
 		if retry.WorthLogging(reader.failures) {
 			f.options.Logger.Warn("cannot read updates; trying again", "partition", reader.Partition.String(), "error", err)
 		}
@@ -95,8 +95,29 @@ func (f *Feed) arrive(reader *Reader, request sources.Request, batch *sources.Ba
 	return nil
 }
 
+// noteFailure counts a reader's failed reads, or with nil ends them. The feed is in
+// trouble while any reader is.
+func (f *Feed) noteFailure(reader *Reader, err error) {
+	const what = "read new updates"
+	switch {
+	case err != nil:
+		if reader.failures == 0 {
+			f.failing++
+		}
+		reader.failures++
+		retry.Trouble(f.ctx, what, err)
+	case reader.failures > 0:
+		reader.failures = 0
+		f.failing--
+		if f.failing == 0 {
+			retry.Trouble(f.ctx, what, nil)
+		}
+	}
+}
+
 func (f *Feed) accept(reader *Reader, request sources.Request, batch *sources.Batch) {
-	reader.failures, reader.end = 0, batch.End
+	f.noteFailure(reader, nil)
+	reader.end = batch.End
 	if batch.Next <= request.Offset {
 		// Whatever the end offset says, nothing can be read, so do not await it.
 		reader.end, batch.Next = request.Offset, request.Offset

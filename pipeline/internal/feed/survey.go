@@ -2,14 +2,21 @@ package feed
 
 import (
 	"errors"
+	"fmt"
 	"time"
 	"unique"
 
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-const surveyEvery = 2 * time.Second
+const (
+	surveyEvery = 2 * time.Second
+	// transactionPatience is how long a transaction may hold a partition up unreported.
+	transactionPatience = 10 * time.Second
+)
 
 // survey tracks the calls to Bounds, which find new partitions and set marks.
 type survey struct {
@@ -19,6 +26,17 @@ type survey struct {
 	mark     int64
 	markFrom int
 	marked   bool
+	// failing reports surveys that fail, and held a transaction that stays open.
+	failing, held retry.Stall
+	// heldAt is the partition that is being watched for that, and its end.
+	heldAt ledger.Cursor
+}
+
+func newSurvey() survey {
+	return survey{
+		failing: retry.Stall{What: "list the partitions' offsets"},
+		held:    retry.Stall{What: "read past an open transaction", Patience: transactionPatience},
+	}
 }
 
 // Mark notes the end offsets as of now, under a number. It reports whether the
@@ -66,10 +84,12 @@ func (f *Feed) startSurvey(pause time.Duration) {
 				f.startSurvey(pause)
 			}
 			if errors.Is(err, sources.ErrUnavailable) {
+				f.survey.failing.Note(f.ctx, err)
 				return nil
 			} else if err != nil {
 				return err
 			}
+			f.survey.failing.Note(f.ctx, nil)
 			return f.surveyed(number, bounds)
 		}, func() {}
 	})
@@ -82,8 +102,31 @@ func (f *Feed) surveyed(number int, bounds map[sources.Partition]sources.Bounds)
 	if f.survey.mark != 0 && number >= f.survey.markFrom && !f.survey.marked {
 		f.survey.marked = true
 		for _, reader := range f.readers {
-			reader.mark = bounds[reader.Partition].End
+			// What lies behind an open transaction was acknowledged in time too.
+			reader.mark = bounds[reader.Partition].End + bounds[reader.Partition].Held
 		}
 	}
+	f.noteTransactions(bounds)
 	return nil
+}
+
+// noteTransactions reports a partition that is held up at one offset for long. A busy
+// transactional producer always has one open, but the offset moves.
+func (f *Feed) noteTransactions(bounds map[sources.Partition]sources.Bounds) {
+	at := &f.survey.heldAt
+	if now := bounds[at.Partition]; now.Held > 0 && now.End == at.Offset {
+		f.survey.held.Note(f.ctx, fmt.Errorf("a producer's transaction is open at offset %d of %s, and rounds that fall due wait for it; "+
+			"kafka-transactions.sh finds and aborts one that hangs", at.Offset, at.Partition))
+		return
+	}
+	f.survey.held.Note(f.ctx, nil)
+	// The partitions take turns, so that one with short transactions hides no other.
+	last, _ := f.find(at.Partition)
+	for i := range f.readers {
+		partition := f.readers[(last+1+i)%len(f.readers)].Partition
+		if bounds[partition].Held > 0 {
+			*at = ledger.Cursor{Partition: partition, Offset: bounds[partition].End}
+			return
+		}
+	}
 }

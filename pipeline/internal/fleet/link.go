@@ -37,7 +37,8 @@ func (l link) end(ctx context.Context, channel store.Channel) (end int64, err er
 // listen follows a channel from its end, also after an outage. What it misses
 // is asked for again, which joined starts.
 func (l link) listen(ctx context.Context, channel store.Channel, joined func() error, visit func(message) error) error {
-	return l.retrier.WhileUnavailable(ctx, "read "+string(channel), func() error {
+	what := "read " + string(channel)
+	return l.retrier.WhileUnavailable(ctx, what, func() error {
 		from, err := l.End(ctx, channel)
 		if err == nil {
 			err = joined()
@@ -45,6 +46,8 @@ func (l link) listen(ctx context.Context, channel store.Channel, joined func() e
 		if err != nil {
 			return err
 		}
+		// Follow returns only if it fails, so an earlier outage ends here.
+		retry.Trouble(ctx, what, nil)
 		return l.Follow(ctx, channel, from, func(data []byte) error {
 			messages, err := readBundle(data)
 			if err != nil {

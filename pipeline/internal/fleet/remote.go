@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -171,6 +172,8 @@ func (f *remoteFold) isClosing() bool {
 // Finish waits for every partition's partial, through any loss of workers.
 func (f *remoteFold) Finish() (executor.Result, error) {
 	c := f.coordinator
+	const what = "finish the round"
+	defer retry.Trouble(c.ctx, what, nil)
 	for patience := answerWithin; ; patience = min(2*patience, joinWithin) {
 		f.mutex.Lock()
 		if !f.closing {
@@ -181,6 +184,7 @@ func (f *remoteFold) Finish() (executor.Result, error) {
 			}
 		} else {
 			c.options.Env.Logger.Warn("waiting for workers to finish the round", "round", f.stage.Round, "partitions", f.missing)
+			retry.Trouble(c.ctx, what, errors.New("no worker has sent some partitions' sums; is `streamer worker` running?"))
 		}
 		f.post(atOnce, func(s *share) bool { return !s.merged })
 		f.mutex.Unlock()

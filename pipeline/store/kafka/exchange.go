@@ -32,7 +32,7 @@ type Exchange struct {
 
 var _ store.Exchange = (*Exchange)(nil)
 
-// OpenExchange creates the topics that are missing. The config's
+// OpenExchange creates the topics that are missing, and refuses compacted ones. The config's
 // FailoverTimeout bounds the time to move a dead or paused worker's partitions,
 // and its Instance is not used.
 func OpenExchange(ctx context.Context, config Config) (*Exchange, error) {
@@ -50,11 +50,11 @@ func OpenExchange(ctx context.Context, config Config) (*Exchange, error) {
 	}
 	e := &Exchange{client: client, config: config}
 	for channel, retention := range exchangeRetention {
-		err := client.EnsureTopic(ctx, kafka.Topic{Name: e.topic(channel), Partitions: 1, Config: map[string]string{
-			"cleanup.policy": "delete", "retention.ms": retention.milliseconds, "retention.bytes": retention.bytes,
+		err := ensureTopic(ctx, client, kafka.Topic{Name: e.topic(channel), Partitions: 1, Config: map[string]string{
+			"retention.ms": retention.milliseconds, "retention.bytes": retention.bytes,
 			// Disk is freed a segment at a time.
 			"segment.bytes": "67108864",
-		}})
+		}}, config.Logger)
 		if err != nil {
 			return nil, errors.Join(err, client.Close())
 		}

@@ -58,7 +58,7 @@ func OpenStateManager(ctx context.Context, config StateConfig) (*StateManager, e
 
 func openState(ctx context.Context, client *kafka.Client, config StateConfig) (*StateManager, error) {
 	if !config.ReadOnly {
-		if err := ensureLastingTopic(ctx, client, config.Topic, int(statePartitions)); err != nil {
+		if err := ensureLastingTopic(ctx, client, config.Topic, int(statePartitions), cmp.Or(config.Logger, slog.Default())); err != nil {
 			return nil, err
 		}
 	}

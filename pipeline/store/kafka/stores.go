@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/cluster"
@@ -67,7 +66,7 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	s.Ledger = ledger
 	if config.ReadOnly {
 		s.Ledger = shared.ReadOnlyLedger{Ledger: ledger, Name: "topic " + ledger.Topic}
-	} else if err := ensureLastingTopic(ctx, s.client, ledger.Topic, 1); err != nil {
+	} else if err := ensureLastingTopic(ctx, s.client, ledger.Topic, 1, config.Logger); err != nil {
 		return err
 	}
 	if err := ledger.CheckStart(ctx); err != nil {
@@ -86,7 +85,16 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	rejects := topicRejects{client: s.client, topic: config.Name + ".rejects"}
 	s.Rejects = rejects
 	s.Election = newElection(s.client, config)
-	return s.client.EnsureTopic(ctx, kafka.Topic{Name: rejects.topic, Partitions: 1})
+	return ensureTopic(ctx, s.client, kafka.Topic{Name: rejects.topic, Partitions: 1}, config.Logger)
+}
+
+// ensureTopic makes sure of a topic that may expire, but is not compacted.
+func ensureTopic(ctx context.Context, client *kafka.Client, topic kafka.Topic, logger *slog.Logger) error {
+	if err := client.EnsureTopic(ctx, topic); err != nil {
+		return err
+	}
+	_, err := client.CheckTopic(ctx, topic.Name, kafka.Needs{}, logger)
+	return err
 }
 
 // Close drops the connections.
@@ -94,9 +102,9 @@ func (s *Stores) Close() error { return s.client.Close() }
 
 // ensureLastingTopic makes sure of a topic from which the broker deletes
 // nothing by itself.
-func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string, partitions int) error {
+func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string, partitions int, logger *slog.Logger) error {
 	err := client.EnsureTopic(ctx, kafka.Topic{Name: topic, Partitions: partitions, Config: map[string]string{
-		"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1",
+		"retention.ms": "-1", "retention.bytes": "-1",
 		// Disk is freed, and the embedded broker recovers, a segment at a time.
 		"segment.bytes": "16777216",
 	}})
@@ -111,23 +119,6 @@ func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string,
 		return fmt.Errorf("topic %s has %d partitions and needs exactly %d: "+
 			"delete it if it is empty, or else give the pipeline another name", topic, len(found), partitions)
 	}
-	settings, err := client.TopicConfig(ctx, topic)
-	if err != nil {
-		return err
-	}
-	var lossy []string
-	if policy := settings["cleanup.policy"]; strings.Contains(policy, "compact") {
-		lossy = append(lossy, "cleanup.policy="+policy)
-	}
-	for _, key := range []string{"retention.ms", "retention.bytes"} {
-		if limit := settings[key]; limit != "" && !strings.HasPrefix(limit, "-") {
-			lossy = append(lossy, key+"="+limit)
-		}
-	}
-	if len(lossy) > 0 {
-		return fmt.Errorf("topic %s would lose records with %s: run kafka-configs.sh --bootstrap-server HOST --alter "+
-			"--topic %s --add-config cleanup.policy=delete,retention.ms=-1,retention.bytes=-1",
-			topic, strings.Join(lossy, " and "), topic)
-	}
-	return nil
+	_, err = client.CheckTopic(ctx, topic, kafka.Needs{Lasting: true}, logger)
+	return err
 }

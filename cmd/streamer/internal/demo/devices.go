@@ -136,7 +136,7 @@ func (d *Devices) send(ctx context.Context, updates []schemas.ClientUpdate) erro
 		if err != nil {
 			return err
 		}
-		batches, now := map[int32][]kafka.Message{}, time.Now().UnixMilli()
+		now := time.Now().UnixMilli()
 		for i, update := range updates {
 			value, err := schemas.EncodeUpdates(update)
 			if err != nil {
@@ -144,12 +144,10 @@ func (d *Devices) send(ctx context.Context, updates []schemas.ClientUpdate) erro
 			}
 			key := []byte(update.ClientID)
 			partition := kafka.PartitionFor(key, len(partitions))
-			// The devices finished one after another, a millisecond apart.
+			// The devices finished one after another, a millisecond apart. They send in that
+			// order too, for a broker that stamps records itself.
 			sent := now - int64(len(updates)-i)
-			batches[partition] = append(batches[partition], kafka.Message{Key: key, Value: value, Timestamp: sent})
-		}
-		for partition, messages := range batches {
-			if _, err := d.client.Produce(ctx, updatesTopic, partition, messages...); err != nil {
+			if _, err := d.client.Produce(ctx, updatesTopic, partition, kafka.Message{Key: key, Value: value, Timestamp: sent}); err != nil {
 				return err
 			}
 		}

@@ -23,7 +23,7 @@ const (
 	maxUploadBytes = 2 << 20
 )
 
-var partsConfig = map[string]string{"cleanup.policy": "delete", "retention.ms": "86400000", "segment.ms": "3600000"}
+var partsConfig = map[string]string{"retention.ms": "86400000", "segment.ms": "3600000"}
 
 func (s *Server) partsTopic() string { return s.name + ".uploads" }
 
@@ -42,6 +42,9 @@ func (s *Server) storePart(c *call, data []byte) error {
 	err := s.withKafka(c.ctx(), func() error {
 		if !s.partsReady.Load() {
 			if err := s.kafka.EnsureTopic(c.ctx(), kafka.Topic{Name: s.partsTopic(), Partitions: partsPartitions, Config: partsConfig}); err != nil {
+				return err
+			}
+			if _, err := s.kafka.CheckTopic(c.ctx(), s.partsTopic(), kafka.Needs{}, s.logger); err != nil {
 				return err
 			}
 		}

@@ -134,11 +134,11 @@ func (s *Server) snapshot() Snapshot {
 		Name: s.options.Name, Time: now, Verdict: Describe(status, now), Status: status,
 		Distributed: s.distributed, Examples: examples,
 	}
-	snapshot.Ready = status.Phase != pipeline.Recovering && len(troubles) == 0
 	unserved := slices.DeleteFunc(slices.Clone(status.Partitions), func(p pipeline.PartitionStatus) bool { return p.Worker != "" || p.Next == p.End })
 	if s.distributed && len(unserved) > 0 {
 		troubles = append(troubles, fmt.Sprintf("No worker answers for %s with a backlog. Is `streamer worker` running?", plural.Count(len(unserved), "partition")))
 	}
+	snapshot.Ready = status.Phase != pipeline.Recovering && len(troubles) == 0
 	snapshot.Problems = append(troubles, snapshot.Problems...)
 	if budget := status.Budget; budget.Limit > 0 && status.Phase != pipeline.StandingBy {
 		snapshot.Budget = &Budget{Spent: budget.Spent, Limit: budget.Limit}
