@@ -89,6 +89,8 @@ func aggregateSettings(a *training.Aggregate) []*setting {
 		scalar("trim", &a.Trim, pointer(number), "For `trimmed_mean`: the fraction cut from each end.").implying("`0.2`"),
 		scalar("byzantine", &a.Byzantine, integer[int](0), "For `krum`: how many clients may be malicious.").implying("`0`"),
 		scalar("keep", &a.Keep, integer[int](1), "For `krum`: how many of the best updates are averaged (MultiKrum).").implying("`1`"),
+		scalar("weighting", &a.Weighting, choice("weighted", "uniform"), "`uniform` counts every update's weight as 1, whatever it states.").withDefault("weighted"),
+		scalar("max_weight", &a.MaxWeight, pointer(number), "A larger weight counts as this much.").implying("no limit"),
 		optionalSection("clip", &a.Clip, "Scales a client's change to the model down to an L2 norm.", boundSettings("1", "0.8", "0.2", "1", "0")),
 		optionalSection("zero", &a.Zero, "Drops a client's change if its largest element exceeds a threshold, before clipping. Its weight still counts.", boundSettings("10", "0.98", "ln 10", "2", "1")),
 	}

@@ -59,20 +59,21 @@ func (f *form) Accumulate(accumulator any, input *executor.Input) (any, error) {
 	}
 	factor, zeroed, clipped := f.bound(input.Terms)
 	factor = float64(factor * input.Discount)
-	if err := f.scale(input, factor, s.clients == 0); err != nil {
+	weight := f.rule.settings.Aggregate.weigh(update.Weight)
+	if err := f.scale(input, weight, factor, s.clients == 0); err != nil {
 		return nil, err
 	}
 
 	// Nothing fails from here on.
 	s.clients++
-	s.weight += update.Weight
-	s.heldBackWeight += float64(update.Weight * (1 - factor))
+	s.weight += weight
+	s.heldBackWeight += float64(weight * (1 - factor))
 	s.heldBackCount += 1 - factor
 	s.zeroed.add(zeroed)
 	s.clipped.add(clipped)
-	s.metrics.add(update, s.binding.metrics)
+	s.metrics.add(update, weight, s.binding.metrics)
 	if f.rule.aggregator != nil {
-		s.weights = append(s.weights, update.Weight)
+		s.weights = append(s.weights, weight)
 	}
 	if f.tell != nil {
 		f.explain(s, update.ClientID, zeroed, clipped)
@@ -142,12 +143,12 @@ func (s *summary) rebind(scheme *scheme, columns *schemas.Columns) {
 }
 
 // scale puts the update's weight on its terms, and the factor on its change.
-func (f *form) scale(input *executor.Input, factor float64, firstInLane bool) (err error) {
+func (f *form) scale(input *executor.Input, weight, factor float64, firstInLane bool) (err error) {
 	for vector, i := range f.written {
 		v, term := &f.variables[i], &input.Terms[vector]
 		term.Scale = 1
 		if v.aggregation == schemas.AggregationMean {
-			term.Scale = input.Update.Weight
+			term.Scale = weight
 		}
 		switch {
 		case v.aggregation == schemas.AggregationOnlyFirstReplica && !firstInLane:

@@ -62,7 +62,7 @@ func (m *metricSums) place(name string) int {
 	return len(m.sums) - 1
 }
 
-func (m *metricSums) add(update *schemas.Update, places []int) {
+func (m *metricSums) add(update *schemas.Update, weight float64, places []int) {
 	for i, value := range update.Metrics {
 		if !within(math.Abs(value), 0, maxMagnitude) {
 			continue
@@ -72,8 +72,8 @@ func (m *metricSums) add(update *schemas.Update, places []int) {
 		}
 		if places[i] != dropped {
 			sum := &m.sums[places[i]]
-			sum.total += float64(update.Weight * value)
-			sum.weight += update.Weight
+			sum.total += float64(weight * value)
+			sum.weight += weight
 		}
 	}
 }

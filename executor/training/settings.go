@@ -52,6 +52,10 @@ type Aggregate struct {
 	Byzantine int `json:"byzantine,omitempty"`
 	// Keep is the number of updates that krum averages. The default is 1.
 	Keep int `json:"keep,omitempty"`
+	// Weighting is "weighted" (the default), or "uniform" to count every weight as 1.
+	Weighting string `json:"weighting,omitempty"`
+	// MaxWeight, unless nil, is what a larger weight counts as.
+	MaxWeight *float64 `json:"max_weight,omitempty"`
 }
 
 // Bound is a threshold on the norm of a client's change to the model.
@@ -78,6 +82,9 @@ const (
 	values    = "values"
 	deltas    = "deltas"
 	gradients = "gradients"
+
+	weighted = "weighted"
+	uniform  = "uniform"
 
 	methodMedian      = "median"
 	methodTrimmedMean = "trimmed_mean"
@@ -189,6 +196,9 @@ func (a *Aggregate) complete(clipDefaults Bound) (err error) {
 	case a.Method == methodKrum:
 		a.Keep = cmp.Or(a.Keep, 1)
 	}
+	if err := a.completeWeights(); err != nil {
+		return err
+	}
 	if a.Clip, err = a.Clip.completed(clipDefaults); err != nil {
 		return setting.Under("clip", err)
 	}
@@ -196,6 +206,33 @@ func (a *Aggregate) complete(clipDefaults Bound) (err error) {
 		return setting.Under("zero", err)
 	}
 	return nil
+}
+
+func (a *Aggregate) completeWeights() error {
+	// The default is left out, since the recorded settings key the noise of private rounds.
+	if a.Weighting == weighted {
+		a.Weighting = ""
+	}
+	a.MaxWeight = clone(a.MaxWeight)
+	switch {
+	case a.Weighting != "" && a.Weighting != uniform:
+		return schemas.BadSetting("weighting", "%q is not one of weighted, uniform", a.Weighting)
+	case a.MaxWeight != nil && !within(*a.MaxWeight, math.SmallestNonzeroFloat64, math.MaxFloat64):
+		return schemas.BadSetting("max_weight", "must be a number above 0, not %v", *a.MaxWeight)
+	}
+	return nil
+}
+
+// weigh gives what a client's stated weight counts as.
+func (a *Aggregate) weigh(stated float64) float64 {
+	switch {
+	case a.Weighting == uniform:
+		return 1
+	case a.MaxWeight != nil:
+		return min(stated, *a.MaxWeight)
+	default:
+		return stated
+	}
 }
 
 func (b *Bound) completed(defaults Bound) (*Bound, error) {
