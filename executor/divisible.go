@@ -9,7 +9,7 @@ import (
 
 // Divisible is a Rule whose lanes can be folded on other machines. Its forms
 // are DivisibleForms, and whether they reject an update must depend only on its
-// settings and the model's schema.
+// settings, the model's schema and the Arithmetic.
 type Divisible interface {
 	Rule
 	// CheckDivisible says why these settings cannot be folded in parts, if so.

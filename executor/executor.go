@@ -5,7 +5,25 @@ import "github.com/fedstreamer/streamer/schemas"
 
 // ArithmeticVersion changes whenever the same updates and settings would give
 // other bits. The ledger records it with each round.
-const ArithmeticVersion = 1
+//
+// Version 2 keeps a float32 copy of 16-bit variables, and gives each device a
+// share of a window's groups and sketches.
+const ArithmeticVersion = 2
+
+// Arithmetic is what a form must know of its round, beside its rule's settings.
+type Arithmetic struct {
+	// Version is ArithmeticVersion, or the one that an old round was recorded with.
+	Version int
+	// Goal is the most updates that the round can have, or 0 if that is not known.
+	Goal int
+}
+
+// Apply tells a new form, if it is Versioned.
+func (a Arithmetic) Apply(form Form) {
+	if versioned, ok := form.(Versioned); ok {
+		versioned.SetArithmetic(a)
+	}
+}
 
 // Cardinalities counts the participants at each placement.
 type Cardinalities map[schemas.Placement]int

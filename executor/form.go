@@ -106,6 +106,15 @@ type Tabular interface {
 	Tabular()
 }
 
+// Versioned is a Form whose results or checks depend on its round's Arithmetic.
+// Until it is told, it uses ArithmeticVersion and knows no goal. A form that wraps
+// another must pass the call on, or old rounds may not replay.
+type Versioned interface {
+	Form
+	// SetArithmetic is called before the form is used.
+	SetArithmetic(Arithmetic)
+}
+
 // Explainer is a Form that can tell which updates it did not take as they were,
 // so that a replay can compare two rules update by update.
 type Explainer interface {

@@ -50,8 +50,7 @@ func (r *Rule) Brief(current executor.State) any {
 }
 
 func (r *Rule) accumulatesAgainst(v *variable) bool {
-	bounded := r.settings.Aggregate.Clip != nil || r.settings.Aggregate.Zero != nil
-	return r.settings.Updates == values && v.trainable && (bounded || !v.additive())
+	return r.settings.Updates == values && v.trainable && (r.bounded() || !v.additive())
 }
 
 // BriefedForm gives a form that only accumulates. It shares the brief's memory.

@@ -15,6 +15,7 @@ const maxBindings = 64
 type form struct {
 	*state
 	round      int64
+	arithmetic executor.Arithmetic
 	zero, clip threshold
 	// tell is nil unless the form explains.
 	tell func(client []byte, treatment string)
@@ -47,6 +48,8 @@ type sentCopy struct {
 	variable int
 	data     []byte
 }
+
+func (f *form) SetArithmetic(a executor.Arithmetic) { f.arithmetic = a }
 
 func (f *form) Vectors() []executor.Vector { return f.vectors }
 
@@ -101,6 +104,9 @@ func (f *form) read(s *summary, input *executor.Input) error {
 			continue
 		}
 		data, err := v.accept(&update.Variables[column], input.Checked, input)
+		if err == nil && v.summed && f.arithmetic.Version >= 2 && f.arithmetic.Goal > 0 {
+			err = f.checkShare(v, data)
+		}
 		switch {
 		case err != nil:
 			return err
@@ -191,7 +197,10 @@ func (f *form) Merge(earlier, later any) (any, error) {
 
 func (f *form) Report(accumulator any) (any, error) { return accumulator, nil }
 
-var _ executor.Explainer = (*form)(nil)
+var (
+	_ executor.Explainer = (*form)(nil)
+	_ executor.Versioned = (*form)(nil)
+)
 
 func (f *form) Explain(tell func(client []byte, treatment string)) { f.tell = tell }
 

@@ -59,6 +59,8 @@ type server struct {
 	t       require.TestingT
 	rule    executor.Rule
 	factory executor.Factory
+	// arithmetic, unless nil, is told to each form.
+	arithmetic *executor.Arithmetic
 	executor.Result
 	number     int64
 	rejections []*schemas.Rejection
@@ -77,6 +79,9 @@ func (s *server) begin(clients int) executor.Fold {
 	s.number++
 	form, err := s.rule.Form(s.State, s.number)
 	require.NoError(s.t, err)
+	if s.arithmetic != nil {
+		s.arithmetic.Apply(form)
+	}
 	runner, err := s.factory.CreateExecutor(executor.Cardinalities{schemas.Server: 1, schemas.Clients: clients})
 	require.NoError(s.t, err)
 	fold, err := runner.Begin(form)

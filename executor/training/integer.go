@@ -43,14 +43,20 @@ func (a int128) add(b int128) int128 {
 
 func (a int128) less(b int128) bool { return a.high < b.high || (a.high == b.high && a.low < b.low) }
 
+// integerRange gives the lowest and highest values of an integer type.
+func integerRange(t schemas.DType) (lowest int64, highest uint64) {
+	highest = uint64(math.MaxUint64) >> (64 - 8*t.Size())
+	if t.IsUnsigned() {
+		return 0, highest
+	}
+	return int64(^(highest >> 1)), highest >> 1
+}
+
 // put writes element i, and reports false if it had to saturate.
 func (a int128) put(t schemas.DType, data []byte, i int) (fits bool) {
 	size := t.Size()
-	lowest, highest := int128{}, int128{low: uint64(math.MaxUint64) >> (64 - 8*size)}
-	if !t.IsUnsigned() {
-		highest.low >>= 1
-		lowest = int128{-1, ^highest.low}
-	}
+	low, high := integerRange(t)
+	lowest, highest := signed(low), int128{low: high}
 	switch {
 	case a.less(lowest):
 		a = lowest

@@ -199,7 +199,7 @@ func (r *Rule) Form(previous executor.State, round int64) (executor.Form, error)
 		s = restored.(*state)
 	}
 	f := &form{
-		state: s, round: round,
+		state: s, round: round, arithmetic: executor.Arithmetic{Version: executor.ArithmeticVersion},
 		zero: newThreshold(r.settings.Aggregate.Zero, s.zeroEstimate),
 		clip: newThreshold(r.settings.Aggregate.Clip, s.clipEstimate),
 	}

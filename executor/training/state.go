@@ -25,6 +25,9 @@ type state struct {
 type heldVariable struct {
 	// data is the server's copy.
 	data []byte
+	// wide has a widened variable in float32, of which data is the rounded form. It is
+	// nil until a round has stepped it.
+	wide []byte
 	// slots has float64 elements for each slot of the optimizer, if the
 	// variable is trainable.
 	slots [][]byte
@@ -113,10 +116,13 @@ func (v *variable) tensor(data []byte) schemas.Tensor {
 const saveVersion int64 = 1
 
 func (s *state) Save() any {
-	model, onRead, slots := map[string]any{}, map[string]any{}, map[string]any{}
+	model, onRead, slots, wide := map[string]any{}, map[string]any{}, map[string]any{}, map[string]any{}
 	for i := range s.variables {
 		v, held := &s.variables[i], &s.held[i]
 		model[v.Name] = v.tensor(held.data)
+		if held.wide != nil {
+			wide[v.Name] = schemas.Tensor{DType: schemas.Float32, Shape: []int{v.length}, Data: held.wide}
+		}
 		if held.copies != nil {
 			onRead[v.Name] = saveCopies(held.copies.latest())
 		}
@@ -128,11 +134,15 @@ func (s *state) Save() any {
 			slots[v.Name] = tensors
 		}
 	}
-	return map[string]any{
+	tree := map[string]any{
 		"version": saveVersion, "model": model, "on_read": onRead,
 		"slot_names": s.rule.slotNames(), "slots": slots, "steps": s.steps,
 		"clip_estimate": s.clipEstimate, "zero_estimate": s.zeroEstimate,
 	}
+	if len(wide) > 0 {
+		tree["wide"] = wide
+	}
+	return tree
 }
 
 func (r *Rule) slotNames() string {
@@ -177,6 +187,7 @@ func (r *Rule) Restore(saved any) (executor.State, error) {
 			s.held[i].copies = s.held[i].copies.with(readCopies(&in, saved, &v))
 		}
 	}
+	s.restoreWide(&in, tree)
 	if err := s.restoreOptimizer(&in, tree); err != nil {
 		return nil, err
 	}
@@ -185,6 +196,18 @@ func (r *Rule) Restore(saved any) (executor.State, error) {
 	}
 	s.startMissingSlots()
 	return s, nil
+}
+
+func (s *state) restoreWide(in *reader, tree map[string]any) {
+	wide, _ := tree["wide"].(map[string]any)
+	for i, v := range s.variables {
+		if saved, ok := wide[v.Name]; ok && v.widened {
+			what := "the float32 copy of " + quote(v.Name)
+			tensor := read[schemas.Tensor](in, saved, what)
+			in.expect(tensor.DType == schemas.Float32 && len(tensor.Data) == v.length*schemas.Float32.Size(), what)
+			s.held[i].wide = tensor.Data
+		}
+	}
 }
 
 func (s *state) restoreOptimizer(in *reader, tree map[string]any) error {

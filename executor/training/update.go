@@ -79,6 +79,9 @@ func (f *form) blankSuccessor() *state {
 	next := &state{scheme: f.scheme, held: slices.Clone(f.held), steps: f.steps + 1}
 	for _, i := range f.written {
 		next.held[i] = heldVariable{data: make([]byte, len(f.held[i].data))}
+		if v := &f.variables[i]; v.widened && f.arithmetic.Version >= 2 {
+			next.held[i].wide = make([]byte, v.length*schemas.Float32.Size())
+		}
 		for _, slot := range f.held[i].slots {
 			next.held[i].slots = append(next.held[i].slots, make([]byte, len(slot)))
 		}
@@ -195,12 +198,20 @@ func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite 
 	for j, slot := range s.form.held[i].slots {
 		kernels.Widen(resize(&slots[j], len(total)), schemas.Float64, elements(schemas.Float64, slot, start, len(total)))
 	}
+	// Clients trained from the released model, so their change is measured from that.
 	toGradient(total, weights, rule.settings.Updates)
+	wide, nextWide := s.form.held[i].wide, s.next.held[i].wide
+	if wide != nil && nextWide != nil {
+		kernels.Widen(weights, schemas.Float32, elements(schemas.Float32, wide, start, len(total)))
+	}
 	rule.optimizer.Step(optimizer.Progress{Step: s.next.steps, Round: s.form.round}, weights, total, slots)
 	for j, slot := range s.next.held[i].slots {
 		if !kernels.Narrow(elements(schemas.Float64, slot, start, len(total)), schemas.Float64, slots[j]) {
 			return false
 		}
+	}
+	if nextWide != nil && !kernels.Narrow(elements(schemas.Float32, nextWide, start, len(total)), schemas.Float32, weights) {
+		return false
 	}
 	return kernels.Narrow(data, v.DType, weights)
 }

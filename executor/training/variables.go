@@ -23,6 +23,10 @@ type variable struct {
 	trainable bool
 	// limited is set if an element beyond maxMagnitude could overflow a round.
 	limited bool
+	// summed is set if only a limit on each update keeps their sum within the type.
+	summed bool
+	// widened is set if the optimizer steps a float32 copy of a 16-bit variable.
+	widened bool
 	// vector is the index among the form's vectors, for an on-write variable.
 	vector int
 }
@@ -45,7 +49,14 @@ func (r *Rule) describe(spec schemas.Spec) variable {
 	v.trainable = spec.DType.IsFloat() && v.sync == schemas.SynchronizationOnWrite &&
 		(treatment.Trainable == nil || *treatment.Trainable)
 	v.limited = spec.DType == schemas.Float64 && (v.additive() || v.averaged() || (v.trainable && !r.replaces))
+	v.summed = v.aggregation == schemas.AggregationSum && spec.DType != schemas.Float64 && (!v.trainable || !r.bounded())
+	v.widened = v.trainable && !r.replaces && spec.DType.Size() == 2
 	return v
+}
+
+// bounded reports whether changes are clipped or zeroed.
+func (r *Rule) bounded() bool {
+	return r.settings.Aggregate.Clip != nil || r.settings.Aggregate.Zero != nil
 }
 
 // scheme is a rule applied to a model's variables. States share it.

@@ -32,6 +32,8 @@ type span struct {
 	// first and last are 0 if no round is selected.
 	first, last int64
 	tip         ledger.Tip
+	// arithmetic is the version of the first round.
+	arithmetic int
 	// settings lists the distinct settings of the rounds, and restored the rounds that
 	// rollbacks return to.
 	settings map[string]bool
@@ -46,7 +48,7 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 			return nil
 		}
 		if s.first == 0 {
-			s.first = entry.Round
+			s.first, s.arithmetic = entry.Round, entry.Arithmetic
 		}
 		s.last, s.settings[string(entry.Rounds)] = entry.Round, true
 		if entry.Restored != nil {

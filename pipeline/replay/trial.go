@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -172,6 +173,8 @@ func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.Hist
 	if err := r.Trial.apply(&env); err != nil {
 		return recut{}, err
 	}
+	// Production's arithmetic leaves the trial's settings as the only difference.
+	env.ArithmeticVersion = cmp.Or(r.span.arithmetic, env.ArithmeticVersion)
 	rehearsal, err := term.Rehearse(ctx, env, from)
 	return recut{rehearsal}, err
 }

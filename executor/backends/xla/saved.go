@@ -97,5 +97,7 @@ func saveWith(state executor.State, replaced schemas.Model) any {
 		model[name] = tensor
 	}
 	tree["model"] = model
+	// A step works in the model's own types, so a wider copy would be out of date.
+	delete(tree, "wide")
 	return tree
 }

@@ -94,6 +94,8 @@ type summingForm struct {
 	vectors []executor.Vector
 }
 
+func (f *summingForm) SetArithmetic(a executor.Arithmetic) { a.Apply(f.Form) }
+
 func (b *Backend) summing(form executor.Form) *summingForm {
 	vectors := slices.Clone(form.Vectors())
 	for i, vector := range vectors {

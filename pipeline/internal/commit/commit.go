@@ -105,7 +105,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, released fun
 	if err := c.History.Advance(round, c.Env.Rounds, next); err != nil {
 		return err
 	}
-	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret)
+	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret, c.Env.Arithmetic())
 	c.warnIfSpent(next.Budget)
 
 	// The order is the guarantee: the rejections are stored before the entry that moves

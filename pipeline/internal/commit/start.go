@@ -83,7 +83,7 @@ func (c *Committer) claim(ctx context.Context) error {
 			return err
 		}
 	}
-	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret)
+	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.Arithmetic())
 	return nil
 }
 
@@ -157,7 +157,7 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	// A rehearsal's secret is its own, so its noise needs no pipeline id.
 	from.Server.Budget.Pipeline = ""
 	c := newCommitter(ctx, &rehearsal, Unelected{}, totals)
-	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret)
+	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret, env.Arithmetic())
 	return c, nil
 }
 

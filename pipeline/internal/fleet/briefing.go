@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -17,7 +19,7 @@ import (
 // briefing is a round as workers know it.
 type briefing struct {
 	stage    Stage
-	settings settings
+	rounds   rounds.Settings
 	form     executor.Form
 	// summarizers holds *summarizer. A check depends only on the settings and
 	// the schema, so they pass from round to round within a term.
@@ -51,10 +53,14 @@ func (a *assignment) briefing(ctx context.Context, stage Stage, anyRound bool) (
 	if !bytes.Equal(brief.Settings.Columns, setup.JSON(a.env.Columns)) {
 		return nil, remappedError(brief.Settings.Columns)
 	}
-	b := &briefing{stage: brief.Stage, settings: *brief.Settings}
+	b := &briefing{stage: brief.Stage}
+	if b.rounds, err = (&ledger.Entry{Round: stage.Round, Rounds: brief.Settings.Rounds}).Settings(); err != nil {
+		return nil, err
+	}
 	if b.form, err = a.formOf(brief); err != nil {
 		return nil, fmt.Errorf("round %d's brief: %w", stage.Round, err)
 	}
+	executor.Arithmetic{Version: brief.Settings.Arithmetic, Goal: b.rounds.Goal}.Apply(b.form)
 	b.summarizers = new(sync.Pool)
 	if old != nil && old.stage.sameTerm(stage) {
 		b.summarizers = old.summarizers

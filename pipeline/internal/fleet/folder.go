@@ -49,11 +49,7 @@ func newGrantFolder(local executor.Executor, log feed.Log) grantFolder {
 }
 
 func (f grantFolder) open(b *briefing) error {
-	rules, err := (&ledger.Entry{Round: b.stage.Round, Rounds: b.settings.Rounds}).Settings()
-	if err != nil {
-		return err
-	}
-	f.Open(b, cut.NewGranted(rules, b.stage.Round), fold.Strict{})
+	f.Open(b, cut.NewGranted(b.rounds, b.stage.Round), fold.Strict{})
 	return f.Begin()
 }
 

@@ -69,8 +69,8 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 		h.Tip = tip
 		return nil
 	}
-	if entry.Arithmetic != executor.ArithmeticVersion {
-		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has version %d: use the Streamer that wrote it",
+	if entry.Arithmetic < 1 || entry.Arithmetic > executor.ArithmeticVersion {
+		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has versions 1 to %d: use the Streamer that wrote it",
 			entry.Round, entry.Arithmetic, executor.ArithmeticVersion)
 	}
 	rules, err := entry.Settings()
@@ -126,7 +126,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	if err := r.chooseFolder(rules.Goal, entry.Columns); err != nil {
 		return Server{}, nil, err
 	}
-	round := h.NewRound(rule, from, r.Env.Secret)
+	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
 	judge := cut.NewRecorded(rules, entry.Round, entry.Pipeline, round.Checks())
 	r.folder.Open(round, judge, observer)
 	r.folder.Tracer = r.Tracer

@@ -13,6 +13,7 @@ import (
 // that is live or folded again.
 type Round struct {
 	rule       executor.Rule
+	arithmetic executor.Arithmetic
 	start      fold.Start
 	accountant accountant
 	// inferring is set if the round's first update must give the schema.
@@ -22,10 +23,10 @@ type Round struct {
 
 // NewRound plans the round after a history. It starts from a state of the rule, or
 // with nil from the schema of its first update.
-func (h *History) NewRound(rule executor.Rule, from executor.State, secret privacy.Secret) *Round {
+func (h *History) NewRound(rule executor.Rule, from executor.State, secret privacy.Secret, arithmetic executor.Arithmetic) *Round {
 	number := h.Tip.Round + 1
 	return &Round{
-		rule: rule, start: fold.Start{Round: number, State: from, SchemaFrom: h.SchemaFrom},
+		rule: rule, arithmetic: arithmetic, start: fold.Start{Round: number, State: from, SchemaFrom: h.SchemaFrom},
 		accountant: newAccountant(h.Server.Budget, rule, secret, number), inferring: from == nil, before: h.Server,
 	}
 }
@@ -61,6 +62,7 @@ func (r *Round) Start(first *schemas.Update) (start fold.Start, err error) {
 	if start.Form, err = r.rule.Form(start.State, start.Round); err != nil {
 		return fold.Start{}, err
 	}
+	r.arithmetic.Apply(start.Form)
 	r.accountant.prepare(&start)
 	return start, nil
 }

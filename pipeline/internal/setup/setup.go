@@ -46,6 +46,8 @@ type Env struct {
 	// Converted says that the source's records have been converted already, as a
 	// recording's have.
 	Converted bool
+	// ArithmeticVersion is today's, except in a trial of older rounds.
+	ArithmeticVersion int
 	// OnSink is told a sink's newest round, and why it is failing, if it is.
 	OnSink  func(name string, highest int64, failure error)
 	Now     func() time.Time
@@ -77,7 +79,7 @@ func (e Env) Complete() (*Env, error) {
 	e.CheckpointEvery = cmp.Or(e.CheckpointEvery, 5*time.Second)
 	e.IncompleteAfter = cmp.Or(e.IncompleteAfter, time.Hour)
 	e.Now, e.Retrier.Logger, e.Retrier.Sleep = time.Now, e.Logger, wait.For
-	e.warned = new(warnings)
+	e.ArithmeticVersion, e.warned = executor.ArithmeticVersion, new(warnings)
 	if e.Rule == nil {
 		var err error
 		if e.Rule, err = training.New(training.Settings{}); err != nil {
@@ -128,6 +130,11 @@ func (e *Env) CheckWindows() error {
 // may share it, so a pipeline never cleans one up.
 func (e *Env) Executor(goal int) (executor.Executor, error) {
 	return e.Factory.CreateExecutor(executor.Cardinalities{schemas.Server: 1, schemas.Clients: goal})
+}
+
+// Arithmetic is that of the rounds that are cut in this environment.
+func (e *Env) Arithmetic() executor.Arithmetic {
+	return executor.Arithmetic{Version: e.ArithmeticVersion, Goal: e.Rounds.Goal}
 }
 
 // Chain is the entries of the ledger that count.
