@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -17,11 +18,14 @@ import (
 type form struct {
 	*Rule
 	key privacy.Key
+	// unshared is set under arithmetic version 1, which gave devices no shares.
+	unshared bool
 }
 
 var (
 	_ executor.Tabular       = (*form)(nil)
 	_ executor.DivisibleForm = (*form)(nil)
+	_ executor.Versioned     = (*form)(nil)
 	_ privacy.Form           = (*form)(nil)
 )
 
@@ -39,9 +43,11 @@ func (f *form) Tabular()                   {}
 func (f *form) SetKey(key privacy.Key)     { f.key = key }
 func (f *form) Vectors() []executor.Vector { return nil }
 
+func (f *form) SetArithmetic(a executor.Arithmetic) { f.unshared = a.Version < 2 }
+
 func (f *form) Zero() any {
 	if f.plan.Privacy == nil {
-		return &accumulator{Groupings: make([]grouping, len(f.plan.queries))}
+		return &accumulator{Groupings: slices.Repeat([]grouping{{Unshared: f.unshared}}, len(f.plan.queries))}
 	}
 	a := new(accumulator)
 	for range f.plan.queries {
@@ -130,7 +136,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 	return executor.Result{State: state{}, Metrics: tables, Stats: stats}, nil
 }
 
-const accumulatorVersion = int64(1)
+const accumulatorVersion = int64(2)
 
 func (f *form) SaveAccumulator(lane any) any {
 	var data bytes.Buffer

@@ -15,6 +15,8 @@ type group struct {
 	Hash uint64
 	Key  string
 	Rows int64
+	// Owner is the device that all the rows are from, or 0.
+	Owner uint64
 	// Devices stops growing at the query's min_clients.
 	Devices sketch.Set
 	Numbers []numbers
@@ -34,6 +36,9 @@ func (q *query) newGroup(hash uint64, key string) *group {
 
 func (g *group) merge(q *query, later *group) {
 	g.Rows += later.Rows
+	if g.Owner != later.Owner {
+		g.Owner = 0
+	}
 	if g.Devices.Len() < q.MinClients {
 		g.Devices.Merge(&later.Devices)
 	}
@@ -62,7 +67,7 @@ type numbers struct {
 	Quantiles          sketch.Quantiles
 }
 
-// add folds the column's value of each row into that row's group.
+// add folds the column's value of each row into that row's group, all but its sketch.
 func (m *measure) add(at int, column *numberColumn, rows []int32, groups []*group) {
 	for i, row := range rows {
 		// Adding zero turns -0 into 0.
@@ -89,9 +94,6 @@ func (m *measure) add(at int, column *numberColumn, rows []int32, groups []*grou
 		}
 		if m.edges != nil {
 			n.Buckets[bucketOf(m.edges, x)]++
-		}
-		if m.quantile {
-			n.Quantiles.Add(x)
 		}
 	}
 }
@@ -146,21 +148,31 @@ type texts struct {
 	items []sketch.Item
 }
 
-func (t *tally) add(at int, column *textColumn, rows []int32, groups []*group) {
-	for i, row := range rows {
-		summary := &groups[i].Texts[at]
+// sketch adds a row to the group's sketches, and gives the bytes by which they grew.
+func (g *group) sketch(q *query, b *batch, row int32, device uint64) (grown int) {
+	for at := range q.measures {
+		m := &q.measures[at]
+		column := &b.numbers[m.slot]
+		if x := column.values[row] + 0; m.quantile && !column.null[row] && math.Abs(x) <= largest {
+			grown += g.Numbers[at].Quantiles.Add(x)
+		}
+	}
+	for at := range q.tallies {
+		t, summary := &q.tallies[at], &g.Texts[at]
+		column := &b.texts[t.slot]
 		text, present := column.At(int(row))
 		if !present {
 			summary.Missing++
 			continue
 		}
 		if t.distinct {
-			summary.Distinct.Add(column.hashes[row])
+			grown += summary.Distinct.Add(column.hashes[row])
 		}
 		if t.top {
-			summary.Frequent.Add(text, 1)
+			grown += summary.Frequent.Add(text, 1, device)
 		}
 	}
+	return grown
 }
 
 // ranked sorts the frequent values once, so it is only for a finished group.

@@ -11,12 +11,20 @@ import (
 //
 // Past max_groups it keeps only the keys whose hashes start with Level zero bits.
 // That choice does not depend on order or lanes, so a group that stays has all
-// its rows.
+// its rows. Before that, a device with more than its share pays; see share.go.
 type grouping struct {
 	Groups []*group
 	Level  int
-	// Founded counts the groups in which each device had the first row.
-	Founded map[uint64]int
+	// Levels has a higher level for the keys of each device that had too many.
+	Levels map[uint64]int
+	// Spent counts the bytes that each device's rows have taken, and Overdrawn has
+	// the devices that may take no more.
+	Spent     map[uint64]int64
+	Overdrawn map[uint64]bool
+	// Unshared is set under arithmetic version 1. Founded then counts the groups in
+	// which each device had the first row.
+	Unshared bool
+	Founded  map[uint64]int
 	// Selected counts the rows that met the conditions.
 	Selected int64
 
@@ -30,12 +38,22 @@ func (s *grouping) add(q *query, b *batch) {
 	devices := b.texts[clientSlot].hashes
 	kept, groups := rows[:0], b.groups[:0]
 	for _, row := range rows {
-		hash := b.keyHash(q, row)
+		hash, device := b.keyHash(q, row), s.owner(devices[row])
 		g := s.find(hash, func(key string) bool { return b.hasKey(q, row, key) })
+		if (g == nil || q.sketches) && len(s.Overdrawn) > 0 && s.Overdrawn[device] {
+			continue
+		}
 		if g == nil {
 			if g = s.create(q, hash, b.keyOf(q, row), devices[row]); g == nil {
 				continue
 			}
+		}
+		if g.Owner != device {
+			g.Owner = 0
+		}
+		if q.sketches {
+			// Charging row by row keeps the result apart from where records end.
+			s.charge(q, device, g.sketch(q, b, row, device))
 		}
 		g.Rows++
 		if g.Devices.Len() < q.MinClients {
@@ -45,9 +63,6 @@ func (s *grouping) add(q *query, b *batch) {
 	}
 	for at := range q.measures {
 		q.measures[at].add(at, &b.numbers[q.measures[at].slot], kept, groups)
-	}
-	for at := range q.tallies {
-		q.tallies[at].add(at, &b.texts[q.tallies[at].slot], kept, groups)
 	}
 	b.groups = groups
 }
@@ -65,21 +80,20 @@ func (s *grouping) find(hash uint64, isKey func(string) bool) *group {
 
 // create starts a group, unless a limit forbids it.
 func (s *grouping) create(q *query, hash uint64, key []byte, device uint64) *group {
-	// One device's many keys must not crowd out the groups that could appear.
-	floods := q.MinClients > 1 && 2*s.Founded[device] >= q.MaxGroups
-	if floods || !s.keeps(hash) {
+	owner := s.owner(device)
+	if !s.keeps(hash, owner) || (s.Unshared && !s.found(q, device)) {
 		return nil
 	}
-	if s.Founded == nil {
-		s.Founded = map[uint64]int{}
-	}
-	s.Founded[device]++
+	s.charge(q, owner, q.groupBytes()+len(key))
 	g := q.newGroup(hash, string(key))
+	g.Owner = owner
 	s.insert(q, g)
 	return g
 }
 
-func (s *grouping) keeps(hash uint64) bool { return bits.LeadingZeros64(hash) >= s.Level }
+func (s *grouping) level(owner uint64) int { return max(s.Level, s.Levels[owner]) }
+
+func (s *grouping) keeps(hash, owner uint64) bool { return bits.LeadingZeros64(hash) >= s.level(owner) }
 
 func (s *grouping) insert(q *query, g *group) {
 	s.Groups = append(s.Groups, g)
@@ -88,14 +102,24 @@ func (s *grouping) insert(q *query, g *group) {
 	} else {
 		s.place(g)
 	}
-	for len(s.Groups) > q.MaxGroups {
-		s.raise(s.Level + 1)
+	s.trim(q, s.room(q))
+}
+
+// trim drops groups until at most a number of them are left.
+func (s *grouping) trim(q *query, most int) {
+	for len(s.Groups) > most {
+		if device := s.greediest(q); device != 0 {
+			s.raise(device, s.level(device)+1)
+		} else {
+			s.Level++
+		}
+		s.prune()
 	}
 }
 
-func (s *grouping) raise(level int) {
-	s.Level = level
-	s.Groups = slices.DeleteFunc(s.Groups, func(g *group) bool { return !s.keeps(g.Hash) })
+// prune drops the groups that the levels no longer keep.
+func (s *grouping) prune() {
+	s.Groups = slices.DeleteFunc(s.Groups, func(g *group) bool { return !s.keeps(g.Hash, g.Owner) })
 	s.index()
 }
 
@@ -116,11 +140,15 @@ func (s *grouping) place(g *group) {
 
 func (s *grouping) merge(q *query, later *grouping) {
 	s.Selected += later.Selected
-	s.raise(max(s.Level, later.Level))
+	s.Level = max(s.Level, later.Level)
+	for device, level := range later.Levels {
+		s.raise(device, level)
+	}
+	s.prune()
 	for _, g := range later.Groups {
 		if earlier := s.find(g.Hash, func(key string) bool { return key == g.Key }); earlier != nil {
 			earlier.merge(q, g)
-		} else if s.keeps(g.Hash) {
+		} else if s.keeps(g.Hash, g.Owner) {
 			s.insert(q, g)
 		}
 	}
@@ -128,6 +156,7 @@ func (s *grouping) merge(q *query, later *grouping) {
 
 // report gives the groups to release, and counts what stays out.
 func (s *grouping) report(q *query) (shown []*group, stats map[string]any) {
+	s.trim(q, q.MaxGroups)
 	dropped := s.Selected
 	for _, g := range s.Groups {
 		dropped -= g.Rows

@@ -37,6 +37,8 @@ type query struct {
 	outputs  []output
 	// countsRows is set if an output reads the count of rows.
 	countsRows bool
+	// sketches is set if a group's memory can grow with its rows.
+	sketches bool
 }
 
 // measure is what a query needs to know of a column of numbers.
@@ -128,6 +130,7 @@ func (p *plan) compile(q *query) error {
 		}
 	}
 	if p.Privacy == nil {
+		q.sketches = len(q.tallies) > 0 || slices.ContainsFunc(q.measures, func(m measure) bool { return m.quantile })
 		q.addQualityOutputs()
 		return q.checkUnbounded()
 	}

@@ -59,7 +59,7 @@ func (quantaSum) Accumulate(total []float64, terms []executor.Term) {
 }
 
 func (f *privateForm) SetKey(key privacy.Key)                { f.key = key }
-func (f *privateForm) SetArithmetic(a executor.Arithmetic) { f.plain.SetArithmetic(a) }
+func (f *privateForm) SetArithmetic(a executor.Arithmetic)   { f.plain.SetArithmetic(a) }
 func (f *privateForm) Vectors() []executor.Vector            { return f.vectors }
 func (f *privateForm) Zero() any                             { return f.plain.Zero() }
 func (f *privateForm) Merge(earlier, later any) (any, error) { return f.plain.Merge(earlier, later) }

@@ -12,6 +12,8 @@ const (
 	maxRank   = 64 - precision + 1
 	// ExactUpTo hashes fill as much memory as the registers do.
 	ExactUpTo = 4096
+	// hashBytes is a hash in a Set that has just grown.
+	hashBytes = 32
 )
 
 // Distinct counts hashes: exactly up to ExactUpTo, and then by HyperLogLog.
@@ -20,18 +22,21 @@ type Distinct struct {
 	Registers []uint8
 }
 
-// Add counts a hash.
-func (d *Distinct) Add(hash uint64) {
+// Add counts a hash, and gives the most bytes that it comes to take.
+func (d *Distinct) Add(hash uint64) (grown int) {
 	if d.Registers != nil {
 		hash = max(hash, 1)
 		at := hash >> (64 - precision)
 		d.Registers[at] = max(d.Registers[at], uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank)))
-		return
+		return 0
 	}
+	before := d.Exact.Len()
 	d.Exact.Add(hash)
+	grown = hashBytes * (d.Exact.Len() - before)
 	if d.Exact.Len() > ExactUpTo {
 		d.useRegisters()
 	}
+	return grown
 }
 
 func (d *Distinct) useRegisters() {

@@ -19,6 +19,12 @@ func TestEveryRankIsWithinOnePercent(t *testing.T) {
 	normal := rapid.Float64Range(-1e100, 1e100).Filter(func(x float64) bool { return x == 0 || math.Abs(x) >= 0x1p-1022 })
 	rapid.Check(t, func(t *rapid.T) {
 		values := rapid.SliceOfN(normal, 1, 200).Draw(t, "values")
+		// Some pages get enough values to have counters.
+		for _, x := range values[:min(len(values), 3)] {
+			for i := range rapid.IntRange(0, 300).Draw(t, "neighbours") {
+				values = append(values, x*(1+float64(i)/300))
+			}
+		}
 		var halves [2]sketch.Quantiles
 		for i, x := range values {
 			halves[i%2].Add(x)
@@ -28,6 +34,7 @@ func TestEveryRankIsWithinOnePercent(t *testing.T) {
 		for i, x := range values {
 			require.InDelta(t, x, halves[0].AtRank(uint64(i+1)), math.Abs(x)/128)
 		}
+		require.True(t, math.IsNaN(halves[0].AtRank(uint64(len(values)+1))))
 	})
 }
 
@@ -53,6 +60,12 @@ func TestDistinctIsExactAndThenWithinTwoPercent(t *testing.T) {
 }
 
 func TestFrequentCountsStayWithinTheirBound(t *testing.T) {
+	for _, senders := range []int{1, 2, 50} {
+		checkFrequentCounts(t, senders)
+	}
+}
+
+func checkFrequentCounts(t *testing.T, senders int) {
 	const added = 100_000
 	zipf := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.05, 1, 1e6)
 	exact := map[string]int64{}
@@ -60,13 +73,13 @@ func TestFrequentCountsStayWithinTheirBound(t *testing.T) {
 	for i := range added {
 		value := strconv.FormatUint(zipf.Uint64(), 10)
 		exact[value]++
-		lanes[i%3].Add([]byte(value), 1)
+		lanes[i%3].Add([]byte(value), 1, uint64(i%senders))
 	}
 	lanes[0].Merge(&lanes[1])
 	lanes[0].Merge(&lanes[2])
 	items := lanes[0].Items()
 	require.Greater(t, len(exact), 10*sketch.Counters)
-	assert.LessOrEqual(t, len(items), 2*sketch.Counters)
+	assert.LessOrEqual(t, len(items), 4*sketch.Counters)
 	for place, item := range items[:10] {
 		assert.Equal(t, strconv.Itoa(place), item.Value)
 		assert.LessOrEqual(t, item.Count, exact[item.Value])

@@ -18,9 +18,9 @@ import (
 
 // briefing is a round as workers know it.
 type briefing struct {
-	stage    Stage
-	rounds   rounds.Settings
-	form     executor.Form
+	stage  Stage
+	rounds rounds.Settings
+	form   executor.Form
 	// summarizers holds *summarizer. A check depends only on the settings and
 	// the schema, so they pass from round to round within a term.
 	summarizers *sync.Pool
