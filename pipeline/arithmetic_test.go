@@ -38,7 +38,7 @@ func TestEachArithmeticVersionReplaysAsItWas(t *testing.T) {
 		assert.Equal(t, version == 1, leaf(releases[0], "stats/skipped") != nil)
 		assert.Equal(t, version == 1, lastModel(releases)[1] == 1)
 		assert.Equal(t, releases, replayFile(t, path, pipeline.Trial{Rule: halfPrecision(t).Rule}))
-		recut := replayFile(t, path, pipeline.Trial{Rounds: &pipeline.Rounds{Goal: 2, Deadline: time.Hour}})
+		recut := replayFile(t, path, pipeline.Trial{Rule: halfPrecision(t).Rule, Rounds: &pipeline.Rounds{Goal: 2, Deadline: time.Hour}})
 		assert.Equal(t, models(releases), models(recut))
 
 		window := replayFile(t, arithmeticSample(version, "windows"), pipeline.Trial{})[0]
@@ -58,7 +58,7 @@ func TestAPipelineOfVersionOneGoesOnWithSmallSteps(t *testing.T) {
 	send(t, d, smallStep("c", 1))
 	sendSmallSteps(t, d, 49)
 	assert.InDeltaSlice(t, []float64{0.95, 1.1}, lastModel(d.Releases()), 0.005)
-	assert.Equal(t, d.Releases()[1:], replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+	assert.Equal(t, d.Releases(), replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 }
 
 func TestTheWiderCopySurvivesRestartsAndRollback(t *testing.T) {
@@ -90,8 +90,8 @@ func TestWorkersRejectTheOutsizedUpdateAndAddUpSmallSteps(t *testing.T) {
 		c.runToEnd()
 		releases := c.released.Values()
 		assert.InDeltaSlice(t, []float64{0.99, 1.02}, lastModel(releases), 0.004)
-		assert.Equal(t, schemas.NewTensor([]int64{3}), leaf(releases[10], "model/n"))
-		assert.Equal(t, int64(1), leaf(releases[10], "stats/rejected/non_finite"))
+		assert.Equal(t, schemas.NewTensor([]int64{3}), leaf(releases[9], "model/n"))
+		assert.Equal(t, int64(1), leaf(releases[9], "stats/rejected/non_finite"))
 	})
 }
 
@@ -100,5 +100,5 @@ func TestTheOutsizedUpdateIsNamed(t *testing.T) {
 	send(t, d, smallStep("outsized", math.MaxInt64), smallStep("a", 1), smallStep("b", 2))
 	require.Len(t, d.Rejected(), 1)
 	assert.Equal(t, "outsized", d.Rejected()[0].ClientID)
-	assert.Equal(t, schemas.NewTensor([]int64{3}), leaf(d.Releases()[1], "model/n"))
+	assert.Equal(t, schemas.NewTensor([]int64{3}), leaf(d.Releases()[0], "model/n"))
 }
