@@ -77,6 +77,7 @@ type executorSection struct {
 type stateSection struct {
 	Dir             string
 	Every           time.Duration
+	KeepOlder       bool
 	KeepTotal       int
 	KeepFirst       bool
 	KeepEveryK      int

@@ -119,7 +119,7 @@ func (c *Connection) topicSource(ctx context.Context, readOnly bool) (sources.So
 func (c *Connection) storesConfig() kafka.Config {
 	return kafka.Config{
 		Cluster: c.Cluster, Name: c.config.name, Topics: c.config.kafka.Topics,
-		FailoverTimeout: c.config.state.FailoverTimeout, Logger: c.logger,
+		RecentOnly: !c.config.state.KeepOlder, FailoverTimeout: c.config.state.FailoverTimeout, Logger: c.logger,
 	}
 }
 

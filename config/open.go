@@ -157,10 +157,11 @@ func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
 }
 
 func (c *Config) openStateDir(readOnly bool) (*file.StateManager, error) {
-	state := c.state
-	return file.OpenStateManager(state.Dir, file.StateOptions{
-		KeepTotal: &state.KeepTotal, KeepFirst: &state.KeepFirst, KeepEveryK: state.KeepEveryK, ReadOnly: readOnly,
-	})
+	state, options := c.state, file.StateOptions{ReadOnly: readOnly}
+	if !state.KeepOlder || slices.ContainsFunc([]string{"state.keep_total", "state.keep_first", "state.keep_every_k"}, c.written) {
+		options.KeepTotal, options.KeepFirst, options.KeepEveryK = &state.KeepTotal, &state.KeepFirst, state.KeepEveryK
+	}
+	return file.OpenStateManager(state.Dir, options)
 }
 
 // instanceID names the process that holds a state folder in the election. It is

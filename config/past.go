@@ -13,6 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources/files"
 )
 
@@ -84,13 +85,26 @@ func (p *Past) openFiles() error {
 // Rollback opens the ledger for writing, and commits the open round with the state
 // of an earlier one. It gives the round that it committed.
 func (p *Past) Rollback(ctx context.Context, to int64) (int64, error) {
-	ledger, err := p.writableLedger(ctx)
+	writable, err := p.writable(ctx)
 	if err != nil {
 		return 0, err
 	}
-	writable := p.Config.ForReplay()
-	writable.Ledger = ledger
 	return replay.Rollback(ctx, writable, to)
+}
+
+// RollbackToModel is Rollback to a saved model. See [replay.RollbackToModel].
+func (p *Past) RollbackToModel(ctx context.Context, model schemas.Model) (int64, error) {
+	writable, err := p.writable(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return replay.RollbackToModel(ctx, writable, model)
+}
+
+func (p *Past) writable(ctx context.Context) (config replay.Config, err error) {
+	config = p.Config.ForReplay()
+	config.Ledger, err = p.writableLedger(ctx)
+	return config, err
 }
 
 func (p *Past) writableLedger(ctx context.Context) (store.Ledger, error) {

@@ -138,6 +138,8 @@ func (c *Config) stateSettings(path valueType[string]) []*setting {
 	return []*setting{
 		scalar("dir", &s.Dir, path, "The folder of checkpoints and spill files. One process locks it.").implying("`.streamer/<name>`"),
 		scalar("every", &s.Every, duration, "The longest that a committed round goes without a checkpoint.").withDefault("5s"),
+		scalar("keep_older", &s.KeepOlder, boolean, "Keep a thinned set of older checkpoints, so that replay and rollback reach about as far as the updates. "+
+			"With false, the state topic keeps only the first and the four newest. The folder follows the next three keys if this is false or any of them is set.").withDefault("true"),
 		scalar("keep_total", &s.KeepTotal, integer[int](0), "How many checkpoint files to keep, or 0 for no limit. The newest is always kept.").withDefault("5"),
 		scalar("keep_first", &s.KeepFirst, boolean, "Keep the oldest file too.").withDefault("true"),
 		scalar("keep_every_k", &s.KeepEveryK, integer[int](1), "Of older files, keep only the versions that are multiples of this.").withDefault("1"),

@@ -70,7 +70,9 @@ func checkSample(t *testing.T, dir string) {
 		require.NoError(t, config.Ledger.Append(t.Context(), bytes.TrimSpace(entry)))
 	}
 	// The first checkpoint has a waiting update, an unfinished one and an id.
-	require.NoError(t, config.Checkpoints[0].Remove(t.Context(), 4))
+	for later := int64(2); later <= 5; later++ {
+		require.NoError(t, config.Checkpoints[0].Remove(t.Context(), later))
+	}
 	d := drive(t, config)
 	send(t, d, named(update("a", 0, 99), "x"), update("d", 6, 1))
 	assert.Equal(t, sampleModels, models(d.Releases()))

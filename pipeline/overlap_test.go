@@ -116,7 +116,7 @@ func TestASlowCheckpointHoldsUpNoRound(t *testing.T) {
 		require.NoError(t, <-result)
 		versions, err := held.Versions(t.Context())
 		require.NoError(t, err)
-		assert.Equal(t, []int64{1, 3}, versions, "a clean stop saves the newest round")
+		assert.Equal(t, []int64{1, 2, 3}, versions, "small checkpoints wait their turn")
 	})
 }
 

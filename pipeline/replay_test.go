@@ -62,12 +62,19 @@ func TestReplayNamesTheFirstRoundThatDiffers(t *testing.T) {
 func TestReplaySaysWhatRetentionRemoved(t *testing.T) {
 	config, _ := trained(t, 3)
 	config.Source.(*sources.Memory).DeleteBefore(0, 2)
-	err := pipeline.Replay(t.Context(), config, pipeline.ReplayOptions{})
+	err := pipeline.Replay(t.Context(), config, pipeline.ReplayOptions{Selection: pipeline.Selection{From: 1}})
 	require.ErrorIs(t, err, pipeline.ErrUpdatesGone)
 	assert.ErrorContains(t, err, "[1 2 3]")
 	assert.Len(t, replay(t, config, pipeline.Selection{From: 3}, pipeline.Trial{}).rounds, 1)
-	_, _, err = pipeline.Record(t.Context(), config, pipeline.Selection{}, new(bytes.Buffer))
+	_, _, err = pipeline.Record(t.Context(), config, pipeline.Selection{To: 2}, new(bytes.Buffer))
 	assert.ErrorIs(t, err, pipeline.ErrUpdatesGone)
+
+	reached := replay(t, config, pipeline.Selection{}, pipeline.Trial{}).rounds
+	require.Len(t, reached, 1)
+	assert.True(t, reached[0].Shortened)
+	first, _, err := pipeline.Record(t.Context(), config, pipeline.Selection{}, new(bytes.Buffer))
+	require.NoError(t, err)
+	assert.Equal(t, int64(3), first)
 }
 
 func TestTrialRuleIsComparedUpdateByUpdate(t *testing.T) {

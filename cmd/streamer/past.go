@@ -83,7 +83,7 @@ type selectionFlags struct {
 
 func (f *selectionFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.Int64Var(&f.from, "from", 0, "first `round` (default: the oldest)")
+	flags.Int64Var(&f.from, "from", 0, "first `round` (default: the oldest within reach)")
 	flags.Int64Var(&f.to, "to", 0, "last `round` (default: the newest)")
 	flags.StringVar(&f.since, "since", "", "only rounds that closed at or after this `time`: 2026-03-04T10:00:00Z, 2026-03-04 (UTC), or 2h for two hours ago")
 	flags.StringVar(&f.until, "until", "", "only rounds that closed at or before this `time`; a date alone means its end")

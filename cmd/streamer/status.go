@@ -15,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/sources/files"
 )
 
@@ -25,7 +26,8 @@ func newStatusCommand(app *app) *cobra.Command {
 		Use:   "status CONFIG",
 		Short: "Say what the open round is waiting for",
 		Long: `Say what the open round is waiting for. It asks the running pipeline if the config has http.listen.
-Otherwise it works that out from the ledger and the updates, and writes nothing.`,
+Otherwise it works that out from the ledger and the updates, and writes nothing. It also names the
+oldest round that replay and rollback can reach.`,
 		Example: `  streamer status streamer.yaml
   streamer status streamer.yaml --json | jq .status.partitions`,
 		Args: arguments("CONFIG"),
@@ -37,8 +39,37 @@ Otherwise it works that out from the ledger and the updates, and writes nothing.
 					return unlessInterrupted(err)
 				}
 			}
-			return app.report(snapshot, printable(snapshot.String()))
+			report := statusReport{Snapshot: snapshot}
+			report.addReach(command.Context(), app, cfg)
+			return app.report(report, printable(report.String()))
 		}),
+	}
+}
+
+// statusReport is what `status --json` prints.
+type statusReport struct {
+	status.Snapshot
+	// OldestRound is the oldest within reach, or 0 if that is unknown.
+	OldestRound int64 `json:"oldest_round,omitempty"`
+}
+
+// reachWithin keeps a long ledger, or a broker that is down, from holding up the rest of a status.
+const reachWithin = 10 * time.Second
+
+func (r *statusReport) addReach(ctx context.Context, app *app, cfg *config.Config) {
+	ctx, cancel := context.WithTimeout(ctx, reachWithin)
+	defer cancel()
+	err := withPast(ctx, app, cfg, func(past *config.Past) (err error) {
+		r.OldestRound, err = replay.OldestRound(ctx, past.Config.ForReplay())
+		return err
+	})
+	switch {
+	case err != nil:
+		r.Notes = append(r.Notes, fmt.Sprint("The oldest round within reach is unknown: ", err))
+	case r.OldestRound < r.Status.Round:
+		r.Notes = append(r.Notes, fmt.Sprintf("The oldest round within reach is round %d.", r.OldestRound))
+	case r.OldestRound > 1:
+		r.Notes = append(r.Notes, "No round is within reach of a replay: retention has removed their updates.")
 	}
 }
 

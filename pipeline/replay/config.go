@@ -1,6 +1,6 @@
 // Package replay works with a pipeline's past: it computes rounds again, tries other
 // settings on them, records them to a file, and rolls back to one. All of it can run
-// beside the pipeline, and only Rollback writes anything.
+// beside the pipeline, and only a rollback writes anything.
 package replay
 
 import (

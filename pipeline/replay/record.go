@@ -22,7 +22,7 @@ func Record(ctx context.Context, config Config, selection Selection, w io.Writer
 	if err != nil {
 		return 0, 0, err
 	}
-	span, err := locate(ctx, env, ledger.Tip{}, selection)
+	span, err := locateInReach(ctx, env, selection)
 	if err == nil {
 		err = span.check()
 	}
@@ -103,10 +103,8 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		if entry.Round > last {
 			return ledger.ErrStop
 		}
-		for _, admitted := range entry.Admitted {
-			if held, exists := bounds[admitted.Partition]; !exists || admitted.Earliest() < held.Start {
-				return fmt.Errorf("round %d cannot be recorded: %w", entry.Round, rounds.ErrUpdatesGone)
-			}
+		if lacksUpdates(entry, bounds) {
+			return fmt.Errorf("round %d cannot be recorded: %w", entry.Round, rounds.ErrUpdatesGone)
 		}
 		if entry.Kind == ledger.Round {
 			cursors = entry.Resume.Cursors

@@ -32,9 +32,11 @@ type Round struct {
 	Round int64
 	// First and Last are the selected rounds of the ledger, or 0 with no ledger.
 	First, Last int64
-	Closed      time.Time
-	Clients     int64
-	Digest      string
+	// Shortened is set if the rounds before First were selected too, but are out of reach.
+	Shortened bool
+	Closed    time.Time
+	Clients   int64
+	Digest    string
 	// Recut is set if record timestamps, not the ledger, chose the updates.
 	Recut bool
 	// Comparison is nil without a trial, or if production has no such round.
@@ -69,7 +71,12 @@ func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64
 	if err != nil {
 		return err
 	}
-	if r.span, err = locate(ctx, env, beginning.Tip, options.Selection); err != nil {
+	if begins < 0 {
+		r.span, err = locateInReach(ctx, env, options.Selection)
+	} else {
+		r.span, err = locate(ctx, env, beginning.Tip, options.Selection)
+	}
+	if err != nil {
 		return err
 	}
 	if r.span.tip.Round == 0 {
@@ -184,6 +191,7 @@ func (r *replay) emit(ctx context.Context, h *history.History, round Round) erro
 	err := r.outputs.Release(ctx, h.Facts, h.Server)
 	if err == nil && r.OnRound != nil {
 		round.Round, round.First, round.Last, round.Closed = h.Tip.Round, r.span.first, r.span.last, h.Closed
+		round.Shortened = r.span.shortened
 		round.Clients, _ = h.Server.Stats["clients"].(int64)
 		if round.Digest == "" {
 			round.Digest, round.Cost = ledger.Digest(h.Server.Value()), r.costOf(h.Server)

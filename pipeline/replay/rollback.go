@@ -2,16 +2,25 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+var (
+	errWindows  = errors.New("windows have no model to roll back, and each has one final release; `streamer replay --set` computes them anew")
+	errNoRounds = errors.New("no round has been committed, so there is nothing to roll back")
 )
 
 // Rollback commits the open round with the model and optimizer state of an
@@ -29,12 +38,15 @@ func Rollback(ctx context.Context, config Config, to int64) (round int64, err er
 	}
 	past, err := refolder.Rebuild(ctx, to)
 	switch {
+	case errors.Is(err, rounds.ErrUpdatesGone):
+		return 0, fmt.Errorf("round %d can no longer be rebuilt: %w. If its model was saved, `streamer rollback CONFIG --model FILE` returns to that",
+			to, suggestCheckpoints(ctx, env, err, to, "These later rounds have checkpoints"))
 	case err != nil:
-		return 0, fmt.Errorf("round %d can no longer be rebuilt: %w", to, suggestCheckpoints(ctx, env, err, to, "These later rounds have checkpoints"))
+		return 0, fmt.Errorf("round %d can no longer be rebuilt: %w", to, err)
 	case past.Tip.Empty() || past.Tip.Round < to:
 		return 0, fmt.Errorf("round %d has not been committed; the newest is round %d", to, past.Tip.Round)
 	case env.Rounds.Mode == rounds.Window:
-		return 0, errors.New("windows have no model to roll back, and each has one final release; `streamer replay --set` computes them anew")
+		return 0, errWindows
 	case !past.Server.HasModel():
 		return 0, errors.New("there is no round 0, because the pipeline started without model.init")
 	}
@@ -42,6 +54,71 @@ func Rollback(ctx context.Context, config Config, to int64) (round int64, err er
 	if err != nil {
 		return 0, fmt.Errorf("the state after round %d cannot take today's settings: %w", to, err)
 	}
+	return commitRollback(ctx, env, past, state, to)
+}
+
+// RollbackToModel is Rollback to a saved model, which must have the pipeline's variables.
+// The rest of the rule's state starts afresh, and the privacy budget stays as it is. It
+// works even if retention has removed the updates of rounds that no checkpoint covers,
+// unless those were private with a cap on each device's rounds.
+func RollbackToModel(ctx context.Context, config Config, model schemas.Model) (round int64, err error) {
+	env, err := config.open(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if env.Rounds.Mode == rounds.Window {
+		return 0, errWindows
+	}
+	state, err := env.Rule.Start(model)
+	if err != nil {
+		return 0, fmt.Errorf("the settings do not fit the model: %w", err)
+	}
+	if err := checkVariables(ctx, env, state.Specs()); err != nil {
+		return 0, err
+	}
+	// This takes the path of the next start, so that no entry is written which that could not reach.
+	refolder := history.Refolder{Env: env}
+	defer refolder.Close()
+	newest, err := refolder.Rebuild(ctx, math.MaxInt64)
+	if errors.Is(err, rounds.ErrUpdatesGone) {
+		err = refolder.Skip(ctx, newest)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return commitRollback(ctx, env, newest, state, ledger.SavedModel)
+}
+
+// checkVariables compares variables with those of the ledger's first round.
+func checkVariables(ctx context.Context, env *setup.Env, given []schemas.Spec) error {
+	var first *ledger.Entry
+	err := env.Chain().Follow(ctx, ledger.Tip{}, func(entry *ledger.Entry, _ ledger.Tip) error {
+		if entry.Kind != ledger.Round {
+			return nil
+		}
+		first = entry
+		return ledger.ErrStop
+	})
+	if first == nil {
+		return cmp.Or(err, errNoRounds)
+	}
+	for i := range max(len(given), len(first.Schema)) {
+		if has, wants := variableAt(given, i), variableAt(first.Schema, i); has != wants {
+			return fmt.Errorf("the model has %s where the pipeline has %s", has, wants)
+		}
+	}
+	return nil
+}
+
+func variableAt(specs []schemas.Spec, i int) string {
+	if i >= len(specs) {
+		return "no further variable"
+	}
+	return fmt.Sprintf("the variable %q of %s %v", specs[i].Name, specs[i].DType, specs[i].Shape)
+}
+
+// commitRollback appends a state to the ledger, of which past is some beginning.
+func commitRollback(ctx context.Context, env *setup.Env, past *history.History, state executor.State, to int64) (int64, error) {
 	var saved bytes.Buffer
 	if err := valuecodec.Write(&saved, state.Save()); err != nil {
 		return 0, err
@@ -73,7 +150,7 @@ func appendRollback(ctx context.Context, env *setup.Env, tip ledger.Tip, entry *
 			return 0, err
 		}
 		if tip.Round == 0 {
-			return 0, errors.New("no round has been committed, so there is nothing to roll back")
+			return 0, errNoRounds
 		}
 		if spent != nil {
 			describe(spent)

@@ -13,7 +13,8 @@ import (
 )
 
 // Selection chooses rounds by number, by closing time, or both. Bounds are
-// inclusive, and a zero one is open.
+// inclusive, and a zero one is open. With neither From nor Since, it starts at the
+// oldest round within reach.
 type Selection struct {
 	From, To     int64
 	Since, Until time.Time
@@ -32,6 +33,8 @@ type span struct {
 	// first and last are 0 if no round is selected.
 	first, last int64
 	tip         ledger.Tip
+	// shortened is set if first was moved up to the oldest round within reach.
+	shortened bool
 	// arithmetic is the version of the first round.
 	arithmetic int
 	// settings lists the distinct settings of the rounds, and restored the rounds that

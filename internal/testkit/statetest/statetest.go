@@ -96,13 +96,11 @@ func Run(t *testing.T, newStorage func(*testing.T) Storage) {
 		Require(t, m, 0, 9, 10, 100)
 		RequireLatest(t, m, 100)
 	})
-	run("keeps version 0 and the newest four", func(t *testing.T, storage Storage) {
+	run("keeps a thinned set", func(t *testing.T, storage Storage) {
 		m := storage.Open(false)
-		for version := range int64(25) {
-			Save(t, m, version)
-		}
-		Require(t, m, 0, 21, 22, 23, 24)
-		_, err := m.Load(t.Context(), 20)
+		Save(t, m, 0, 1, 2, 3, 500, 520, 540, 900, 905, 990, 997, 998, 999, 1000)
+		Require(t, m, 0, 3, 500, 540, 900, 905, 990, 997, 998, 999, 1000)
+		_, err := m.Load(t.Context(), 520)
 		assert.ErrorIs(t, err, store.ErrProgramStateNotFound)
 	})
 	run("removes all", func(t *testing.T, storage Storage) {

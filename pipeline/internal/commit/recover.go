@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,27 @@ func (c *Committer) recover(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return explainRecovery(c.recoverFrom(ctx, newest))
+	return explainRecovery(c.crossGaps(ctx, c.recoverFrom(ctx, newest)))
+}
+
+// crossGaps goes on from a later rollback to a saved model, if catching up stopped for lack of updates.
+func (c *Committer) crossGaps(ctx context.Context, stopped error) error {
+	refolder := history.Refolder{Env: c.Env}
+	defer refolder.Close()
+	for errors.Is(stopped, rounds.ErrUpdatesGone) {
+		first := c.History.Tip.Round + 1
+		if crossed, err := refolder.CrossGap(ctx, c.History, math.MaxInt64); !crossed {
+			return cmp.Or(err, stopped)
+		}
+		c.tip = c.History.Tip
+		c.Env.Logger.Warn("going on from a rollback; a sink that lacks the rounds before it will have a gap",
+			"from", first, "goes_on_at", c.tip.Round, "cause", stopped)
+		if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {
+			return err
+		}
+		stopped = c.catchUp(ctx)
+	}
+	return stopped
 }
 
 // recoverBefore starts from an older checkpoint, which no sink is behind.
@@ -51,13 +72,14 @@ func (c *Committer) recoverBefore(ctx context.Context, newest ledger.Tip) error 
 }
 
 func explainRecovery(err error) error {
-	const afresh = "or start afresh under another name with the newest released model as model.init"
 	_, mismatch := errors.AsType[*rounds.MismatchError](err)
 	switch {
 	case errors.Is(err, rounds.ErrUpdatesGone):
-		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, %s", err, afresh)
+		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, "+
+			"or go on from the newest released model with `streamer rollback CONFIG --model FILE`", err)
 	case mismatch:
-		return fmt.Errorf("%w. The updates topic was probably re-created or changed. Restore it, %s", err, afresh)
+		return fmt.Errorf("%w. The updates topic was probably re-created or changed. Restore it, "+
+			"or start afresh under another name with the newest released model as model.init", err)
 	default:
 		return err
 	}

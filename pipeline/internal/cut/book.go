@@ -105,6 +105,17 @@ func (b *Book) Save() SavedBook {
 	}
 }
 
+// Size is the bytes of the parts that can be large.
+func (s SavedBook) Size() int {
+	size := len(s.Waiting)
+	rounds, _ := s.IDs.([]any)
+	for _, round := range rounds {
+		ids, _ := round.([]byte)
+		size += len(ids)
+	}
+	return size
+}
+
 // Open makes the book again.
 func (s SavedBook) Open() (*Book, error) {
 	b := &Book{round: s.Round, closed: s.Closed, cursors: s.Resume.Cursors}

@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,7 @@ func (r *Refolder) Close() {
 }
 
 // Rebuild gives the history up to a round, from the nearest checkpoint before it.
-// It writes nothing.
+// It writes nothing. If updates are gone, it also gives the history up to their round.
 func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
 	stored, err := ListCheckpoints(ctx, r.Env)
 	if err != nil {
@@ -51,7 +52,19 @@ func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
 		return nil, err
 	}
 	h := from.History
-	return h, r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
+	for {
+		err := r.applyUpTo(ctx, h, round)
+		if !errors.Is(err, rounds.ErrUpdatesGone) {
+			return h, err
+		}
+		if crossed, crossErr := r.CrossGap(ctx, h, round); !crossed {
+			return h, cmp.Or(crossErr, err)
+		}
+	}
+}
+
+func (r *Refolder) applyUpTo(ctx context.Context, h *History, round int64) error {
+	return r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		if entry.Round > round {
 			return ledger.ErrStop
 		}

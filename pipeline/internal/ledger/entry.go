@@ -97,9 +97,13 @@ type Cost struct {
 	Delta     float64 `json:"delta,omitempty"`
 }
 
+// SavedModel stands for the round in a rollback that returns to none.
+const SavedModel = -1
+
 // Restored is the state that a rollback returns to. The entry holds it whole,
 // because retention may later remove what it was rebuilt from.
 type Restored struct {
+	// Round is SavedModel if the state was made from a model file.
 	Round int64  `json:"round"`
 	State []byte `json:"state"`
 }
@@ -142,6 +146,9 @@ func (e *Entry) Count() int {
 	}
 	return count
 }
+
+// RestoresModel reports whether the entry is a rollback to a saved model.
+func (e *Entry) RestoresModel() bool { return e.Restored != nil && e.Restored.Round == SavedModel }
 
 // Settings reads a round's Rounds.
 func (e *Entry) Settings() (settings rounds.Settings, err error) {

@@ -24,12 +24,14 @@ import (
 )
 
 // StateOptions names a StateManager's files and says which
-// versions it keeps. It always keeps the highest.
+// versions it keeps. It always keeps the highest. With none of the Keep options set it
+// keeps a thinned set: the lowest, the four highest, and others at gaps of up to a
+// tenth of their distance from the highest.
 type StateOptions struct {
 	// Prefix comes before the version in a file's name. The default is "program_state_".
 	Prefix string
-	// KeepTotal limits the number of versions, the oldest going first. The
-	// default is 5, and 0 or less is no limit.
+	// KeepTotal limits the number of versions, the oldest going first. Beside
+	// another Keep option the default is 5, and 0 or less is no limit.
 	KeepTotal *int
 	// KeepFirst spares the lowest version, which counts toward KeepTotal. The default is true.
 	KeepFirst *bool
@@ -44,7 +46,8 @@ type StateOptions struct {
 type StateManager struct {
 	dir    string
 	prefix string
-	keep   keepPolicy
+	// surplus picks, from versions in rising order, those to delete.
+	surplus func(versions []int64) []int64
 
 	mu sync.Mutex
 	// lock is nil when the manager may not write.
@@ -53,15 +56,7 @@ type StateManager struct {
 
 // OpenStateManager creates dir if needed and locks it until Close.
 func OpenStateManager(dir string, options StateOptions) (*StateManager, error) {
-	m := &StateManager{
-		dir:    dir,
-		prefix: cmp.Or(options.Prefix, "program_state_"),
-		keep: keepPolicy{
-			total: *cmp.Or(options.KeepTotal, new(5)),
-			first: *cmp.Or(options.KeepFirst, new(true)),
-			every: int64(cmp.Or(options.KeepEveryK, 1)),
-		},
-	}
+	m := &StateManager{dir: dir, prefix: cmp.Or(options.Prefix, "program_state_"), surplus: options.surplus()}
 	switch {
 	case dir == "":
 		return nil, errors.New("the state folder has no name")
@@ -147,7 +142,7 @@ func (m *StateManager) Save(ctx context.Context, state any, version int64) error
 		if err != nil {
 			return err
 		}
-		return m.remove(m.keep.surplus(versions)...)
+		return m.remove(m.surplus(versions)...)
 	})
 }
 

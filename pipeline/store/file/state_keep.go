@@ -1,6 +1,18 @@
 package file
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
+)
+
+func (o StateOptions) surplus() func(versions []int64) []int64 {
+	if o.KeepTotal == nil && o.KeepFirst == nil && o.KeepEveryK == 0 {
+		return shared.Thin
+	}
+	return keepPolicy{total: *cmp.Or(o.KeepTotal, new(5)), first: *cmp.Or(o.KeepFirst, new(true)), every: int64(cmp.Or(o.KeepEveryK, 1))}.surplus
+}
 
 type keepPolicy struct {
 	total int

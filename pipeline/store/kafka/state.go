@@ -28,17 +28,21 @@ type StateConfig struct {
 	Topic string
 	// ReadOnly creates and writes nothing. A missing topic has no versions.
 	ReadOnly bool
+	// RecentOnly keeps only version 0 and the four highest.
+	RecentOnly bool
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }
 
-// StateManager keeps version 0 and the four highest versions, of
-// any size, on a topic. The topic has no retention: the manager deletes older
-// records once a newer version is whole. Several processes may share a topic.
+// StateManager keeps a thinned set of versions, of any size, on a topic: the lowest,
+// the four highest, and others at gaps of up to a tenth of their distance from the
+// highest. The topic has no retention: the manager deletes the records of other versions
+// once a newer one is whole. Several processes may share a topic.
 type StateManager struct {
 	client      *kafka.Client
 	topic       string
 	readOnly    bool
+	recentOnly  bool
 	logger      *slog.Logger
 	pruneFailed sync.Once
 }
@@ -63,7 +67,8 @@ func openState(ctx context.Context, client *kafka.Client, config StateConfig) (*
 		}
 	}
 	return &StateManager{
-		client: client, topic: config.Topic, readOnly: config.ReadOnly, logger: cmp.Or(config.Logger, slog.Default()),
+		client: client, topic: config.Topic, readOnly: config.ReadOnly, recentOnly: config.RecentOnly,
+		logger: cmp.Or(config.Logger, slog.Default()),
 	}, nil
 }
 
@@ -73,14 +78,7 @@ func (m *StateManager) Close() error { return m.client.Close() }
 // Versions lists the stored versions in rising order, without reading them.
 func (m *StateManager) Versions(ctx context.Context) ([]int64, error) {
 	index, err := m.readIndex(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var versions []int64
-	for _, entry := range index.entries {
-		versions = append(versions, entry.Version)
-	}
-	return versions, nil
+	return index.versions(), err
 }
 
 // Save reads the state's references, stores it and prunes old versions. Of two
@@ -103,12 +101,10 @@ func (m *StateManager) Save(ctx context.Context, state any, version int64) error
 	if _, taken := index.find(version); taken {
 		return fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateExists)
 	}
-	partition := statePartition(version)
-	entry := stateEntry{Version: version, From: index.bounds[partition].End}
-	entry.Last, err = m.client.ProduceValue(ctx, m.topic, partition, strconv.AppendInt(nil, version, 10), rand.Text(),
-		func(w io.Writer) error { return valuecodec.Write(w, state) })
+	entry := stateEntry{Version: version, From: index.bounds[statePartition(version)].End}
+	entry.Last, err = m.produce(ctx, version, func(w io.Writer) error { return valuecodec.Write(w, state) })
 	if err == nil {
-		index, err = m.changeIndex(ctx, stateIndexRecord{Save: &entry})
+		index, err = m.changeIndex(ctx, stateIndexRecord{Save: &entry, Drop: m.surplus(index, version)})
 	}
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", m.place(version), err)
@@ -123,49 +119,49 @@ func (m *StateManager) Save(ctx context.Context, state any, version int64) error
 	return nil
 }
 
-// prune only frees space, so its failure is no reason to stop a pipeline.
-func (m *StateManager) prune(ctx context.Context, index stateIndex) {
-	for partition, offset := range index.needed() {
-		if offset <= index.bounds[partition].Start {
-			continue
-		}
-		err := m.client.DeleteBefore(ctx, m.topic, partition, offset)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, sources.ErrUnavailable) {
-			m.pruneFailed.Do(func() {
-				m.logger.WarnContext(ctx, "old checkpoints cannot be deleted, so the topic grows: allow Delete on it",
-					"topic", m.topic, "cause", err)
-			})
-		}
-	}
+func (m *StateManager) produce(ctx context.Context, version int64, write func(io.Writer) error) (last int64, err error) {
+	return m.client.ProduceValue(ctx, m.topic, statePartition(version), strconv.AppendInt(nil, version, 10), rand.Text(), write)
 }
 
 // Load fails with store.ErrProgramStateNotFound or store.ErrProgramStateDamaged.
 func (m *StateManager) Load(ctx context.Context, version int64) (any, error) {
-	index, err := m.readIndex(ctx)
-	if err != nil {
-		return nil, err
-	}
-	entry, stored := index.find(version)
-	if !stored {
-		return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
-	}
-	var data []byte
-	err = m.client.ReadValues(ctx, m.topic, statePartition(version), entry.From, false, func(value kafka.Value) error {
-		if value.Offset == entry.Last {
-			data = bytes.Clone(value.Data)
+	// A writer may move the version between the reading of the index and of its records.
+	for range 5 {
+		index, err := m.readIndex(ctx)
+		if err != nil {
+			return nil, err
 		}
-		if value.Offset >= entry.Last {
+		entry, stored := index.find(version)
+		if !stored {
+			break
+		}
+		var data []byte
+		err = m.read(ctx, entry, func(value []byte) error {
+			data = bytes.Clone(value)
+			return nil
+		})
+		if err == nil {
+			return shared.DecodeState(data, m.place(version))
+		}
+		if !kafka.IsOutOfRange(err) {
+			return nil, fmt.Errorf("loading %s: %w", m.place(version), err)
+		}
+	}
+	return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
+}
+
+// read calls use with a version's bytes, unless its records do not make a whole value.
+func (m *StateManager) read(ctx context.Context, entry stateEntry, use func([]byte) error) error {
+	return m.client.ReadValues(ctx, m.topic, statePartition(entry.Version), entry.From, false, func(value kafka.Value) error {
+		switch {
+		case value.Offset < entry.Last:
+			return nil
+		case value.Offset == entry.Last:
+			return cmp.Or(use(value.Data), kafka.ErrStop)
+		default:
 			return kafka.ErrStop
 		}
-		return nil
 	})
-	switch {
-	case kafka.IsOutOfRange(err):
-		return nil, fmt.Errorf("%s: %w", m.place(version), store.ErrProgramStateNotFound)
-	case err != nil:
-		return nil, fmt.Errorf("loading %s: %w", m.place(version), err)
-	}
-	return shared.DecodeState(data, m.place(version))
 }
 
 // Remove deletes a version, if it is stored.

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -27,7 +26,6 @@ const (
 	// stateIndexWindow is how many index records are read. Each lists every
 	// version its writer knew, so one would do if writers never raced.
 	stateIndexWindow = 16
-	stateKeepRecent  = 4
 )
 
 // stateEntry locates a checkpoint that was written in full.
@@ -37,7 +35,7 @@ type stateEntry struct {
 	From int64 `json:"from"`
 	Last int64 `json:"last"`
 	// Added is the offset of the index record that first listed it. Between two
-	// saves of one version, the lower wins.
+	// saves of one version, the lower wins. A move keeps it, and the later copy wins.
 	Added int64 `json:"added"`
 }
 
@@ -55,6 +53,8 @@ type stateIndexRecord struct {
 	// Save's Added is this record's offset, which its writer cannot know.
 	Save   *stateEntry `json:"save,omitempty"`
 	Remove *int64      `json:"remove,omitempty"`
+	// Drop lists the versions that a save makes surplus.
+	Drop []int64 `json:"drop,omitempty"`
 }
 
 // stateIndex is the state topic at one moment.
@@ -62,6 +62,13 @@ type stateIndex struct {
 	// entries are in rising order of version.
 	entries []stateEntry
 	bounds  map[int32]kafka.Bounds
+}
+
+func (index stateIndex) versions() (versions []int64) {
+	for _, entry := range index.entries {
+		versions = append(versions, entry.Version)
+	}
+	return versions
 }
 
 func (index stateIndex) find(version int64) (stateEntry, bool) {
@@ -111,6 +118,9 @@ func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 			record.Save.Added = value.Offset
 			listed = append(listed, *record.Save)
 		}
+		for _, version := range record.Drop {
+			removedAt[version] = value.Offset
+		}
 		if record.Remove != nil {
 			removedAt[*record.Remove] = value.Offset
 		}
@@ -119,23 +129,15 @@ func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 	listed = slices.DeleteFunc(listed, func(e stateEntry) bool {
 		return e.Added < removedAt[e.Version] || e.From < bounds[statePartition(e.Version)].Start
 	})
-	return stateIndex{entries: keptStateEntries(listed), bounds: bounds}, err
+	return stateIndex{entries: winningStateEntries(listed), bounds: bounds}, err
 }
 
-// keptStateEntries picks the first save of version 0 and of the highest versions.
-func keptStateEntries(listed []stateEntry) []stateEntry {
-	first := map[int64]stateEntry{}
-	for _, entry := range listed {
-		if rival, ok := first[entry.Version]; !ok || entry.Added < rival.Added {
-			first[entry.Version] = entry
-		}
-	}
-	entries := slices.SortedFunc(maps.Values(first), func(a, b stateEntry) int { return cmp.Compare(a.Version, b.Version) })
-	if len(entries) <= stateKeepRecent {
-		return entries
-	}
-	oldestKept := entries[len(entries)-stateKeepRecent].Version
-	return slices.DeleteFunc(entries, func(e stateEntry) bool { return e.Version != 0 && e.Version < oldestKept })
+// winningStateEntries picks the newest copy of each version's first save.
+func winningStateEntries(listed []stateEntry) []stateEntry {
+	slices.SortFunc(listed, func(a, b stateEntry) int {
+		return cmp.Or(cmp.Compare(a.Version, b.Version), cmp.Compare(a.Added, b.Added), cmp.Compare(b.From, a.From))
+	})
+	return slices.CompactFunc(listed, func(a, b stateEntry) bool { return a.Version == b.Version })
 }
 
 // changeIndex appends a change and gives the index that results.
@@ -144,7 +146,7 @@ func (m *StateManager) changeIndex(ctx context.Context, change stateIndexRecord)
 	if err != nil {
 		return stateIndex{}, err
 	}
-	change.Format, change.Known = stateIndexFormat, before.entries
+	change.Format, change.Known = stateIndexFormat, winningStateEntries(append(change.Known, before.entries...))
 	value, err := json.Marshal(change)
 	if err != nil {
 		return stateIndex{}, err

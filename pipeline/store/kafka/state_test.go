@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/internal/testkit/statetest"
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -64,12 +66,53 @@ func storedStateRecords(t *testing.T, m *StateManager) (counts [statePartitions]
 	return counts
 }
 
-func TestStateStorageIsBounded(t *testing.T) {
-	m := mustOpenState(t, newStateConfig(t))
+func recentOnly(t *testing.T) StateConfig {
+	config := newStateConfig(t)
+	config.RecentOnly = true
+	return config
+}
+
+func TestStateMayKeepOnlyRecentVersions(t *testing.T) {
+	m := mustOpenState(t, recentOnly(t))
 	for version := range int64(30) {
 		statetest.Save(t, m, version)
 	}
-	assert.Equal(t, [...]int64{stateKeepRecent, 1, stateIndexWindow}, storedStateRecords(t, m))
+	statetest.Require(t, m, 0, 26, 27, 28, 29)
+	assert.Equal(t, [...]int64{shared.KeepRecent, 1, stateIndexWindow}, storedStateRecords(t, m))
+}
+
+func TestStateFreesTheSpaceOfThinnedVersions(t *testing.T) {
+	config := newStateConfig(t)
+	m, reader := mustOpenState(t, config), mustOpenState(t, config)
+	var want []int64
+	for version := range int64(160) {
+		statetest.Save(t, m, version)
+		want = append(want, version)
+		surplus := shared.Thin(want)
+		want = slices.DeleteFunc(want, func(version int64) bool { return slices.Contains(surplus, version) })
+		require.LessOrEqual(t, storedStateRecords(t, m)[stateRecentPartition], int64(len(want))*5/2)
+	}
+	require.Less(t, len(want), 60)
+	statetest.Require(t, reader, want...)
+}
+
+func TestStateMovesLargeVersionsAndDropsBrokenOnes(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
+	large := bytes.Repeat([]byte("0123456789"), 250_000)
+	require.NoError(t, m.Save(t.Context(), large, 1))
+	at := produceRaw(t, m.client, m.topic, stateRecentPartition, chunkOf("torn", 1))
+	_, err := m.changeIndex(t.Context(), stateIndexRecord{Save: &stateEntry{Version: 2, From: at, Last: at}})
+	require.NoError(t, err)
+	produceRaw(t, m.client, m.topic, stateRecentPartition, slices.Repeat([]kafka.Message{{Value: []byte("never indexed")}}, 20)...)
+	statetest.Save(t, m, 3)
+
+	versions, err := m.Versions(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []int64{1, 3}, versions)
+	loaded, err := m.Load(t.Context(), 1)
+	require.NoError(t, err)
+	assert.Equal(t, large, loaded)
+	assert.Less(t, storedStateRecords(t, m)[stateRecentPartition], int64(10))
 }
 
 func TestStateIgnoresSavesThatWereCutShort(t *testing.T) {
@@ -84,7 +127,7 @@ func TestStateIgnoresSavesThatWereCutShort(t *testing.T) {
 }
 
 func TestStateOutlivesAPausedWriter(t *testing.T) {
-	m := mustOpenState(t, newStateConfig(t))
+	m := mustOpenState(t, recentOnly(t))
 	statetest.Save(t, m, 0, 1, 2, 3, 4, 5, 6)
 	// This is what a writer that knew only version 1 appends when it wakes.
 	produceRaw(t, m.client, m.topic, stateIndexPartition, kafka.Message{Value: []byte(
@@ -107,7 +150,11 @@ func TestStateWritersMayRace(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	statetest.Require(t, mustOpenState(t, config), 0, 16, 17, 18, 19)
+	m := mustOpenState(t, config)
+	versions, err := m.Versions(t.Context())
+	require.NoError(t, err)
+	assert.Subset(t, versions, []int64{0, 16, 17, 18, 19})
+	statetest.Require(t, m, versions...)
 }
 
 func TestStateIndexTellsJunkFromANewerFormat(t *testing.T) {
@@ -146,7 +193,10 @@ func TestStateNeedsNoRightToDelete(t *testing.T) {
 	}
 	assert.Equal(t, [...]int64{49, 1, 50}, storedStateRecords(t, m))
 	assert.Equal(t, 1, bytes.Count(log.Bytes(), []byte("allow Delete")))
-	statetest.Require(t, m, 0, 46, 47, 48, 49)
+	versions, err := m.Versions(t.Context())
+	require.NoError(t, err)
+	assert.Less(t, len(versions), 40)
+	statetest.Require(t, m, versions...)
 
 	// Loading the newest still reads only the ends of the topic.
 	var mu sync.Mutex

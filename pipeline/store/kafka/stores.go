@@ -28,6 +28,8 @@ type Config struct {
 	// ReadOnly creates and writes nothing. A missing topic reads as empty, and
 	// the stores have no Rejects and no Election.
 	ReadOnly bool
+	// RecentOnly keeps only checkpoint 0 and the four newest, in place of a thinned set.
+	RecentOnly bool
 	// FailoverTimeout bounds the time to replace a dead or paused owner.
 	FailoverTimeout time.Duration
 	// Instance is an optional static member id in the group, which lets a
@@ -73,7 +75,7 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 		return err
 	}
 	checkpoints, err := openState(ctx, s.client, StateConfig{
-		Topic: config.Name + ".state", ReadOnly: config.ReadOnly, Logger: config.Logger,
+		Topic: config.Name + ".state", ReadOnly: config.ReadOnly, RecentOnly: config.RecentOnly, Logger: config.Logger,
 	})
 	if err != nil {
 		return err

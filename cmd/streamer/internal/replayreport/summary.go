@@ -79,6 +79,9 @@ func (s *summary) text(outcome error, dir string) string {
 	default:
 		fmt.Fprintf(&text, "Replayed %s with %s.\n", span, strings.Join(s.changes, ", "))
 	}
+	if s.first.Shortened {
+		fmt.Fprintf(&text, "Round %d is the oldest within reach: retention has removed updates that earlier ones need.\n", s.first.First)
+	}
 	if s.recut {
 		text.WriteString("Rounds were cut by record timestamps.\n")
 	}
@@ -121,6 +124,8 @@ type Result struct {
 	Rounds int   `json:"rounds"`
 	First  int64 `json:"first,omitempty"`
 	Last   int64 `json:"last,omitempty"`
+	// Shortened is set if the rounds before First are out of reach.
+	Shortened bool `json:"shortened,omitempty"`
 	// DiffersAt is the first round that does not match the ledger.
 	DiffersAt  int64       `json:"differs_at,omitempty"`
 	Error      string      `json:"error,omitempty"`
@@ -146,7 +151,7 @@ type cost struct {
 // Result sums up the rounds so far, given how the replay ended.
 func (r *Report) Result(outcome error) Result {
 	s := &r.summary
-	result := Result{Rounds: s.rounds, First: s.first.Round, Last: s.last.Round, Changes: s.changes, Recut: s.recut}
+	result := Result{Rounds: s.rounds, First: s.first.Round, Last: s.last.Round, Shortened: s.first.Shortened, Changes: s.changes, Recut: s.recut}
 	mismatch, differs := errors.AsType[*rounds.MismatchError](outcome)
 	switch {
 	case differs:

@@ -1,0 +1,145 @@
+package pipeline_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/pipeline"
+	past "github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+type countedSaves struct {
+	store.ProgramStateManager
+	saves int
+}
+
+func (c *countedSaves) Save(ctx context.Context, state any, version int64) error {
+	c.saves++
+	return c.ProgramStateManager.Save(ctx, state, version)
+}
+
+func oldestRound(t *testing.T, config pipeline.Config) int64 {
+	oldest, err := past.OldestRound(t.Context(), config.ForReplay())
+	require.NoError(t, err)
+	return oldest
+}
+
+func TestNineTenthsOfTheRetainedRoundsAreWithinReach(t *testing.T) {
+	for seed := range uint64(16) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		between := func(low, high float64) int64 { return int64(low * math.Pow(high/low, random.Float64())) }
+		length, pause := between(20, 600), time.Duration(between(1e5, 2e10))
+		retention := between(float64(length)/20, float64(length))
+		t.Run(fmt.Sprintf("%d rounds %v apart, %d retained", length, pause, retention), func(t *testing.T) {
+			config, d := trained(t, 0)
+			for round := int64(1); round <= length; round++ {
+				send(t, d, update("a", round, 1))
+				require.NoError(t, d.Advance(pause))
+				config.Source.(*sources.Memory).DeleteBefore(0, round-retention)
+				if round == length || random.Int64N(length) < 10 {
+					retained := min(round, retention)
+					require.GreaterOrEqual(t, round-oldestRound(t, config)+1, retained-retained/10, "after round %d", round)
+				}
+			}
+			oldest := oldestRound(t, config)
+			assert.Equal(t, d.Releases()[oldest-1:], replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+			if oldest > 1 {
+				earlier := pipeline.ReplayOptions{Selection: pipeline.Selection{From: oldest - 1}}
+				assert.ErrorIs(t, pipeline.Replay(t.Context(), config, earlier), pipeline.ErrUpdatesGone)
+			}
+			_, err := pipeline.Rollback(t.Context(), config, oldest-1)
+			assert.NoError(t, err)
+		})
+	}
+}
+
+func TestABusyPipelineSavesFewCheckpoints(t *testing.T) {
+	config, counted := withStores(goal(1)), &countedSaves{ProgramStateManager: fileState(t, t.TempDir())[0]}
+	config.Checkpoints = []store.ProgramStateManager{counted}
+	d := drive(t, config)
+	for round := range int64(1000) {
+		send(t, d, update("a", round+1, 1))
+	}
+	assert.Less(t, counted.saves, 70)
+}
+
+func rollBackToModel(t *testing.T, config pipeline.Config, model schemas.Model) error {
+	_, err := past.RollbackToModel(t.Context(), config.ForReplay(), model)
+	return err
+}
+
+func TestRollbackToAModelRevivesAPipeline(t *testing.T) {
+	config := withStores(goal(1))
+	config.Rule = momentum(t)
+	d := drive(t, config)
+	slow := inChunks(t, update("slow", 0, 2))
+	require.NoError(t, d.Send(1, update("early", 5, 4)))
+	require.NoError(t, d.SendRecord(1, slow[0]))
+	send(t, d, update("a", 1, 1), update("a", 2, 1), update("a", 3, 1))
+	d.Close()
+	config.Source.(*sources.Memory).DeleteBefore(0, 2)
+	require.ErrorContains(t, startError(config), "rollback CONFIG --model FILE")
+
+	assert.ErrorContains(t, rollBackToModel(t, config, modelOf(1, 2)), `has the variable "w" of float64 [2] where the pipeline has`)
+	require.NoError(t, rollBackToModel(t, config, modelOf(100)))
+	d = drive(t, config)
+	for _, chunk := range slow[1:] {
+		require.NoError(t, d.SendRecord(1, chunk))
+	}
+	assert.Equal(t, []int64{4, 5, 6}, keys(d.Releases()))
+	assert.Equal(t, [][]float64{{100}, {104}, {108}}, models(d.Releases()), "what waited counts, and the momentum is new")
+	assert.Equal(t, int64(-1), leaf(d.Releases()[0], "stats/rolled_back_to"))
+	assert.Empty(t, d.Rejected())
+	assert.Equal(t, d.Releases()[1:], replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+
+	d.Close()
+	config.Source.(*sources.Memory).DeleteBefore(1, 1)
+	require.NoError(t, rollBackToModel(t, config, modelOf(7)))
+	assert.Equal(t, []int64{4, 7}, keys(drive(t, config).Releases()), "a second gap")
+}
+
+func TestRollbackToAModelReachesARunningPipeline(t *testing.T) {
+	config, d := trained(t, 0)
+	assert.ErrorContains(t, rollBackToModel(t, config, modelOf(9)), "nothing to roll back")
+	send(t, d, update("a", 1, 1))
+	assert.ErrorContains(t, rollBackToModel(t, config, modelOf(math.NaN())), "NaN")
+	require.NoError(t, rollBackToModel(t, config, modelOf(9)))
+	require.NoError(t, d.Advance(time.Second))
+	send(t, d, update("a", 3, 1))
+	assert.Equal(t, [][]float64{{1}, {9}, {10}}, models(d.Releases()))
+	trial := pipeline.Trial{Rule: momentum(t)}
+	assert.Equal(t, models(d.Releases()), models(replay(t, config, pipeline.Selection{}, trial).memory.Values()))
+}
+
+func TestRoundsThatArePassedOverStayCharged(t *testing.T) {
+	config := privateConfig(t, 9, 0)
+	_, _, err := resume(t, config, "a", "b")
+	require.NoError(t, err)
+	config.Source.(*sources.Memory).DeleteBefore(0, 2)
+	require.NoError(t, rollBackToModel(t, config, modelOf(1, 1)))
+	_, released, err := resume(t, config, "c", "d")
+	require.ErrorIs(t, err, pipeline.ErrBudgetSpent)
+	require.Equal(t, []int64{3, 4}, keys(released))
+	assert.InDelta(t, twoReleases, leaf(released[0], "stats/epsilon"), 1e-3)
+	assert.InDelta(t, threeReleases, leaf(released[1], "stats/epsilon"), 1e-3)
+}
+
+func TestRoundsWithACapCannotBePassedOver(t *testing.T) {
+	config := privateConfig(t, 9, 1)
+	_, _, err := resume(t, config, "a", "b")
+	require.NoError(t, err)
+	require.NoError(t, rollBackToModel(t, config, modelOf(1, 1)), "the updates still say who took part")
+	config.Source.(*sources.Memory).DeleteBefore(0, 2)
+	assert.ErrorContains(t, rollBackToModel(t, config, modelOf(1, 1)), "privacy.max_participations")
+	assert.ErrorContains(t, startError(config), "privacy.max_participations")
+}
