@@ -57,16 +57,16 @@ func (c content) splitsLine(at int64) bool {
 	return at > 0 && at < c.size && !bytes.ContainsAny(c.bytes(at-unit, at+unit), "\r\n")
 }
 
-// hashes gives the SHA-256 of the bytes before a position, and of all.
-func (c content) hashes(ctx context.Context, at int64) (before, all string, err error) {
-	hash, sums := sha256.New(), [2]string{}
-	for i, part := range [][2]int64{{0, at}, {at, c.size}} {
-		if _, err := io.Copy(hash, stoppable{ctx, io.NewSectionReader(c.file, part[0], part[1]-part[0])}); err != nil {
-			return "", "", err
+// hashes gives the SHA-256 of the bytes before each of some rising positions.
+func (c content) hashes(ctx context.Context, positions ...int64) (sums []string, err error) {
+	hash, from, buffer := sha256.New(), int64(0), make([]byte, 32<<10)
+	for _, to := range positions {
+		if _, err := io.CopyBuffer(hash, stoppable{ctx, io.NewSectionReader(c.file, from, to-from)}, buffer); err != nil {
+			return nil, err
 		}
-		sums[i] = hex.EncodeToString(hash.Sum(nil))
+		sums, from = append(sums, hex.EncodeToString(hash.Sum(nil))), to
 	}
-	return sums[0], sums[1], nil
+	return sums, nil
 }
 
 type stoppable struct {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -36,6 +37,8 @@ type importer struct {
 	draft *manifest
 	dirty bool
 	known map[string]int
+	// unlisted marks, by number, the files that no path of this scan names.
+	unlisted []bool
 	// awaited says since when each new file has been unfinished.
 	awaited map[string]time.Time
 	warned  map[string]bool
@@ -85,6 +88,7 @@ func (t *importer) takeAll(ctx context.Context, first bool) error {
 		}
 		paths = append(paths, matched...)
 	}
+	t.noteUnlisted(paths)
 	seen, held := make(map[string]bool, len(paths)), false
 	for _, path := range paths {
 		if seen[path] {
@@ -102,6 +106,42 @@ func (t *importer) takeAll(ctx context.Context, first bool) error {
 		}
 	}
 	return nil
+}
+
+func (t *importer) noteUnlisted(paths []string) {
+	t.unlisted = slices.Repeat([]bool{true}, len(t.draft.Files))
+	for _, path := range paths {
+		if number, known := t.known[t.name(path)]; known {
+			t.unlisted[number] = false
+		}
+	}
+}
+
+// followRename gives a new name the place of a file that is gone, if it starts
+// with all that was read of that file. Of several, the longest counts.
+func (t *importer) followRename(ctx context.Context, name string, whole content) error {
+	bySize := map[int64][]int{}
+	for number, f := range t.draft.Files {
+		// A file may also have been renamed since this scan listed it.
+		mayBeGone := f.Size == whole.size || (number < len(t.unlisted) && t.unlisted[number])
+		if mayBeGone && !f.Piped && f.Size <= whole.size {
+			bySize[f.Size] = append(bySize[f.Size], number)
+		}
+	}
+	sizes := slices.Sorted(maps.Keys(bySize))
+	sums, err := whole.hashes(ctx, sizes...)
+	for i, sum := range slices.Backward(sums) {
+		for _, number := range bySize[sizes[i]] {
+			if f := t.draft.Files[number]; f.SHA256 == sum && !whole.splitsLine(f.Size) && t.gone(f.Name) {
+				t.Logger.Info("a file was renamed, and what was read of it is not read again", "from", f.Name, "to", name)
+				delete(t.known, f.Name)
+				f.Name, t.known[name] = name, number
+				t.record(number, f)
+				return nil
+			}
+		}
+	}
+	return err
 }
 
 // holdsOthers makes the new files after an unfinished one wait, to keep their
@@ -150,6 +190,11 @@ func (t *importer) takeWritten(ctx context.Context, path string, info fs.FileInf
 	}
 	defer opened.Close()
 	usable := content{opened, info.Size()}
+	if _, known := t.known[t.name(path)]; !known {
+		if err := t.followRename(ctx, t.name(path), usable); err != nil {
+			return err
+		}
+	}
 	if unsettled && usable.isPlainText() {
 		usable.size = usable.endOfLastLine()
 	} else if unsettled && age < quietAfter {
@@ -178,22 +223,17 @@ func (t *importer) takeFile(ctx context.Context, name string, usable content, mo
 	number, known := t.known[name]
 	if known {
 		taken = t.draft.Files[number]
+	} else {
+		number = len(t.draft.Files)
 	}
-	before, all, err := usable.hashes(ctx, min(taken.Size, usable.size))
-	switch {
-	case err != nil:
+	sums, err := usable.hashes(ctx, min(taken.Size, usable.size), usable.size)
+	if err != nil {
 		return err
-	case known && (before != taken.SHA256 || usable.splitsLine(taken.Size)):
+	}
+	before, all := sums[0], sums[1]
+	if known && (before != taken.SHA256 || usable.splitsLine(taken.Size)) {
 		return fmt.Errorf("%s has changed in its first %d bytes, which were already read, and a file may only grow by rows at its end. "+
 			"Restore it, or move it away, and put new rows in a file of another name. %s", name, taken.Size, t.Advice)
-	case !known:
-		if number = slices.IndexFunc(t.draft.Files, func(f file) bool { return f.SHA256 == all && !f.Piped && t.gone(f.Name) }); number >= 0 {
-			taken = t.draft.Files[number]
-			t.Logger.Info("a file was renamed, and is not read again", "from", taken.Name, "to", name)
-			delete(t.known, taken.Name)
-		} else {
-			number = len(t.draft.Files)
-		}
 	}
 	if all != taken.SHA256 {
 		earlier := taken.Rows
