@@ -24,6 +24,8 @@ type store struct {
 type body struct {
 	store       *store
 	size, limit int64
+	// share is the sender's part of the disk budget.
+	share *semaphore.Weighted
 
 	heap []byte
 	file *os.File
@@ -32,7 +34,9 @@ type body struct {
 	mapped []byte
 }
 
-func (s *store) newBody(limit int64) *body { return &body{store: s, limit: limit} }
+func (s *store) newBody(limit int64, share *semaphore.Weighted) *body {
+	return &body{store: s, limit: limit, share: share}
+}
 
 func errBodySize(limit int64) error { return tooLarge("the limit is %d bytes", limit) }
 
@@ -45,7 +49,11 @@ func (b *body) Write(data []byte) (int, error) {
 		b.heap = append(b.heap, data...)
 		return len(data), nil
 	}
+	if !b.share.TryAcquire(b.size - b.onDisk) {
+		return 0, rateLimited("this client's uploads in progress fill its share of the gateway's disk")
+	}
 	if !b.store.disk.TryAcquire(b.size - b.onDisk) {
+		b.share.Release(b.size - b.onDisk)
 		return 0, unavailable("the gateway has no room for more uploads at the moment")
 	}
 	b.onDisk = b.size
@@ -104,6 +112,7 @@ func (b *body) close() {
 	}
 	b.freeHeap()
 	b.store.disk.Release(b.onDisk)
+	b.share.Release(b.onDisk)
 }
 
 // receive reads a request's body, which is valid only until use returns.
@@ -111,7 +120,7 @@ func (s *store) receive(c *call, limit int64, use func(data []byte) error) error
 	if c.request.ContentLength > limit {
 		return errBodySize(limit)
 	}
-	body := s.newBody(limit)
+	body := s.newBody(limit, c.share.spool)
 	defer body.close()
 	if _, err := copyStream(body, c); err != nil {
 		return err

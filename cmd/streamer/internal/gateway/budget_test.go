@@ -17,7 +17,8 @@ func TestBodiesShareTheDiskAndGiveItBack(t *testing.T) {
 	dir, data := t.TempDir(), bytes.Repeat([]byte("1234567"), 300_000)
 	t.Setenv("TMPDIR", dir)
 	room := &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(3_000_000)}
-	first, second := room.newBody(1<<30), room.newBody(1<<30)
+	share := semaphore.NewWeighted(1 << 30)
+	first, second := room.newBody(1<<30, share), room.newBody(1<<30, share)
 	_, err := copyStream(first, struct{ io.Reader }{bytes.NewReader(data)})
 	require.NoError(t, err)
 	held, err := first.bytes()
@@ -32,6 +33,7 @@ func TestBodiesShareTheDiskAndGiveItBack(t *testing.T) {
 	first.close()
 	second.close()
 	assert.True(t, room.disk.TryAcquire(3_000_000))
+	assert.True(t, share.TryAcquire(1<<30))
 	assert.True(t, room.heap.TryAcquire(heapBudget))
 }
 
@@ -55,11 +57,12 @@ func TestSupersededReleasesLastOnlyWhileDownloadedAndWithinBudget(t *testing.T) 
 }
 
 func TestIdleClientsAreForgottenButLimitedOnesAreNot(t *testing.T) {
-	limits, now := newClientLimits(0.1), time.Now()
+	limits, now := newClientLimits(0.1, 100, 0), time.Now()
 	for i := range 5000 {
 		now = now.Add(time.Second)
-		_, err := limits.admit(fmt.Sprint(i), requestCost, false, now)
+		use, err := limits.admit(fmt.Sprint(i), requestCost, false, now)
 		require.NoError(t, err)
+		limits.finish(use, false)
 		_, err = limits.admit(fmt.Sprint(max(i-1, 0)), requestCost, false, now)
 		require.ErrorContains(t, err, "over its limit")
 	}

@@ -63,6 +63,7 @@ type call struct {
 	request *http.Request
 	// client is empty only on a trusting gateway.
 	client string
+	share  *share
 
 	control *http.ResponseController
 	timeout time.Duration
@@ -140,7 +141,7 @@ func (c *call) answer(status int, value any) error {
 	return nil
 }
 
-func (c *call) refuse(r *refusal) {
+func (c *call) refuse(r *refusal, connections *connections) {
 	switch r.status {
 	case http.StatusUnauthorized:
 		c.Header().Set("WWW-Authenticate", "Bearer")
@@ -152,6 +153,7 @@ func (c *call) refuse(r *refusal) {
 		_ = c.control.EnableFullDuplex()
 	}
 	if c.answer(r.status, gatewayapi.Error{Reason: r.reason, Detail: r.detail}) == nil && !c.bodyEnded && c.control.Flush() == nil {
+		connections.setSpare(connOf(c.request), true)
 		// One deadline covers it all, so that a refused peer cannot stay.
 		_ = c.control.SetReadDeadline(time.Now().Add(c.timeout))
 		_, _ = io.CopyN(io.Discard, c.request.Body, maxDrainBytes)
@@ -173,7 +175,7 @@ func (s *Server) handle(endpoint func(*call) error) http.Handler {
 		if err != nil {
 			refused := s.refusalFor(c, err)
 			s.logger.Debug("refused a request", "route", request.Pattern, "client", c.client, "reason", refused.reason, "detail", refused.detail)
-			c.refuse(refused)
+			c.refuse(refused, s.connections)
 		}
 	})
 }
@@ -195,20 +197,23 @@ func (s *Server) refusalFor(c *call, err error) *refusal {
 	return unavailable("the gateway cannot use Kafka or its own disk; its log says why")
 }
 
-// guard admits only known clients, within their rate.
+// guard admits only known clients, within their rate and share.
 func (s *Server) guard(cost int, endpoint func(*call) error) http.Handler {
 	return s.handle(func(c *call) (err error) {
 		if c.client, err = s.identify(c.request); err != nil {
 			return err
 		}
 		if c.client == "" {
-			return endpoint(c)
+			// Nothing tells such requests apart, so each has a share of its own.
+			c.share = s.clients.newShare()
+		} else {
+			upload := c.request.Method == http.MethodPost
+			if c.share, err = s.clients.admit(c.client, cost, upload, time.Now()); err != nil {
+				return err
+			}
+			defer s.clients.finish(c.share, upload)
 		}
-		done, err := s.clients.admit(c.client, cost, c.request.Method == http.MethodPost, time.Now())
-		if err != nil {
-			return err
-		}
-		defer done()
+		s.connections.setSpare(connOf(c.request), false)
 		return endpoint(c)
 	})
 }

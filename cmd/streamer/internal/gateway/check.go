@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -60,15 +59,18 @@ type findings struct {
 	needsID bool
 }
 
-// check reads every row. Unless client is empty, all must be that client's.
-func (c *checker) check(ctx context.Context, data []byte, client string, limit int64) (found findings, err error) {
+// check reads every row. If the call has a client, all must be that client's.
+func (c *checker) check(call *call, data []byte, limit int64) (found findings, err error) {
 	expanded := arrowipc.DeclaredExpansion(data)
 	if expanded > limit {
 		return found, tooLarge("the body decompresses to %d bytes, and the limit is %d", expanded, limit)
 	}
-	err = withSemaphore(ctx, c.memory, min(max(expansion*(expanded+int64(len(data))), minCheck), checkBudget), func() error {
-		found, err = c.checkRows(data, client)
-		return err
+	needed := min(max(expansion*(expanded+int64(len(data))), minCheck), checkBudget)
+	err = withSemaphore(call.ctx(), call.share.checking, 1, func() error {
+		return withSemaphore(call.ctx(), c.memory, needed, func() error {
+			found, err = c.checkRows(data, call.client)
+			return err
+		})
 	})
 	return found, err
 }

@@ -45,21 +45,21 @@ type Server struct {
 	name string
 	// tokens and tls may be nil. With neither tokens nor tls.ClientCAs, clients
 	// are taken on trust, and only on loopback.
-	tokens         *Tokens
-	tls            *tls.Config
-	revoked        *revocations
-	logger         *slog.Logger
-	maxBody        int64
-	maxConnections int
+	tokens  *Tokens
+	tls     *tls.Config
+	revoked *revocations
+	logger  *slog.Logger
+	maxBody int64
 	// timeout is how long a request's headers, or each 32 KiB of a body, may take.
 	timeout time.Duration
 
-	kafka    *kafka.Client
-	releases *releases.Reader
-	checker  *checker
-	cache    *releaseCache
-	store    *store
-	clients  *clientLimits
+	kafka       *kafka.Client
+	releases    *releases.Reader
+	checker     *checker
+	cache       *releaseCache
+	store       *store
+	clients     *clientLimits
+	connections *connections
 	// senders maps recent receipts to the keys of their records.
 	senders       sync.Map
 	sendersStored atomic.Int64
@@ -140,25 +140,31 @@ func (s *Server) httpServer() *http.Server {
 	routes.Handle("GET "+gatewayapi.ReceiptsPath+"{receipt}", s.guard(requestCost, s.getFate))
 	routes.Handle("GET "+gatewayapi.HealthPath, s.handle(s.getHealth))
 
-	var open atomic.Int64
 	timeout := s.timeout
 	server := &http.Server{
 		Handler: routes, MaxHeaderBytes: maxHeaderBytes, Protocols: new(http.Protocols),
 		// A call extends these as its body and its answer make progress.
 		ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: 4 * timeout,
-		ErrorLog: slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
-		ConnState: func(conn net.Conn, state http.ConnState) {
-			if state == http.StateClosed {
-				open.Add(-1)
-			} else if state == http.StateNew && open.Add(1) > int64(s.maxConnections) {
-				s.warn("closing new connections", errors.New("gateway.max_connections are open"))
-				_ = conn.Close()
-			}
-		},
+		ErrorLog:    slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
+		ConnContext: withConn, ConnState: s.followConnection,
 	}
 	// With one request to a connection, the limit on connections bounds requests.
 	server.Protocols.SetHTTP1(true)
 	return server
+}
+
+func (s *Server) followConnection(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		if s.connections.add(conn) {
+			s.warn("closing idle or new connections", errors.New("gateway.max_connections are open"))
+		}
+	case http.StateIdle:
+		s.connections.setSpare(conn, true)
+	case http.StateClosed:
+		s.connections.remove(conn)
+	default:
+	}
 }
 
 // updatePartitions asks Kafka only if it was down at the last probe.

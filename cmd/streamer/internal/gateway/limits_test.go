@@ -16,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/testkit/pipelinetest"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 func (r *rig) dial() (net.Conn, *bufio.Reader) {
@@ -65,6 +66,51 @@ func TestOneClientCannotHoldManyUploads(t *testing.T) {
 	}
 	r.device("a").send(update(1, 1)).refused(http.StatusTooManyRequests, "rate_limited", "in progress")
 	r.device("b").send(update(1, 1)).accepted()
+}
+
+func TestStalledUploadsFillOnlyTheirClientsShareOfTheSpool(t *testing.T) {
+	const size = 2 << 20
+	r := newRig(t, nil, "rounds: {goal: 1}", "gateway.max_body=2MiB", "gateway.max_spool=8MiB", "gateway.timeout=1h")
+	refusals := make(chan int, 4)
+	for range 4 {
+		conn, _ := r.beginUpload("a", size)
+		defer conn.Close()
+		_, err := conn.Write(make([]byte, size-1))
+		require.NoError(t, err)
+		go func() {
+			if response, err := http.ReadResponse(bufio.NewReader(conn), nil); err == nil {
+				refusals <- response.StatusCode
+			}
+		}()
+	}
+	for range 3 {
+		select {
+		case status := <-refusals:
+			require.Equal(t, http.StatusTooManyRequests, status)
+		case <-time.After(pipelinetest.Timeout):
+			require.Fail(t, "the client holds more than its share")
+		}
+	}
+	r.device("b").send(schemas.ClientUpdate{Round: 1, Variables: filled(1, size/5)}).accepted()
+}
+
+func TestOneClientCannotHoldAllConnections(t *testing.T) {
+	r := newRig(t, nil, "rounds: {goal: 1}", "gateway.max_connections=8", "gateway.timeout=1h")
+	body := encode(t, update(1, 1))
+	_, finish := r.beginUpload("a", len(body))
+	second, _ := r.beginUpload("a", len(body))
+	defer second.Close()
+	r.device("a").get("/v1/model?after=0&wait=100").refused(http.StatusTooManyRequests, "rate_limited", "2 requests in progress")
+	var silent []net.Conn
+	for range 20 {
+		conn, _ := r.dial()
+		defer conn.Close()
+		silent = append(silent, conn)
+	}
+	requireClosedUnanswered(t, silent[0])
+	_, finishOther := r.beginUpload("b", len(body))
+	assert.Equal(t, http.StatusAccepted, finishOther(body))
+	assert.Equal(t, http.StatusAccepted, finish(body))
 }
 
 func TestSlowConnectionsAreClosedButWaitingOnesAreNot(t *testing.T) {

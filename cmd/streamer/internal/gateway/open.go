@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"strings"
 	"time"
@@ -39,14 +41,14 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 
 func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	s.maxBody = cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.intake.Model))
-	s.maxConnections = config.Get[int](cfg, "gateway.max_connections")
+	s.connections = &connections{limit: config.Get[int](cfg, "gateway.max_connections"), open: map[net.Conn]*list.Element{}}
 	s.timeout = config.Get[time.Duration](cfg, "gateway.timeout")
 	spool := cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*s.maxBody, 4<<30))
 	if spool < 2*s.maxBody {
 		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", s.maxBody)
 	}
 	s.store = &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(spool)}
-	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"))
+	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"), s.connections.limit, max(s.maxBody, spool/spoolShares))
 	if s.checker, err = newChecker(s.intake, s.cache); err != nil {
 		return err
 	}

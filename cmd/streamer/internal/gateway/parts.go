@@ -69,7 +69,7 @@ func (s *Server) postUpload(c *call) error {
 	if err != nil {
 		return err
 	}
-	body, sum := s.store.newBody(upload.Size), sha256.New()
+	body, sum := s.store.newBody(upload.Size, c.share.spool), sha256.New()
 	defer body.close()
 	for i, name := range upload.Parts {
 		found, err := s.readRecord(c.ctx(), s.partsTopic(), name, func(record *kafka.Record) error {

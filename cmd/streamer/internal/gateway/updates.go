@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -30,12 +32,13 @@ func (s *Server) postUpdate(c *call) error {
 
 // submit is the only way onto the updates topic, and sees each update whole.
 func (s *Server) submit(c *call, data []byte) error {
-	found, err := s.checker.check(c.ctx(), data, c.client, s.maxBody)
+	found, err := s.checker.check(c, data, s.maxBody)
 	if err != nil {
 		return err
 	}
 	if found.needsID {
-		named := s.store.newBody(schemas.MaxRecordSize)
+		// The copy cannot stall, and a body of any size must have room for it.
+		named := s.store.newBody(schemas.MaxRecordSize, semaphore.NewWeighted(schemas.MaxRecordSize))
 		defer named.close()
 		if data, err = s.addUpdateID(c, named, data); err != nil {
 			return err
@@ -80,7 +83,7 @@ func (s *Server) addUpdateID(c *call, named *body, data []byte) ([]byte, error) 
 		return nil, err
 	}
 	// What is published is what was checked.
-	_, err = s.checker.check(c.ctx(), rewritten, c.client, schemas.MaxRecordSize)
+	_, err = s.checker.check(c, rewritten, schemas.MaxRecordSize)
 	if _, rejected := errors.AsType[*schemas.Rejection](err); rejected {
 		return nil, errNoRetryKey
 	}
@@ -91,6 +94,10 @@ var errNoRetryKey = schemas.Reject(schemas.ReasonSchema,
 	"a row has a null update_id, so a retry could count twice; fill it in, or leave the column out")
 
 func (s *Server) getFate(c *call) error {
+	return withSemaphore(c.ctx(), c.share.lookingUp, 1, func() error { return s.lookUpFate(c) })
+}
+
+func (s *Server) lookUpFate(c *call) error {
 	partition, offset, ok := gatewayapi.ParsePosition(c.request.PathValue("receipt"))
 	if !ok {
 		return notFound("a receipt looks like 2-4711")
