@@ -61,7 +61,7 @@ func (c *crew) addWorker() crewWorker {
 	worker := crewWorker{c.exchange.client(fmt.Sprint("worker ", len(c.workers))), stop}
 	c.workers = append(c.workers, worker)
 	// A worker's own settings count for nothing.
-	config := pipeline.Config{Source: c.source, Rounds: pipeline.Rounds{Goal: 1}, Exchange: worker.exchangeClient, Logger: quietLogger}
+	config := pipeline.Config{Source: c.source, Rounds: pipeline.Rounds{Goal: 1}, Exchange: worker.exchangeClient, SpoolDir: c.config.SpoolDir, Logger: quietLogger}
 	c.running.Go(func() { assert.NoError(c.t, pipeline.RunWorker(ctx, config)) })
 	return worker
 }

@@ -50,6 +50,11 @@ type Decoder struct {
 // NewDecoder makes a Decoder.
 func NewDecoder() *Decoder { return &Decoder{} }
 
+// SetMaxExpansion bounds the bytes that a record may decompress to, and that one
+// row's variables may take when they have to be copied. With 0, which is the
+// default, only the record's size bounds them.
+func (d *Decoder) SetMaxExpansion(bytes int) { d.reader.MaxExpansion = bytes }
+
 // Decode opens a record, whose key and value must stay untouched while its
 // rows are in use. Its error is a *Rejection of the whole record. Rows are
 // checked only by Row, which also reports unsuitable columns, so that the
@@ -184,6 +189,9 @@ func (d *Decoder) readVariables(u *Update, r *row) *Rejection {
 		spent += cost
 		if (spent > d.allowance || spent*r.rows > d.allowance) && d.totalCost() > d.allowance {
 			return Reject(ReasonTooLarge, "the record's variables expand to more than %d bytes, the limit for its size", d.allowance)
+		}
+		if limit := d.reader.MaxExpansion; d.layout.copies && limit > 0 && spent+d.reader.Decompressed() > limit {
+			return Reject(ReasonTooLarge, "the row's variables expand to more than %d bytes, which is far more than the model", limit)
 		}
 		v.DType, v.Flat, v.Null = column.dtype, column.tensor.Flat, false
 		if v.Data, v.Shape, err = d.tensors.Read(column.tensor, a, i, v.Shape[:0]); err != nil {

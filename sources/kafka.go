@@ -29,7 +29,8 @@ type KafkaConfig struct {
 //
 // A producer's batch may hold 262,144 records and as many headers, and may
 // decompress to 64 MiB. One that is larger, or cannot be unpacked, is read as a
-// single Record with a Fault, at the batch's last offset.
+// single Record with a Fault, at the batch's last offset. If a batch expands to
+// more than 2 MiB plus 1,024 times its stored size, its largest records have a Fault.
 type Kafka struct {
 	client *kafka.Client
 	topics []string
@@ -104,7 +105,7 @@ func (k *Kafka) Bounds(ctx context.Context) (map[Partition]Bounds, error) {
 func (k *Kafka) Read(ctx context.Context, request Request) (*Batch, error) {
 	batch, err := k.client.Fetch(ctx, kafka.FetchRequest{
 		Topic: request.Partition.Topic, Partition: request.Partition.Index,
-		Offset: request.Offset, MaxBytes: request.maxBytes(), Wait: request.Wait,
+		Offset: request.Offset, MaxBytes: request.maxBytes(), Wait: request.Wait, LimitExpansion: !request.Admitted,
 	})
 	if err != nil {
 		return nil, err

@@ -60,6 +60,9 @@ type Request struct {
 	MaxBytes int
 	// Wait is how long to wait when there is nothing to read yet.
 	Wait time.Duration
+	// Admitted says that the first record is known to have counted. The limits
+	// on how far a new record may expand then do not apply.
+	Admitted bool
 }
 
 func (r Request) maxBytes() int {

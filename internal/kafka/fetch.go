@@ -33,6 +33,9 @@ type FetchRequest struct {
 	MaxBytes int
 	// Wait is how long to wait when there is nothing to read yet.
 	Wait time.Duration
+	// LimitExpansion gives a Fault to records that are out of all proportion to
+	// the bytes that their batch stored.
+	LimitExpansion bool
 }
 
 // Record is one record. It is the same type as the sources package's.
@@ -119,6 +122,7 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 		if size := largestBatch(answer.batches); size > 0 {
 			head.batchSize.Store(int64(size))
 		}
+		answer.limitExpansion = request.LimitExpansion
 		batch, err = unpack(answer, request.Offset, request.MaxBytes)
 	}
 	if err == nil && batch.Next == request.Offset && request.Offset < batch.End {
@@ -187,6 +191,8 @@ type fetchAnswer struct {
 	highWatermark, lastStable int64
 	aborted                   []abortedTransaction
 	batches                   []byte
+	// limitExpansion is the request's.
+	limitExpansion bool
 	// borrowed is set by unpack if its records point into batches.
 	borrowed bool
 }

@@ -240,6 +240,8 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 		}
 		in = cursor.New(records)
 	}
+	// Weighing takes time, and only a batch that is much compressed can be too heavy.
+	weighed, weight, first := u.answer.limitExpansion && in.Len() > usualRatio*len(batch.payload), int64(0), len(u.records)
 	previous, headerLimit := batch.first-1, len(u.headers)+maxBatchItems
 	for range batch.count {
 		fields := cursor.New(in.Bytes())
@@ -263,6 +265,9 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 			return schemas.Reject(schemas.ReasonMalformed, "has a record that cannot be parsed")
 		}
 		previous = record.Offset
+		if weighed {
+			weight += weigh(record.Value)
+		}
 		if record.Offset >= u.from {
 			u.records = append(u.records, record)
 			u.answer.borrowed = u.answer.borrowed || codec == 0
@@ -270,6 +275,9 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 	}
 	if batch.count < 0 || in.Len() > 0 {
 		return schemas.Reject(schemas.ReasonMalformed, "does not hold the %d records that it declares", batch.count)
+	}
+	if allowed := allowedWeight(len(batch.payload)); weight > allowed {
+		refuseHeavy(u.records[first:], allowed/int64(batch.count), len(batch.payload))
 	}
 	return nil
 }

@@ -48,6 +48,8 @@ func FindUpdates(ctx context.Context, source sources.Source, client string, last
 		log:     feed.Log{Input: feed.Direct{Source: source}, Retrier: retry.Retrier{Logger: quiet, Sleep: wait.For}},
 		decoder: schemas.NewDecoder(), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
 	}
+	f.joiner = f.log.Input.NewJoiner(f.log)
+	defer f.joiner.Close()
 	bounds, err := f.log.Bounds(ctx)
 	if err != nil {
 		return err
@@ -86,6 +88,7 @@ type finder struct {
 	decoder *schemas.Decoder
 	update  schemas.Update
 	sets    *feed.ChunkSets
+	joiner  feed.Joiner
 	client  string
 	visit   func(Sighting)
 }
@@ -104,14 +107,12 @@ func (f *finder) examine(ctx context.Context, head *feed.Reader) error {
 			return nil
 		}
 		done()
-		joiner := f.log.Input.NewJoiner(f.log)
-		defer joiner.Close()
-		joined, err := joiner.Join(ctx, ledger.Position{Partition: head.Handle, Offset: record.Offset, Chunks: whole})
+		joined, err := f.joiner.Join(ctx, ledger.Position{Partition: head.Handle, Offset: record.Offset, Chunks: whole}, 0)
 		_, unsound := errors.AsType[*schemas.Rejection](err)
 		if err == nil {
 			defer joined.Close()
 			value = joined.Value
-		} else if !unsound && !errors.Is(err, feed.ErrGone) {
+		} else if !unsound && !errors.Is(err, feed.ErrGone) && !errors.Is(err, feed.ErrNoRoom) {
 			return err
 		}
 	}

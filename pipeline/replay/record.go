@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/recording"
@@ -52,10 +53,13 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 	if err != nil {
 		return err
 	}
-	cursors, err := recordEntries(ctx, env, start.Tip, last, bounds, file)
+	cursors, oldest, err := recordEntries(ctx, env, start.Tip, last, bounds, file)
 	if err != nil {
 		return err
 	}
+	log := env.Log()
+	// Rounds before version 3 may have admitted records that expand too far today.
+	log.Admitted = oldest < 3
 	needed := start.Book.Earliest()
 	for _, cursor := range cursors {
 		held, exists := bounds[cursor.Partition]
@@ -67,7 +71,7 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 			end++
 		}
 		wanted := sources.Bounds{Start: min(max(held.Start, needed[cursor.Partition]), end), End: end}
-		if err := recordPartition(ctx, env, cursor.Partition, wanted, file); err != nil {
+		if err := recordPartition(ctx, log, cursor.Partition, wanted, file); err != nil {
 			return err
 		}
 	}
@@ -75,12 +79,13 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 }
 
 // recordEntries copies the ledger from a tip to a round, and gives that round's
-// cursors. The entries' bytes must not change, since each names the one before.
+// cursors and the entries' oldest version. Their bytes must not change, since each
+// names the one before.
 func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int64, bounds map[sources.Partition]sources.Bounds,
-	file *recording.Writer) (cursors []ledger.Cursor, err error) {
+	file *recording.Writer) (cursors []ledger.Cursor, oldest int, err error) {
 	lines, err := file.Ledger()
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	copyEntry := func(data []byte) error {
 		_, err := lines.Write(append(slices.Clip(data), '\n'))
@@ -97,8 +102,9 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		err = copyEntry(anchor)
 	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
+	oldest = ledger.Version
 	err = env.Chain().Follow(ctx, tip, func(entry *ledger.Entry, _ ledger.Tip) error {
 		if entry.Round > last {
 			return ledger.ErrStop
@@ -109,14 +115,15 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		if entry.Kind == ledger.Round {
 			cursors = entry.Resume.Cursors
 		}
+		oldest = min(oldest, entry.Version)
 		return copyEntry(entry.Bytes)
 	})
-	return cursors, err
+	return cursors, oldest, err
 }
 
-func recordPartition(ctx context.Context, env *setup.Env, partition sources.Partition, wanted sources.Bounds, file *recording.Writer) error {
+func recordPartition(ctx context.Context, log feed.Log, partition sources.Partition, wanted sources.Bounds, file *recording.Writer) error {
 	if err := file.Partition(partition, wanted); err != nil {
 		return err
 	}
-	return env.Log().Each(ctx, partition, wanted, file.Record)
+	return log.Each(ctx, partition, wanted, file.Record)
 }

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
@@ -20,6 +23,15 @@ import (
 // growth bounds how far a batch may outgrow its request, since a short JSON
 // update is many times as long in Arrow.
 const growth = 4
+
+// A conversion takes many times its record's size while it lasts. Those in progress
+// share convertingBytes, and a larger one runs alone.
+const convertingBytes = 4 << 20
+
+var converting = semaphore.NewWeighted(convertingBytes)
+
+// maxQueuedBatch is the largest batch that is kept while it waits to be converted.
+const maxQueuedBatch = 12 << 20
 
 // converted turns JSON records, and any that source.columns renames, into plain
 // Arrow updates. Every reader of the topics goes through it, so all see the same bytes.
@@ -86,10 +98,68 @@ func (c *converted) Read(ctx context.Context, request sources.Request) (*sources
 	if err != nil {
 		return nil, err
 	}
+	weight := c.heaviest(batch.Records)
+	if weight == 0 {
+		return batch, nil
+	}
+	if !converting.TryAcquire(weight) {
+		if batch, err = c.awaitTurn(ctx, request, batch, weight); err != nil {
+			return nil, err
+		}
+	}
+	defer converting.Release(weight)
+	c.convertBatch(batch, request)
+	return batch, nil
+}
+
+func (c *converted) needsConversion(record *sources.Record) bool {
+	return record.Fault == nil && len(record.Value) > 0 && (c.mapped || userfiles.IsJSON(record.Value))
+}
+
+// heaviest gives what the records need of converting, or 0 if all stay as they are.
+func (c *converted) heaviest(records []sources.Record) (weight int64) {
+	for i := range records {
+		size := int64(len(records[i].Value))
+		if c.mapped {
+			size = max(size, arrowipc.DeclaredExpansion(records[i].Value))
+		}
+		if size > weight && c.needsConversion(&records[i]) {
+			weight = size
+		}
+	}
+	return min(weight, convertingBytes)
+}
+
+// awaitTurn acquires a weight unless it fails. It reads a large batch again
+// afterwards, so that those of many partitions do not add up.
+func (c *converted) awaitTurn(ctx context.Context, request sources.Request, batch *sources.Batch, weight int64) (_ *sources.Batch, err error) {
+	if batch.Size > maxQueuedBatch {
+		release(batch)
+		batch = nil
+	}
+	if err := converting.Acquire(ctx, weight); err != nil {
+		release(batch)
+		return nil, err
+	}
+	if batch == nil {
+		if batch, err = c.Source.Read(ctx, request); err != nil {
+			converting.Release(weight)
+		}
+	}
+	return batch, err
+}
+
+func release(batch *sources.Batch) {
+	if batch != nil && batch.Release != nil {
+		batch.Release()
+	}
+}
+
+func (c *converted) convertBatch(batch *sources.Batch, request sources.Request) {
 	shared, added := true, 0
 	for i := range batch.Records {
 		record := &batch.Records[i]
-		if (!c.mapped && !userfiles.IsJSON(record.Value)) || record.Fault != nil || len(record.Value) == 0 {
+		if !c.needsConversion(record) {
 			continue
 		}
 		if added > growth*cmp.Or(request.MaxBytes, 1<<20) {
@@ -101,21 +171,24 @@ func (c *converted) Read(ctx context.Context, request sources.Request) (*sources
 			batch.Records, shared = slices.Clone(batch.Records), false
 			record = &batch.Records[i]
 		}
-		added += c.convert(record)
+		added += c.convert(record, request.Admitted)
 	}
 	batch.Size += added
-	return batch, nil
 }
 
 // convert gives the bytes that it allocated.
-func (c *converted) convert(record *sources.Record) int {
+func (c *converted) convert(record *sources.Record, admitted bool) int {
 	if info, chunked, err := chunk.Find(record.Headers); chunked || err != nil {
 		if c.mapped && info.Count > 0 {
 			c.warnChunks()
 		}
 		return 0
 	}
-	value, err := userfiles.ConvertValue(record.Value, c.columns)
+	convertValue := userfiles.ConvertValue
+	if admitted {
+		convertValue = userfiles.ConvertAdmitted
+	}
+	value, err := convertValue(record.Value, c.columns)
 	if rejection, is := errors.AsType[*schemas.Rejection](err); is {
 		record.Fault = rejection
 	} else if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,5 +72,26 @@ func TestCheckNamesTheSettingAtFault(t *testing.T) {
 		var bad *schemas.SettingError
 		require.ErrorAs(t, columns.Check(), &bad)
 		assert.Equal(t, "source.columns."+key, bad.Key)
+	}
+}
+
+func TestJSONThatGrowsTooFarIsRefusedUnlessItHasCounted(t *testing.T) {
+	var sparse, wide strings.Builder
+	for i := range 1000 {
+		fmt.Fprintf(&sparse, `{"c%d":1}`, i)
+	}
+	for i := range 1 << 14 {
+		fmt.Fprintf(&wide, `"c%d":1,`, i)
+	}
+	for what, value := range map[string]string{
+		"numbers": `{"w":[` + strings.Repeat("0,", 1<<21) + `0]}`, "cells": sparse.String(), "columns": "{" + wide.String() + `"w":1}`,
+	} {
+		topic := sources.NewMemory(1)
+		topic.Append(0, sources.Record{Value: []byte(value)})
+		source := Source(topic, Columns{}, slog.Default())
+		require.ErrorContains(t, readFrom(t, source, 0).Records[0].Fault, what)
+		batch, err := source.Read(t.Context(), sources.Request{Partition: sources.Partition{Topic: "memory"}, Admitted: true})
+		require.NoError(t, err)
+		require.NoError(t, batch.Records[0].Fault)
 	}
 }

@@ -2,6 +2,7 @@ package arrowipc
 
 import (
 	"bytes"
+	"cmp"
 	"sort"
 )
 
@@ -10,6 +11,8 @@ import (
 type Reader struct {
 	// Scratch holds decompressed buffers. The Reader never resets it.
 	Scratch Arena
+	// MaxExpansion, unless 0, lowers the bytes that an input may decompress to.
+	MaxExpansion int
 
 	schema  *Schema
 	rows    int
@@ -85,7 +88,7 @@ func (r *Reader) reset(size int) {
 	r.arrays.reset()
 	r.buffers.reset()
 	r.segments.reset()
-	r.decompressor.total, r.decompressor.limit = 0, min(Budget(size), maxDecompressed)
+	r.decompressor.total, r.decompressor.limit = 0, min(Budget(size), cmp.Or(r.MaxExpansion, maxDecompressed), maxDecompressed)
 }
 
 func (r *Reader) open(data []byte) error {

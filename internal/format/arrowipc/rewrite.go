@@ -22,11 +22,20 @@ func eachMessage(data []byte, visit func(*message) error) error {
 
 // DeclaredExpansion sums the sizes that an input's compressed buffers claim to
 // have, without expanding them. It stops at damage, as a Reader would.
-func DeclaredExpansion(data []byte) (size int64) {
+func DeclaredExpansion(data []byte) int64 {
+	size, _ := Declared(data)
+	return size
+}
+
+// Declared gives the DeclaredExpansion, and the rows that the batches claim to have.
+func Declared(data []byte) (size, rows int64) {
 	_ = eachMessage(data, func(m *message) error {
 		batch := m.header
 		if m.kind == dictionaryMessage {
 			batch = m.table(m.header, 1)
+		}
+		if m.kind == batchMessage {
+			rows += int64(min(max(m.int64(batch, 0), 0), maxRows))
 		}
 		if m.kind == schemaMessage || m.table(batch, 3).absent() {
 			return nil
@@ -38,7 +47,7 @@ func DeclaredExpansion(data []byte) (size int64) {
 		}
 		return nil
 	})
-	return size
+	return size, rows
 }
 
 // AppendCounter writes an input, which a Reader has opened, as a stream with one

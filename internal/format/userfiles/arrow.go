@@ -2,8 +2,10 @@ package userfiles
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 
@@ -73,7 +75,7 @@ func (c *arrowCopier) convert(data []byte, columns Columns, split bool, emit fun
 	if rows == 0 || (!split && slices.Equal(picks, unchanged) && (dates < 0 || columns.Time == "")) {
 		return emit(data)
 	}
-	c.budget = arrowipc.Budget(len(data))
+	c.budget = min(arrowipc.Budget(len(data)), cmp.Or(c.reader.MaxExpansion, math.MaxInt))
 	if dates >= 0 {
 		for row := 0; row < min(rows, 10_000) && c.dates.order == ""; row++ {
 			c.dates.learn(c.textAt(&sources[picks[dates].from], row))

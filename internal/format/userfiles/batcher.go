@@ -9,8 +9,6 @@ import (
 const (
 	// maxUploadSize bounds a record that is kept whole for its update_id.
 	maxUploadSize = 64 << 20
-	// maxWholeCells bounds the rows times the columns of a topic's record.
-	maxWholeCells = 1 << 22
 )
 
 // batcher gathers rows into records. A row whose cells have other types starts
@@ -19,6 +17,8 @@ type batcher struct {
 	emit func([]byte) error
 	// whole asks for one record, and mapped for the mark of arrowipc.MappedKey.
 	whole, mapped bool
+	// limits apply to a whole record.
+	limits valueLimits
 
 	columns    []*batchColumn
 	byName     map[string]*batchColumn
@@ -49,8 +49,10 @@ func (b *batcher) add(r row) error {
 	switch {
 	case b.whole && clash != "":
 		return unfit("column %s changes its type from row to row", arrowipc.Quote(clash))
-	case b.whole && (b.rows+1)*(len(b.columns)+added) > maxWholeCells:
-		return tooLarge("the rows have more than %d cells", maxWholeCells)
+	case b.whole && (b.rows+1)*(len(b.columns)+added) > b.limits.cells:
+		return tooLarge("the rows have more than %d cells", b.limits.cells)
+	case b.whole && len(b.columns)+added > b.limits.columns:
+		return tooLarge("the rows have more than %d columns", b.limits.columns)
 	case b.whole:
 	case clash != "" && continues && !isUpdate:
 		b.odd = append(b.odd, r)

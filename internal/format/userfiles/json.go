@@ -35,6 +35,8 @@ type jsonReader struct {
 	line  int
 	// nodes is how many more may be read.
 	nodes int
+	// numbers counts those in all lists. maxMembers is for each row.
+	numbers, maxNumbers, maxMembers int
 	// spaced lets spaces separate a list's items.
 	spaced  bool
 	token   []byte
@@ -42,7 +44,7 @@ type jsonReader struct {
 }
 
 func newJSONReader(input *bufio.Reader, nodes int) *jsonReader {
-	return &jsonReader{input: input, line: 1, nodes: nodes}
+	return &jsonReader{input: input, line: 1, nodes: nodes, maxNumbers: math.MaxInt, maxMembers: math.MaxInt}
 }
 
 func (j *jsonReader) next() int {
@@ -167,6 +169,9 @@ func (j *jsonReader) members(r *row, prefix string, depth int) error {
 		if err != nil {
 			return err
 		}
+		if len(r.names) > j.maxMembers {
+			return tooLarge("a row has more than %d columns", j.maxMembers)
+		}
 		if !j.take(',') && j.peek() != '}' {
 			return j.expected(`a "," or "}"`)
 		}
@@ -260,6 +265,10 @@ func (j *jsonReader) list(depth int) (value, error) {
 			}
 			list.numbers = append(list.numbers, x)
 			j.nodes++
+			j.numbers++
+			if j.numbers > j.maxNumbers {
+				return value{}, tooLarge("the JSON's lists have more than %d numbers; send Arrow", j.maxNumbers)
+			}
 		} else if item.depth > 0 {
 			uneven = uneven || (list.items != nil && list.depth != item.depth+1)
 			list.items, list.depth = append(list.items, item), item.depth+1

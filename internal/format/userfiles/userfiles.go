@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +25,21 @@ const (
 	// maxJSONValue is the most bytes of JSON that ConvertValue takes.
 	maxJSONValue = 16 << 20
 )
+
+// valueLimits bound what one record of a topic may grow to.
+type valueLimits struct {
+	// numbers counts those in lists, and cells is rows times columns.
+	numbers, columns, cells int
+	// expansion is in bytes, for Arrow whose columns are mapped.
+	expansion int
+}
+
+func limitsFor(size int, admitted bool) valueLimits {
+	if admitted {
+		return valueLimits{numbers: math.MaxInt, columns: math.MaxInt, cells: 1 << 22}
+	}
+	return valueLimits{numbers: 1 << 21, columns: 1 << 14, cells: min(1<<16+8*size, 1<<21), expansion: 32<<20 + size}
+}
 
 // ErrUnreadable marks an input that is no table at all, or is damaged Arrow.
 var ErrUnreadable = errors.New("not a readable Arrow, Parquet, CSV, TSV or JSON file")
@@ -97,12 +113,22 @@ func readText(input io.Reader, name string, rows *typer) error {
 // record, which is the value itself if that needs no change. It is safe on any
 // bytes, and its errors are *schemas.Rejection.
 func ConvertValue(value []byte, columns Columns) (record []byte, err error) {
+	return convertValue(value, columns, limitsFor(len(value), false))
+}
+
+// ConvertAdmitted is ConvertValue with the widest limits that a round ever had.
+func ConvertAdmitted(value []byte, columns Columns) (record []byte, err error) {
+	return convertValue(value, columns, limitsFor(len(value), true))
+}
+
+func convertValue(value []byte, columns Columns, limits valueLimits) (record []byte, err error) {
 	columns.lenient = true
 	record = value
 	if IsJSON(value) {
-		record, err = convertJSONValue(value, columns)
+		record, err = convertJSONValue(value, columns, limits)
 	} else if columns.Maps() {
-		err = new(arrowCopier).convert(value, columns, false, func(converted []byte) error {
+		copier := arrowCopier{reader: arrowipc.Reader{MaxExpansion: limits.expansion}}
+		err = copier.convert(value, columns, false, func(converted []byte) error {
 			record = converted
 			return nil
 		})
@@ -118,16 +144,18 @@ func IsJSON(value []byte) bool {
 	return !arrowipc.Starts(value) && startsJSON(bytes.TrimPrefix(value, []byte("\uFEFF")))
 }
 
-func convertJSONValue(value []byte, columns Columns) (record []byte, err error) {
+func convertJSONValue(value []byte, columns Columns, limits valueLimits) (record []byte, err error) {
 	if len(value) > maxJSONValue {
 		return nil, tooLarge("the JSON has %d bytes, and the limit is %d; send Arrow", len(value), maxJSONValue)
 	}
-	rows := newTyper(columns, &batcher{whole: true, emit: func(converted []byte) error {
+	rows := newTyper(columns, &batcher{whole: true, limits: limits, emit: func(converted []byte) error {
 		record = converted
 		return nil
 	}})
 	text := bufio.NewReaderSize(bytes.NewReader(value), min(len(value), 4096))
-	if err := newJSONReader(text, maxValueNodes).eachRow(rows.add); err != nil {
+	reader := newJSONReader(text, maxValueNodes)
+	reader.maxNumbers, reader.maxMembers = limits.numbers, limits.columns
+	if err := reader.eachRow(rows.add); err != nil {
 		return nil, err
 	}
 	if err := rows.finish(); err != nil {

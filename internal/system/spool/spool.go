@@ -36,6 +36,16 @@ func New(dir string, size int64) (*Buffer, error) {
 	return &Buffer{data: data, mapped: true}, nil
 }
 
+// InMemory makes a buffer that needs no disk. It lies outside the heap, so that
+// Close frees it at once.
+func InMemory(size int64) (*Buffer, error) {
+	data, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, fmt.Errorf("reserving %d bytes of memory: %w", size, err)
+	}
+	return &Buffer{data: data, mapped: true}, nil
+}
+
 // CreateUnlinked makes a file in dir and removes its name, so that no crash
 // leaves it behind. An empty dir means the system's temporary folder.
 func CreateUnlinked(dir, prefix string) (*os.File, error) {

@@ -51,6 +51,7 @@ type Feed struct {
 	pending sync.WaitGroup
 	// backlogSlots bounds the reads that are sure to bring data.
 	backlogSlots chan struct{}
+	largeTurn    chan struct{}
 	err          error
 }
 
@@ -58,6 +59,7 @@ type Feed struct {
 func Open(ctx context.Context, options Options) (*Feed, error) {
 	f := &Feed{options: options, budget: options.Input.Budget(len(options.Bounds)), events: make(chan func() error), survey: newSurvey()}
 	f.backlogSlots = make(chan struct{}, max(8, f.budget.Total/maxRead))
+	f.largeTurn = make(chan struct{}, 1)
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	if err := f.resume(); err != nil {
 		f.Close()

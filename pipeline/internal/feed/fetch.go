@@ -16,6 +16,8 @@ const (
 	longPoll = 5 * time.Second
 	// A reader holds two batches. The third part of its share is for their overhead.
 	readsPerShare = 3
+	// largeBatch is more than any read asks for, so only expansion makes one.
+	largeBatch = 24 << 20
 )
 
 // read asks for a reader's next batch, unless it has enough. A reader with a head
@@ -25,7 +27,7 @@ func (f *Feed) read(reader *Reader) {
 	offset := reader.next
 	if reader.batch != nil {
 		offset = reader.batch.Next
-		if reader.ahead != nil || f.held > f.budget.Total-f.budget.Total/readsPerShare || f.options.Inline {
+		if reader.ahead != nil || f.isFull() || f.options.Inline {
 			return
 		}
 	}
@@ -40,9 +42,38 @@ func (f *Feed) read(reader *Reader) {
 	}
 	f.background(func() (func() error, func()) {
 		batch, err := f.fetch(request, backlog, pause)
-		return func() error { return f.arrive(reader, request, batch, err) }, func() { release(batch) }
+		endTurn := func() {}
+		if err == nil && batch.Size > largeBatch {
+			batch, endTurn, err = f.awaitTurn(request, batch)
+		}
+		apply := func() error {
+			endTurn()
+			return f.arrive(reader, request, batch, err)
+		}
+		return apply, func() { release(batch) }
 	})
 }
+
+// awaitTurn lets one large batch at a time wait for the driver, where the budget
+// does not count it yet. Any other is dropped, and read again in its turn.
+func (f *Feed) awaitTurn(request sources.Request, batch *sources.Batch) (_ *sources.Batch, endTurn func(), err error) {
+	endTurn = func() { <-f.largeTurn }
+	select {
+	case f.largeTurn <- struct{}{}:
+		return batch, endTurn, nil
+	default:
+		release(batch)
+	}
+	select {
+	case f.largeTurn <- struct{}{}:
+		batch, err = f.options.Input.Read(f.ctx, request)
+		return batch, endTurn, err
+	case <-f.ctx.Done():
+		return nil, func() {}, f.ctx.Err()
+	}
+}
+
+func (f *Feed) isFull() bool { return f.held > f.budget.Total-f.budget.Total/readsPerShare }
 
 // readSize is never more than a reader's share of the budget, since setHead would
 // only copy that much and drop the rest.
@@ -131,6 +162,9 @@ func (f *Feed) accept(reader *Reader, request sources.Request, batch *sources.Ba
 		f.setHead(reader, batch)
 	case len(batch.Records) == 0:
 		reader.batch.Next = batch.Next
+		release(batch)
+	case batch.Size > largeBatch && f.isFull():
+		// It is read again when there is room.
 		release(batch)
 	default:
 		reader.ahead = batch

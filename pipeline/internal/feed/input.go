@@ -32,8 +32,9 @@ type Budget struct {
 // Joiner puts chunked values together.
 type Joiner interface {
 	// Join gives the value that was completed at a position. A wrong checksum is
-	// a *schemas.Rejection.
-	Join(ctx context.Context, at ledger.Position) (*Joined, error)
+	// a *schemas.Rejection. A value of up to inMemory bytes is joined in memory if
+	// the disk has no room for it.
+	Join(ctx context.Context, at ledger.Position, inMemory int64) (*Joined, error)
 	// Close leaves the values that are in use alone.
 	Close()
 }

@@ -2,7 +2,10 @@ package feed
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"unique"
@@ -42,7 +45,7 @@ func (v largeValues) join(extra int, damage uint32) (*Joined, error) {
 		info.Index++
 		chunks.Offsets = append(chunks.Offsets, v.source.Append(0, sources.Record{Value: part, Headers: info.Headers()}))
 	}
-	joined, err := v.Joined(v.t.Context(), ledger.Position{Partition: memory, Offset: chunks.Offsets[0], Chunks: chunks})
+	joined, err := v.Joined(v.t.Context(), ledger.Position{Partition: memory, Offset: chunks.Offsets[0], Chunks: chunks}, 0)
 	if err == nil {
 		require.True(v.t, bytes.Equal(value, joined.Value))
 	}
@@ -81,4 +84,73 @@ func TestValueThatOutlivesItsJoinerFreesItsFile(t *testing.T) {
 	second.Value[0] = 1
 	second.Close()
 	require.Nil(t, buffers.spareFile)
+}
+
+func TestAFullDiskRefusesOnlyWhatMayNotGoInMemory(t *testing.T) {
+	source, value := sources.NewMemory(1), bytes.Repeat([]byte{7}, spool.HeapLimit+1)
+	info := chunk.Info{ID: "upload", Index: 1, Count: 1, CRC: chunk.Checksum(value)}
+	at := ledger.Position{Partition: memory, Chunks: &ledger.Chunks{Size: int64(len(value))}}
+	at.Chunks.Offsets = []int64{source.Append(0, sources.Record{Value: value, Headers: info.Headers()})}
+	rereader := NewRereader(Log{Input: Direct{Source: source, SpoolDir: filepath.Join(os.DevNull, "spool")}}, FreeAtOnce)
+	defer rereader.Close()
+	_, err := rereader.Joined(t.Context(), at, at.Chunks.Size-1)
+	require.ErrorIs(t, err, ErrNoRoom)
+	joined, err := rereader.Joined(t.Context(), at, at.Chunks.Size)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(value, joined.Value))
+}
+
+// countedSource counts the records that it has given.
+type countedSource struct {
+	*sources.Memory
+	records int
+}
+
+func (s *countedSource) Read(ctx context.Context, request sources.Request) (*sources.Batch, error) {
+	batch, err := s.Memory.Read(ctx, request)
+	if err == nil {
+		s.records += len(batch.Records)
+	}
+	return batch, err
+}
+
+func TestJoiningReadsEachChunkAFewTimesInAnyOrder(t *testing.T) {
+	const chunks = 2000
+	backwards := make([]int, chunks)
+	for i := range backwards {
+		backwards[i] = chunks - 1 - i
+	}
+	for name, test := range map[string]struct {
+		values int
+		order  []int
+	}{
+		"last first": {1, backwards}, "shuffled": {1, rand.Perm(chunks)}, "many small values": {chunks / 2, []int{1, 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			source := &countedSource{Memory: sources.NewMemory(1)}
+			var parts [][]byte
+			for i := range test.order {
+				parts = append(parts, bytes.Repeat([]byte{byte(i)}, (i+1)%3))
+			}
+			value := slices.Concat(parts...)
+			var positions []ledger.Position
+			for range test.values {
+				at := ledger.Position{Partition: memory, Chunks: &ledger.Chunks{Size: int64(len(value)), Offsets: make([]int64, len(parts))}}
+				for _, i := range test.order {
+					info := chunk.Info{ID: "upload", Index: i + 1, Count: len(parts), CRC: chunk.Checksum(value)}
+					at.Offset = source.Append(0, sources.Record{Value: parts[i], Headers: info.Headers()})
+					at.Chunks.Offsets[i] = at.Offset
+				}
+				positions = append(positions, at)
+			}
+			rereader := NewRereader(Log{Input: Direct{Source: source}}, FreeAtOnce)
+			defer rereader.Close()
+			for _, at := range positions {
+				joined, err := rereader.Joined(t.Context(), at, 0)
+				require.NoError(t, err)
+				require.Equal(t, value, joined.Value)
+			}
+			require.LessOrEqual(t, source.records, 3*chunks)
+		})
+	}
 }

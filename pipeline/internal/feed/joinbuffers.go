@@ -40,6 +40,15 @@ func (b *joinBuffers) take(dir string, size int64) (*Joined, error) {
 	return &Joined{Value: buffer.Bytes()[:size], free: func() { b.giveBack(buffer) }}, nil
 }
 
+// takeMemory serves when the disk is full. Nothing of it is kept for the next value.
+func takeMemory(size int64) (*Joined, error) {
+	buffer, err := spool.InMemory(size)
+	if err != nil {
+		return nil, err
+	}
+	return &Joined{Value: buffer.Bytes(), free: func() { discard(buffer) }}, nil
+}
+
 func (b *joinBuffers) giveBack(buffer *spool.Buffer) {
 	size := len(buffer.Bytes())
 	switch {

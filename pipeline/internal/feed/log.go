@@ -18,6 +18,8 @@ var ErrGone = errors.New("no longer in the log")
 type Log struct {
 	Input   Input
 	Retrier retry.Retrier
+	// Admitted is set in every request.
+	Admitted bool
 }
 
 // Retire takes over memory that has been read. A fold may still be using it, so
@@ -51,7 +53,11 @@ func (l Log) Verify(ctx context.Context, cursor ledger.Cursor, bounds sources.Bo
 	}
 	scanner := l.Scan(cursor.Partition, FreeAtOnce)
 	defer scanner.Close()
-	record, err := scanner.At(ctx, cursor.Last.Offset, 1)
+	record, err := scanner.exactly(ctx, cursor.Last.Offset, 1)
+	if err == nil && l.Input.Hash(record) != cursor.Last.Hash {
+		// The record may have been read before there was a limit that it is past.
+		record, err = scanner.At(ctx, cursor.Last.Offset, 1)
+	}
 	switch {
 	case errors.Is(err, ErrGone):
 		return nil
@@ -101,7 +107,21 @@ func (l Log) Scan(partition sources.Partition, retire Retire) *Scanner {
 
 // At gives the record at an offset, valid until its batch is retired. Span is
 // how many offsets from there on are likely to be asked for.
+//
+// The record is taken to have been admitted, perhaps before there was a limit that
+// it is past. It is then read again without that limit.
 func (s *Scanner) At(ctx context.Context, offset, span int64) (*sources.Record, error) {
+	record, err := s.exactly(ctx, offset, span)
+	if err != nil || record.Fault == nil || s.log.Admitted {
+		return record, err
+	}
+	s.Close()
+	s.log.Admitted = true
+	defer func() { s.log.Admitted = false }()
+	return s.exactly(ctx, offset, 1)
+}
+
+func (s *Scanner) exactly(ctx context.Context, offset, span int64) (*sources.Record, error) {
 	record, err := s.From(ctx, offset, span)
 	if err == nil && record.Offset != offset {
 		return nil, s.gone(offset)
@@ -131,6 +151,7 @@ func (s *Scanner) From(ctx context.Context, offset, span int64) (*sources.Record
 func (s *Scanner) read(ctx context.Context, offset, span int64) error {
 	s.Close()
 	request := sources.Request{Partition: s.partition, Offset: offset, MaxBytes: int(min(max(span*s.recordSize, minRead), maxRead))}
+	request.Admitted = s.log.Admitted
 	err := s.log.Retrier.WhileUnavailable(ctx, "read updates", func() error {
 		batch, err := s.log.Input.Read(ctx, request)
 		if err == nil && batch.Next <= offset && offset < batch.End {

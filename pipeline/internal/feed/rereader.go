@@ -141,15 +141,15 @@ func (r *Rereader) fetch(ctx context.Context, partition sources.Partition, offse
 }
 
 // Joined gives the chunked value that was completed at a position. It is valid
-// until it is retired.
-func (r *Rereader) Joined(ctx context.Context, at ledger.Position) (*Joined, error) {
+// until it is retired. Joiner explains inMemory.
+func (r *Rereader) Joined(ctx context.Context, at ledger.Position, inMemory int64) (*Joined, error) {
 	if i := r.findJoined(at); i >= 0 {
 		return r.joined[i].Joined, nil
 	}
 	for len(r.joined) > 0 && (len(r.joined) >= 64 || int64(r.joinedSize)+at.Chunks.Size > joinedBytes) {
 		r.drop(0)
 	}
-	joined, err := r.joiner.Join(ctx, at)
+	joined, err := r.joiner.Join(ctx, at, inMemory)
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,8 @@ type briefing struct {
 	stage  Stage
 	rounds rounds.Settings
 	form   executor.Form
+	// maxExpansion is that of fold.Limits.
+	maxExpansion int
 	// summarizers holds *summarizer. A check depends only on the settings and
 	// the schema, so they pass from round to round within a term.
 	summarizers *sync.Pool
@@ -53,7 +55,7 @@ func (a *assignment) briefing(ctx context.Context, stage Stage, anyRound bool) (
 	if !bytes.Equal(brief.Settings.Columns, setup.JSON(a.env.Columns)) {
 		return nil, remappedError(brief.Settings.Columns)
 	}
-	b := &briefing{stage: brief.Stage}
+	b := &briefing{stage: brief.Stage, maxExpansion: brief.Settings.MaxExpansion}
 	if b.rounds, err = (&ledger.Entry{Round: stage.Round, Rounds: brief.Settings.Rounds}).Settings(); err != nil {
 		return nil, err
 	}
@@ -138,6 +140,7 @@ func (a *assignment) summarize(ctx context.Context, stage Stage, use func(*summa
 		free = &summarizer{decoder: schemas.NewDecoder(), checker: executor.NewChecker(b.form), ignored: a.env.NoteIgnored}
 		_, tabular := b.form.(executor.Tabular)
 		free.decoder.SetTabular(tabular)
+		free.decoder.SetMaxExpansion(b.maxExpansion)
 	}
 	defer b.summarizers.Put(free)
 	return use(free)

@@ -32,8 +32,12 @@ type keptBatch struct {
 }
 
 // read serves a kept batch if it has the offset, and says which. One without
-// records is not kept.
+// records is not kept, nor is one that is larger than the cache.
 func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Batch, *keptBatch, error) {
+	if request.Admitted {
+		batch, err := c.source.Read(ctx, request)
+		return batch, nil, err
+	}
 	c.mutex.Lock()
 	for _, kept := range c.kept {
 		if kept.from <= request.Offset && request.Offset < kept.Next {
@@ -43,7 +47,7 @@ func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Bat
 	}
 	c.mutex.Unlock()
 	batch, err := c.source.Read(ctx, request)
-	if err != nil || len(batch.Records) == 0 {
+	if err != nil || len(batch.Records) == 0 || batch.Size > cacheBytes {
 		return batch, nil, err
 	}
 	c.mutex.Lock()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -134,6 +135,9 @@ func (c *Coordinator) brief(state executor.State, round int64) (err error) {
 	brief := message{Kind: kindBrief, Stage: stage, body: c.rule.Brief(state), Settings: &settings{
 		Rule: setup.RuleJSON(c.rule), Rounds: setup.JSON(env.Rounds), Columns: setup.JSON(env.Columns), Arithmetic: executor.ArithmeticVersion,
 	}}
+	if state != nil {
+		brief.Settings.MaxExpansion = fold.LimitsFor(state.Specs(), true).Expansion
+	}
 	if c.briefsEnd, err = c.link.send(c.ctx, store.Briefs, brief); err != nil {
 		return err
 	}

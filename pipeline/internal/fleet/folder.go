@@ -21,7 +21,7 @@ type partialFolder interface {
 	fold(ctx context.Context, positions *ledger.Admitted) error
 	// partial is valid until the next open.
 	partial(sources.Partition) (any, error)
-	Joined(ctx context.Context, at ledger.Position) (*feed.Joined, error)
+	Joined(ctx context.Context, at ledger.Position, inMemory int64) (*feed.Joined, error)
 	Close()
 }
 

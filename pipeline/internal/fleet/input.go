@@ -28,7 +28,7 @@ func (c *Coordinator) Bounds(ctx context.Context) (map[sources.Partition]sources
 
 // Read has a worker read, and gives its summaries.
 func (c *Coordinator) Read(ctx context.Context, r sources.Request) (*sources.Batch, error) {
-	data, err := c.ask(ctx, message{Kind: kindRead, Partition: r.Partition, Offset: r.Offset, MaxBytes: r.MaxBytes, WaitMS: r.Wait.Milliseconds()},
+	data, err := c.ask(ctx, message{Kind: kindRead, Partition: r.Partition, Offset: r.Offset, MaxBytes: r.MaxBytes, WaitMS: r.Wait.Milliseconds(), Admitted: r.Admitted},
 		r.Wait+answerWithin)
 	if err != nil {
 		return nil, err
@@ -52,8 +52,8 @@ func (c *Coordinator) NewJoiner(feed.Log) feed.Joiner { return remoteJoiner{c} }
 // remoteJoiner has a worker put a chunked value together, and gives its summary.
 type remoteJoiner struct{ coordinator *Coordinator }
 
-func (j remoteJoiner) Join(ctx context.Context, at ledger.Position) (*feed.Joined, error) {
-	joined, order := new(feed.Joined), message{Kind: kindJoin, Partition: at.Partition.Value(), Offset: at.Offset, Chunks: at.Chunks}
+func (j remoteJoiner) Join(ctx context.Context, at ledger.Position, inMemory int64) (*feed.Joined, error) {
+	joined, order := new(feed.Joined), message{Kind: kindJoin, Partition: at.Partition.Value(), Offset: at.Offset, Chunks: at.Chunks, MaxBytes: int(inMemory)}
 	err := j.coordinator.link.retrier.WhileUnavailable(ctx, "join a chunked update", func() (err error) {
 		joined.Value, err = j.coordinator.ask(ctx, order, joinWithin)
 		return err

@@ -86,6 +86,7 @@ func (w *partitionWorker) read(ctx context.Context, order message) error {
 func (w *partitionWorker) summarizeBatch(ctx context.Context, order message) ([]byte, error) {
 	batch, kept, err := w.cache.read(ctx, sources.Request{
 		Partition: w.partition, Offset: order.Offset, MaxBytes: order.MaxBytes, Wait: time.Duration(order.WaitMS) * time.Millisecond,
+		Admitted: order.Admitted,
 	})
 	if err != nil {
 		return nil, err
@@ -124,7 +125,7 @@ func (w *partitionWorker) join(ctx context.Context, order message) error {
 		return nil
 	}
 	summary, err := w.summarize(ctx, order.Stage, func(s *summarizer) ([]byte, error) {
-		joined, err := w.folder.Joined(ctx, ledger.Position{Partition: unique.Make(w.partition), Offset: order.Offset, Chunks: order.Chunks})
+		joined, err := w.folder.Joined(ctx, ledger.Position{Partition: unique.Make(w.partition), Offset: order.Offset, Chunks: order.Chunks}, int64(order.MaxBytes))
 		if err != nil {
 			return nil, err
 		}

@@ -69,6 +69,7 @@ type message struct {
 	MaxBytes int            `json:"max_bytes,omitempty"`
 	WaitMS   int64          `json:"wait_ms,omitempty"`
 	Chunks   *ledger.Chunks `json:"chunks,omitempty"`
+	Admitted bool           `json:"admitted,omitempty"`
 
 	// Before counts the updates that were granted before Positions.
 	Before    int              `json:"before,omitempty"`
@@ -100,6 +101,8 @@ type settings struct {
 	Rounds     json.RawMessage `json:"rounds"`
 	Columns    json.RawMessage `json:"columns"`
 	Arithmetic int             `json:"arithmetic"`
+	// MaxExpansion is that of fold.Limits.
+	MaxExpansion int `json:"max_expansion"`
 }
 
 // writeBundle writes messages as one value of the Exchange.

@@ -63,7 +63,7 @@ func (f *Folder) decodeChunked(ctx context.Context, at ledger.Position) (rows in
 	if at.Chunks.Size > schemas.MaxRecordSize {
 		return 0, schemas.Reject(schemas.ReasonTooLarge, "the chunks hold %d bytes, and the limit is %d", at.Chunks.Size, int64(schemas.MaxRecordSize))
 	}
-	joined, err := f.rereader.Joined(ctx, at)
+	joined, err := f.rereader.Joined(ctx, at, f.limits.Plausible)
 	if err != nil {
 		return 0, err
 	}

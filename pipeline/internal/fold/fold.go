@@ -62,6 +62,8 @@ type Folder struct {
 	rereader *feed.Rereader
 	value    decodedValue
 	retired  retiredMemory
+	tabular  bool
+	limits   Limits
 
 	plan     Plan
 	judge    cut.Judge
@@ -74,7 +76,7 @@ type Folder struct {
 // New gives a folder that reads a log. If tabular, its rows are measurements and
 // not models.
 func New(site Site, log feed.Log, tabular bool) *Folder {
-	f := &Folder{site: site, log: log}
+	f := &Folder{site: site, log: log, tabular: tabular}
 	f.rereader = feed.NewRereader(log, f.Retire)
 	f.value.decoder, f.value.siteMaxRun = site.Decoder()
 	f.value.decoder.SetTabular(tabular)
@@ -85,6 +87,7 @@ func New(site Site, log feed.Log, tabular bool) *Folder {
 func (f *Folder) Open(plan Plan, judge cut.Judge, observer Observer) {
 	f.dropSum()
 	f.plan, f.judge, f.observer = plan, judge, observer
+	f.setLimits(LimitsFor(plan.Specs(), f.tabular))
 }
 
 // Begin starts the sum without waiting for a first update.

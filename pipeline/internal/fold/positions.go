@@ -35,22 +35,13 @@ func (f *Folder) explainJoin(err error, at ledger.Position, ifGone schemas.Reaso
 	switch {
 	case errors.Is(err, feed.ErrGone):
 		return schemas.Reject(ifGone, "retention removed a chunk before the update could count")
-	case errors.Is(err, feed.ErrNoRoom) && at.Chunks.Size > plausibleSize(f.plan.Specs()):
-		// A full disk must not lose sound updates, nor may a client stop the
-		// pipeline by sending far more than any update needs.
+	case errors.Is(err, feed.ErrNoRoom) && at.Chunks.Size > f.limits.Plausible:
+		// A smaller value is joined in memory when the disk is full. So no sound
+		// update is lost, and no client stops the pipeline.
 		return schemas.Reject(schemas.ReasonTooLarge, "%d bytes is far more than the model, and there is no room for them", at.Chunks.Size)
 	default:
 		return err
 	}
-}
-
-// plausibleSize is twice the size of the model in float64, and some to spare.
-func plausibleSize(model []schemas.Spec) int64 {
-	size := int64(64 << 20)
-	for _, spec := range model {
-		size += 16 * int64(schemas.Tensor{Shape: spec.Shape}.Len())
-	}
-	return size
 }
 
 var noRecord sources.Record
@@ -139,6 +130,8 @@ func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *so
 // Admitted offers positions that a ledger or a coordinator has admitted. Each must
 // still be there.
 func (f *Folder) Admitted(ctx context.Context, admitted *ledger.Admitted) error {
+	defer f.setLimits(f.limits)
+	f.setLimits(noLimits)
 	scanner, partition := f.log.Scan(admitted.Partition, f.Retire), unique.Make(admitted.Partition)
 	defer scanner.Close()
 	for _, run := range admitted.Runs {
@@ -170,8 +163,8 @@ func (f *Folder) offerAdmitted(ctx context.Context, scanner *feed.Scanner, at le
 }
 
 // Joined gives a chunked value, valid until the folder's next call.
-func (f *Folder) Joined(ctx context.Context, at ledger.Position) (*feed.Joined, error) {
-	joined, err := f.rereader.Joined(ctx, at)
+func (f *Folder) Joined(ctx context.Context, at ledger.Position, inMemory int64) (*feed.Joined, error) {
+	joined, err := f.rereader.Joined(ctx, at, inMemory)
 	if err != nil {
 		return nil, err
 	}

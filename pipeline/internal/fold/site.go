@@ -22,6 +22,7 @@ type Decoder interface {
 	Times(first int, times []int64)
 	HasUpdateIDs() bool
 	SetTabular(bool)
+	SetMaxExpansion(bytes int)
 	Recycle()
 	Held() int
 	Decompressed() int
