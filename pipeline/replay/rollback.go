@@ -141,8 +141,11 @@ func appendRollback(ctx context.Context, env *setup.Env, tip ledger.Tip, entry *
 		var spent *ledger.Privacy
 		err := env.Chain().Follow(ctx, tip, func(newer *ledger.Entry, after ledger.Tip) error {
 			tip = after
+			if newer.Resume.Cursors != nil {
+				entry.Resume.Cursors = newer.Resume.Cursors
+			}
 			if newer.Kind == ledger.Round {
-				entry.Resume.Cursors, entry.Rounds, spent = newer.Resume.Cursors, newer.Rounds, newer.Privacy
+				entry.Rounds, spent = newer.Rounds, newer.Privacy
 			}
 			return nil
 		})

@@ -47,6 +47,11 @@ type Rejected struct {
 	ClientID string `json:"client_id"`
 	// Round is the round that the update was for: its own, or else the open one.
 	Round int64 `json:"round"`
+	// Count is 0 for one row. If a record has very many rejected rows, one Rejected stands
+	// for Count of them with the same reason, which lie from Row to LastRow. Detail and
+	// Round are then the first one's, and ClientID is empty unless they all share it.
+	Count   int `json:"count,omitempty"`
+	LastRow int `json:"last_row,omitempty"`
 }
 
 // String gives the position, client and round, then the reason and its detail.

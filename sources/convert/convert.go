@@ -16,9 +16,13 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
+	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
+
+// prefetchAhead keeps the look at each record's first bytes from waiting for memory.
+const prefetchAhead = 8
 
 // growth bounds how far a batch may outgrow its request, since a short JSON
 // update is many times as long in Arrow.
@@ -119,6 +123,9 @@ func (c *converted) needsConversion(record *sources.Record) bool {
 // heaviest gives what the records need of converting, or 0 if all stay as they are.
 func (c *converted) heaviest(records []sources.Record) (weight int64) {
 	for i := range records {
+		if ahead := i + prefetchAhead; ahead < len(records) && len(records[ahead].Value) > 0 {
+			kernels.Prefetch(records[ahead].Value[:1])
+		}
 		size := int64(len(records[i].Value))
 		if c.mapped {
 			size = max(size, arrowipc.DeclaredExpansion(records[i].Value))

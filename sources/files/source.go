@@ -130,6 +130,10 @@ func (s *Source) state() (visible *manifest, grown <-chan struct{}, failure erro
 	return s.visible, s.grown, s.failure
 }
 
+// KeepsAll tells a pipeline that no row is ever deleted, so that it need not record
+// its progress between rounds.
+func (s *Source) KeepsAll() {}
+
 // Bounds implements sources.Source.
 func (s *Source) Bounds(context.Context) (map[sources.Partition]sources.Bounds, error) {
 	err := s.catchUp(math.MaxInt64)

@@ -74,10 +74,10 @@ func (c *Committer) Checkpoint() {
 }
 
 func (c *Committer) startCheckpoint() {
-	snapshot, released := c.History.Snapshot(), false
+	snapshot, proposed, released := c.History.Snapshot(), c.proposed, false
 	// Only the writes know the round's place in the ledger, and what the sinks held.
 	c.writes.unseen = c.writes.start(c.writes.unseen, func() {
-		released = c.outputs.released == snapshot.Tip.Round
+		released = c.appended == proposed && c.outputs.released == snapshot.Tip.Round
 		snapshot.Tip, snapshot.Outputs = c.tip, c.outputs.before
 	})
 	s, earlier := &c.saver, c.saver.saving

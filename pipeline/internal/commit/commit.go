@@ -55,6 +55,9 @@ type Committer struct {
 	appending, committing, checking write
 	// releasedBefore is the newest round that an earlier term of this process released.
 	releasedBefore int64
+	progress       progress
+	// proposed counts the entries that History has been moved on by.
+	proposed int
 
 	// Once rounds have begun, only writes use these.
 	chain   chain
@@ -63,6 +66,8 @@ type Committer struct {
 	tip     ledger.Tip
 	outputs *Outputs
 	logged  time.Time
+	// appended counts the proposed entries that the ledger holds.
+	appended int
 }
 
 func newCommitter(ctx context.Context, env *setup.Env, lease store.Lease, totals *Totals) *Committer {
@@ -111,10 +116,12 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, released fun
 	// The order is the guarantee: the rejections are stored before the entry that moves
 	// past them, and nothing is released before the ledger holds it.
 	c.storeRejections()
+	c.proposed++
+	c.ResetProgress()
 	facts := c.History.Facts
 	c.appending = c.writes.add(func(ctx context.Context) error {
 		next.Describe(entry)
-		if err := c.append(ctx, entry, entry.Time); err != nil {
+		if err := c.appendProposed(ctx, entry, entry.Time); err != nil {
 			return err
 		}
 		c.totals.Round = entry.Round
@@ -141,6 +148,14 @@ func (c *Committer) append(ctx context.Context, entry *ledger.Entry, now time.Ti
 	}
 	c.tip, err = c.chain.Propose(ctx, c.tip, entry, c.writer, now)
 	return err
+}
+
+func (c *Committer) appendProposed(ctx context.Context, entry *ledger.Entry, now time.Time) error {
+	if err := c.append(ctx, entry, now); err != nil {
+		return err
+	}
+	c.appended++
+	return nil
 }
 
 func (c *Committer) release(ctx context.Context, facts history.Facts, server history.Server) error {
@@ -196,12 +211,8 @@ func (c *Committer) CheckLedger() {
 	})
 }
 
-// Finish stores what a clean stop should leave behind.
+// Finish stores the last rejections, and waits for every write.
 func (c *Committer) Finish() error {
-	if err := c.writes.await(); err != nil {
-		return err
-	}
-	c.Checkpoint()
 	c.storeRejections()
 	return c.writes.await()
 }

@@ -114,7 +114,7 @@ func (c *Committer) catchUp(ctx context.Context) error {
 			return err
 		}
 		c.tip = tip
-		if entry.Kind == ledger.Claim {
+		if entry.Kind == ledger.Claim || entry.Kind == ledger.Progress {
 			return nil
 		}
 		if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {

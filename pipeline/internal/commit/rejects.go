@@ -3,6 +3,7 @@ package commit
 import (
 	"cmp"
 	"context"
+	"maps"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -18,6 +19,7 @@ const (
 
 type rejects struct {
 	unstored []store.Rejected
+	repeats  repeats
 	storing  write
 	// counts is of the open round.
 	counts map[schemas.Reason]int64
@@ -47,7 +49,10 @@ func (c *Committer) Rejected(at ledger.Position, client []byte, round int64, why
 	if c.Env.Rejects == nil {
 		return nil
 	}
-	r.unstored = append(r.unstored, rejected)
+	r.unstored = append(r.unstored, r.repeats.follow(at)...)
+	if !r.repeats.gather(rejected) {
+		r.unstored = append(r.unstored, rejected)
+	}
 	if len(r.unstored) < rejectsPerWrite {
 		return nil
 	}
@@ -65,19 +70,20 @@ func (c *Committer) FlushRejections() {
 	}
 }
 
-// ForgetRejections drops those of the open round, because it will be read again.
+// ForgetRejections drops those since the last entry, because their records will be read again.
 func (c *Committer) ForgetRejections() {
 	for reason, count := range c.rejects.takeCounts() {
-		c.totals.Rejected[reason] -= count
+		c.totals.Rejected[reason] -= count - c.History.Rejected[reason]
 		if c.totals.Rejected[reason] == 0 {
 			delete(c.totals.Rejected, reason)
 		}
 	}
-	c.rejects.unstored = nil
+	maps.Copy(c.rejects.counts, c.History.Rejected)
+	c.rejects.unstored, c.rejects.repeats = nil, repeats{}
 }
 
 func (c *Committer) storeRejections() {
-	batch := c.rejects.unstored
+	batch := append(c.rejects.unstored, c.rejects.repeats.take()...)
 	if len(batch) == 0 {
 		return
 	}

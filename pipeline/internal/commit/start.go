@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -74,7 +75,7 @@ func (c *Committer) claim(ctx context.Context) error {
 	if err := c.append(ctx, entry, env.Now()); err != nil {
 		return err
 	}
-	h.Tip = c.tip
+	h.AddClaim(entry, c.tip)
 	if entry.Kind == ledger.Origin {
 		if err := h.Originate(entry, c.tip, env.Model); err != nil {
 			return err
@@ -83,25 +84,43 @@ func (c *Committer) claim(ctx context.Context) error {
 			return err
 		}
 	}
+	maps.Copy(c.rejects.counts, h.Rejected)
+	c.ResetProgress()
 	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.Arithmetic())
 	return nil
 }
 
 // claimEntry gives an origin if the pipeline starts here.
 func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledger.Entry, error) {
-	switch {
-	case h.Tip.Empty():
+	if h.Tip.Empty() {
 		bounds, err := env.Log().Bounds(ctx)
 		return origin(env, feed.Start(bounds)), err
-	case h.Tip.Round == 0 && h.Initial == "" && env.Model != nil:
-		// Until round 1 commits, a pipeline with no model may still be given one.
-		return origin(env, h.Book.Cursors()), nil
-	case env.Model != nil:
+	}
+	// Until round 1 commits, a pipeline with no model may still be given one.
+	givenModel := h.Tip.Round == 0 && h.Initial == "" && env.Model != nil
+	if env.Model != nil && !givenModel {
 		if err := history.CheckInitial(h.Initial, env.Model); err != nil {
 			return nil, err
 		}
 	}
-	return &ledger.Entry{Kind: ledger.Claim}, env.VerifySource(ctx, h.Book.Cursors())
+	if !givenModel && !mustReadAgain(env, h) {
+		return &ledger.Entry{Kind: ledger.Claim}, env.VerifySource(ctx, h.Book.Cursors())
+	}
+	cursors, err := rewind(ctx, env, h.Book.Cursors())
+	if givenModel {
+		return origin(env, cursors), err
+	}
+	return &ledger.Entry{Kind: ledger.Claim, Resume: ledger.Resume{Cursors: cursors}}, err
+}
+
+// rewind moves cursors back to the start of the log. One that retention has overtaken
+// stays, so that the feed reports the gap.
+func rewind(ctx context.Context, env *setup.Env, cursors []ledger.Cursor) (rewound []ledger.Cursor, err error) {
+	bounds, err := env.Log().Bounds(ctx)
+	for _, cursor := range cursors {
+		rewound = append(rewound, ledger.Cursor{Partition: cursor.Partition, Offset: min(cursor.Offset, bounds[cursor.Partition].Start)})
+	}
+	return rewound, err
 }
 
 func origin(env *setup.Env, cursors []ledger.Cursor) *ledger.Entry {
@@ -137,12 +156,17 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	if err != nil {
 		return nil, err
 	}
-	if from.Tip.Empty() {
+	switch {
+	case from.Tip.Empty():
 		var bounds map[sources.Partition]sources.Bounds
 		if bounds, err = env.Log().Bounds(ctx); err == nil {
 			err = from.Originate(origin(env, feed.Start(bounds)), ledger.Tip{}, env.Model)
 		}
-	} else {
+	case mustReadAgain(env, &from):
+		claim := new(ledger.Entry)
+		claim.Resume.Cursors, err = rewind(ctx, env, from.Book.Cursors())
+		from.AddClaim(claim, from.Tip)
+	default:
 		from.Book, err = from.Book.Save().Open()
 	}
 	if err != nil {

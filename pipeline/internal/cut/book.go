@@ -10,8 +10,8 @@ import (
 )
 
 // Book is what cutters keep from round to round: how far the log has been read,
-// and what was read that no round has settled. Only Commit changes it, whether the
-// round was cut here or read from the ledger, so it can be saved at any moment.
+// and what was read that no round has settled. Only entries change it, whether
+// they were made here or read from the ledger, so it can be saved at any moment.
 type Book struct {
 	round int64
 	// closed is the newest round for which every update is late.
@@ -58,9 +58,23 @@ func (b *Book) Earliest() map[sources.Partition]int64 {
 	return earliest
 }
 
-// Commit moves on by one round, in which the updates with those IDs counted.
+// Commit moves on by a round, in which the updates with those IDs counted.
 func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error {
-	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Resume.Cursors)
+	if err := b.AddProgress(entry); err != nil {
+		return err
+	}
+	b.round = entry.Round
+	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback {
+		b.closed = entry.Round
+	}
+	b.ids.push(ids, rules.RememberIDs)
+	b.waiting.open(b.round + 1)
+	return nil
+}
+
+// AddProgress takes in what an entry says of the reading of the log.
+func (b *Book) AddProgress(entry *ledger.Entry) error {
+	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Waiting.Devices, entry.Resume.Cursors)
 	if err != nil {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
 	}
@@ -70,16 +84,12 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 	if err := b.windows.apply(entry.Windows); err != nil {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
 	}
-	b.round, b.cursors = entry.Round, entry.Resume.Cursors
+	b.cursors = entry.Resume.Cursors
 	if entry.Version == 1 {
 		b.unfinished = unfinishedIndex{}
 		b.unfinished.apply(ledger.Unfinished{Heard: entry.Resume.Unfinished})
 	}
 	b.unfinished.apply(entry.Unfinished)
-	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback {
-		b.closed = entry.Round
-	}
-	b.ids.push(ids, rules.RememberIDs)
 	b.waiting.take(entry.Waiting.Taken)
 	b.waiting.add(added)
 	b.waiting.open(b.round + 1)
@@ -92,16 +102,18 @@ type SavedBook struct {
 	Closed  int64           `json:"closed"`
 	Resume  ledger.Resume   `json:"resume"`
 	Windows *ledger.Windows `json:"windows,omitempty"`
-	// These two can be large, so they are stored beside the JSON.
+	// These can be large, so they are stored beside the JSON.
 	IDs     any    `json:"-"`
 	Waiting []byte `json:"-"`
+	Devices []byte `json:"-"`
 }
 
 // Save gives the book in a form that later rounds do not change.
 func (b *Book) Save() SavedBook {
+	waiting, devices := ledger.EncodeWaiters(b.waiting.all(), b.cursors)
 	return SavedBook{
 		Round: b.round, Closed: b.closed, Resume: ledger.Resume{Cursors: b.cursors, Unfinished: b.Unfinished()}, Windows: b.windows.save(),
-		IDs: b.ids.save(), Waiting: ledger.EncodeWaiters(b.waiting.all(), b.cursors),
+		IDs: b.ids.save(), Waiting: waiting, Devices: devices,
 	}
 }
 
@@ -126,7 +138,7 @@ func (s SavedBook) Open() (*Book, error) {
 	if err := b.windows.apply(s.Windows); err != nil {
 		return nil, err
 	}
-	waiters, err := ledger.DecodeWaiters(s.Waiting, s.Resume.Cursors)
+	waiters, err := ledger.DecodeWaiters(s.Waiting, s.Devices, s.Resume.Cursors)
 	if err != nil {
 		return nil, err
 	}

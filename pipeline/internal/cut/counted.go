@@ -8,6 +8,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // counted cuts sync and async rounds, which close by their number of updates.
@@ -20,6 +21,10 @@ type counted struct {
 
 	members  members
 	admitted ledger.Positions
+	// recorded counts each partition's admitted rows that the ledger has as progress,
+	// and largest is the size of the largest record among all.
+	recorded map[sources.Partition]int
+	largest  int
 	// began, once started is set, is the first tick at which the round had an update and
 	// devices could have the model that it starts from.
 	began    time.Time
@@ -41,7 +46,7 @@ func New(rules rounds.Settings, book *Book, pipeline string, now time.Time) (Cut
 	}
 	return &counted{
 		rules: rules, book: book, hasher: newHasher(pipeline), queue: queue{book: book},
-		members: newMembers(rules.Goal), admitted: ledger.Positions{},
+		members: newMembers(rules.Goal), admitted: ledger.Positions{}, recorded: map[sources.Partition]int{},
 	}, nil
 }
 
@@ -86,14 +91,28 @@ func (c *counted) hold(at ledger.Position, u *schemas.Update) Verdict {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
 			"round %d is more than max_ahead (%d) past the open round %d", u.Round, c.rules.MaxAhead, open))
 	}
+	device := max(uint32(c.hasher.device(u.ClientID).Lo), 1)
+	if share := waitingShare(&c.rules); c.queue.lenOf(device) >= share && c.queue.len() < c.rules.MaxWaiting {
+		return reject(u, schemas.Reject(schemas.ReasonEarly, "round %d is not open, and this client's share of %d updates wait already", u.Round, share))
+	}
 	if c.queue.len() >= c.rules.MaxWaiting {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
 			"round %d is not open, and max_waiting (%d) updates wait already", u.Round, c.rules.MaxWaiting))
 	}
-	c.queue.added.add(ledger.Waiter{
-		Partition: at.Partition, Offset: at.Offset, Row: int32(at.Row), Round: u.Round, Size: int32(at.Size), Chunks: at.Chunks,
-	})
+	waiter := waiterAt(at, u.Round)
+	waiter.Device = device
+	c.queue.add(waiter)
 	return Verdict{Rows: 1}
+}
+
+// waitingShare is how many updates one client may have waiting: one for each round
+// ahead and as many resends, but never more than half of all.
+func waitingShare(rules *rounds.Settings) int {
+	return min(int(2*min(max(rules.MaxAhead, 500), math.MaxInt32)), (rules.MaxWaiting+1)/2)
+}
+
+func waiterAt(at ledger.Position, round int64) ledger.Waiter {
+	return ledger.Waiter{Partition: at.Partition, Offset: at.Offset, Row: int32(at.Row), Round: round, Size: int32(at.Size), Chunks: at.Chunks}
 }
 
 // checkAge judges an update for a round before the open one.
@@ -123,6 +142,7 @@ func discount(rules *rounds.Settings, meant, counted int64) float64 {
 
 func (c *counted) Count(at ledger.Position, verdict Verdict) {
 	c.admitted.Add(at, 1)
+	c.largest = max(c.largest, at.Size)
 	c.checks.count(verdict.Update.ClientID)
 	c.members.add(c.client)
 	if c.remember {
@@ -197,8 +217,30 @@ func (c *counted) Advance() { c.queue.taken++ }
 
 func (c *counted) Close(cursors []ledger.Cursor) Round {
 	entry := &ledger.Entry{Cause: c.closed, Admitted: c.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.close(cursors)}
-	c.closed, c.started, c.mark = "", false, 0
+	c.closed, c.started, c.mark, c.largest = "", false, 0, 0
+	clear(c.recorded)
 	return Round{Entry: entry, Resends: c.members.close()}
+}
+
+// Progress lists the open round's updates as waiting for it, so that a restart reads
+// them again, or names those that are gone.
+func (c *counted) Progress(cursors []ledger.Cursor) *ledger.Entry {
+	if c.closed != "" || c.queue.front() != nil {
+		return nil
+	}
+	var members blocks[ledger.Waiter]
+	for _, admitted := range c.admitted.Sorted() {
+		count := 0
+		for at := range admitted.All() {
+			count++
+			if count > c.recorded[admitted.Partition] {
+				at.Size = c.largest
+				members.add(waiterAt(at, c.book.round+1))
+			}
+		}
+		c.recorded[admitted.Partition] = count
+	}
+	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.progress(members, cursors)}
 }
 
 func (c *counted) Status() Status {

@@ -31,6 +31,9 @@ type Cutter interface {
 	Advance()
 	// Close ends the round that is Closed. The cursors say how far the log has been read.
 	Close(cursors []ledger.Cursor) Round
+	// Progress gives an entry of what has been read while the round stays open, which
+	// must then be added to the Book. It gives nil while rows are ready to be read again.
+	Progress(cursors []ledger.Cursor) *ledger.Entry
 	Status() Status
 }
 
@@ -56,6 +59,16 @@ type Rows interface {
 	// Run is how many rows from first on, up to a limit, can be folded together.
 	Run(first, limit int) int
 	HasUpdateIDs() bool
+	// Arrival is of a record that is offered for the first time.
+	Arrival() Arrival
+}
+
+// Arrival is a record's timestamp, in Unix milliseconds.
+type Arrival struct {
+	Time int64
+	// ByBroker says that it is when the record reached the log, and not what its
+	// producer's clock said.
+	ByBroker bool
 }
 
 // Verdict is what to do with consecutive rows: fold them, reject them, or, with
@@ -97,6 +110,8 @@ type Progress interface {
 	// Finite reports whether the input has an end, and AtEnd whether all of it has been offered.
 	Finite() bool
 	AtEnd() bool
+	// Idle reports whether no record is ready to be offered.
+	Idle() bool
 	Partitions() int
 	// CaughtUp names the ith partition, and reports whether all that it held when
 	// a mark was set has been offered. The end of a finite input is every mark.

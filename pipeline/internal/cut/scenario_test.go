@@ -35,7 +35,8 @@ var rewrite = flag.Bool("rewrite", false, "write what the cutter does into the s
 //	refuse a                    adds a check that keeps a client out of later rounds
 //	committing, released        say that the last round is on its way to the sinks, or there
 //	end                         says that the input ends here
-//	restart                     drops all that no round has committed
+//	progress                    records what has been read, with no round
+//	restart                     drops all that no entry has recorded
 //
 // A row may have round=, id=, at= (its time, from the start of the scenario) and
 // "bad", which makes the fold refuse it. The first row's on= is the record's partition.
@@ -107,6 +108,8 @@ func (s *scenario) play(line string) {
 		s.ended = true
 	case "restart":
 		s.restart()
+	case "progress":
+		require.NoError(s.t, s.book.AddProgress(s.cutter.Progress(slices.Clone(s.cursors[:]))))
 	case "read":
 	default:
 		s.t.Fatalf("unknown command %q", line)
@@ -240,6 +243,7 @@ func partition(index int) sources.Partition {
 }
 
 func (s *scenario) Finite() bool    { return s.ended }
+func (s *scenario) Idle() bool      { return true }
 func (s *scenario) Partitions() int { return partitions }
 
 func (s *scenario) AtEnd() bool { return s.ended && allCaughtUp(s, 0) }
@@ -265,8 +269,9 @@ func (r refusal) Allow(client []byte) error {
 
 // scriptedRecord implements Rows.
 type scriptedRecord struct {
-	rows   []scriptedRow
-	serial int
+	rows    []scriptedRow
+	serial  int
+	arrival Arrival
 }
 
 type scriptedRow struct {
@@ -277,6 +282,7 @@ type scriptedRow struct {
 func (r scriptedRecord) Row(i int) (*schemas.Update, error) { return &r.rows[i].Update, nil }
 func (r scriptedRecord) MaxRun(int) int                     { return 1 }
 func (r scriptedRecord) Run(int, int) int                   { return 1 }
+func (r scriptedRecord) Arrival() Arrival                   { return r.arrival }
 func (r scriptedRecord) HasUpdateIDs() bool                 { return true }
 
 func (r scriptedRecord) Times(first, end int) (times []int64) {
@@ -321,7 +327,7 @@ func (s *scenario) parseRules(text string) rounds.Settings {
 
 func (s *scenario) parseRecord(text string) (record scriptedRecord, on int64) {
 	s.records++
-	record.serial = s.records
+	record.serial, record.arrival = s.records, Arrival{Time: s.now.UnixMilli(), ByBroker: true}
 	for row := range strings.SplitSeq(text, ",") {
 		words := strings.Fields(row)
 		v := keyValues(words[1:])

@@ -15,9 +15,10 @@ type waiting struct {
 	due   []queued
 	later map[int64]blocks[queued]
 	// rounds is later's keys, sorted.
-	rounds []int64
-	count  int
-	serial int64
+	rounds   []int64
+	count    int
+	byDevice map[uint32]int32
+	serial   int64
 }
 
 type queued struct {
@@ -29,7 +30,7 @@ func bySerial(a, b queued) int { return cmp.Compare(a.serial, b.serial) }
 
 func (w *waiting) add(waiters iter.Seq[ledger.Waiter]) {
 	if w.later == nil {
-		w.later = map[int64]blocks[queued]{}
+		w.later, w.byDevice = map[int64]blocks[queued]{}, map[uint32]int32{}
 	}
 	for waiter := range waiters {
 		queue, known := w.later[waiter.Round]
@@ -39,6 +40,7 @@ func (w *waiting) add(waiters iter.Seq[ledger.Waiter]) {
 		}
 		w.serial++
 		w.count++
+		w.byDevice[waiter.Device]++
 		queue.add(queued{waiter, w.serial})
 		w.later[waiter.Round] = queue
 	}
@@ -46,9 +48,20 @@ func (w *waiting) add(waiters iter.Seq[ledger.Waiter]) {
 
 func (w *waiting) take(count int) {
 	w.count -= count
+	for _, taken := range w.due[:count] {
+		decrement(w.byDevice, taken.Device)
+	}
 	w.due = w.due[count:]
 	if len(w.due) == 0 {
 		w.due = nil
+	}
+}
+
+// decrement keeps no count of 0, so that memory does not follow the fleet.
+func decrement[K comparable, N int | int32](counts map[K]N, key K) {
+	counts[key]--
+	if counts[key] == 0 {
+		delete(counts, key)
 	}
 }
 
@@ -114,11 +127,27 @@ func (w *waiting) all() iter.Seq[ledger.Waiter] {
 }
 
 // queue is the open round's view of the waiting updates: the book's, less those
-// it has taken, and those it has added. The book changes only when a round closes.
+// it has taken, and those it has added. The book changes only with an entry.
 type queue struct {
-	book  *Book
-	taken int
-	added blocks[ledger.Waiter]
+	book    *Book
+	taken   int
+	added   blocks[ledger.Waiter]
+	addedBy map[uint32]int32
+	// members counts the open round's updates that progress entries have put at the
+	// front of the book's. Only a restart needs them, so they count as taken.
+	members int
+}
+
+func (q *queue) add(waiter ledger.Waiter) {
+	if q.addedBy == nil {
+		q.addedBy = map[uint32]int32{}
+	}
+	q.added.add(waiter)
+	q.addedBy[waiter.Device]++
+}
+
+func (q *queue) lenOf(device uint32) int {
+	return int(q.book.waiting.byDevice[device] + q.addedBy[device])
 }
 
 func (q *queue) len() int { return q.book.waiting.count - q.taken + q.added.len() }
@@ -131,10 +160,23 @@ func (q *queue) front() *ledger.Waiter {
 	return nil
 }
 
-// close gives the round's changes, which must be committed to the book before
-// the queue is used again.
+// close gives the round's changes, which must reach the book before the queue is used again.
 func (q *queue) close(cursors []ledger.Cursor) ledger.WaitingChange {
-	change := ledger.WaitingChange{Taken: q.taken, Added: ledger.EncodeWaiters(q.added.values(), cursors)}
-	q.taken, q.added = 0, nil
+	change := ledger.WaitingChange{Taken: q.taken}
+	change.Added, change.Devices = ledger.EncodeWaiters(q.added.values(), cursors)
+	*q = queue{book: q.book}
+	return change
+}
+
+// progress is close for a round that stays open, and has those new members. Nothing
+// may be due.
+func (q *queue) progress(members blocks[ledger.Waiter], cursors []ledger.Cursor) ledger.WaitingChange {
+	kept, count := q.members, members.len()
+	for waiter := range q.added.values() {
+		members.add(waiter)
+	}
+	q.added, q.taken = members, q.taken-kept
+	change := q.close(cursors)
+	q.members, q.taken = kept+count, kept+count
 	return change
 }

@@ -36,7 +36,7 @@ func TestManyWaitersKeepTheirOrderAndAreCopiedLittle(t *testing.T) {
 		require.NoError(t, book.Commit(&ledger.Entry{Round: 1, Resume: resume, Waiting: queue.close(resume.Cursors)}, rounds.Settings{}, nil))
 		saved = book.Save()
 	})
-	assert.Less(t, allocated/count, uint64(220), "bytes for each waiter")
+	assert.Less(t, allocated/count, uint64(240), "bytes for each waiter")
 
 	book, err := saved.Open()
 	require.NoError(t, err)

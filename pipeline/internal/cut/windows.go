@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"iter"
 	"time"
-	"unique"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
-	"github.com/fedstreamer/streamer/sources"
 )
 
 // windows cuts windows of event time. Each row is offered twice: when it arrives,
@@ -21,6 +19,7 @@ type windows struct {
 	hasher *hasher
 	checks Checks
 	now    time.Time
+	finite bool
 
 	open      *openWindows
 	watermark watermark
@@ -57,21 +56,31 @@ func (w *windows) Judge(at ledger.Position, end int, rows Rows) Verdict {
 	if times[0] == schemas.NoTime {
 		return reject(first, err)
 	}
-	start, device := w.open.startOf(times[0]), w.hasher.device(first.ClientID)
-	if err := w.open.check(start, device, w.now); err != nil {
+	start, device, arrival := w.open.startOf(times[0]), w.device(first), rows.Arrival()
+	arrived := w.now.UnixMilli()
+	if arrival.ByBroker {
+		arrived = arrival.Time
+	}
+	if err := w.open.check(start, device, arrived, w.finite); err != nil {
 		return reject(first, err)
 	}
 	// The rows after the first that share its window are noted with it.
 	times = times[:countWithin(times, start, start+w.open.size)]
 	window := w.open.add(start, at, len(times), device, w.now)
-	for i := 1; i < len(times) && window.oneDevice; i++ {
+	for i := 1; i < len(times) && window.Device != 0; i++ {
 		if u, err := rows.Row(at.Row + i); err == nil {
-			w.open.noteDevice(window, w.hasher.device(u.ClientID), w.now)
+			w.open.noteDevice(window, w.device(u), w.now)
 		}
 	}
-	w.raiseWatermark(at, times, rows)
+	if !arrival.ByBroker && !w.open.isTooFarAhead(start, arrival.Time) {
+		// A producer's timestamp that fits its rows can only make windows close later.
+		arrived = min(arrived, arrival.Time)
+	}
+	w.noteClocks(at, times, rows, arrived)
 	return Verdict{Rows: len(times)}
 }
+
+func (w *windows) device(u *schemas.Update) uint64 { return max(w.hasher.device(u.ClientID).Lo, 1) }
 
 // countWithin counts the times at the front that lie from start to before end.
 func countWithin(times []int64, start, end int64) int {
@@ -83,33 +92,27 @@ func countWithin(times []int64, start, end int64) int {
 	return len(times)
 }
 
-// raiseWatermark notes the devices whose times have passed a window. A time in the
-// future passes none.
-func (w *windows) raiseWatermark(at ledger.Position, times []int64, rows Rows) {
-	from, now := w.nextPassAt(at.Partition), w.now.UnixMilli()
-	for i, t := range times {
-		if t < from || t > now {
-			continue
-		}
+// clockSamples is how many of a long run's rows are read for the watermark.
+const clockSamples = 64
+
+// noteClocks tells the watermark how far the rows' devices have got. No row gets
+// further than the time when it arrived, so a fast clock closes nothing early.
+func (w *windows) noteClocks(at ledger.Position, times []int64, rows Rows, arrived int64) {
+	step := 1 + len(times)/(2*clockSamples)
+	for i := (len(times) - 1) % step; i < len(times); i += step {
 		if u, err := rows.Row(at.Row + i); err == nil {
-			w.watermark.raise(at.Partition, w.hasher.device(u.ClientID), w.open.startOf(t-w.open.grace))
-			from = w.nextPassAt(at.Partition)
+			w.watermark.note(at.Partition, w.device(u), w.open.startOf(min(times[i], arrived)-w.open.grace))
 		}
 	}
-}
-
-// nextPassAt is the earliest time on a partition that could raise its watermark.
-func (w *windows) nextPassAt(partition unique.Handle[sources.Partition]) int64 {
-	return max(w.watermark.of(partition), w.open.closed) + w.open.size + w.open.grace
 }
 
 func (w *windows) Count(at ledger.Position, verdict Verdict) { w.closing.count(at, verdict) }
 
 func (w *windows) Tick(tick Tick) {
-	w.now = tick.Wall
+	w.now, w.finite = tick.Wall, tick.Progress.Finite()
 	for w.closing == nil {
 		moved := w.closeDue(tick.Progress)
-		if window, closed := w.open.takeClosed(); closed {
+		if window, closed := w.open.takeClosed(w.finite, tick.Progress.Idle()); closed {
 			w.closing = newClosedWindow(window, w.open.size, w.hasher, w.checks)
 			return
 		}
@@ -157,6 +160,9 @@ func (w *windows) closeDue(progress Progress) (moved bool) {
 		return false
 	}
 	w.cause = cause
+	if cause == ledger.Deadline {
+		w.watermark.forgetBehind(due)
+	}
 	return true
 }
 
@@ -200,6 +206,13 @@ func (w *windows) Close(cursors []ledger.Cursor) Round {
 	entry := &ledger.Entry{Cause: w.cause, Admitted: w.closing.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Windows: w.open.changes()}
 	w.closing = nil
 	return Round{Entry: entry}
+}
+
+func (w *windows) Progress(cursors []ledger.Cursor) *ledger.Entry {
+	if w.closing != nil {
+		return nil
+	}
+	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Windows: w.open.changes()}
 }
 
 func (w *windows) Status() Status {

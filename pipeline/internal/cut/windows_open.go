@@ -12,6 +12,15 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
+// A window that has one device's rows alone is still a round, so in a live pipeline
+// such windows are limited.
+const (
+	// maxAlone is how many a device may have open.
+	maxAlone = 10_000
+	// deferAlone is the number from which its windows wait for those of the others.
+	deferAlone = 1000
+)
+
 // openWindows says where the rows of each open window lie. The rows stay in the
 // log, and a window keeps only a few spans of offsets, so its size does not follow
 // the number of rows.
@@ -25,7 +34,11 @@ type openWindows struct {
 	// shared has the starts of the windows with rows from several devices, and
 	// alone counts the others by device.
 	shared earliestFirst
-	alone  map[ID]int
+	alone  map[uint64]int
+	// deferred has the starts of closed windows that wait until there is nothing else
+	// to do, oldest first, and deferring counts them by device.
+	deferred  []int64
+	deferring map[uint64]int
 	// backfill follows the opening of windows whose time has already passed.
 	backfill activity
 	// closed is the time before which every row is late.
@@ -38,18 +51,16 @@ type openWindows struct {
 type openWindow struct {
 	ledger.Window
 	activity
-	// oneDevice is set while all its rows are the last device's.
-	oneDevice bool
 }
 
 // activity is when a device other than the last one acted, so that one device
 // cannot keep anything from going idle.
 type activity struct {
 	at   time.Time
-	last ID
+	last uint64
 }
 
-func (a *activity) note(device ID, now time.Time) {
+func (a *activity) note(device uint64, now time.Time) {
 	if device != a.last {
 		a.at, a.last = now, device
 	}
@@ -58,16 +69,20 @@ func (a *activity) note(device ID, now time.Time) {
 func newOpenWindows(rules rounds.Settings, committed *windowIndex, now time.Time) *openWindows {
 	w := &openWindows{
 		rules: rules, size: rules.Window.Milliseconds(), grace: rules.Grace.Milliseconds(),
-		byStart: map[int64]*openWindow{}, closed: never, changed: map[int64]bool{}, alone: map[ID]int{},
+		byStart: map[int64]*openWindow{}, closed: never, changed: map[int64]bool{}, alone: map[uint64]int{}, deferring: map[uint64]int{},
 	}
 	if committed.size != 0 {
 		w.closed = committed.closed
 	}
 	for start, window := range committed.open {
-		w.byStart[start] = &openWindow{Window: window.Clone(), activity: activity{at: now}}
+		w.byStart[start] = &openWindow{Window: window.Clone(), activity: activity{now, window.Device}}
 		w.rows += window.Rows
-		heap.Push(&w.shared, start)
 		heap.Push(&w.starts, start)
+		if window.Device == 0 {
+			heap.Push(&w.shared, start)
+		} else {
+			w.alone[window.Device]++
+		}
 	}
 	return w
 }
@@ -75,29 +90,36 @@ func newOpenWindows(rules rounds.Settings, committed *windowIndex, now time.Time
 // startOf gives the start of the window that holds a time.
 func (w *openWindows) startOf(t int64) int64 { return t - (t%w.size+w.size)%w.size }
 
-// check gives a *schemas.Rejection if a window does not take a device's row.
-func (w *openWindows) check(start int64, device ID, now time.Time) error {
+// check gives a *schemas.Rejection if a window does not take a device's row,
+// which arrived at that time.
+func (w *openWindows) check(start int64, device uint64, arrived int64, finite bool) error {
 	switch {
 	case start < w.closed:
 		return schemas.Reject(schemas.ReasonLate, "the window from %s has closed", timeText(start))
+	case w.isTooFarAhead(start, arrived):
+		return schemas.Reject(schemas.ReasonEarly, "the window from %s is more than max_ahead (%d) past the time when the row arrived; check the device's clock",
+			timeText(start), w.rules.MaxAhead)
 	case w.byStart[start] != nil:
 		return nil
-	case (start-now.UnixMilli()+w.size-1)/w.size > w.rules.MaxAhead:
-		return schemas.Reject(schemas.ReasonEarly, "the window from %s is more than max_ahead (%d) past the server's clock; check the device's",
-			timeText(start), w.rules.MaxAhead)
 	case len(w.byStart) >= w.rules.MaxWaiting:
 		return schemas.Reject(schemas.ReasonEarly, "max_waiting (%d) windows are open already", w.rules.MaxWaiting)
 	case 2*w.alone[device] >= w.rules.MaxWaiting:
 		return schemas.Reject(schemas.ReasonEarly, "this device alone has half of max_waiting (%d) windows open; check its clock", w.rules.MaxWaiting)
+	case w.alone[device] >= maxAlone && !finite:
+		return schemas.Reject(schemas.ReasonEarly, "this device alone has %d windows open; check its clock", maxAlone)
 	default:
 		return nil
 	}
 }
 
+func (w *openWindows) isTooFarAhead(start, now int64) bool {
+	return (start-now+w.size-1)/w.size > w.rules.MaxAhead
+}
+
 func timeText(t int64) string { return time.UnixMilli(t).UTC().Format(time.RFC3339Nano) }
 
 // add notes consecutive rows of a record. The device sent the first of them.
-func (w *openWindows) add(start int64, at ledger.Position, rows int, device ID, now time.Time) *openWindow {
+func (w *openWindows) add(start int64, at ledger.Position, rows int, device uint64, now time.Time) *openWindow {
 	window := w.byStart[start]
 	if window == nil {
 		window = w.begin(start, device, now)
@@ -115,8 +137,8 @@ func (w *openWindows) add(start int64, at ledger.Position, rows int, device ID, 
 	return window
 }
 
-func (w *openWindows) begin(start int64, device ID, now time.Time) *openWindow {
-	window := &openWindow{Window: ledger.Window{Start: start}, activity: activity{now, device}, oneDevice: true}
+func (w *openWindows) begin(start int64, device uint64, now time.Time) *openWindow {
+	window := &openWindow{Window: ledger.Window{Start: start, Device: device}, activity: activity{now, device}}
 	w.byStart[start] = window
 	w.alone[device]++
 	heap.Push(&w.starts, start)
@@ -127,8 +149,8 @@ func (w *openWindows) begin(start int64, device ID, now time.Time) *openWindow {
 }
 
 // noteDevice notes that a device has a row in a window.
-func (w *openWindows) noteDevice(window *openWindow, device ID, now time.Time) {
-	if window.oneDevice && device != window.last {
+func (w *openWindows) noteDevice(window *openWindow, device uint64, now time.Time) {
+	if window.Device != 0 && device != window.Device {
 		w.endAlone(window)
 		heap.Push(&w.shared, window.Start)
 	}
@@ -136,11 +158,8 @@ func (w *openWindows) noteDevice(window *openWindow, device ID, now time.Time) {
 }
 
 func (w *openWindows) endAlone(window *openWindow) {
-	window.oneDevice = false
-	w.alone[window.last]--
-	if w.alone[window.last] == 0 {
-		delete(w.alone, window.last)
-	}
+	decrement(w.alone, window.Device)
+	window.Device = 0
 }
 
 // idleUntil is the end of a window that is over by the server's clock and gets no
@@ -185,22 +204,38 @@ func (w *openWindows) closeOldest(now time.Time) bool {
 	return len(w.starts) > 0 && w.starts[0] <= now.UnixMilli() && w.closeUntil(w.starts[0]+w.size)
 }
 
-// takeClosed removes the oldest window, if it has closed.
-func (w *openWindows) takeClosed() (_ ledger.Window, closed bool) {
-	if len(w.starts) == 0 || w.starts[0] >= w.closed {
+// takeClosed removes the oldest window that has closed, but one that is deferred only
+// if the pipeline is idle.
+func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed bool) {
+	for len(w.starts) > 0 && w.starts[0] < w.closed {
+		window := w.byStart[heap.Pop(&w.starts).(int64)]
+		if window.Device == 0 {
+			heap.Pop(&w.shared)
+		}
+		if finite || (w.alone[window.Device] < deferAlone && w.deferring[window.Device] == 0) {
+			return w.remove(window), true
+		}
+		w.deferred = append(w.deferred, window.Start)
+		w.deferring[window.Device]++
+	}
+	if len(w.deferred) == 0 || !idle {
 		return ledger.Window{}, false
 	}
-	window := w.byStart[heap.Pop(&w.starts).(int64)]
-	if window.oneDevice {
+	window := w.byStart[w.deferred[0]]
+	w.deferred = w.deferred[1:]
+	decrement(w.deferring, window.Device)
+	return w.remove(window), true
+}
+
+func (w *openWindows) remove(window *openWindow) ledger.Window {
+	if window.Device != 0 {
 		w.endAlone(window)
-	} else {
-		heap.Pop(&w.shared)
 	}
 	delete(w.byStart, window.Start)
 	delete(w.changed, window.Start)
 	w.rows -= window.Rows
 	w.done = append(w.done, window.Start)
-	return window.Window, true
+	return window.Window
 }
 
 // changes gives what the next entry must record, and starts afresh.

@@ -181,6 +181,9 @@ func (f *Feed) Reader(partition sources.Partition) (*Reader, bool) {
 // Finite reports whether the feed stops at the end offsets that it began with.
 func (f *Feed) Finite() bool { return f.options.UntilEnd }
 
+// Idle reports whether no record has been fetched that is still unread.
+func (f *Feed) Idle() bool { return len(f.heads) == 0 }
+
 // AtEnd reports whether a finite feed has given everything.
 func (f *Feed) AtEnd() bool {
 	if !f.options.UntilEnd || len(f.heads) > 0 {

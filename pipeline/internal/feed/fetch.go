@@ -205,7 +205,7 @@ func (f *Feed) setHead(reader *Reader, batch *sources.Batch) {
 // trim releases a batch, and copies as many of its first records as fit.
 func trim(batch *sources.Batch, room int, atLeastOne bool) *sources.Batch {
 	defer release(batch)
-	kept := &sources.Batch{Next: batch.Next, End: batch.End}
+	kept := &sources.Batch{Next: batch.Next, End: batch.End, BrokerTime: batch.BrokerTime}
 	for i := range batch.Records {
 		record := &batch.Records[i]
 		size := sizeOf(record)

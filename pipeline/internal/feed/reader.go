@@ -64,6 +64,9 @@ func (r *Reader) Position() ledger.Position {
 	return ledger.Position{Partition: r.Handle, Offset: r.Record().Offset, Row: r.Row, Size: r.Size()}
 }
 
+// BrokerTime reports whether the head record's timestamp is the broker's.
+func (r *Reader) BrokerTime() bool { return r.batch.BrokerTime }
+
 // Progress gives the next offset, the newest end offset seen, and how much has
 // been read.
 func (r *Reader) Progress() (next, end, records, bytes int64) {

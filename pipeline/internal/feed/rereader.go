@@ -53,18 +53,19 @@ func NewRereader(log Log, retire Retire) *Rereader {
 }
 
 // Scanner gives a partition's scanner. It is kept for the next call, since one
-// window often starts in the batch where another ended.
+// round often starts in the batch where another ended.
 func (r *Rereader) Scanner(partition sources.Partition) *Scanner {
 	if r.scanners[partition] == nil {
 		if len(r.scanners) >= maxScanners {
-			r.closeScanners()
+			r.CloseScanners()
 		}
 		r.scanners[partition] = r.log.Scan(partition, r.retire)
 	}
 	return r.scanners[partition]
 }
 
-func (r *Rereader) closeScanners() {
+// CloseScanners has the next scan of each partition read anew.
+func (r *Rereader) CloseScanners() {
 	for _, scanner := range r.scanners {
 		scanner.Close()
 	}
@@ -181,6 +182,6 @@ func (r *Rereader) Close() {
 	for len(r.joined) > 0 {
 		r.drop(0)
 	}
-	r.closeScanners()
+	r.CloseScanners()
 	r.joiner.Close()
 }

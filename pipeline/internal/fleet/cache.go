@@ -63,7 +63,7 @@ func (c *cache) read(ctx context.Context, request sources.Request) (*sources.Bat
 func (c *cache) borrow(kept *keptBatch, offset int64) *sources.Batch {
 	kept.users++
 	first := sort.Search(len(kept.Records), func(i int) bool { return kept.Records[i].Offset >= offset })
-	return &sources.Batch{Records: kept.Records[first:], Next: kept.Next, End: kept.End, Size: kept.Size, Release: func() {
+	return &sources.Batch{Records: kept.Records[first:], Next: kept.Next, End: kept.End, BrokerTime: kept.BrokerTime, Size: kept.Size, Release: func() {
 		c.mutex.Lock()
 		defer c.mutex.Unlock()
 		kept.release()

@@ -60,7 +60,10 @@ func (f grantFolder) trustChecks(passed bool) {
 }
 
 func (f grantFolder) fold(ctx context.Context, positions *ledger.Admitted) error {
-	if err := f.Admitted(ctx, positions); err != nil {
+	err := f.Admitted(ctx, positions)
+	// Each grant reads its own batches, since reading is what says if they were checked.
+	f.CloseScanners()
+	if err != nil {
 		return err
 	}
 	return f.Flush()

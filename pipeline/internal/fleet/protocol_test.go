@@ -76,7 +76,7 @@ func TestSummariesReadBackWholeOrNotAtAll(t *testing.T) {
 // A worker and a coordinator of different releases must refuse each other, and
 // not misread a summary.
 func TestTheLayoutOfSummariesChangesOnlyWithTheVersion(t *testing.T) {
-	layouts := map[int64]string{3: "1a2806" +
+	layouts := map[int64]string{3: "1a280006" +
 		"140a10000000005857620802026b02026800126d616c666f726d6564046e6f" +
 		"02034e73697a65000000000008676f6f6402750e020662616400000c736368656d610e7265667573656400" +
 		"0202100000000004000000020000126d616c666f726d6564046e6f"}

@@ -11,11 +11,16 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
+
+// ErrCutAgain ends a round of which retention removed an update before a worker had
+// folded it. Cutting the round again rejects that update.
+var ErrCutAgain = errors.New("a worker cannot fold the round")
 
 // Decoder reads summaries, whose rows have no values to be summed together.
 func (c *Coordinator) Decoder() (decoder fold.Decoder, maxRun int) { return &c.decoder, 1 }
@@ -147,6 +152,8 @@ func (f *remoteFold) receive(m message) {
 	}
 	var err error
 	switch {
+	case m.Failure != nil && errors.Is(m.Failure, feed.ErrGone):
+		err = fmt.Errorf("%w: %s", ErrCutAgain, m.Failure.Text)
 	case m.Failure != nil:
 		// Whatever it was on the worker, here it is no single update's fault.
 		err = fmt.Errorf("worker %s cannot fold %s: %s", m.Worker, m.Partition, m.Failure.Text)

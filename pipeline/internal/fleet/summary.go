@@ -52,10 +52,14 @@ type summarizer struct {
 	allSound bool
 }
 
-// appendBatch writes the batch's bounds, then each record's offset, timestamp and
+// appendBatch writes the batch's bounds and kind of time, then each record's offset, timestamp and
 // summary. One that has no rows to show also has its key, headers and rejection.
 func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, error) {
-	out = appendInts(out, batch.Next, batch.End, int64(len(batch.Records)))
+	var brokerTime int64
+	if batch.BrokerTime {
+		brokerTime = 1
+	}
+	out = appendInts(out, batch.Next, batch.End, brokerTime, int64(len(batch.Records)))
 	var offset, timestamp int64
 	s.allSound = true
 	for i := range batch.Records {

@@ -39,7 +39,7 @@ var recordLists = sync.Pool{New: func() any { return new([]sources.Record) }}
 // that the feed's budget bounds what the workers hold.
 func parseBatch(data []byte) (*sources.Batch, error) {
 	p, list := parser{cursor.New(data)}, recordLists.Get().(*[]sources.Record)
-	batch := &sources.Batch{Next: p.Varint(), End: p.Varint(), Release: sync.OnceFunc(func() { recordLists.Put(list) })}
+	batch := &sources.Batch{Next: p.Varint(), End: p.Varint(), BrokerTime: p.Varint() == 1, Release: sync.OnceFunc(func() { recordLists.Put(list) })}
 	count := p.Count()
 	*list = slices.Grow((*list)[:0], count)[:count]
 	batch.Records = *list

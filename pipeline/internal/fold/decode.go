@@ -6,6 +6,7 @@ import (
 	"unique"
 	"unsafe"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -20,6 +21,7 @@ type decodedValue struct {
 	decoder Decoder
 	id      valueID
 	rows    int
+	arrival cut.Arrival
 	update  schemas.Update
 
 	// times has the event times of the rows from timesFrom on.
@@ -122,5 +124,7 @@ func (v *decodedValue) run(first, size int) (*schemas.Update, error) {
 	_, err := v.decoder.Run(first, size, &v.update)
 	return &v.update, err
 }
+
+func (v *decodedValue) Arrival() cut.Arrival { return v.arrival }
 
 func (v *decodedValue) HasUpdateIDs() bool { return v.decoder.HasUpdateIDs() }

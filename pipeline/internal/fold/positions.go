@@ -21,7 +21,8 @@ import (
 
 // Record offers a new record's rows from a position on. If the round closes before
 // the last, done is false and next is the first row that is left.
-func (f *Folder) Record(ctx context.Context, at ledger.Position, record *sources.Record) (next int, done bool, err error) {
+func (f *Folder) Record(ctx context.Context, at ledger.Position, record *sources.Record, brokerTime bool) (next int, done bool, err error) {
+	f.value.arrival = cut.Arrival{Time: record.Timestamp, ByBroker: brokerTime}
 	next, rows, err := f.offer(ctx, at, math.MaxInt, record)
 	if err != nil {
 		at.Row = 0
@@ -107,7 +108,7 @@ func (f *Folder) skipDeleted(ctx context.Context, at ledger.Position, span *cut.
 
 // offerInSpan passes over a record that was rejected when it arrived.
 func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *sources.Record, span *cut.Span) error {
-	at.Chunks = span.Chunks[at.Offset]
+	at.Size, at.Chunks = f.log.Input.Size(record), span.Chunks[at.Offset]
 	_, isChunk, badHeaders := chunk.Find(record.Headers)
 	if at.Chunks == nil && (isChunk || badHeaders != nil || record.Fault != nil) {
 		return nil
@@ -132,8 +133,7 @@ func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *so
 func (f *Folder) Admitted(ctx context.Context, admitted *ledger.Admitted) error {
 	defer f.setLimits(f.limits)
 	f.setLimits(noLimits)
-	scanner, partition := f.log.Scan(admitted.Partition, f.Retire), unique.Make(admitted.Partition)
-	defer scanner.Close()
+	scanner, partition := f.rereader.Scanner(admitted.Partition), unique.Make(admitted.Partition)
 	for _, run := range admitted.Runs {
 		for offset := run.Offset; offset < run.Offset+run.Records; offset++ {
 			at := ledger.Position{Partition: partition, Offset: offset, Row: run.Row, Chunks: admitted.Chunks[offset]}
@@ -161,6 +161,9 @@ func (f *Folder) offerAdmitted(ctx context.Context, scanner *feed.Scanner, at le
 	}
 	return f.FlushIfLarge()
 }
+
+// CloseScanners lets go of the batches that were kept for the next positions.
+func (f *Folder) CloseScanners() { f.rereader.CloseScanners() }
 
 // Joined gives a chunked value, valid until the folder's next call.
 func (f *Folder) Joined(ctx context.Context, at ledger.Position, inMemory int64) (*feed.Joined, error) {

@@ -52,7 +52,7 @@ type checkpointHeader struct {
 // Tree gives the value that a ProgramStateManager stores.
 func (s Snapshot) Tree() (map[string]any, error) {
 	header := checkpointHeader{Version: checkpointVersion, Snapshot: s}
-	tree := map[string]any{"ids": s.Book.IDs, "waiting": s.Book.Waiting}
+	tree := map[string]any{"ids": s.Book.IDs, "waiting": s.Book.Waiting, "waiting_devices": s.Book.Devices}
 	switch {
 	case s.server.State != nil:
 		header.Rule = setup.RuleJSON(s.server.Rule)
@@ -81,6 +81,7 @@ func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {
 	}
 	header.Book.IDs = tree["ids"]
 	header.Book.Waiting, _ = tree["waiting"].([]byte)
+	header.Book.Devices, _ = tree["waiting_devices"].([]byte)
 	h := &History{Facts: header.Facts}
 	if h.Book, err = header.Book.Open(); err != nil {
 		return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)

@@ -37,6 +37,9 @@ type Facts struct {
 	// once a round has recorded it.
 	Rounds  json.RawMessage `json:"rounds,omitempty"`
 	Columns json.RawMessage `json:"columns,omitempty"`
+	// These come from the newest progress entry, and Rejected counts towards the next round.
+	ReadWith string                   `json:"read_with,omitempty"`
+	Rejected map[schemas.Reason]int64 `json:"rejected,omitempty"`
 }
 
 // Originate starts a history at an origin.
@@ -72,6 +75,20 @@ func CheckInitial(recorded string, model schemas.Model) error {
 	}
 }
 
+// AddClaim takes in a claim. One that has cursors has the log read again from them.
+func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) {
+	h.Tip = tip
+	if entry.Resume.Cursors != nil {
+		h.Book, h.ReadWith, h.Rejected = cut.NewBook(entry), "", nil
+	}
+}
+
+// AddProgress takes in a progress entry, and leaves the tip alone.
+func (h *History) AddProgress(entry *ledger.Entry) error {
+	h.ReadWith, h.Rejected = entry.ReadWith, entry.Rejected
+	return h.Book.AddProgress(entry)
+}
+
 // Advance moves on by a round that left a server. Of the tip, it changes only the
 // round, since the entry may not be in the ledger yet.
 func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) error {
@@ -80,6 +97,9 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 		return err
 	}
 	h.Tip.Round, h.Opened, h.Closed, h.Rounds, h.Server = entry.Round, h.Closed, entry.Time, entry.Rounds, next
+	if entry.Cause != ledger.Rollback {
+		h.ReadWith, h.Rejected = "", nil
+	}
 	if entry.SchemaFrom != "" {
 		h.SchemaFrom = entry.SchemaFrom
 	}

@@ -40,7 +40,7 @@ func (r *Refolder) Close() {
 	}
 }
 
-// Rebuild gives the history up to a round, from the nearest checkpoint before it.
+// Rebuild gives the history as a round left it, from the nearest checkpoint before it.
 // It writes nothing. If updates are gone, it also gives the history up to their round.
 func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
 	stored, err := ListCheckpoints(ctx, r.Env)
@@ -65,7 +65,8 @@ func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
 
 func (r *Refolder) applyUpTo(ctx context.Context, h *History, round int64) error {
 	return r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
-		if entry.Round > round {
+		// At round 0 the origin may still be replaced after progress.
+		if entry.Round > round || (entry.Round == round && entry.Kind == ledger.Progress && round > 0) {
 			return ledger.ErrStop
 		}
 		return r.Apply(ctx, h, entry, tip)
@@ -79,8 +80,11 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 	case ledger.Origin:
 		return h.Originate(entry, tip, r.Env.Model)
 	case ledger.Claim:
-		h.Tip = tip
+		h.AddClaim(entry, tip)
 		return nil
+	case ledger.Progress:
+		h.Tip = tip
+		return h.AddProgress(entry)
 	}
 	if entry.Arithmetic < 1 || entry.Arithmetic > executor.ArithmeticVersion {
 		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has versions 1 to %d: use the Streamer that wrote it",

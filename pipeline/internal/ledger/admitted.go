@@ -3,6 +3,7 @@ package ledger
 import (
 	"bytes"
 	"errors"
+	"iter"
 	"math"
 	"slices"
 	"strconv"
@@ -73,6 +74,22 @@ func (a *Admitted) Count() int {
 		count += int(run.Records) * run.Rows
 	}
 	return count
+}
+
+// All yields each position, without its Size.
+func (a *Admitted) All() iter.Seq[Position] {
+	return func(yield func(Position) bool) {
+		partition := unique.Make(a.Partition)
+		for _, run := range a.Runs {
+			for offset := run.Offset; offset < run.Offset+run.Records; offset++ {
+				for row := run.Row; row < run.Row+run.Rows; row++ {
+					if !yield(Position{Partition: partition, Offset: offset, Row: row, Chunks: a.Chunks[offset]}) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // Extend adds the positions of a later list.
@@ -172,9 +189,14 @@ func (p Positions) Add(at Position, rows int) {
 	admitted.Runs[len(admitted.Runs)-1].Rows += rows - 1
 }
 
+// Sorted lists the partitions in order.
+func (p Positions) Sorted() []*Admitted {
+	return slices.SortedFunc(maps.Values(p), func(a, b *Admitted) int { return a.Compare(b.Partition) })
+}
+
 // Take removes the positions, and gives them as an entry lists them.
 func (p Positions) Take() []*Admitted {
-	all := slices.SortedFunc(maps.Values(p), func(a, b *Admitted) int { return a.Compare(b.Partition) })
+	all := p.Sorted()
 	for _, admitted := range all {
 		admitted.Pack()
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -25,6 +26,9 @@ const (
 	Origin Kind = "origin"
 	// Claim fences every earlier owner. It carries the newest round's number.
 	Claim Kind = "claim"
+	// Progress records how far the log has been read since the newest round, whose
+	// number it carries.
+	Progress Kind = "progress"
 	// Round commits a round.
 	Round Kind = "round"
 )
@@ -71,6 +75,9 @@ type Entry struct {
 	Rule       json.RawMessage          `json:"rule,omitempty"`
 	Columns    json.RawMessage          `json:"columns,omitempty"`
 	Arithmetic int                      `json:"arithmetic,omitempty"`
+
+	// ReadWith is a hash of the settings under which progress was made.
+	ReadWith string `json:"read_with,omitempty"`
 
 	// Privacy is set in every round from the first that spent any.
 	Privacy *Privacy `json:"privacy,omitempty"`
@@ -136,6 +143,8 @@ type WaitingChange struct {
 	Taken int `json:"taken,omitempty"`
 	// Added is an EncodeWaiters list, numbered by the entry's cursors.
 	Added []byte `json:"added,omitempty"`
+	// Devices has the Device of each of those, as four little-endian bytes.
+	Devices []byte `json:"devices,omitempty"`
 }
 
 // Count is the number of admitted updates.
@@ -168,7 +177,7 @@ func Decode(data []byte) (*Entry, error) {
 	switch {
 	case entry.Version > Version:
 		return nil, fmt.Errorf("the ledger has format version %d and this Streamer reads up to %d: upgrade Streamer", entry.Version, Version)
-	case err != nil, entry.Version < 1, entry.Pipeline == "", entry.Kind != Origin && entry.Kind != Claim && entry.Kind != Round:
+	case err != nil, entry.Version < 1, entry.Pipeline == "", !slices.Contains([]Kind{Origin, Claim, Progress, Round}, entry.Kind):
 		return nil, fmt.Errorf("%w: it holds a record that is not a ledger entry", ErrForeign)
 	}
 	return &entry, nil

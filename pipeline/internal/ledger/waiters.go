@@ -19,6 +19,9 @@ type Waiter struct {
 	Row       int32
 	// Size is that of a record that is not chunked, for planning reads.
 	Size int32
+	// Device is a hash of the client's id, by which each has a share of the waiting
+	// updates. It is 0 for one that takes no share.
+	Device uint32
 	// Chunks is nil unless the value is chunked.
 	Chunks *Chunks
 }
@@ -31,13 +34,12 @@ func (w *Waiter) Position() Position {
 // EncodeWaiters writes each waiter as signed varints: the index of its
 // partition's cursor, its offset less the previous waiter's there, its row,
 // round, size and chunk count, then each chunk's offset less its own.
-func EncodeWaiters(waiters iter.Seq[Waiter], cursors []Cursor) []byte {
+func EncodeWaiters(waiters iter.Seq[Waiter], cursors []Cursor) (data, devices []byte) {
 	indexes := make(map[unique.Handle[sources.Partition]]int, len(cursors))
 	for i, cursor := range cursors {
 		indexes[unique.Make(cursor.Partition)] = i
 	}
 	previous := make([]int64, len(cursors))
-	var data []byte
 	for w := range waiters {
 		i, size, chunks := indexes[w.Partition], int64(w.Size), []int64(nil)
 		if w.Chunks != nil {
@@ -50,19 +52,21 @@ func EncodeWaiters(waiters iter.Seq[Waiter], cursors []Cursor) []byte {
 			data = binary.AppendVarint(data, offset-w.Offset)
 		}
 		previous[i] = w.Offset
+		devices = binary.LittleEndian.AppendUint32(devices, w.Device)
 	}
-	return data
+	return data, devices
 }
 
 // DecodeWaiters checks what EncodeWaiters wrote, and reads it without making a list.
-func DecodeWaiters(data []byte, cursors []Cursor) (iter.Seq[Waiter], error) {
-	if !readWaiters(data, cursors, func(Waiter) bool { return true }) {
+// Before version 3 there are no devices.
+func DecodeWaiters(data, devices []byte, cursors []Cursor) (iter.Seq[Waiter], error) {
+	if !readWaiters(data, devices, cursors, func(Waiter) bool { return true }) {
 		return nil, errors.New("the list of waiting updates is damaged")
 	}
-	return func(yield func(Waiter) bool) { readWaiters(data, cursors, yield) }, nil
+	return func(yield func(Waiter) bool) { readWaiters(data, devices, cursors, yield) }, nil
 }
 
-func readWaiters(data []byte, cursors []Cursor, yield func(Waiter) bool) (sound bool) {
+func readWaiters(data, devices []byte, cursors []Cursor, yield func(Waiter) bool) (sound bool) {
 	if len(data) == 0 {
 		return true
 	}
@@ -79,6 +83,9 @@ func readWaiters(data []byte, cursors []Cursor, yield func(Waiter) bool) (sound 
 		}
 		previous[i] += step
 		w := Waiter{Partition: partitions[i], Offset: previous[i], Round: round, Row: int32(row), Size: int32(size)}
+		if len(devices) >= 4 {
+			w.Device, devices = binary.LittleEndian.Uint32(devices), devices[4:]
+		}
 		if count > 0 {
 			chunks := make([]int64, count)
 			for c := range chunks {

@@ -24,6 +24,8 @@ type Window struct {
 	Start int64  `json:"start"`
 	Rows  int    `json:"rows"`
 	Parts []Part `json:"parts"`
+	// Device is a hash of the one client that has rows in it, or 0 if several have.
+	Device uint64 `json:"device,omitempty"`
 }
 
 // Part is a window's rows on one partition.

@@ -23,6 +23,12 @@ func (e *Env) Updates() sources.Source {
 	return convert.Source(e.Source, e.Columns, e.Logger)
 }
 
+// KeepsAll reports whether the source promises to delete nothing.
+func (e *Env) KeepsAll() bool {
+	_, promises := e.Source.(interface{ KeepsAll() })
+	return promises
+}
+
 // Log reads the updates in this process.
 func (e *Env) Log() feed.Log { return e.logOf(e.Updates()) }
 

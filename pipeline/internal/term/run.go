@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -73,6 +74,9 @@ func (p *Process) own(stop context.Context, lease store.Lease) error {
 			return nil
 		case work.Err() != nil:
 			return context.Cause(work)
+		case errors.Is(err, fleet.ErrCutAgain):
+			p.Env.Logger.Warn("reading the open round again", "cause", err)
+			continue
 		case superseded == nil:
 			return err
 		case superseded.By.Kind != ledger.Round && p.Env.Election == nil:
@@ -167,6 +171,13 @@ func (t *Term) end(cause error) error {
 // Finish stores what a clean stop should leave behind.
 func (t *Term) Finish() error {
 	defer t.report()
+	if err := t.committer.Await(); err != nil {
+		return err
+	}
+	t.committer.Checkpoint()
+	if err := t.recordProgress(); err != nil {
+		return err
+	}
 	return t.committer.Finish()
 }
 

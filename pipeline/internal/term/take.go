@@ -90,7 +90,7 @@ func (t *Term) closesBefore() bool {
 // takeRows offers a value's unread rows. It moves past the record unless the round
 // closes before the last of them.
 func (t *Term) takeRows(head *feed.Reader, at ledger.Position) (done bool, err error) {
-	head.Row, done, err = t.folder.Record(t.ctx, at, head.Record())
+	head.Row, done, err = t.folder.Record(t.ctx, at, head.Record(), head.BrokerTime())
 	if done && err == nil {
 		t.feed.Advance(head)
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
@@ -122,10 +123,30 @@ func (t *Term) maintain() error {
 	if err := t.expireChunks(); err != nil {
 		return err
 	}
+	if t.committer.ProgressDue() {
+		if err := t.recordProgress(); err != nil {
+			return err
+		}
+	}
 	t.committer.FlushRejections()
 	// Devices wait for a rollback's release, so finding one cannot wait for a commit.
 	t.committer.CheckLedger()
 	return t.folder.Flush()
+}
+
+// recordProgress makes what has been read durable, if that is more than the ledger has.
+func (t *Term) recordProgress() error {
+	cursors := t.feed.Cursors()
+	if t.env.KeepsAll() || slices.Equal(cursors, t.committer.History.Book.Cursors()) {
+		t.committer.ResetProgress()
+		return nil
+	}
+	entry := t.cutter.Progress(cursors)
+	if entry == nil {
+		return nil
+	}
+	entry.Unfinished = t.chunks.Changes()
+	return t.committer.Progress(entry)
 }
 
 // commit hands the closed round to the committer, and opens the next.
