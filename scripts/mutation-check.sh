@@ -62,12 +62,24 @@ mutate "no stop at deleted offsets" pipeline/internal/feed/partitions.go \
   'case offset >= bounds.Start:' 'case true:' \
   'whose fates are \[\]'
 
+mutate "no progress at a clean stop" pipeline/internal/term/run.go \
+  't.recordProgress()' 'error(nil)' \
+  'did not record what it had read'
+
+mutate "no progress while a round stays open" pipeline/internal/term/term.go \
+  't.committer.ProgressDue()' 'false' \
+  'still waiting until .* is recorded'
+
+mutate "no open round in progress" pipeline/internal/cut/counted.go \
+  'members.add(waiterAt(at, c.book.round+1))' '' \
+  'whose fates are \[\]'
+
 mutate "no look at a sink after a failure" pipeline/internal/commit/gate.go \
   'if failed {' 'if false {' \
   'without asking'
 
 mutate "no rejections stored before the commit" pipeline/internal/commit/commit.go \
-  $'c.storeRejections()\n\tfacts :=' 'facts :=' \
+  $'c.storeRejections()\n\tc.proposed++' 'c.proposed++' \
   'before its commit'
 
 mutate "no wait for the entry before a release" pipeline/internal/commit/commit.go \

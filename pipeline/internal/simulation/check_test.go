@@ -78,8 +78,11 @@ func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
 func (w *world) checkTraining(oracle *admission, released map[int64]release) [][]row {
 	counted, servers := make([][]row, 1), make([]server, 1)
 	copy(servers[0].w[:], w.plan.initial)
-	for _, e := range w.ledger.rounds[1:] {
+	for _, e := range w.ledger.chain[1:] {
 		rows, r := oracle.next(e), released[e.Round]
+		if e.Kind != "round" {
+			continue
+		}
 		oracle.account.charge(e, rows, r)
 		w.counts["round"]++
 		w.counts["round closed by "+e.Cause]++

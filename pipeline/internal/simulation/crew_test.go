@@ -17,7 +17,7 @@ func TestWorkersUnderFaults(t *testing.T) {
 		"worker killed", "worker stopped", "worker paused", "live worker evicted", "partial", "partial from a replaced worker",
 		"lost message", "trim", "update that waited", "joined value", "deposed owner", "rejected as duplicate", "rejected as non_finite",
 		"window", "row rejected as duplicate", "rejected as capped", "deletion",
-		"next round read during a commit",
+		"next round read during a commit", "progress", "member judged again",
 	})
 }
 

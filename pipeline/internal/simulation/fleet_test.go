@@ -81,6 +81,13 @@ func (f *fleet) moves() []move {
 
 func (f *fleet) anyPartition() int32 { return f.random.Int32N(int32(len(f.log))) }
 
+func (f *fleet) ends() (ends []position) {
+	for partition, records := range f.log {
+		ends = append(ends, position{Partition: int32(partition), Offset: int64(len(records))})
+	}
+	return ends
+}
+
 func (f *fleet) addPartition() {
 	f.log = append(f.log, nil)
 	f.send(int32(len(f.log)-1), f.newRows())
@@ -202,11 +209,15 @@ func (f *fleet) sendChunk() {
 }
 
 func (f *fleet) append(partition int32, r record) {
-	// Devices' clocks disagree, which reorders the partitions.
 	r.arrived = time.Now()
-	r.wire.Timestamp = r.arrived.UnixMilli() + pick[int64](f.world, 0, 0, -5000, 5000)
-	if f.calm {
-		r.wire.Timestamp = r.arrived.Add(time.Hour).UnixMilli()
+	r.wire.Timestamp = r.arrived.UnixMilli()
+	switch {
+	case f.plan.brokerTime:
+	case f.calm:
+		r.wire.Timestamp += time.Hour.Milliseconds()
+	default:
+		// Devices' clocks disagree, which reorders the partitions.
+		r.wire.Timestamp += pick[int64](f.world, 0, 0, -5000, 5000)
 	}
 	r.wire.Offset = f.source.Append(partition, r.wire)
 	f.log[partition] = append(f.log[partition], r)
@@ -252,6 +263,9 @@ func (c sourceClient) Read(ctx context.Context, request sources.Request) (batch 
 	})
 	if failure != nil {
 		return nil, failure
+	}
+	if batch != nil {
+		batch.BrokerTime = f.plan.brokerTime
 	}
 	return batch, err
 }

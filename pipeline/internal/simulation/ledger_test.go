@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
@@ -38,8 +39,11 @@ type entry struct {
 		Added []byte
 	}
 	Restored *struct{ Round int64 }
-	Windows  struct{ Closed int64 }
-	Stats    struct {
+	Windows  struct {
+		Closed int64
+		Done   []int64
+	}
+	Stats struct {
 		WindowStart time.Time `json:"window_start"`
 	}
 
@@ -86,8 +90,31 @@ func (e *entry) admitted() (positions []position) {
 	return positions
 }
 
-// newWaiters lists the updates that began to wait, in the order of reading.
-func (e *entry) newWaiters() (positions []position) {
+func (e *entry) isProgress() bool { return e.Kind == "progress" }
+
+// open is the round that was open while the entry's rows were read.
+func (e *entry) open() int64 {
+	if e.isProgress() {
+		return e.Round + 1
+	}
+	return e.Round
+}
+
+func (e *entry) String() string {
+	if e.isProgress() {
+		return fmt.Sprint("progress in round ", e.open(), " up to ", e.Resume.Cursors)
+	}
+	return fmt.Sprint(e.Kind, " ", e.Round)
+}
+
+type waiter struct {
+	at    position
+	round int64
+}
+
+// newWaiters lists the updates that began to wait, in their order. Those that wait
+// for the open round are its members so far.
+func (e *entry) newWaiters() (waiters []waiter) {
 	data, previous := e.Waiting.Added, map[int64]int64{}
 	next := func() int64 {
 		n, size := binary.Varint(data)
@@ -95,14 +122,14 @@ func (e *entry) newWaiters() (positions []position) {
 		return n
 	}
 	for len(data) > 0 {
-		cursor, step, row, _, _, chunks := next(), next(), next(), next(), next(), next()
+		cursor, step, row, round, _, chunks := next(), next(), next(), next(), next(), next()
 		for range chunks {
 			next()
 		}
 		previous[cursor] += step
-		positions = append(positions, position{e.Resume.Cursors[cursor].Partition, previous[cursor], row})
+		waiters = append(waiters, waiter{position{e.Resume.Cursors[cursor].Partition, previous[cursor], row}, round})
 	}
-	return positions
+	return waiters
 }
 
 func (e *entry) cursor(partition int32) position {
@@ -114,12 +141,19 @@ func (e *entry) cursor(partition int32) position {
 	return position{Partition: partition}
 }
 
+// reaches reports whether there is an entry, with no cursor before those positions.
+func (e *entry) reaches(ends []position) bool {
+	return e != nil && !slices.ContainsFunc(ends, func(end position) bool { return e.cursor(end.Partition).before(end) })
+}
+
 type ledgerTopic struct {
 	*world
 	records [][]byte
 	tipHash string
-	// rounds holds the entry that won each round, from the origin on.
-	rounds []*entry
+	// chain holds every entry that won, and rounds the one of each round, from the origin on.
+	chain, rounds []*entry
+	// resume is the newest of them that has cursors.
+	resume *entry
 }
 
 func (l *ledgerTopic) round() int64 { return int64(len(l.rounds)) - 1 }
@@ -134,10 +168,18 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 		return
 	}
 	sum := sha256.Sum256(data)
-	l.tipHash, e.writer.committed, e.won = hex.EncodeToString(sum[:16]), e.Round, true
-	if e.Kind != "claim" {
+	l.tipHash, e.won = hex.EncodeToString(sum[:16]), true
+	if e.Cause == "rollback" && l.resume.isProgress() {
+		l.counts["rollback after progress"]++
+	}
+	l.chain = append(l.chain, e)
+	if e.Kind == "origin" || e.Kind == "round" {
 		l.rounds = append(l.rounds, e)
 	}
+	if e.Kind != "claim" || e.Resume.Cursors != nil {
+		l.resume = e
+	}
+	e.writer.resume = l.resume
 	l.require(e.Round == l.round(), "the %s entry at round %d says round %d", e.Kind, l.round(), e.Round)
 }
 

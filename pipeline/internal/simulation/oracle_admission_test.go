@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,8 +16,14 @@ import (
 // demands the right fate for every row in between.
 type admission struct {
 	*world
-	previous *entry
-	rules    pipeline.Rounds
+	// previous is the newest entry with cursors, and lastRound that of the newest round.
+	previous, lastRound *entry
+	rules               pipeline.Rounds
+	// tally counts the rejections since the newest round that was cut.
+	tally map[string]int
+	// members are the updates that this term's progress has admitted to the open round.
+	// They also wait, for the sake of a later term.
+	members []row
 	// closed is the newest round for which every update is late.
 	closed int64
 	// remembered lists the resend keys of each recent round.
@@ -35,7 +42,7 @@ type admission struct {
 
 func newAdmission(w *world) *admission {
 	return &admission{
-		world: w, previous: w.ledger.rounds[0], account: newAccount(w),
+		world: w, previous: w.ledger.rounds[0], lastRound: w.ledger.rounds[0], tally: map[string]int{}, account: newAccount(w),
 		parts: map[*message]map[int]int64{}, recorded: map[setName]chunkSet{}, joined: map[position]map[int]int64{},
 	}
 }
@@ -46,22 +53,40 @@ type row struct {
 	// needs is the lowest offset that its value was read from.
 	needs   int64
 	arrived time.Time
-	waited  bool
+	// turn is its place, from 1, among the waiting updates that an entry took.
+	turn int
+	// memberOf is the last round that progress had admitted it to, or 0.
+	memberOf int64
 }
 
-// audit is one round's claims, which are crossed off as they are justified.
+func (r row) waited() bool { return r.turn > 0 }
+
+// waitsFor is the round at whose opening a waiting update is judged.
+func (r row) waitsFor() int64 { return cmp.Or(r.memberOf, r.round) }
+
+// audit is one entry's claims, which are crossed off as they are justified.
 type audit struct {
 	*entry
 	admitted, waiters map[position]bool
 	rejected          map[position]schemas.Reason
 }
 
-// next checks a round, and gives the updates that count in it.
+// next checks an entry, and gives the updates that count if it is a round.
 func (a *admission) next(e *entry) (counted []row) {
-	if e.Cause == "rollback" {
+	switch {
+	case e.Kind == "claim":
+		a.claim(e)
+		return nil
+	case e.isProgress():
+		a.counts["progress"]++
+		a.rules = e.settings.rounds
+		a.members = a.checkFates(e)
+		a.previous = e
+		return nil
+	case e.Cause == "rollback":
 		a.require(len(e.Admitted) == 0 && slices.Equal(e.Resume.Cursors, a.previous.Resume.Cursors), "rollback %d moved the cursors", e.Round)
 		a.closed = e.Round
-	} else {
+	default:
 		a.rules = e.settings.rounds
 		counted = a.checkFates(e)
 		a.checkClosing(e, counted)
@@ -75,28 +100,58 @@ func (a *admission) next(e *entry) (counted []row) {
 	}
 	a.remembered = append(a.remembered, keys)
 	a.remembered = a.remembered[max(0, len(a.remembered)-int(a.rules.RememberIDs)):]
-	a.previous = e
+	a.previous, a.lastRound, a.members = e, e, nil
 	return counted
+}
+
+// claim begins a term, and reports whether the log is read again. That must happen
+// when the settings have changed since progress that came before any round.
+func (a *admission) claim(e *entry) (again bool) {
+	a.members = nil
+	before, after := a.previous.settings, e.settings
+	before.untilEnd, before.skipDeleted = after.untilEnd, after.skipDeleted
+	early := e.Round == 0 && a.previous.isProgress()
+	if e.Resume.Cursors == nil {
+		a.require(!early || before.rounds == after.rounds, "a claim keeps what was judged before round 1 under other settings")
+		return false
+	}
+	a.require(early && before != after, "%v has the log read again for no cause", e)
+	for _, cursor := range e.Resume.Cursors {
+		a.require(cursor.Row == 0 && cursor.Offset <= e.deleted[cursor.Partition] && !a.previous.cursor(cursor.Partition).before(cursor),
+			"%v has the log read again from %v", e, cursor)
+	}
+	a.counts["log read again"]++
+	*a = *newAdmission(a.world)
+	a.previous = e
+	return true
 }
 
 func (a *admission) newAudit(e *entry) *audit {
 	claims := &audit{entry: e, admitted: map[position]bool{}, waiters: map[position]bool{}, rejected: map[position]schemas.Reason{}}
 	for _, at := range e.admitted() {
-		a.require(!claims.admitted[at], "round %d admits %v twice", e.Round, at)
+		a.require(!claims.admitted[at], "%v admits %v twice", e, at)
 		claims.admitted[at] = true
 	}
-	for _, at := range e.newWaiters() {
-		claims.waiters[at] = true
+	a.require(!e.isProgress() || len(claims.admitted) == 0, "%v lists updates as admitted", e)
+	if e.isProgress() && a.previous.isProgress() {
+		a.counts["progress after progress"]++
 	}
-	tally := map[string]int{}
+	for _, w := range e.newWaiters() {
+		a.require(!claims.admitted[w.at] && !claims.waiters[w.at], "%v lists %v twice", e, w.at)
+		if e.isProgress() && w.round == e.open() {
+			claims.admitted[w.at] = true
+		} else {
+			claims.waiters[w.at] = true
+		}
+	}
 	for _, r := range e.rejections {
-		tally[string(r.Reason)]++
+		a.tally[string(r.Reason)]++
 		if a.plan.windows && r.Reason == schemas.ReasonExpired {
 			// This stands for a range of records, and may come once for each window.
 			continue
 		}
 		at := position{r.Index, r.Offset, int64(r.Row)}
-		a.require(claims.rejected[at] == "", "round %d rejects %v twice", e.Round, at)
+		a.require(claims.rejected[at] == "", "%v rejects %v twice", e, at)
 		claims.rejected[at] = r.Reason
 		if a.plan.windows {
 			a.counts["row rejected as "+string(r.Reason)]++
@@ -104,49 +159,111 @@ func (a *admission) newAudit(e *entry) *audit {
 			a.counts["rejected as "+string(r.Reason)]++
 		}
 	}
-	a.require(maps.Equal(tally, e.Rejected), "round %d counts the rejections %v, but stored %v before its commit", e.Round, e.Rejected, tally)
+	a.require(maps.Equal(a.tally, e.Rejected), "%v counts the rejections %v, but stored %v before its commit", e, e.Rejected, a.tally)
+	if !e.isProgress() {
+		clear(a.tally)
+	}
 	return claims
 }
 
+// checkFates gives the updates that count in the open round so far.
 func (a *admission) checkFates(e *entry) (counted []row) {
 	claims := a.newAudit(e)
 	read := a.read(claims)
 	rows := append(a.takeWaiters(e, len(read) > 0), read...)
-	winners := map[string]row{}
+	if e.isProgress() {
+		counted = a.members
+	}
 	for _, r := range rows {
 		if claims.admitted[r.at] {
-			_, twice := winners[r.client]
-			a.require(!twice, "client %s counts twice in round %d", r.client, e.Round)
-			winners[r.client], counted = r, append(counted, r)
+			counted = append(counted, r)
 		}
 	}
-	for _, at := range e.newWaiters() {
-		i := slices.IndexFunc(read, func(r row) bool { return r.at == at })
-		a.require(i >= 0, "round %d lets %v wait, which it did not read", e.Round, at)
-		a.waiting = append(a.waiting, read[i])
+	winners := map[string]row{}
+	for _, r := range counted {
+		_, twice := winners[r.client]
+		a.require(!twice, "client %s counts twice in round %d", r.client, e.open())
+		winners[r.client] = r
 	}
+	a.addWaiters(e, rows)
 	for _, r := range rows {
-		allowed := a.allowedFates(e, r, winners)
-		if r.waited && e.deleted.lacks(r) {
+		if slices.ContainsFunc(a.members, r.is) {
+			a.demand(claims, r, admitted)
+			continue
+		}
+		allowed := a.allowedFates(e, r, winners, rows)
+		if r.waited() && e.deleted.lacks(r) {
 			// It may have been read again just before it was deleted.
 			allowed = append(allowed, schemas.ReasonExpired)
 		}
-		a.demand(claims, r, allowed...)
+		switch fate := a.demand(claims, r, allowed...); {
+		case r.memberOf > 0 && fate == schemas.ReasonExpired:
+			a.counts["member that expired"]++
+		case r.memberOf > 0:
+			a.counts["member judged again"]++
+		case fate == schemas.ReasonEarly && len(allowed) > 1 && a.waitingAhead(e) < a.rules.MaxWaiting:
+			a.counts["update beyond its client's share"]++
+		}
 	}
 	a.checkNothingLeft(claims)
+	for i := range counted {
+		// They come before all that a later entry reads.
+		counted[i].turn = 1
+	}
 	return counted
+}
+
+func (r row) is(other row) bool { return r.at == other.at }
+
+func (a *admission) addWaiters(e *entry, rows []row) {
+	for _, w := range e.newWaiters() {
+		i := slices.IndexFunc(rows, func(r row) bool { return r.at == w.at })
+		a.require(i >= 0, "%v lets %v wait, which it did not read", e, w.at)
+		r := rows[i]
+		if w.round == e.open() {
+			r.memberOf = w.round
+		}
+		a.require(w.round == r.waitsFor(), "%v lets %+v wait for round %d", e, r, w.round)
+		a.waiting = append(a.waiting, r)
+		a.require(r.memberOf > 0 || countAhead(a.waiting, r.client) <= a.share(), "%v lets more than its share of client %s wait", e, r.client)
+	}
+}
+
+// share is how many updates one client may have waiting.
+func (a *admission) share() int { return (a.rules.MaxWaiting + 1) / 2 }
+
+// countAhead counts those of a client's waiting updates that were sent ahead of their round.
+func countAhead(rows []row, client string) (count int) {
+	for _, r := range rows {
+		if r.client == client && r.memberOf == 0 {
+			count++
+		}
+	}
+	return count
+}
+
+// waitingAhead counts the updates that wait for a later round than the open one.
+func (a *admission) waitingAhead(e *entry) int {
+	return len(slices.DeleteFunc(slices.Clone(a.waiting), func(r row) bool { return r.waitsFor() <= e.open() }))
+}
+
+// mayLackRoom reports whether a client's next update may be refused a place to wait.
+// Those that the entry has taken are still a part of its share.
+func (a *admission) mayLackRoom(e *entry, client string, rows []row) bool {
+	taken := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.waited() })
+	return a.waitingAhead(e) >= a.rules.MaxWaiting || countAhead(a.waiting, client)+countAhead(taken, client) >= a.share()
 }
 
 // demand crosses off a row's fate, which must be one of those allowed.
 func (a *admission) demand(claims *audit, r row, allowed ...schemas.Reason) schemas.Reason {
 	fate := a.crossOff(claims, r.at)
-	a.require(slices.Contains(allowed, fate), "in round %d, %+v is %s, and should be %v", claims.Round, r, fate, allowed)
+	a.require(slices.Contains(allowed, fate), "in %v, %+v is %s, and should be %v", claims, r, fate, allowed)
 	return fate
 }
 
 func (a *admission) checkNothingLeft(claims *audit) {
 	a.require(len(claims.admitted)+len(claims.rejected) == 0,
-		"round %d admits %v and rejects %v, which it did not read", claims.Round, claims.admitted, claims.rejected)
+		"%v admits %v and rejects %v, which it did not read", claims, claims.admitted, claims.rejected)
 }
 
 // The fates of a row, beside the reasons that schemas names.
@@ -167,22 +284,22 @@ func (a *admission) crossOff(claims *audit, at position) schemas.Reason {
 	if reason, found := claims.rejected[at]; found {
 		fates = append(fates, reason)
 	}
-	a.require(len(fates) == 1, "round %d read %v, whose fates are %v", claims.Round, at, fates)
+	a.require(len(fates) == 1, "%v read %v, whose fates are %v", claims, at, fates)
 	delete(claims.admitted, at)
 	delete(claims.rejected, at)
 	return fates[0]
 }
 
-func (a *admission) allowedFates(e *entry, r row, winners map[string]row) []schemas.Reason {
+func (a *admission) allowedFates(e *entry, r row, winners map[string]row, rows []row) []schemas.Reason {
 	only := func(fates ...schemas.Reason) []schemas.Reason { return fates }
-	open := e.Round
+	open := e.open()
 	key, old := a.resendKey(r.update), r.round != 0 && r.round < open
 	switch {
 	case r.flaw == schemas.ReasonMalformed || r.flaw == schemas.ReasonBadWeight:
 		return only(r.flaw)
 	case r.round > open+a.rules.MaxAhead:
 		return only(schemas.ReasonEarly)
-	case r.round > open && len(a.waiting) >= a.rules.MaxWaiting:
+	case r.round > open && a.mayLackRoom(e, r.client, rows):
 		return only(waiting, schemas.ReasonEarly)
 	case r.round > open:
 		return only(waiting)
@@ -218,7 +335,14 @@ func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 }
 
 func certainlyFirst(a, b row) bool {
-	return (a.waited && !b.waited) || (a.at.Partition == b.at.Partition && a.at.before(b.at))
+	switch {
+	case a.waited() != b.waited():
+		return a.waited()
+	case a.memberOf > 0 || b.memberOf > 0:
+		return a.turn < b.turn
+	default:
+		return a.at.Partition == b.at.Partition && a.at.before(b.at)
+	}
 }
 
 func (a *admission) resendKey(u update) string {
@@ -232,22 +356,23 @@ func (a *admission) resendKey(u update) string {
 	}
 }
 
-// takeWaiters removes the waiting updates that a round took: the oldest of those
-// whose round has come, and all of them before any new record.
+// takeWaiters removes the waiting updates that an entry took: the oldest of those
+// whose round has come, and all of them before any new record. Progress leaves its
+// term's members where they are.
 func (a *admission) takeWaiters(e *entry, readOn bool) (taken []row) {
 	a.waiting = slices.DeleteFunc(a.waiting, func(r row) bool {
-		if r.round > e.Round {
+		if r.waitsFor() > e.open() || (e.isProgress() && slices.ContainsFunc(a.members, r.is)) {
 			return false
 		}
 		if len(taken) == e.Waiting.Taken {
-			a.require(!readOn && e.Cause == "goal", "round %d passed over %+v, which waited for it", e.Round, r)
+			a.require(!readOn && e.Cause == "goal", "%v passed over %+v, which waited for it", e, r)
 			return false
 		}
-		r.waited = true
+		r.turn = len(taken) + 1
 		taken = append(taken, r)
 		return true
 	})
-	a.require(len(taken) == e.Waiting.Taken, "round %d took %d waiting updates of %d", e.Round, e.Waiting.Taken, len(taken))
+	a.require(len(taken) == e.Waiting.Taken, "%v took %d waiting updates of %d", e, e.Waiting.Taken, len(taken))
 	a.counts["update that waited"] += len(taken)
 	return taken
 }
@@ -257,7 +382,7 @@ func (a *admission) read(claims *audit) (rows []row) {
 	for index, records := range a.fleet.log {
 		partition := int32(index)
 		from, to := a.previous.cursor(partition), claims.cursor(partition)
-		a.require(!to.before(from), "round %d moved back from %v to %v", claims.Round, from, to)
+		a.require(!to.before(from), "%v moved back from %v to %v", claims, from, to)
 		for offset := from.Offset; (position{partition, offset, 0}).before(to); offset++ {
 			r, resumed := records[offset], offset == from.Offset && from.Row > 0
 			// A repeat arrives with its chunk, so no set expires between them.
@@ -328,8 +453,8 @@ func (a *admission) wasSkipped(e *entry, at position) bool {
 	if !slices.ContainsFunc(e.skipped, func(s skip) bool { return s.covers(at) }) {
 		return false
 	}
-	a.require(e.settings.skipDeleted, "round %d skipped %v without skip_deleted", e.Round, at)
-	a.require(at.Offset < e.deleted[at.Partition], "round %d skipped %v, which was not deleted", e.Round, at)
+	a.require(e.settings.skipDeleted, "%v skipped %v without skip_deleted", e, at)
+	a.require(at.Offset < e.deleted[at.Partition], "%v skipped %v, which was not deleted", e, at)
 	a.counts["skipped record"]++
 	return true
 }
@@ -342,7 +467,7 @@ func (a *admission) expire(claims *audit, partition int32) {
 		}
 		r := a.fleet.log[partition][at.Offset]
 		if offset, held := a.parts[r.message][r.part]; held && offset == at.Offset {
-			a.require(claims.Time.Sub(r.arrived) > a.plan.incompleteAfter-time.Millisecond, "round %d gave up on %v too soon", claims.Round, at)
+			a.require(claims.Time.Sub(r.arrived) > a.plan.incompleteAfter-time.Millisecond, "%v gave up on %v too soon", claims, at)
 			delete(a.parts, r.message)
 			delete(claims.rejected, at)
 		}
@@ -358,14 +483,14 @@ func (a *admission) checkUnfinished(e *entry) {
 	}
 	for _, name := range e.Unfinished.Done {
 		_, known := a.recorded[name]
-		a.require(known, "round %d is done with %v, which the ledger lacks", e.Round, name)
+		a.require(known, "%v is done with %v, which the ledger lacks", e, name)
 		delete(a.recorded, name)
 	}
 	for _, set := range e.Unfinished.Heard {
 		offsets := maps.Clone(set.Offsets)
 		for part, offset := range a.recorded[set.setName].Offsets {
 			_, repeated := offsets[part]
-			a.require(!repeated, "round %d records chunk %d of %v again", e.Round, part, set.setName)
+			a.require(!repeated, "%v records chunk %d of %v again", e, part, set.setName)
 			offsets[part] = offset
 		}
 		a.recorded[set.setName] = chunkSet{set.Count, offsets}
@@ -378,7 +503,7 @@ func (a *admission) checkUnfinished(e *entry) {
 	}
 	slices.Sort(want)
 	slices.Sort(got)
-	a.require(slices.Equal(want, got), "after round %d the unfinished chunks are %v, not %v", e.Round, got, want)
+	a.require(slices.Equal(want, got), "after %v the unfinished chunks are %v, not %v", e, got, want)
 }
 
 func (a *admission) checkClosing(e *entry, counted []row) {
@@ -394,8 +519,8 @@ func (a *admission) checkClosing(e *entry, counted []row) {
 		return
 	}
 	opened := slices.MinFunc(counted, func(x, y row) int { return x.arrived.Compare(y.arrived) }).arrived
-	if opened.Before(a.previous.Time) {
-		opened = a.previous.Time
+	if opened.Before(a.lastRound.Time) {
+		opened = a.lastRound.Time
 	}
 	// The ledger's times are cut to milliseconds.
 	deadline := opened.Add(rules.Deadline - time.Millisecond)

@@ -26,8 +26,11 @@ func (u update) window() time.Time { return u.time.Truncate(windowLength) }
 // checkWindows gives the rows that count in each round.
 func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
 	oracle, counted := &windows{admission: a}, make([][]row, 1)
-	for _, e := range w.ledger.rounds[1:] {
+	for _, e := range w.ledger.chain[1:] {
 		rows := oracle.next(e)
+		if e.Kind != "round" {
+			continue
+		}
 		oracle.account.charge(e, rows, released[e.Round])
 		oracle.checkResult(e, rows, released[e.Round])
 		w.counts["window"]++
@@ -38,9 +41,14 @@ func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
 }
 
 func (o *windows) next(e *entry) (counted []row) {
-	claims, start, closed := o.newAudit(e), e.Stats.WindowStart, time.UnixMilli(e.Windows.Closed)
-	o.require(start.After(o.previous.Stats.WindowStart), "round %d releases the window from %v after a later one, or again", e.Round, start)
-	o.require(start.Before(closed) && !closed.Before(o.closed), "round %d releases the window from %v with windows closed up to %v", e.Round, start, closed)
+	if e.Kind == "claim" {
+		if o.claim(e) {
+			*o = windows{admission: o.admission}
+		}
+		return nil
+	}
+	claims, closed := o.newAudit(e), e.closedUntil()
+	o.require(!closed.Before(o.closed), "%v opens the windows from %v again", e, closed)
 	read := o.read(claims)
 	for i, r := range read {
 		o.place(claims, r)
@@ -54,34 +62,65 @@ func (o *windows) next(e *entry) (counted []row) {
 	if closed.After(o.closed) {
 		o.checkClosing(e, closed)
 	}
-	// An earlier window in which no row counted made no round, and is settled here.
 	var settled []row
 	o.pending = slices.DeleteFunc(o.pending, func(r row) bool {
-		if r.window().After(start) {
+		if !e.settles(r.window()) {
 			return false
 		}
 		settled = append(settled, r)
 		return true
 	})
 	counted = o.settle(claims, append(settled, o.takeRecovered(claims)...))
-	o.require(len(counted) > 0, "round %d has no rows", e.Round)
 	o.checkNothingLeft(claims)
 	o.previous, o.closed = e, closed
+	if e.isProgress() {
+		o.counts["progress in a window"]++
+		return nil
+	}
+	start := e.Stats.WindowStart
+	o.require(len(counted) > 0, "round %d has no rows", e.Round)
+	o.require(start.After(o.lastRound.Stats.WindowStart), "round %d releases the window from %v after a later one, or again", e.Round, start)
+	o.require(start.Before(closed), "round %d releases the window from %v with windows closed up to %v", e.Round, start, closed)
+	o.lastRound = e
 	return counted
+}
+
+// closedUntil is the zero time while no window has closed.
+func (e *entry) closedUntil() time.Time {
+	if e.Windows.Closed == math.MinInt64 {
+		return time.Time{}
+	}
+	return time.UnixMilli(e.Windows.Closed)
+}
+
+// settles reports whether an entry gives a window's rows their fates. One in which no
+// row counted makes no round, and is settled by the next entry.
+func (e *entry) settles(window time.Time) bool {
+	if e.isProgress() {
+		return window.Before(e.closedUntil()) && slices.Contains(e.Windows.Done, window.UnixMilli())
+	}
+	return !window.After(e.Stats.WindowStart)
 }
 
 // place judges a row as it is first read.
 func (o *windows) place(claims *audit, r row) {
 	tooFarAhead := func(now time.Time) bool { return r.window().Sub(now) > windowsAhead*windowLength }
+	lateBefore, judged := claims.Stats.WindowStart, claims.Time
+	if claims.isProgress() {
+		lateBefore = claims.closedUntil()
+	}
+	if o.plan.brokerTime {
+		judged = r.arrived
+	}
 	switch reason := claims.rejected[r.at]; {
 	case r.time.IsZero():
 		o.demand(claims, r, r.flaw)
 	case r.window().Before(o.closed):
 		o.demand(claims, r, schemas.ReasonLate)
-	case reason == schemas.ReasonLate && r.window().Before(claims.Stats.WindowStart):
+	case reason == schemas.ReasonLate && r.window().Before(lateBefore):
 		// Its window closed during this round, with no row that counted.
 		o.demand(claims, r, schemas.ReasonLate)
-	case tooFarAhead(claims.Time.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)):
+	case tooFarAhead(judged.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)):
 		o.demand(claims, r, schemas.ReasonEarly)
 	default:
 		o.pending, o.heard = append(o.pending, r), append(o.heard, r)
@@ -124,7 +163,7 @@ func (o *windows) settle(claims *audit, rows []row) (counted []row) {
 			want = schemas.ReasonDuplicate
 		}
 		if o.demand(claims, r, want) == admitted {
-			o.require(r.window().Equal(claims.Stats.WindowStart), "round %d counts %+v in the window from %v", claims.Round, r, claims.Stats.WindowStart)
+			o.require(r.window().Equal(claims.Stats.WindowStart), "%v counts %+v in the window from %v", claims, r, claims.Stats.WindowStart)
 			counted = append(counted, r)
 		}
 	}
@@ -158,15 +197,20 @@ func (o *windows) checkClosing(e *entry, end time.Time) {
 		"deadline":  !e.Time.Before(due) && !e.settings.untilEnd,
 		"end":       !e.Time.Before(end.Add(-windowLength)) && e.settings.untilEnd,
 	}
-	o.require(fits[e.Cause], "round %d closed windows up to %v by %q under %+v", e.Round, end, e.Cause, rules)
-	o.counts["window closed by "+e.Cause]++
+	if e.isProgress() {
+		// It names no cause, so any will do.
+		o.require(slices.Contains(slices.Collect(maps.Values(fits)), true), "%v closed windows up to %v under %+v", e, end, rules)
+	} else {
+		o.require(fits[e.Cause], "%v closed windows up to %v by %q under %+v", e, end, e.Cause, rules)
+		o.counts["window closed by "+e.Cause]++
+	}
 	if e.settings.untilEnd {
 		return
 	}
 	for _, known := range o.previous.Resume.Cursors {
 		unread := o.fleet.log[known.Partition][e.cursor(known.Partition).Offset:]
 		o.require(len(unread) == 0 || !unread[0].arrived.Before(due) || passed(func(partition int32) bool { return partition == known.Partition }),
-			"round %d closed windows that partition %d had not passed", e.Round, known.Partition)
+			"%v closed windows that partition %d had not passed", e, known.Partition)
 	}
 }
 

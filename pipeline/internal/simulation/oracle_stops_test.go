@@ -65,14 +65,14 @@ func (w *world) checkStop(s stop, counted [][]row, budget *account) {
 		w.require(named != nil, "%s stopped, and names no round: %v", s.name, s.err)
 		round, err := strconv.ParseInt(named[1], 10, 64)
 		w.must(err)
-		justified = round > s.covered && s.deleted.lacksAny(counted[round])
+		justified = round > s.covered && s.deleted.lacksAny(counted[round]) && !s.mustGoOn
 	case isGoneOnWorker(s.err):
 		w.counts["stop for an update that a worker lost"]++
-		justified = len(s.deleted) > 0
+		justified = len(s.deleted) > 0 && !s.mustGoOn
 	default:
 		w.counts["stop for deleted offsets"]++
 		for partition, before := range s.deleted {
-			unread := w.ledger.rounds[s.committed].cursor(partition).Offset < before
+			unread := s.resume != nil && s.resume.cursor(partition).Offset < before
 			justified = justified || (unread && !s.settings.skipDeleted)
 		}
 	}

@@ -43,9 +43,9 @@ func (p *process) checkRead(round int64, act string) {
 }
 
 func (p *process) checkEntryOrder(e *entry) {
-	if e.Kind == "round" && e.Cause != "rollback" {
-		p.world.require(p.readBack, "%s appended round %d before it had read back its last entry", p.name, e.Round)
-		p.checkReleased(e.Round-1, "appended the next entry")
+	if e.isProgress() || (e.Kind == "round" && e.Cause != "rollback") {
+		p.world.require(p.readBack, "%s appended %v before it had read back its last entry", p.name, e)
+		p.checkReleased(e.open()-1, "appended the next entry")
 	}
 	p.proposal, p.readBack = e, false
 }

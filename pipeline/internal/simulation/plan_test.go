@@ -28,6 +28,8 @@ type plan struct {
 	// windows makes rounds of event time in place of training, and retention
 	// deletes old records.
 	windows, private, retention bool
+	// brokerTime stamps records with their arrival, in place of their devices' clocks.
+	brokerTime bool
 	// maxParticipations is the cap that a private pipeline starts with, or 0.
 	maxParticipations int
 	// slow, unless empty, is the stage whose calls take long, so that rounds go on beside them.
@@ -43,6 +45,7 @@ func (w *world) newPlan() plan {
 		after: pick(w, 1, 3), every: pick(w, 0, 2, 3), period: 2 * time.Second,
 	}
 	p.windows, p.private, p.retention = w.chance(0.25), w.chance(0.3), w.chance(0.3)
+	p.brokerTime = w.chance(0.5)
 	p.slow = pick(w, "", "", saving, saving, committing)
 	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()

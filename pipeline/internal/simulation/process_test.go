@@ -41,8 +41,10 @@ type process struct {
 	rejected []pipeline.Rejected
 	// briefed is the last term, if any, in which it has briefed workers.
 	briefed *int64
-	// committed is the round of its newest entry that won.
-	committed int64
+	// resume has the ledger's cursors as of its newest entry that won.
+	resume *entry
+	// mustGoOn is set if retention has deleted nothing that it needs.
+	mustGoOn bool
 	// listed is what each store of checkpoints held when it last looked.
 	listed map[*checkpointStore][]*checkpoint
 	log    warnings
@@ -68,6 +70,17 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 
 func (p *process) crash() {
 	p.countOverlap("crash")
+	switch e := p.proposal; {
+	case e == nil || !e.isProgress():
+	case e.won:
+		p.world.counts["crash after progress"]++
+	default:
+		p.world.counts["crash before progress is recorded"]++
+	}
+	p.end()
+}
+
+func (p *process) end() {
 	p.gone = true
 	p.dead.Store(true)
 	p.stop()
@@ -85,7 +98,7 @@ func (w *world) reap() {
 			return false
 		}
 		if !p.gone {
-			p.crash()
+			p.end()
 			w.note("%s ends: %v", p.name, p.err)
 			if p.err != nil && !errors.Is(p.err, errDiskFull) && !p.mayEndWith(p.err) {
 				w.noteStop(p)

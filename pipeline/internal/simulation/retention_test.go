@@ -3,6 +3,8 @@ package simulation
 import (
 	"slices"
 
+	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -28,20 +30,59 @@ func (r *retention) moves() []move {
 	return []move{{r.plan.traffic / 4, r.deleteOldEnd}}
 }
 
-// deleteOldEnd mostly stops where some round did, since a pipeline that has lost
+// deleteOldEnd mostly stops where some entry did, since a pipeline that has lost
 // a round with no checkpoint does nothing more.
 func (r *retention) deleteOldEnd() {
 	partition := r.fleet.anyPartition()
 	before := r.random.Int64N(int64(len(r.fleet.log[partition])) + 1)
 	if r.ledger.round() >= 0 && r.chance(0.6) {
-		before = pick(r.world, r.ledger.rounds...).cursor(partition).Offset
+		before = pick(r.world, pick(r.world, r.ledger.rounds...), r.ledger.resume).cursor(partition).Offset
 	}
+	r.deleteBefore(partition, before)
+}
+
+func (r *retention) deleteBefore(partition int32, before int64) {
 	if before > r.deleted[partition] {
 		r.counts["deletion"]++
 		r.note("partition %d is deleted before offset %d", partition, before)
 		r.deleted[partition] = before
 		r.fleet.source.DeleteBefore(partition, before)
 	}
+}
+
+// outlastIdleFleet deletes the whole log once the fleet has gone quiet. The owner must
+// have recorded what it read with no round to close, and go on after a kill or a stop.
+func (r *retention) outlastIdleFleet() {
+	r.stopAll()
+	m := r.machines[0]
+	restart := func() {
+		if m.idle() {
+			r.operator.run(m, r.operator.settings, 0)
+		}
+	}
+	recorded := func() bool { return r.ledger.resume.reaches(r.fleet.ends()) }
+	r.await("what was sent is recorded", recorded, restart)
+	partition := r.fleet.anyPartition()
+	offset := r.fleet.ends()[partition].Offset
+	r.fleet.send(partition, []update{{flaw: schemas.ReasonMalformed}})
+	if r.chance(0.5) {
+		isStraggler := func(rejected pipeline.Rejected) bool { return rejected.Index == partition && rejected.Offset == offset }
+		r.await("a straggler is read", func() bool { return recorded() || (!m.idle() && slices.ContainsFunc(m.user.rejected, isStraggler)) }, restart)
+		r.counts["clean stop before retention"]++
+		r.stopAll()
+		r.require(recorded(), "%s stopped cleanly, and did not record what it had read", m.user.name)
+	}
+	r.await("a straggler is recorded", recorded, restart)
+	r.counts["idle spell past retention"]++
+	if !m.idle() {
+		m.user.crash()
+	}
+	for _, end := range r.fleet.ends() {
+		r.deleteBefore(end.Partition, end.Offset)
+	}
+	restart()
+	// A round's checkpoint may come a little later, and that of progress does not.
+	m.user.mustGoOn = r.ledger.resume.isProgress()
 }
 
 func (r *retention) restore() {

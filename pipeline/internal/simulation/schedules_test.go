@@ -90,6 +90,10 @@ func mustHappen() []string {
 		"deletion", "skipped record", "rejected as expired", "row that expired", "value that lost a chunk", "gap in a file",
 		"stop for deleted offsets", "stop for a round that is gone", "replay after deletions",
 
+		"progress", "progress in a window", "progress after progress", "crash after progress", "crash before progress is recorded",
+		"clean stop before retention", "rollback after progress", "log read again", "member judged again", "member that expired",
+		"idle spell past retention", "update beyond its client's share",
+
 		"lost race with the next round read during a commit", "lost race with the next round read during a checkpoint",
 	}
 	for _, s := range []stage{committing, releasing, saving} {
@@ -112,11 +116,11 @@ func mustHappen() []string {
 func (w *world) heal() {
 	w.calm = true
 	w.note("the faults end")
-	var ends []position
-	for partition, records := range w.fleet.log {
-		ends = append(ends, position{Partition: int32(partition), Offset: int64(len(records))})
-	}
 	lastWindow := w.fleet.lastWindow()
+	if w.plan.retention && w.chance(0.5) {
+		w.retention.outlastIdleFleet()
+	}
+	ends := w.fleet.ends()
 	w.await("every record is committed", func() bool {
 		if w.ledger.round() < 1 {
 			return false
@@ -125,7 +129,7 @@ func (w *world) heal() {
 		if w.plan.windows && newest.Stats.WindowStart.Before(lastWindow) {
 			return false
 		}
-		return !slices.ContainsFunc(ends, func(end position) bool { return newest.cursor(end.Partition).before(end) })
+		return newest.reaches(ends)
 	}, func() {
 		if !slices.ContainsFunc(w.machines, func(m *machine) bool { return !m.idle() }) {
 			w.operator.run(w.machines[0], w.operator.settings, 0)
@@ -135,11 +139,7 @@ func (w *world) heal() {
 	if w.crew != nil {
 		w.crew.dismissed = true
 	}
-	for _, p := range w.processes {
-		p.stop()
-	}
-	nobodyRuns := func() bool { return len(w.processes) == 0 }
-	w.await("every process has stopped", nobodyRuns, func() {})
+	w.stopAll()
 	for _, m := range w.machines {
 		catchUp := func() {
 			if m.idle() {
@@ -147,6 +147,17 @@ func (w *world) heal() {
 			}
 		}
 		catchUp()
-		w.await("a machine has caught up", func() bool { return nobodyRuns() && m.user.err == nil }, catchUp)
+		w.await("a machine has caught up", func() bool { return len(w.processes) == 0 && m.user.err == nil }, catchUp)
 	}
+}
+
+// stopAll stops every process. Workers are replaced unless they have been dismissed.
+func (w *world) stopAll() {
+	running := slices.Clone(w.processes)
+	for _, p := range running {
+		p.stop()
+	}
+	w.await("every process has stopped", func() bool {
+		return !slices.ContainsFunc(w.processes, func(p *process) bool { return slices.Contains(running, p) })
+	}, func() {})
 }
