@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -106,18 +107,22 @@ func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledge
 	if !givenModel && !mustReadAgain(env, h) {
 		return &ledger.Entry{Kind: ledger.Claim}, env.VerifySource(ctx, h.Book.Cursors())
 	}
-	cursors, err := rewind(ctx, env, h.Book.Cursors())
+	cursors, err := rewind(ctx, env, h.Book)
 	if givenModel {
 		return origin(env, cursors), err
 	}
 	return &ledger.Entry{Kind: ledger.Claim, Resume: ledger.Resume{Cursors: cursors}}, err
 }
 
-// rewind moves cursors back to the start of the log. One that retention has overtaken
-// stays, so that the feed reports the gap.
-func rewind(ctx context.Context, env *setup.Env, cursors []ledger.Cursor) (rewound []ledger.Cursor, err error) {
+// rewind moves a book's cursors back to the start of the log. One that retention has
+// overtaken stays, so that the feed reports the gap.
+func rewind(ctx context.Context, env *setup.Env, book *cut.Book) (rewound []ledger.Cursor, err error) {
 	bounds, err := env.Log().Bounds(ctx)
-	for _, cursor := range cursors {
+	earliest := book.Earliest()
+	for _, cursor := range book.Cursors() {
+		if needed := earliest[cursor.Partition]; needed < min(cursor.Offset, bounds[cursor.Partition].Start) {
+			env.Logger.Warn("retention removed updates that were waiting for round 1", "partition", cursor.Partition.String(), "from", needed)
+		}
 		rewound = append(rewound, ledger.Cursor{Partition: cursor.Partition, Offset: min(cursor.Offset, bounds[cursor.Partition].Start)})
 	}
 	return rewound, err
@@ -164,7 +169,7 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 		}
 	case mustReadAgain(env, &from):
 		claim := new(ledger.Entry)
-		claim.Resume.Cursors, err = rewind(ctx, env, from.Book.Cursors())
+		claim.Resume.Cursors, err = rewind(ctx, env, from.Book)
 		from.AddClaim(claim, from.Tip)
 	default:
 		from.Book, err = from.Book.Save().Open()

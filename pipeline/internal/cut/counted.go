@@ -225,7 +225,7 @@ func (c *counted) Close(cursors []ledger.Cursor) Round {
 // Progress lists the open round's updates as waiting for it, so that a restart reads
 // them again, or names those that are gone.
 func (c *counted) Progress(cursors []ledger.Cursor) *ledger.Entry {
-	if c.closed != "" || c.queue.front() != nil {
+	if c.queue.front() != nil {
 		return nil
 	}
 	var members blocks[ledger.Waiter]
