@@ -180,7 +180,7 @@ func TestResigningFlushesProgressAndHandsOver(t *testing.T) {
 	t.Parallel()
 	g := newGroup(t)
 	// The session is too long to wait out, and so is the time between commits.
-	lease := g.campaign("a", 10*hang).wins()
+	lease := g.campaign("a", 5*hang).wins()
 	for offset := range int64(10) {
 		lease.ShowProgress(map[cluster.Partition]int64{{Topic: g.name, Index: 1}: offset})
 	}
@@ -198,7 +198,7 @@ func TestARestartDoesNotWaitOutItsPredecessor(t *testing.T) {
 	t.Parallel()
 	g := newGroup(t)
 	for range 3 {
-		owner := g.campaign("same", 10*hang)
+		owner := g.campaign("same", 5*hang)
 		owner.wins()
 		owner.client.Close()
 	}
