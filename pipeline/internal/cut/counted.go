@@ -52,7 +52,7 @@ func New(rules rounds.Settings, book *Book, pipeline string, now time.Time) (Cut
 
 func (c *counted) Open(checks Checks) { c.checks = checks }
 
-func (c *counted) Judge(at ledger.Position, _ int, rows Rows) Verdict {
+func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	if c.closed != "" {
 		return Verdict{}
 	}
@@ -85,7 +85,7 @@ func (c *counted) Judge(at ledger.Position, _ int, rows Rows) Verdict {
 }
 
 // hold lets an update wait for a later round.
-func (c *counted) hold(at ledger.Position, u *schemas.Update) Verdict {
+func (c *counted) hold(at *ledger.Position, u *schemas.Update) Verdict {
 	open := c.book.round + 1
 	if u.Round-open > c.rules.MaxAhead {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
@@ -99,7 +99,7 @@ func (c *counted) hold(at ledger.Position, u *schemas.Update) Verdict {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
 			"round %d is not open, and max_waiting (%d) updates wait already", u.Round, c.rules.MaxWaiting))
 	}
-	waiter := waiterAt(at, u.Round)
+	waiter := waiterAt(*at, u.Round)
 	waiter.Device = device
 	c.queue.add(waiter)
 	return Verdict{Rows: 1}
@@ -140,7 +140,7 @@ func discount(rules *rounds.Settings, meant, counted int64) float64 {
 	return 1 / math.Sqrt(float64(1+counted-meant))
 }
 
-func (c *counted) Count(at ledger.Position, verdict Verdict) {
+func (c *counted) Count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, 1)
 	c.largest = max(c.largest, at.Size)
 	c.checks.count(verdict.Update.ClientID)
@@ -153,7 +153,7 @@ func (c *counted) Count(at ledger.Position, verdict Verdict) {
 	}
 }
 
-func (c *counted) Tick(tick Tick) {
+func (c *counted) Tick(tick *Tick) {
 	if !c.started && c.members.len() > 0 && !tick.Committing {
 		c.began, c.started = tick.Now, true
 	}

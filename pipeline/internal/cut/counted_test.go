@@ -77,9 +77,9 @@ func (f *fleet) send(client int, name int64) (admitted bool) {
 	binary.LittleEndian.PutUint64(f.update.ClientID, uint64(client))
 	f.update.UpdateID[0], f.update.UpdateID[1] = byte(name), byte(name>>8)
 	f.at.Offset++
-	verdict := f.Judge(f.at, 1, f)
+	verdict := f.Judge(&f.at, 1, f)
 	if verdict.Fold {
-		f.Count(f.at, verdict)
+		f.Count(&f.at, &verdict)
 	}
 	return verdict.Fold
 }

@@ -24,7 +24,7 @@ type Cutter interface {
 	Judge
 	// Open starts the round after the Book's. Only clients that pass the checks take part.
 	Open(Checks)
-	Tick(Tick)
+	Tick(*Tick)
 	Ready() Ready
 	// Upcoming yields the Waiter that is ready and those likely to follow, to fetch them together.
 	Upcoming() iter.Seq[ledger.Waiter]
@@ -37,14 +37,15 @@ type Cutter interface {
 	Status() Status
 }
 
-// Judge decides what becomes of rows.
+// Judge decides what becomes of rows. It is called for each, so it is given pointers,
+// which it must not keep.
 type Judge interface {
 	// Judge gives a verdict on a row, and perhaps on some after it that lie before
 	// row end. A row that is to be folded counts only after Count, so one that the
 	// fold refuses does not use up its client's turn.
-	Judge(at ledger.Position, end int, rows Rows) Verdict
+	Judge(at *ledger.Position, end int, rows Rows) Verdict
 	// Count says that the rows of the last verdict have been folded.
-	Count(at ledger.Position, verdict Verdict)
+	Count(at *ledger.Position, verdict *Verdict)
 }
 
 // Rows is a decoded record.

@@ -30,7 +30,7 @@ func NewGranted(rules rounds.Settings, round int64) *Recorded {
 }
 
 // Judge implements Judge.
-func (r *Recorded) Judge(at ledger.Position, end int, rows Rows) Verdict {
+func (r *Recorded) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if r.rules.Mode == rounds.Window && len(r.checks) == 0 {
 		if size := rows.Run(at.Row, end-at.Row); size > 1 {
 			return Verdict{Rows: size, Fold: true, Discount: 1}
@@ -47,7 +47,7 @@ func (r *Recorded) Judge(at ledger.Position, end int, rows Rows) Verdict {
 }
 
 // Count implements Judge.
-func (r *Recorded) Count(_ ledger.Position, verdict Verdict) {
+func (r *Recorded) Count(_ *ledger.Position, verdict *Verdict) {
 	if verdict.Rows > 1 || r.hasher == nil {
 		return
 	}

@@ -134,7 +134,7 @@ func (s *scenario) restart() {
 // settle follows the steps that Cutter describes, until there is nothing to do.
 func (s *scenario) settle(mayRead bool) {
 	for {
-		s.cutter.Tick(Tick{Now: s.now, Wall: s.now, Committing: s.committing, Progress: s})
+		s.cutter.Tick(&Tick{Now: s.now, Wall: s.now, Committing: s.committing, Progress: s})
 		ready := s.cutter.Ready()
 		switch {
 		case ready.Closed != "":
@@ -196,7 +196,7 @@ func (s *scenario) offer(at ledger.Position, end int) int {
 	record := s.log[at.Partition.Value().Index][at.Offset]
 	for at.Row < end {
 		waiting, row := s.cutter.Status().Waiting, record.rows[at.Row]
-		verdict := s.cutter.Judge(at, end, record)
+		verdict := s.cutter.Judge(&at, end, record)
 		switch {
 		case verdict.Rows == 0:
 			return at.Row
@@ -205,10 +205,10 @@ func (s *scenario) offer(at ledger.Position, end int) int {
 		case verdict.Fold && row.bad:
 			s.say("%s is refused by the fold", row.ClientID)
 		case verdict.Fold && verdict.Discount != 1:
-			s.cutter.Count(at, verdict)
+			s.cutter.Count(&at, &verdict)
 			s.say("%s counts, times %.3f", row.ClientID, verdict.Discount)
 		case verdict.Fold:
-			s.cutter.Count(at, verdict)
+			s.cutter.Count(&at, &verdict)
 			s.say("%s counts", row.ClientID)
 		case s.cutter.Status().Waiting > waiting:
 			for _, row := range record.rows[at.Row:][:verdict.Rows] {

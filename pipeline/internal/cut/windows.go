@@ -47,7 +47,7 @@ func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time
 
 func (w *windows) Open(checks Checks) { w.checks = checks }
 
-func (w *windows) Judge(at ledger.Position, end int, rows Rows) Verdict {
+func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if w.closing != nil {
 		return w.closing.judge(at, end, rows)
 	}
@@ -66,7 +66,7 @@ func (w *windows) Judge(at ledger.Position, end int, rows Rows) Verdict {
 	}
 	// The rows after the first that share its window are noted with it.
 	times = times[:countWithin(times, start, start+w.open.size)]
-	window := w.open.add(start, at, len(times), device, w.now)
+	window := w.open.add(start, *at, len(times), device, w.now)
 	for i := 1; i < len(times) && window.Device != 0; i++ {
 		if u, err := rows.Row(at.Row + i); err == nil {
 			w.open.noteDevice(window, w.device(u), w.now)
@@ -97,7 +97,7 @@ const clockSamples = 64
 
 // noteClocks tells the watermark how far the rows' devices have got. No row gets
 // further than the time when it arrived, so a fast clock closes nothing early.
-func (w *windows) noteClocks(at ledger.Position, times []int64, rows Rows, arrived int64) {
+func (w *windows) noteClocks(at *ledger.Position, times []int64, rows Rows, arrived int64) {
 	step := 1 + len(times)/(2*clockSamples)
 	for i := (len(times) - 1) % step; i < len(times); i += step {
 		if u, err := rows.Row(at.Row + i); err == nil {
@@ -106,9 +106,9 @@ func (w *windows) noteClocks(at ledger.Position, times []int64, rows Rows, arriv
 	}
 }
 
-func (w *windows) Count(at ledger.Position, verdict Verdict) { w.closing.count(at, verdict) }
+func (w *windows) Count(at *ledger.Position, verdict *Verdict) { w.closing.count(at, verdict) }
 
-func (w *windows) Tick(tick Tick) {
+func (w *windows) Tick(tick *Tick) {
 	w.now, w.finite = tick.Wall, tick.Progress.Finite()
 	for w.closing == nil {
 		moved := w.closeDue(tick.Progress)

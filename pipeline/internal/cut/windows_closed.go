@@ -48,7 +48,7 @@ func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Ch
 	return c
 }
 
-func (c *closedWindow) judge(at ledger.Position, end int, rows Rows) Verdict {
+func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	c.judged = c.judged[:0]
 	times := rows.Times(at.Row, end)
 	if outside := c.countOutside(times); outside > 0 {
@@ -57,10 +57,10 @@ func (c *closedWindow) judge(at ledger.Position, end int, rows Rows) Verdict {
 	if len(c.checks) == 0 {
 		times = times[:min(len(times), rows.MaxRun(at.Row))]
 		if size := rows.Run(at.Row, countWithin(times, c.start, c.end)); size > 1 {
-			return c.judgeRun(at, size, rows)
+			return c.judgeRun(*at, size, rows)
 		}
 	}
-	u, err := c.readNew(at, rows)
+	u, err := c.readNew(*at, rows)
 	if err == nil {
 		err = c.checks.allow(u.ClientID)
 	}
@@ -106,7 +106,7 @@ func (c *closedWindow) readNew(at ledger.Position, rows Rows) (*schemas.Update, 
 	return u, nil
 }
 
-func (c *closedWindow) count(at ledger.Position, verdict Verdict) {
+func (c *closedWindow) count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, verdict.Rows)
 	c.rows += verdict.Rows
 	for _, id := range c.judged {

@@ -85,7 +85,7 @@ type share struct {
 	merged      bool
 }
 
-func (f *remoteFold) Add(at ledger.Position, _ *schemas.Update, _ float64) error {
+func (f *remoteFold) Add(at *ledger.Position, _ *schemas.Update, _ float64) error {
 	if unsound := f.coordinator.decoder.unsound; unsound != nil {
 		return unsound
 	}

@@ -71,6 +71,9 @@ type Folder struct {
 	// sum is nil until the round's first update, and start is what it began with.
 	sum   Sum
 	start Start
+	// at and verdict are of the row that is being offered.
+	at      ledger.Position
+	verdict cut.Verdict
 }
 
 // New gives a folder that reads a log. If tabular, its rows are measurements and
@@ -148,29 +151,30 @@ func (f *Folder) offer(ctx context.Context, at ledger.Position, end int, record 
 	if err != nil {
 		return 0, 0, err
 	}
-	for end = min(end, rows); at.Row < end; {
-		verdict := f.judge.Judge(at, end, &f.value)
-		if verdict.Rows == 0 {
+	f.at, end = at, min(end, rows)
+	for f.at.Row < end {
+		f.verdict = f.judge.Judge(&f.at, end, &f.value)
+		if f.verdict.Rows == 0 {
 			break
 		}
-		settled, err := f.carryOut(at, verdict)
+		settled, err := f.carryOut(&f.at, &f.verdict)
 		if err == nil && rows > 1 {
 			err = f.FlushIfLarge()
 		}
 		if err != nil {
 			return 0, 0, err
 		}
-		at.Row += settled
+		f.at.Row += settled
 	}
 	if at.Chunks != nil && rows <= 1 {
 		// No other round can need the value, and it may be large.
 		f.rereader.Drop(at)
 	}
-	return at.Row, rows, nil
+	return f.at.Row, rows, nil
 }
 
 // carryOut gives the number of rows that a verdict has settled.
-func (f *Folder) carryOut(at ledger.Position, verdict cut.Verdict) (settled int, err error) {
+func (f *Folder) carryOut(at *ledger.Position, verdict *cut.Verdict) (settled int, err error) {
 	err = verdict.Rejection
 	if verdict.Fold {
 		err = f.add(at, verdict)
@@ -181,13 +185,13 @@ func (f *Folder) carryOut(at ledger.Position, verdict cut.Verdict) (settled int,
 		f.value.noRunsBefore = at.Row + verdict.Rows
 		return 0, nil
 	case err != nil:
-		return 1, f.Reject(at, verdict.Update.ClientID, verdict.Update.Round, err)
+		return 1, f.Reject(*at, verdict.Update.ClientID, verdict.Update.Round, err)
 	default:
 		return verdict.Rows, nil
 	}
 }
 
-func (f *Folder) add(at ledger.Position, verdict cut.Verdict) (err error) {
+func (f *Folder) add(at *ledger.Position, verdict *cut.Verdict) (err error) {
 	update, first := verdict.Update, f.sum == nil
 	if verdict.Rows > 1 {
 		update, err = f.value.run(at.Row, verdict.Rows)
@@ -206,7 +210,7 @@ func (f *Folder) add(at ledger.Position, verdict cut.Verdict) (err error) {
 	}
 	f.judge.Count(at, verdict)
 	if f.Tracer != nil {
-		f.Tracer.Trace(at, update.ClientID, nil)
+		f.Tracer.Trace(*at, update.ClientID, nil)
 	}
 	f.observer.Counted(update)
 	return nil

@@ -30,7 +30,7 @@ type Decoder interface {
 
 // Sum is an executor.Fold that is told where each update lies.
 type Sum interface {
-	Add(at ledger.Position, update *schemas.Update, discount float64) error
+	Add(at *ledger.Position, update *schemas.Update, discount float64) error
 	Flush() error
 	Finish() (executor.Result, error)
 	Close()
@@ -52,7 +52,7 @@ func (l Local) Begin(start Start) (Sum, error) {
 type LocalSum struct{ executor.Fold }
 
 // Add implements Sum.
-func (s LocalSum) Add(at ledger.Position, update *schemas.Update, discount float64) error {
+func (s LocalSum) Add(at *ledger.Position, update *schemas.Update, discount float64) error {
 	return s.Fold.Add(Lane(at.Partition.Value()), update, discount)
 }
 

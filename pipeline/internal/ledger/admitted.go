@@ -178,7 +178,7 @@ type Positions map[unique.Handle[sources.Partition]]*Admitted
 
 // Add appends consecutive rows of a record, which must come after all before
 // them on their partition.
-func (p Positions) Add(at Position, rows int) {
+func (p Positions) Add(at *Position, rows int) {
 	admitted := p[at.Partition]
 	if admitted == nil {
 		admitted = &Admitted{Partition: at.Partition.Value()}

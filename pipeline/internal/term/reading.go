@@ -58,7 +58,7 @@ func (s schemaSite) Begin(start fold.Start) (fold.Sum, error) {
 
 type schemaSum struct{ fold.Sum }
 
-func (s schemaSum) Add(at ledger.Position, update *schemas.Update, discount float64) error {
+func (s schemaSum) Add(at *ledger.Position, update *schemas.Update, discount float64) error {
 	return cmp.Or(s.Sum.Add(at, update, discount), errSchemaFound)
 }
 

@@ -65,7 +65,7 @@ func (t *Term) readOpenRound() error {
 		if err := t.feed.Poll(); err != nil {
 			return err
 		}
-		took, err := t.take(ready)
+		took, err := t.take(&ready)
 		if err == nil && !took {
 			if t.feed.AtEnd() {
 				return nil

@@ -15,7 +15,7 @@ import (
 
 // take offers the rows that the cutter wants again, or else those of the oldest
 // unread record. It reports whether there were any.
-func (t *Term) take(ready cut.Ready) (took bool, err error) {
+func (t *Term) take(ready *cut.Ready) (took bool, err error) {
 	switch {
 	case ready.Waiter != nil:
 		err = t.takeWaiter(ready.Waiter)
@@ -83,7 +83,7 @@ func (t *Term) closesBefore() bool {
 	t.tick.Now, _ = t.clock.read()
 	inOrder := t.tick
 	inOrder.InOrder = true
-	t.cutter.Tick(inOrder)
+	t.cutter.Tick(&inOrder)
 	return t.cutter.Ready().Closed != ""
 }
 

@@ -74,7 +74,7 @@ func (t *Term) step() (busy bool, err error) {
 		return false, err
 	}
 	for range stride {
-		t.cutter.Tick(t.tick)
+		t.cutter.Tick(&t.tick)
 		ready := t.cutter.Ready()
 		switch {
 		case ready.Closed != "":
@@ -84,7 +84,7 @@ func (t *Term) step() (busy bool, err error) {
 		case t.feed.Mark(ready.Mark):
 			continue
 		}
-		took, err := t.take(ready)
+		took, err := t.take(&ready)
 		if err != nil {
 			return false, err
 		}
