@@ -15,6 +15,9 @@ func unpackLimited(t *testing.T, batch testBatch, from int64, limited bool) []Re
 	answer.limitExpansion = limited
 	unpacked, err := unpack(answer, from, 1)
 	require.NoError(t, err)
+	if slices.ContainsFunc(unpacked.Records, func(record Record) bool { return record.Fault != nil }) {
+		require.Less(t, unpacked.Size, 1<<20, "refused records hold no memory")
+	}
 	return unpacked.Records
 }
 
@@ -50,5 +53,6 @@ func TestRowsCountTowardsAValuesWeight(t *testing.T) {
 	var value bytes.Buffer
 	update := schemas.ClientUpdate{ClientID: "a", Variables: schemas.Model{"w": schemas.Tensor{DType: schemas.Float32, Data: make([]byte, 4)}}}
 	require.NoError(t, schemas.WriteUpdates(&value, slices.Repeat([]schemas.ClientUpdate{update}, 100)...))
-	require.EqualValues(t, value.Len()+1600, weigh(value.Bytes()))
+	require.EqualValues(t, value.Len()+1600, weigh(&Record{Value: value.Bytes()}))
+	require.EqualValues(t, 4+128, weigh(&Record{Value: []byte("{}{}")}))
 }

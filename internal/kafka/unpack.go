@@ -97,6 +97,8 @@ type unpacker struct {
 	aborting map[int64]bool
 	// spent is the memory, or for a failed batch the work, that unpacking took.
 	spent int
+	// refused is set if a batch was too heavy.
+	refused bool
 	// brokerTime says whose clock stamped the records.
 	brokerTime bool
 }
@@ -124,6 +126,10 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 		}
 		batch.Next, err = u.add(data, batch.Next)
 	}
+	copied := 0
+	if u.refused {
+		copied = u.compact()
+	}
 	batch.Records, batch.buffers, batch.BrokerTime = u.records, u.arena.blocks, u.brokerTime
 	if err != nil && batch.Next == from {
 		batch.Release()
@@ -134,7 +140,7 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 		batch.Release()
 		return batch, nil
 	}
-	batch.Size = u.arena.size() + cap(batch.pooledRecords)*recordSize + cap(u.headers)*headerSize
+	batch.Size = copied + u.arena.size() + cap(batch.pooledRecords)*recordSize + cap(u.headers)*headerSize
 	if len(u.records) > len(batch.pooledRecords) {
 		batch.Size += cap(u.records) * recordSize
 	}
@@ -266,7 +272,7 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 		}
 		previous = record.Offset
 		if weighed {
-			weight += weigh(record.Value)
+			weight += weigh(&record)
 		}
 		if record.Offset >= u.from {
 			u.records = append(u.records, record)
@@ -277,6 +283,7 @@ func (u *unpacker) addRecords(batch storedBatch) *schemas.Rejection {
 		return schemas.Reject(schemas.ReasonMalformed, "does not hold the %d records that it declares", batch.count)
 	}
 	if allowed := allowedWeight(len(batch.payload)); weight > allowed {
+		u.refused = true
 		refuseHeavy(u.records[first:], allowed/int64(batch.count), len(batch.payload))
 	}
 	return nil
