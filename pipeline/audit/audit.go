@@ -40,7 +40,8 @@ const (
 	// Rejected is in no round. Only if the pipeline crashes before its next commit
 	// is the update judged again, and the ledger may then overrule this.
 	Rejected Status = "rejected"
-	// Unknown is older than what an Auditor remembers.
+	// Unknown is older than what an Auditor remembers, or lies among rows of which
+	// one rejection stands for only some.
 	Unknown Status = "unknown"
 )
 
@@ -65,7 +66,8 @@ type Config struct {
 	// in place of the cluster.
 	Dir string
 	// Rounds and Rejections are how many of the newest are remembered, which
-	// bounds time and memory. They default to 1,000 and 100,000.
+	// bounds time and memory. They default to 1,000 and 100,000. A client with
+	// far more rejections than others loses its own first.
 	Rounds, Rejections int
 }
 
@@ -96,7 +98,7 @@ func Open(ctx context.Context, config Config) (*Auditor, error) {
 	if config.Rejections <= 0 {
 		config.Rejections = 100_000
 	}
-	a := &Auditor{turn: make(chan struct{}, 1), rounds: &roundIndex{keep: config.Rounds}, rejects: &rejectIndex{keep: config.Rejections}}
+	a := &Auditor{turn: make(chan struct{}, 1), rounds: &roundIndex{keep: config.Rounds}, rejects: &rejectIndex{keep: config.Rejections, known: newRejections(config.Rejections)}}
 	if config.Dir != "" {
 		a.rounds.log = &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}
 		a.rejects.log = linefile.Log{Path: filepath.Join(config.Dir, linefile.RejectsName)}
@@ -168,11 +170,5 @@ func (a *Auditor) judge(at Position) Fate {
 	if a.rounds.mayHaveForgotten(at) {
 		return Fate{Status: Unknown}
 	}
-	if fate, found := a.rejects.fates[at]; found {
-		return fate
-	}
-	if at.Offset < a.rejects.horizon[at.Partition] {
-		return Fate{Status: Unknown}
-	}
-	return Fate{Status: Waiting}
+	return a.rejects.known.find(at)
 }

@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"testing"
@@ -138,6 +139,85 @@ func TestForgottenRejectionIsUnknownAndNotWaiting(t *testing.T) {
 		// Offset 4 has been read, and is held for a later round.
 		r.append(r.tip, round(ledger.Goal, 5))
 		assert.Equal(t, audit.Waiting, lookup(4).Status)
+	})
+}
+
+func (r *records) write(rejected ...store.Rejected) {
+	for i := range rejected {
+		rejected[i].Partition, rejected[i].Reason = partition, cmp.Or(rejected[i].Reason, schemas.ReasonLate)
+	}
+	require.NoError(r.t, r.stores.Rejects.WriteRejects(r.t.Context(), rejected))
+}
+
+func TestOneClientsFloodLeavesOthersFatesKnown(t *testing.T) {
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		r.config.Rejections = 100
+		following := r.open()
+		assert.Equal(t, audit.Waiting, following(0).Status)
+		r.write(store.Rejected{Offset: 0, ClientID: "a"})
+		// Offset 1000 is held for a later round.
+		var flood []store.Rejected
+		for offset := int64(1); offset <= 3000; offset++ {
+			if offset != 1000 {
+				flood = append(flood, store.Rejected{Offset: offset, ClientID: "flood"})
+			}
+		}
+		r.write(flood...)
+		r.append(r.tip, round(ledger.Goal, 3001))
+		for _, lookup := range []func(int64) audit.Fate{following, r.open()} {
+			assert.Equal(t, audit.Rejected, lookup(0).Status)
+			assert.Equal(t, audit.Waiting, lookup(1000).Status)
+			assert.Equal(t, audit.Unknown, lookup(999).Status)
+			assert.Equal(t, audit.Rejected, lookup(3000).Status)
+		}
+	})
+}
+
+func TestOnlyTheNewestRejectionsOfManyClientsAreRead(t *testing.T) {
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		r.config.Rejections = 100
+		var many []store.Rejected
+		for offset := range int64(1000) {
+			many = append(many, store.Rejected{Offset: offset, ClientID: fmt.Sprint(offset)})
+		}
+		r.write(many...)
+		r.append(r.tip, round(ledger.Goal, 1000))
+		lookup := r.open()
+		assert.Equal(t, []audit.Status{audit.Unknown, audit.Rejected, audit.Waiting}, []audit.Status{lookup(899).Status, lookup(900).Status, lookup(1001).Status})
+	})
+}
+
+func TestRowsOfAGatheredRejectionGetNoFalseAnswer(t *testing.T) {
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		r.config.Rejections = 100
+		r.write(store.Rejected{Row: 1, LastRow: 3, Count: 3}, store.Rejected{Row: 5, LastRow: 9, Count: 3}, store.Rejected{Row: 6})
+		auditor, err := audit.Open(t.Context(), r.config)
+		require.NoError(t, err)
+		defer auditor.Close()
+		var initials string
+		for row := range 11 {
+			fate, err := auditor.Lookup(t.Context(), audit.Position{Partition: partition, Row: row})
+			require.NoError(t, err)
+			initials += string(fate.Status[0])
+		}
+		assert.Equal(t, "wrrrwrruurw", initials)
+	})
+}
+
+func TestProgressEntriesDoNotShortenTheRoundsThatAreRemembered(t *testing.T) {
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		following := r.open()
+		for n := int64(1); n <= 8; n++ {
+			r.append(r.tip, round(ledger.Goal, n))
+			for range 10 {
+				r.append(r.tip, &ledger.Entry{Kind: ledger.Progress, Round: n})
+			}
+			assert.Equal(t, audit.Counted, following(n).Status)
+		}
+		for _, lookup := range []func(int64) audit.Fate{following, r.open()} {
+			assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 4}, lookup(4))
+			assert.Equal(t, audit.Unknown, lookup(3).Status)
+		}
 	})
 }
 

@@ -4,14 +4,9 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/store"
-	"github.com/fedstreamer/streamer/sources"
 )
-
-// maxDetail bounds the memory of a remembered rejection.
-const maxDetail = 300
 
 // rejectIndex follows the newest records of a rejects topic or file.
 type rejectIndex struct {
@@ -21,58 +16,87 @@ type rejectIndex struct {
 	}
 	keep int
 
-	// end is where the log ended at the last reading.
-	end   int64
-	fates map[Position]Fate
-	// order lists the keys of fates, oldest first.
-	order []Position
-	// horizon is the offset before which a partition's rejections may have been
-	// passed over or dropped.
-	horizon map[sources.Partition]int64
+	// next is where to go on reading.
+	next int64
+	// depth is how many records from the end the search for a start has come.
+	depth int
+	known *rejections
 }
 
 // refresh is told how far the pipeline has read.
 func (r *rejectIndex) refresh(ctx context.Context, read []ledger.Cursor) error {
-	unread, err := r.log.Tail(ctx, r.end, r.keep)
+	unread, err := r.log.Tail(ctx, r.next, r.keep)
 	if err != nil {
 		return err
 	}
-	if r.fates == nil || unread.End < r.end {
-		*r = rejectIndex{log: r.log, keep: r.keep, fates: map[Position]Fate{}, horizon: map[sources.Partition]int64{}}
+	if unread.End < r.next {
+		*r = rejectIndex{log: r.log, keep: r.keep, known: newRejections(r.keep)}
 		return r.refresh(ctx, read)
 	}
-	if r.end < unread.Start {
+	if r.next < unread.Start {
+		if unread.Start, err = r.findStart(ctx); err != nil {
+			return err
+		}
+	}
+	if r.next < unread.Start {
 		for _, cursor := range read {
-			r.horizon[cursor.Partition] = cursor.Offset
+			r.known.forgetBefore(cursor.Partition, cursor.Offset)
 		}
 	}
 	if unread.Start < unread.End {
-		err = r.log.Read(ctx, unread.Start, func(value []byte, _ int64) error {
-			r.add(value)
-			return nil
+		err = r.each(ctx, unread.Start, func(rejected *store.Rejected, position int64) {
+			// A caller that stops waiting leaves less for the next one to read.
+			r.next = position
+			r.known.add(rejected)
 		})
 	}
 	if err == nil {
-		r.end = unread.End
+		r.next = max(r.next, unread.End)
 	}
 	return err
 }
 
-// add passes over a value that is not a rejection.
-func (r *rejectIndex) add(value []byte) {
-	var rejected store.Rejected
-	if json.Unmarshal(value, &rejected) != nil || rejected.Reason == "" {
-		return
+// findStart goes back among the unread records until there are nearly enough of
+// them without those of any one client, whose flood must not hide the others.
+func (r *rejectIndex) findStart(ctx context.Context) (int64, error) {
+	searched := int64(-1)
+	for r.depth = max(r.depth, r.keep); ; r.depth *= 4 {
+		recent, err := r.log.Tail(ctx, r.next, r.depth)
+		if err != nil {
+			return 0, err
+		}
+		enough := recent.Start == r.next || recent.Start == searched || recent.Start >= recent.End
+		if !enough {
+			if enough, err = r.hasEnough(ctx, recent.Start); err != nil {
+				return 0, err
+			}
+		}
+		if enough {
+			r.depth = 0
+			return recent.Start, nil
+		}
+		searched = recent.Start
 	}
-	at := Position{rejected.Partition, rejected.Offset, rejected.Row}
-	if _, repeated := r.fates[at]; !repeated {
-		r.order = append(r.order, at)
-	}
-	r.fates[at] = Fate{Status: Rejected, Round: rejected.Round, Reason: rejected.Reason, Detail: text.Clip(rejected.Detail, maxDetail)}
-	if len(r.order) > r.keep {
-		oldest := r.order[0]
-		delete(r.fates, oldest)
-		r.order = r.order[1:]
-		r.horizon[oldest.Partition] = max(r.horizon[oldest.Partition], oldest.Offset+1)
-	}
+}
+
+func (r *rejectIndex) hasEnough(ctx context.Context, from int64) (bool, error) {
+	counts, total, most := map[string]int{}, 0, 0
+	err := r.each(ctx, from, func(rejected *store.Rejected, _ int64) {
+		if total-most < r.keep {
+			counts[rejected.ClientID]++
+			total, most = total+1, max(most, counts[rejected.ClientID])
+		}
+	})
+	return total-most >= r.keep-r.keep/10, err
+}
+
+// each passes over a value that is not a rejection.
+func (r *rejectIndex) each(ctx context.Context, from int64, visit func(*store.Rejected, int64)) error {
+	return r.log.Read(ctx, from, func(value []byte, position int64) error {
+		var rejected store.Rejected
+		if json.Unmarshal(value, &rejected) == nil && rejected.Reason != "" {
+			visit(&rejected, position)
+		}
+		return nil
+	})
 }

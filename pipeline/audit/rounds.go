@@ -26,8 +26,10 @@ type roundIndex struct {
 	end    int64
 	rounds []round
 	runs   int
-	// read and forgotten are the cursors after the newest round, and after the
-	// last one that is not remembered.
+	// full is set once there is no room for an older round.
+	full bool
+	// read and forgotten are the cursors after the newest entry, and after the
+	// last round that is not remembered.
 	read, forgotten []ledger.Cursor
 }
 
@@ -43,21 +45,12 @@ func (r *roundIndex) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.tip.Empty() || unread.End < r.end || unread.Start > r.end {
-		if err := r.skipToRecent(ctx); err != nil {
-			return err
-		}
+	switch {
+	case r.tip.Empty() || unread.End < r.end || unread.Start > r.end:
+		err = r.startAfresh(ctx)
+	case unread.End > r.end:
+		err = r.follow(ctx)
 	}
-	if unread.End == r.end {
-		return nil
-	}
-	err = ledger.Log{Store: r.log}.TryFollow(ctx, r.tip, func(entry *ledger.Entry, tip ledger.Tip) error {
-		r.tip = tip
-		if entry.Kind == ledger.Round {
-			r.add(entry)
-		}
-		return nil
-	})
 	if err == nil {
 		r.end = unread.End
 	} else if errors.Is(err, ledger.ErrForeign) {
@@ -67,29 +60,47 @@ func (r *roundIndex) refresh(ctx context.Context) error {
 	return err
 }
 
-// skipToRecent starts afresh at a round near the ledger's end, or else at its start.
-func (r *roundIndex) skipToRecent(ctx context.Context) error {
-	*r = roundIndex{log: r.log, keep: r.keep}
+func (r *roundIndex) follow(ctx context.Context) error {
+	return ledger.Log{Store: r.log}.TryFollow(ctx, r.tip, func(entry *ledger.Entry, tip ledger.Tip) error {
+		r.tip = tip
+		if len(entry.Resume.Cursors) > 0 {
+			r.read = entry.Resume.Cursors
+		}
+		if entry.Kind == ledger.Round {
+			r.add(entry)
+		}
+		return nil
+	})
+}
+
+// startAfresh reads from ever further back until it has all the rounds that it can
+// keep, since any number of other entries may lie between them.
+func (r *roundIndex) startAfresh(ctx context.Context) error {
 	searched := int64(-1)
-	for count := r.keep + 1; r.tip.Empty(); count *= 2 {
+	for count := r.keep + r.keep/8 + 2; ; count *= 2 {
+		*r = roundIndex{log: r.log, keep: r.keep}
 		recent, err := r.log.Tail(ctx, 0, count)
-		if err != nil || recent.Start == 0 || recent.Start == searched {
+		if err != nil || recent.End == 0 {
 			return err
 		}
+		if recent.Start == 0 || recent.Start == searched {
+			return r.follow(ctx)
+		}
 		searched = recent.Start
-		r.tip, r.read, err = ledger.Log{Store: r.log}.FindRound(ctx, recent.Start)
-		if err != nil {
+		if r.tip, r.read, err = (ledger.Log{Store: r.log}).FindRound(ctx, recent.Start); err != nil {
+			return err
+		}
+		if r.tip.Empty() {
+			continue
+		}
+		r.forgotten = r.read
+		if err := r.follow(ctx); err != nil || r.full {
 			return err
 		}
 	}
-	r.forgotten = r.read
-	return nil
 }
 
 func (r *roundIndex) add(entry *ledger.Entry) {
-	if len(entry.Resume.Cursors) > 0 {
-		r.read = entry.Resume.Cursors
-	}
 	added := round{number: entry.Round, abandoned: entry.Cause == ledger.Abandoned, admitted: map[sources.Partition][]ledger.Run{}, cursors: r.read}
 	for _, admitted := range entry.Admitted {
 		runs := append(added.admitted[admitted.Partition], admitted.Runs...)
@@ -98,6 +109,7 @@ func (r *roundIndex) add(entry *ledger.Entry) {
 		r.runs += len(admitted.Runs)
 	}
 	r.rounds = append(r.rounds, added)
+	r.full = r.full || len(r.rounds) >= r.keep || r.runs > maxRuns
 	for len(r.rounds) > r.keep || (r.runs > maxRuns && len(r.rounds) > 1) {
 		for _, runs := range r.rounds[0].admitted {
 			r.runs -= len(runs)

@@ -65,6 +65,6 @@ func (e Explanation) describe() string {
 	case e.Status == audit.Waiting:
 		return "waiting: in the open round, held for a later one, or not read yet"
 	default:
-		return "older than the rounds and rejections that were searched"
+		return "older than the rounds and rejections that were searched, or among many rows of which some were rejected"
 	}
 }
