@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/snappy"
@@ -32,7 +33,7 @@ const (
 	minBlock = 16 << 10
 	// largeBlock is the size above which one batch is decompressed at a time,
 	// so that oversized batches on many partitions do not add up.
-	largeBlock = 16 << 20
+	largeBlock = 8 << 20
 )
 
 var largeBlockTurn sync.Mutex
@@ -82,6 +83,10 @@ func (a *arena) decodeInNewBlock(codec codec, src []byte, size int) (int, error)
 	if size > largeBlock {
 		largeBlockTurn.Lock()
 		defer largeBlockTurn.Unlock()
+	}
+	if size > maxBatchBytes/2 {
+		// The collector's own pace would let several such blocks pile up.
+		runtime.GC()
 	}
 	block := bytePool.get(size)
 	n, err := codec.decode(block[:size:size], src)
