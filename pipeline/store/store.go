@@ -56,8 +56,12 @@ type Rejected struct {
 
 // String gives the position, client and round, then the reason and its detail.
 func (r Rejected) String() string {
-	return fmt.Sprintf("%s offset %d row %d, from client %q for round %d, rejected as %s: %s",
-		r.Partition, r.Offset, r.Row, r.ClientID, r.Round, r.Reason, r.Detail)
+	rows := fmt.Sprint("row ", r.Row)
+	if r.Count > 1 {
+		rows = fmt.Sprintf("%d of rows %d to %d", r.Count, r.Row, r.LastRow)
+	}
+	return fmt.Sprintf("%s offset %d %s, from client %q for round %d, rejected as %s: %s",
+		r.Partition, r.Offset, rows, r.ClientID, r.Round, r.Reason, r.Detail)
 }
 
 // RejectWriter stores rejections, at least once each.

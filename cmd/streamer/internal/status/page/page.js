@@ -77,7 +77,8 @@ function showTables(now, partitions) {
   const reasons = Object.entries(now.status.total_rejected ?? {}).sort((a, b) => b[1] - a[1]);
   fillTable("rejections", ["Reason", "#Count", "Recent client", "Position", "Detail"],
     reasons.flatMap(([reason, count]) => (now.examples?.[reason] ?? [{}]).map((r, i) => [
-      i ? "" : reason, i ? "" : whole(count), r.client_id ?? "", r.topic ? `${r.partition}:${r.offset}` : "", r.detail ?? "",
+      i ? "" : reason, i ? "" : whole(count), r.client_id ?? "", r.topic ? `${r.partition}:${r.offset}` : "",
+      r.count ? `${whole(r.count)} rows, such as: ${r.detail}` : r.detail ?? "",
     ])),
     "None since this process started.");
 }
