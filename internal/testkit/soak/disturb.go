@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -91,7 +90,7 @@ func (s *soak) killOnce(ctx context.Context, m *machine) error {
 	return err
 }
 
-// awaitCommit returns as soon as the ledger grows.
+// awaitCommit returns as soon as the ledger gains a round.
 func (s *soak) awaitCommit(ctx context.Context) (round int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -101,7 +100,10 @@ func (s *soak) awaitCommit(ctx context.Context) (round int64, err error) {
 		bounds, err := s.client.Bounds(ctx, s.name+".ledger")
 		if err == nil {
 			err = s.client.ReadValues(ctx, s.name+".ledger", 0, bounds[0].End, true, func(value kafka.Value) error {
-				return cmp.Or(json.Unmarshal(value.Data, &e), seen)
+				if err := json.Unmarshal(value.Data, &e); err != nil || e.Kind != "round" {
+					return err
+				}
+				return seen
 			})
 		}
 		if errors.Is(err, seen) || errors.Is(err, kafka.ErrUnavailable) {

@@ -66,30 +66,32 @@ func (e entry) positions() (positions []position) {
 	return positions
 }
 
-// readLedger gives the entries that won rounds 1 and later.
+// readLedger gives the entries that won rounds 1 and later. A round's entry repeats
+// the counts of the progress before it, so that is left out.
 func (s *soak) readLedger(ctx context.Context) (rounds []entry, err error) {
-	tip, terms, lost := "", 0, 0
+	tip, kinds := "", map[string]int{}
 	err = s.client.ReadValues(ctx, s.name+".ledger", 0, 0, false, func(value kafka.Value) error {
 		var e entry
 		if err := json.Unmarshal(value.Data, &e); err != nil {
 			return err
 		}
 		if e.Parent != tip {
-			lost++
+			kinds["lost"]++
 			return nil
 		}
 		sum := sha256.Sum256(value.Data)
-		if tip = hex.EncodeToString(sum[:16]); e.Kind == "round" {
+		tip = hex.EncodeToString(sum[:16])
+		kinds[e.Kind]++
+		if e.Kind == "round" {
 			rounds = append(rounds, e)
-		} else {
-			terms++
 		}
 		return nil
 	})
 	if err == nil && len(rounds) == 0 {
 		return nil, fmt.Errorf("the ledger of %s has no rounds", s.name)
 	}
-	fmt.Printf("the ledger holds %d terms, and %d entries that lost\n", terms, lost)
+	fmt.Printf("the ledger holds %d terms, %d entries of progress, and %d entries that lost\n",
+		kinds["origin"]+kinds["claim"], kinds["progress"], kinds["lost"])
 	return rounds, err
 }
 
