@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Kills a pipeline and its Apache Kafka brokers under load, on loopback, and then
-# audits what they left. Runs every part, or the named ones: soak.sh [one|three|workers]
-# SOAK_KILLS (200) and SOAK_PORT (23092) change the defaults.
+# audits what they left. Runs every part, or the named ones: soak.sh [one|three|workers|life]
+# SOAK_KILLS (200), SOAK_PORT (23092), and for life SOAK_PERIODS (100) and
+# SOAK_RETENTION (4s), change the defaults. A busy machine needs a longer retention.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 kills=${SOAK_KILLS:-200}
 port=${SOAK_PORT:-23092}
-[[ $# -gt 0 ]] || set -- one three workers
+[[ $# -gt 0 ]] || set -- one three workers life
 work=$(mktemp -d)
 kafka_dir=
 
@@ -46,12 +47,24 @@ SETTINGS
     -far-listener "$listener" -far-address "$proxy"
 }
 
+# The broker looks for old segments, and measures quotas, on the scale of seconds.
+soak_life() {
+  cat >"$work/life.properties" <<SETTINGS
+log.initial.task.delay.ms=0
+log.retention.check.interval.ms=250
+log.segment.delete.delay.ms=1000
+quota.window.num=2
+SETTINGS
+  KAFKA_SETTINGS=$work/life.properties soak 1 -periods "${SOAK_PERIODS:-100}" -retention "${SOAK_RETENTION:-4s}"
+}
+
 go build -o "$work/" ./cmd/streamer ./internal/testkit/soak
 for part; do
   case $part in
     one) soak 1 -kills "$kills" -broker-restarts 5 -failovers 4 ;;
     three) soak 3 -kills $((kills / 5)) -leader-losses 2 ;;
     workers) soak_workers ;;
-    *) echo "usage: soak.sh [one|three|workers]" >&2 && exit 2 ;;
+    life) soak_life ;;
+    *) echo "usage: soak.sh [one|three|workers|life]" >&2 && exit 2 ;;
   esac
 done

@@ -20,10 +20,11 @@ func (s *soak) audit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rounds, err := s.readLedger(ctx)
+	rounds, kinds, err := s.readLedger(ctx)
 	if err != nil {
 		return err
 	}
+	printKinds(kinds)
 	rejected, err := s.readRejects(ctx)
 	if err != nil {
 		return err
@@ -51,7 +52,7 @@ func (s *soak) audit(ctx context.Context) error {
 
 // account demands that each record is admitted once or rejected, and that no
 // client counts twice in a round, nor any update twice at all.
-func account(updates map[position]*update, rounds []entry, rejected map[position]bool) error {
+func account(updates map[position]*update, rounds []entry, rejected map[position]string) error {
 	admitted, ids, counted := map[position]bool{}, map[string]bool{}, 0
 	for _, e := range rounds {
 		clients := map[string]bool{}
@@ -80,9 +81,9 @@ func account(updates map[position]*update, rounds []entry, rejected map[position
 	}
 	for at := range updates {
 		switch {
-		case !admitted[at] && !rejected[at]:
+		case !admitted[at] && rejected[at] == "":
 			return fmt.Errorf("record %v is neither admitted nor rejected", at)
-		case admitted[at] && rejected[at]:
+		case admitted[at] && rejected[at] != "":
 			overruled++
 		}
 	}
@@ -94,7 +95,13 @@ func account(updates map[position]*update, rounds []entry, rejected map[position
 // recompute gives each round's model, in plain arithmetic.
 func recompute(updates map[position]*update, rounds []entry) (models [][modelSize]float64) {
 	var model, velocity [modelSize]float64
+	var velocities [][modelSize]float64
 	for _, e := range rounds {
+		if e.Restored != nil {
+			model, velocity = models[e.Restored.Round-1], velocities[e.Restored.Round-1]
+			models, velocities = append(models, model), append(velocities, velocity)
+			continue
+		}
 		for i := range model {
 			var sum, weight float64
 			for _, at := range e.positions() {
@@ -103,7 +110,7 @@ func recompute(updates map[position]*update, rounds []entry) (models [][modelSiz
 			velocity[i] = momentum*velocity[i] + sum/weight
 			model[i] += velocity[i]
 		}
-		models = append(models, model)
+		models, velocities = append(models, model), append(velocities, velocity)
 	}
 	return models
 }

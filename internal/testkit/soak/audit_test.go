@@ -30,7 +30,7 @@ func TestAccountNoticesEachFault(t *testing.T) {
 	} {
 		updates := map[position]*update{{0, 0}: {client: "a", id: "1"}, {0, 1}: {client: "b", id: "2"}, {0, 2}: nil, {0, 3}: {client: "a", id: "3"}}
 		spoil(updates)
-		if err := account(updates, twoRounds(t), map[position]bool{{0, 2}: true}); want == "" {
+		if err := account(updates, twoRounds(t), map[position]string{{0, 2}: "malformed"}); want == "" {
 			assert.NoError(t, err)
 		} else {
 			assert.ErrorContains(t, err, want)

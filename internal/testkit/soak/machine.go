@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,25 +44,36 @@ type machine struct {
 }
 
 func newMachine(s *soak, name, role, brokers string) (*machine, error) {
+	return configureMachine(s, name, role, fmt.Sprintf(configText, s.name, brokers, s.partitions, s.goal, momentum, s.workerFaults > 0))
+}
+
+func configureMachine(s *soak, name, role, config string) (*machine, error) {
 	m := &machine{streamer: s.streamer, dir: filepath.Join(s.dir, name), role: role}
 	if err := os.MkdirAll(m.dir, 0o777); err != nil {
 		return nil, err
 	}
-	config := fmt.Appendf(nil, configText, s.name, brokers, s.partitions, s.goal, momentum, s.workerFaults > 0)
-	return m, os.WriteFile(m.path("streamer.yaml"), config, 0o666)
+	return m, os.WriteFile(m.path("streamer.yaml"), []byte(config), 0o666)
 }
 
 func (m *machine) path(name string) string { return filepath.Join(m.dir, name) }
 
 // command runs one to its end.
 func (m *machine) command(ctx context.Context, name string, flags ...string) error {
+	return m.ask(ctx, new(any), name, flags...)
+}
+
+// ask runs a command to its end, and decodes what it prints.
+func (m *machine) ask(ctx context.Context, answer any, name string, flags ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, m.streamer, append([]string{name, m.path("streamer.yaml")}, flags...)...).CombinedOutput()
+	var log bytes.Buffer
+	command := exec.CommandContext(ctx, m.streamer, append([]string{name, m.path("streamer.yaml"), "--json"}, flags...)...)
+	command.Stderr = &log
+	output, err := command.Output()
 	if err != nil {
-		return fmt.Errorf("streamer %s: %w\n%s", name, err, output)
+		return fmt.Errorf("streamer %s %v in %s: %w\n%s%s", name, flags, m.dir, err, &log, output)
 	}
-	return nil
+	return json.Unmarshal(output, answer)
 }
 
 func (m *machine) start() error {

@@ -23,6 +23,8 @@ type options struct {
 	kills, brokerRestarts, leaderLosses, failovers int
 	goal, partitions, workerFaults, cuts           int
 	farListener, farAddress                        string
+	periods                                        int
+	retention                                      time.Duration
 }
 
 func main() {
@@ -42,13 +44,19 @@ func main() {
 	flag.IntVar(&o.cuts, "cuts", 0, "with workers, how often to cut the coordinator and a worker off from the broker")
 	flag.StringVar(&o.farListener, "far-listener", "", "with workers, a second listener of the broker")
 	flag.StringVar(&o.farAddress, "far-address", "", "the loopback address that it advertises, which this command serves and cuts")
+	flag.IntVar(&o.periods, "periods", 0, "run the long life in place of all that, for at least this many retention periods")
+	flag.DurationVar(&o.retention, "retention", 4*time.Second, "the long life's retention, which all its other times follow")
 	flag.Parse()
 	if o.streamer == "" || o.dir == "" || o.kafkaDir == "" || o.brokers == "" {
 		flag.Usage()
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, o)
+	part := run
+	if o.periods > 0 {
+		part = runLife
+	}
+	err := part(ctx, o)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "soak:", err)

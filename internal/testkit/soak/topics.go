@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
@@ -49,7 +50,11 @@ type entry struct {
 	Round        int64
 	Rejected     map[string]int
 	Resume       struct{ Cursors []position }
-	Admitted     []struct {
+	Stats        struct {
+		WindowEnd time.Time `json:"window_end"`
+	}
+	Restored *struct{ Round int }
+	Admitted []struct {
 		Partition int32
 		Runs      [][4]int64
 	}
@@ -66,9 +71,9 @@ func (e entry) positions() (positions []position) {
 	return positions
 }
 
-// readLedger gives the entries that won rounds 1 and later. A round's entry repeats
-// the counts of the progress before it, so that is left out.
-func (s *soak) readLedger(ctx context.Context) (rounds []entry, err error) {
+// readLedger gives the entries that won rounds 1 and later, and counts all by kind.
+// A round's entry repeats the rejections of the progress before it.
+func (s *soak) readLedger(ctx context.Context) (rounds []entry, kinds map[string]int, err error) {
 	tip, kinds := "", map[string]int{}
 	err = s.client.ReadValues(ctx, s.name+".ledger", 0, 0, false, func(value kafka.Value) error {
 		var e entry
@@ -88,19 +93,26 @@ func (s *soak) readLedger(ctx context.Context) (rounds []entry, err error) {
 		return nil
 	})
 	if err == nil && len(rounds) == 0 {
-		return nil, fmt.Errorf("the ledger of %s has no rounds", s.name)
+		return nil, nil, fmt.Errorf("the ledger of %s has no rounds", s.name)
 	}
-	fmt.Printf("the ledger holds %d terms, %d entries of progress, and %d entries that lost\n",
-		kinds["origin"]+kinds["claim"], kinds["progress"], kinds["lost"])
-	return rounds, err
+	return rounds, kinds, err
 }
 
-func (s *soak) readRejects(ctx context.Context) (map[position]bool, error) {
-	rejected := map[position]bool{}
+func printKinds(kinds map[string]int) {
+	fmt.Printf("the ledger holds %d terms, %d entries of progress, and %d entries that lost\n",
+		kinds["origin"]+kinds["claim"], kinds["progress"], kinds["lost"])
+}
+
+// readRejects gives the last reason for which each record was rejected.
+func (s *soak) readRejects(ctx context.Context) (map[position]string, error) {
+	rejected := map[position]string{}
 	return rejected, s.client.ReadValues(ctx, s.name+".rejects", 0, 0, false, func(value kafka.Value) error {
-		var at position
-		err := json.Unmarshal(value.Data, &at)
-		rejected[at] = true
+		var rejection struct {
+			position
+			Reason string
+		}
+		err := json.Unmarshal(value.Data, &rejection)
+		rejected[rejection.position] = rejection.Reason
 		return err
 	})
 }
