@@ -52,6 +52,22 @@ func TestAnOpenRoundThatRetentionOvertakesGoesOnAfterACrash(t *testing.T) {
 	assert.Equal(t, d.Releases(), replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 }
 
+func TestARoundKeepsAnUpdateThatRetentionOvertookAndOutlivesACrash(t *testing.T) {
+	config := withStores(goal(2))
+	config.Rule = momentum(t)
+	d := drive(t, config)
+	send(t, d, update("a", 0, 1))
+	expireAll(config)
+	send(t, d, named(update("b", 0, 3), "x"))
+	require.NoError(t, d.Restart())
+	send(t, d, named(update("b", 0, 3), "x"), update("a", 0, 1), update("c", 0, 1))
+	assert.Equal(t, [][]float64{{2}, {4}}, models(d.Releases()), "the momentum is kept")
+	assert.Equal(t, []schemas.Reason{schemas.ReasonDuplicate}, reasons(d.Rejected()))
+
+	assert.Equal(t, d.Releases()[1:], replay(t, config, pipeline.Selection{From: 2}, pipeline.Trial{}).memory.Values())
+	assert.ErrorIs(t, pipeline.Replay(t.Context(), config, pipeline.ReplayOptions{Selection: pipeline.Selection{From: 1}}), pipeline.ErrUpdatesGone)
+}
+
 func countEntries(t *testing.T, config pipeline.Config, kind string) (count int) {
 	require.NoError(t, config.Ledger.Read(t.Context(), 0, func(entry []byte, _ int64) error {
 		count += bytes.Count(entry, []byte(`"kind":"`+kind+`"`))

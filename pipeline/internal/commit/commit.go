@@ -95,8 +95,9 @@ func (c *Committer) AwaitEntry() error {
 }
 
 // Commit charges a closed round to the budget, plans the next, and starts the
-// round's writes. They end by calling released.
-func (c *Committer) Commit(round cut.Round, result executor.Result, released func()) error {
+// round's writes. They end by calling released. If updates of the round are gone
+// from the log, its entry holds all that a recovery needs.
+func (c *Committer) Commit(round cut.Round, result executor.Result, updatesGone bool, released func()) error {
 	entry := round.Entry
 	entry.Kind, entry.Round, entry.Time = ledger.Round, c.History.Tip.Round+1, ledger.Stamp(c.Env.Now())
 	entry.Rounds, entry.Columns = setup.JSON(c.Env.Rounds), setup.JSON(c.Env.Columns)
@@ -117,6 +118,10 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, released fun
 	// past them, and nothing is released before the ledger holds it.
 	c.storeRejections()
 	c.proposed++
+	if updatesGone {
+		snapshot := c.History.Snapshot()
+		c.writes.add(func(context.Context) error { return snapshot.PutIn(entry) })
+	}
 	c.ResetProgress()
 	facts := c.History.Facts
 	c.appending = c.writes.add(func(ctx context.Context) error {

@@ -110,7 +110,7 @@ func (c *Committer) catchUp(ctx context.Context) error {
 	refolder := history.Refolder{Env: c.Env}
 	defer refolder.Close()
 	return c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, tip ledger.Tip) error {
-		if err := refolder.Apply(ctx, c.History, entry, tip); err != nil {
+		if err := refolder.ApplyOrLoad(ctx, c.History, entry, tip); err != nil {
 			return err
 		}
 		c.tip = tip

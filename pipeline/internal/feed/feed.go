@@ -6,6 +6,7 @@ import (
 	"container/heap"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/fedstreamer/streamer/internal/kernels"
@@ -176,6 +177,14 @@ func (f *Feed) Reader(partition sources.Partition) (*Reader, bool) {
 		return nil, false
 	}
 	return f.readers[at], true
+}
+
+// HasLost reports whether retention is known to have removed any of some positions.
+func (f *Feed) HasLost(positions []*ledger.Admitted) bool {
+	return slices.ContainsFunc(positions, func(admitted *ledger.Admitted) bool {
+		reader, read := f.Reader(admitted.Partition)
+		return read && admitted.Earliest() < reader.start
+	})
 }
 
 // Finite reports whether the feed stops at the end offsets that it began with.

@@ -83,6 +83,7 @@ func (f *Feed) adopt(bounds map[sources.Partition]sources.Bounds) error {
 	}
 	for i, reader := range f.readers {
 		reader.order, reader.end = i, max(reader.end, bounds[reader.Partition].End)
+		reader.start = max(reader.start, bounds[reader.Partition].Start)
 		if f.options.UntilEnd {
 			reader.limit = reader.end
 		}

@@ -22,6 +22,8 @@ type Reader struct {
 	// end is the newest end offset seen, limit is where reading stops, and mark
 	// is the end offset when the feed was marked.
 	end, limit, mark int64
+	// start is the newest first offset seen.
+	start int64
 
 	batch *sources.Batch
 	head  int

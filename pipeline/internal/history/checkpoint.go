@@ -1,11 +1,15 @@
 package history
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
@@ -66,6 +70,36 @@ func (s Snapshot) Tree() (map[string]any, error) {
 	text, err := json.Marshal(header)
 	tree["header"] = string(text)
 	return tree, err
+}
+
+// PutIn stores the snapshot in the entry of its round.
+func (s Snapshot) PutIn(entry *ledger.Entry) error {
+	tree, err := s.Tree()
+	if err != nil {
+		return err
+	}
+	var encoded bytes.Buffer
+	err = valuecodec.Write(&encoded, tree)
+	entry.Checkpoint = encoded.Bytes()
+	return err
+}
+
+// ApplyOrLoad is Apply, but takes a round from the checkpoint in its entry if it has one.
+func (r *Refolder) ApplyOrLoad(ctx context.Context, h *History, entry *ledger.Entry, tip ledger.Tip) error {
+	if entry.Checkpoint == nil {
+		return r.Apply(ctx, h, entry, tip)
+	}
+	tree, err := valuecodec.Read(entry.Checkpoint)
+	if err != nil {
+		return fmt.Errorf("round %d: %w", entry.Round, err)
+	}
+	loaded, err := readCheckpoint(r.Env, tree)
+	if err != nil {
+		return fmt.Errorf("round %d: %w", entry.Round, err)
+	}
+	*h = *loaded.History
+	h.Tip = tip
+	return nil
 }
 
 func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {

@@ -69,7 +69,7 @@ func (r *Refolder) applyUpTo(ctx context.Context, h *History, round int64) error
 		if entry.Round > round || (entry.Round == round && entry.Kind == ledger.Progress && round > 0) {
 			return ledger.ErrStop
 		}
-		return r.Apply(ctx, h, entry, tip)
+		return r.ApplyOrLoad(ctx, h, entry, tip)
 	})
 }
 

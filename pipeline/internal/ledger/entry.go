@@ -82,6 +82,10 @@ type Entry struct {
 	// Privacy is set in every round from the first that spent any.
 	Privacy *Privacy `json:"privacy,omitempty"`
 
+	// Checkpoint is the history after a round that could never be folded again, because
+	// retention had removed an update before it closed.
+	Checkpoint []byte `json:"checkpoint,omitempty"`
+
 	// Restored is set in a rollback.
 	Restored *Restored `json:"restored,omitempty"`
 

@@ -170,7 +170,7 @@ func (t *Term) commit() error {
 	round := t.cutter.Close(cursors)
 	round.Entry.Unfinished = t.chunks.Changes()
 	offsets := t.offsets(cursors)
-	err = t.committer.Commit(round, result, func() { t.lease.ShowProgress(offsets) })
+	err = t.committer.Commit(round, result, t.feed.HasLost(round.Entry.Admitted), func() { t.lease.ShowProgress(offsets) })
 	t.openRound()
 	return err
 }
