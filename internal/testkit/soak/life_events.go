@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -209,32 +210,49 @@ func (l *life) replay(ctx context.Context, j *job) error {
 		}
 		retained++
 	}
-	var status struct {
-		Oldest int `json:"oldest_round"`
+	// The running pipeline thins its checkpoints, so the reach can move on after status
+	// has named it. Nothing else excuses a failure.
+	failedAt := -1
+	for {
+		var status struct {
+			Oldest int `json:"oldest_round"`
+		}
+		if err := j.visitor.ask(ctx, &status, "status"); err != nil {
+			return err
+		}
+		if status.Oldest <= failedAt || (err != nil && !strings.Contains(err.Error(), "have been removed")) {
+			return err
+		}
+		err = l.goBack(ctx, j, status.Oldest, newest)
+		if err == nil {
+			l.tally.add(roundsRetained, float64(retained))
+			l.tally.add(roundsReplayed, float64(max(newest-status.Oldest+1, 0)))
+			return nil
+		}
+		failedAt = status.Oldest
 	}
-	if err := j.visitor.ask(ctx, &status, "status"); err != nil {
-		return err
-	}
-	// reached is the round before the oldest that can be replayed.
-	reached := status.Oldest - 1
-	l.tally.add(roundsRetained, float64(retained))
-	if reached < newest {
+}
+
+func (l *life) goBack(ctx context.Context, j *job, oldest, newest int) error {
+	if oldest <= newest {
 		var replayed struct {
 			Outcome string
 			Rounds  int
 		}
-		if err := j.visitor.ask(ctx, &replayed, "replay", "--from", fmt.Sprint(reached+1), "--to", fmt.Sprint(newest)); err != nil {
+		if err := j.visitor.ask(ctx, &replayed, "replay", "--from", fmt.Sprint(oldest), "--to", fmt.Sprint(newest)); err != nil {
 			return err
 		}
-		if replayed.Outcome != "matches" || replayed.Rounds != newest-reached {
-			return fmt.Errorf("a replay of rounds %d to %d of %s gave %+v", reached+1, newest, j.name, replayed)
+		if replayed.Outcome != "matches" || replayed.Rounds != newest-oldest+1 {
+			return fmt.Errorf("a replay of rounds %d to %d of %s gave %+v", oldest, newest, j.name, replayed)
 		}
 		l.tally.add(replays, 1)
-		l.tally.add(roundsReplayed, float64(replayed.Rounds))
 	}
 	if j != l.training {
 		return nil
 	}
+	if err := j.visitor.command(ctx, "rollback", "--to", fmt.Sprint(max(oldest-1, 1))); err != nil {
+		return err
+	}
 	l.tally.add(rollbacks, 1)
-	return j.visitor.command(ctx, "rollback", "--to", fmt.Sprint(max(reached, 1)))
+	return nil
 }
