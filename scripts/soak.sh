@@ -48,12 +48,14 @@ SETTINGS
 }
 
 # The broker looks for old segments, and measures quotas, on the scale of seconds.
+# Its usual 3 s wait for a new group would make an outage outlast retention.
 soak_life() {
   cat >"$work/life.properties" <<SETTINGS
 log.initial.task.delay.ms=0
 log.retention.check.interval.ms=250
 log.segment.delete.delay.ms=1000
 quota.window.num=2
+group.initial.rebalance.delay.ms=0
 SETTINGS
   KAFKA_SETTINGS=$work/life.properties soak 1 -periods "${SOAK_PERIODS:-100}" -retention "${SOAK_RETENTION:-4s}"
 }
