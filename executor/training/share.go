@@ -10,11 +10,15 @@ import (
 // runningRounds is the number of rounds for which a running total has room.
 const runningRounds = 1 << 20
 
-// checkShare rejects an update that takes more of a summed variable's range than
-// every update of the round could. The verdict owes nothing to the other updates,
-// so their order does not matter and a worker can give it.
+// maxShares is the most parts that a range is divided into. With one for each update of
+// a large round, ordinary counters would be refused where no sum comes near overflowing.
+const maxShares = 16
+
+// checkShare rejects an update that takes more than its part of a summed variable's range,
+// so that one device alone cannot make a round overflow. The verdict owes nothing to the
+// other updates, so their order does not matter and a worker can give it.
 func (f *form) checkShare(v *variable, data []byte) error {
-	goal := f.arithmetic.Goal
+	goal := min(f.arithmetic.Goal, maxShares)
 	if v.DType.IsFloat() {
 		share := largestFinite[v.DType] / float64(goal)
 		// The range of float16 is too small to be divided further.

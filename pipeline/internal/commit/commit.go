@@ -119,6 +119,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, updatesGone 
 	c.storeRejections()
 	c.proposed++
 	if updatesGone {
+		c.Env.Logger.Warn("retention removed an update before its round closed, so the ledger keeps the whole state; raise retention", "round", entry.Round)
 		snapshot := c.History.Snapshot()
 		c.writes.add(func(context.Context) error { return snapshot.PutIn(entry) })
 	}

@@ -27,7 +27,7 @@ func (c *Committer) ProgressDue() bool {
 }
 
 // ResetProgress has the next record that is read recorded promptly.
-func (c *Committer) ResetProgress() { c.progress = progress{c.Env.Now(), c.Env.CheckpointEvery} }
+func (c *Committer) ResetProgress() { c.progress = progress{c.Env.Now(), min(c.Env.CheckpointEvery, longestProgressPause)} }
 
 // Progress records how far the log has been read, with no round. Retention may then
 // delete what has been settled, and a restart does not miss it.
@@ -37,7 +37,7 @@ func (c *Committer) Progress(entry *ledger.Entry) error {
 		c.startCheckpoint()
 	}
 	now := c.Env.Now()
-	c.progress = progress{now, max(c.Env.CheckpointEvery, min(2*c.progress.pause, longestProgressPause))}
+	c.progress = progress{now, min(2*c.progress.pause, longestProgressPause)}
 	entry.Kind, entry.Round = ledger.Progress, c.History.Tip.Round
 	entry.Rejected, entry.ReadWith = maps.Clone(c.rejects.counts), readWith(c.Env)
 	if err := c.History.AddProgress(entry); err != nil {

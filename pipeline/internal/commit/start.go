@@ -121,7 +121,7 @@ func rewind(ctx context.Context, env *setup.Env, book *cut.Book) (rewound []ledg
 	earliest := book.Earliest()
 	for _, cursor := range book.Cursors() {
 		if needed := earliest[cursor.Partition]; needed < min(cursor.Offset, bounds[cursor.Partition].Start) {
-			env.Logger.Warn("retention removed updates that were waiting for round 1", "partition", cursor.Partition.String(), "from", needed)
+			env.Logger.Warn("retention removed updates that were waiting for round 1", "partition", cursor.String(), "from", needed)
 		}
 		rewound = append(rewound, ledger.Cursor{Partition: cursor.Partition, Offset: min(cursor.Offset, bounds[cursor.Partition].Start)})
 	}

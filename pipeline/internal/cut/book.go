@@ -117,9 +117,15 @@ func (b *Book) Save() SavedBook {
 	}
 }
 
+// windowBytes is about the least that an open window takes in a checkpoint.
+const windowBytes = 150
+
 // Size is the bytes of the parts that can be large.
 func (s SavedBook) Size() int {
-	size := len(s.Waiting)
+	size := len(s.Waiting) + len(s.Devices)
+	if s.Windows != nil {
+		size += len(s.Windows.Open) * windowBytes
+	}
 	rounds, _ := s.IDs.([]any)
 	for _, round := range rounds {
 		ids, _ := round.([]byte)

@@ -58,6 +58,24 @@ func (w *watermark) forgetBehind(end int64) {
 	}
 }
 
+// latestDevices is how many devices tell where a history has got to.
+const latestDevices = 64
+
+// mostAreBehind reports whether most of the devices heard last have yet to pass a time.
+func (w *watermark) mostAreBehind(time int64) bool {
+	devices := slices.SortedFunc(slices.Values(w.overall.devices), latestFirst)
+	devices = devices[:min(len(devices), latestDevices)]
+	behind := 0
+	for _, clock := range devices {
+		if clock.newest < time {
+			behind++
+		}
+	}
+	return 2*behind > len(devices)
+}
+
+func latestFirst(a, b deviceClock) int { return b.heard - a.heard }
+
 // quorum finds the latest time that a majority of recent devices have passed.
 type quorum struct {
 	needed  int
@@ -103,7 +121,7 @@ func (q *quorum) note(device uint64, passed int64) {
 // add makes room by forgetting the devices that have been silent longest.
 func (q *quorum) add(clock deviceClock) (index int) {
 	if len(q.devices) == recentDevices+recentDevices/4 {
-		slices.SortFunc(q.devices, func(a, b deviceClock) int { return b.heard - a.heard })
+		slices.SortFunc(q.devices, latestFirst)
 		q.keep(q.devices[:recentDevices])
 	}
 	q.index[clock.device] = len(q.devices)

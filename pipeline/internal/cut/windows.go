@@ -29,6 +29,11 @@ type windows struct {
 	markedFor int64
 	mark      Mark
 	finished  bool
+	// liveUntil is the end of the newest window that got a row in its own time. Later
+	// windows hold history, or rows from fast clocks.
+	liveUntil int64
+	// held is the end of a window that has been kept from closing since the last row.
+	held int64
 
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
@@ -41,7 +46,7 @@ func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time
 	}
 	return &windows{
 		rules: rules, hasher: hasher, now: now, open: newOpenWindows(rules, &book.windows, now),
-		watermark: newWatermark(rules.Min), cause: ledger.Watermark, markedFor: never,
+		watermark: newWatermark(rules.Min), cause: ledger.Watermark, markedFor: never, liveUntil: never, held: never,
 	}, nil
 }
 
@@ -76,6 +81,10 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 		// A producer's timestamp that fits its rows can only make windows close later.
 		arrived = min(arrived, arrival.Time)
 	}
+	if end := start + w.open.size; arrived >= start && arrived < end+w.open.grace+w.rules.Idle.Milliseconds() {
+		w.liveUntil = max(w.liveUntil, end)
+	}
+	w.held = never
 	w.noteClocks(at, times, rows, arrived)
 	return Verdict{Rows: len(times)}
 }
@@ -156,11 +165,15 @@ func (w *windows) closeDue(progress Progress) (moved bool) {
 	if due >= w.markedFor {
 		w.markedFor = never
 	}
+	if cause == ledger.Deadline && w.isAheadOfHistory(due) {
+		w.held, w.markedFor = due, never
+		return false
+	}
 	if !w.open.closeUntil(due) {
 		return false
 	}
 	w.cause = cause
-	if cause == ledger.Deadline {
+	if cause == ledger.Deadline && due <= w.liveUntil {
 		w.watermark.forgetBehind(due)
 	}
 	return true
@@ -174,7 +187,21 @@ func (w *windows) due(finite bool) (until int64, cause ledger.Cause) {
 	if finite {
 		return never, ""
 	}
-	return w.open.idleUntil(w.now), ledger.Deadline
+	until = w.open.idleUntil(w.now)
+	if until == w.held {
+		return never, ""
+	}
+	return until, ledger.Deadline
+}
+
+// isAheadOfHistory reports whether a window lies past a gap that most devices have yet to
+// cross. When the loading of a history pauses, the windows of fast clocks must stay open.
+func (w *windows) isAheadOfHistory(end int64) bool {
+	if end <= max(w.liveUntil, w.open.closed) {
+		return false
+	}
+	start := end - w.open.size
+	return start > w.open.closed && w.watermark.mostAreBehind(w.open.startOf(start-w.open.grace))
 }
 
 func (w *windows) Ready() Ready {

@@ -42,7 +42,8 @@ type share struct {
 }
 
 func (s *share) isOverdrawn() bool {
-	return len(s.sets) > maxUnfinishedOfKey || s.chunks > maxUnfinishedChunksOfKey
+	// Records with no key may be of many devices, so only the whole budget bounds them.
+	return s.key != "" && (len(s.sets) > maxUnfinishedOfKey || s.chunks > maxUnfinishedChunksOfKey)
 }
 
 type chunkSet = chunk.Set[ledger.SetName, setNotes]

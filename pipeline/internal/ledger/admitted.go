@@ -36,7 +36,8 @@ type Run struct {
 	Row, Rows       int
 }
 
-// Add appends a position, which must come after all before it.
+// Add appends a position. Offsets rise, except where a rollback has mixed the open
+// round's updates with those that waited for the next.
 func (a *Admitted) Add(offset int64, row int, chunks *Chunks) {
 	if chunks != nil {
 		if a.Chunks == nil {
@@ -118,8 +119,8 @@ func (a *Admitted) Same(other *Admitted) bool {
 // Earliest is the lowest offset that the updates need.
 func (a *Admitted) Earliest() int64 {
 	earliest := int64(math.MaxInt64)
-	if len(a.Runs) > 0 {
-		earliest = a.Runs[0].Offset
+	for _, run := range a.Runs {
+		earliest = min(earliest, run.Offset)
 	}
 	for _, chunks := range a.Chunks {
 		earliest = min(earliest, slices.Min(chunks.Offsets))
@@ -176,8 +177,7 @@ type Position struct {
 // Positions gathers the rows of a round, by partition.
 type Positions map[unique.Handle[sources.Partition]]*Admitted
 
-// Add appends consecutive rows of a record, which must come after all before
-// them on their partition.
+// Add appends consecutive rows of a record.
 func (p Positions) Add(at *Position, rows int) {
 	admitted := p[at.Partition]
 	if admitted == nil {

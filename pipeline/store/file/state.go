@@ -44,10 +44,9 @@ type StateOptions struct {
 // StateManager keeps each version in one checksummed file, which a
 // crash leaves whole or absent. It is safe for concurrent use.
 type StateManager struct {
-	dir    string
-	prefix string
-	// surplus picks, from versions in rising order, those to delete.
-	surplus func(versions []int64) []int64
+	dir     string
+	prefix  string
+	options StateOptions
 
 	mu sync.Mutex
 	// lock is nil when the manager may not write.
@@ -56,7 +55,7 @@ type StateManager struct {
 
 // OpenStateManager creates dir if needed and locks it until Close.
 func OpenStateManager(dir string, options StateOptions) (*StateManager, error) {
-	m := &StateManager{dir: dir, prefix: cmp.Or(options.Prefix, "program_state_"), surplus: options.surplus()}
+	m := &StateManager{dir: dir, prefix: cmp.Or(options.Prefix, "program_state_"), options: options}
 	switch {
 	case dir == "":
 		return nil, errors.New("the state folder has no name")
@@ -142,7 +141,7 @@ func (m *StateManager) Save(ctx context.Context, state any, version int64) error
 		if err != nil {
 			return err
 		}
-		return m.remove(m.surplus(versions)...)
+		return m.remove(m.options.surplus()(versions)...)
 	})
 }
 

@@ -55,8 +55,9 @@ func check(folder string, files []string) error {
 			return fmt.Errorf("%s: %w", file, err)
 		}
 		for _, change := range apidiff.Changes(flatten(released), flatten(current)).Changes {
-			if !change.Compatible {
-				broken = append(broken, file+": "+plainNames.Replace(change.Message))
+			message := plainNames.Replace(change.Message)
+			if !change.Compatible && !strings.HasPrefix(message, newArithmetic) {
+				broken = append(broken, file+": "+message)
 			}
 		}
 	}
@@ -65,6 +66,9 @@ func check(folder string, files []string) error {
 	}
 	return nil
 }
+
+// newArithmetic starts the report on the one constant whose purpose is to change.
+const newArithmetic = "executor.ArithmeticVersion: value changed"
 
 func load(files *token.FileSet, folder string, buildFlags ...string) (*module, error) {
 	mode := packages.NeedName | packages.NeedTypes | packages.NeedModule
