@@ -57,7 +57,7 @@ func (l *life) events() []event {
 		{"a kill", 3, []step{killNow, begin}},
 		{"a kill upon a commit", 3, []step{killAtCommit, begin}},
 		{"a replay and a rollback", 2, []step{l.keepingAll(beats(1), on(l.replay))}},
-		{"a quota, with a kill", 1, []step{l.keepingAll(count(quotaSpells, l.throttled(killNow, launch)), catchUp, beats(3))}},
+		{"a quota, with a kill", 1, []step{outlastQuotaWindow, l.keepingAll(count(quotaSpells, l.throttled(killNow, launch)), catchUp, beats(3))}},
 	}
 }
 
@@ -178,6 +178,10 @@ func (l *life) keepingAll(steps ...step) step {
 
 // quota is less than what the pipelines read, in bytes for each beat.
 const quota = 20_000
+
+// outlastQuotaWindow lets the broker forget what the last start read. It would charge
+// that to the new quota, and hold every reader back for minutes.
+func outlastQuotaWindow(ctx context.Context) error { return wait.For(ctx, 3*time.Second) }
 
 // throttled takes steps in the middle of a spell under a quota.
 func (l *life) throttled(steps ...step) step {
