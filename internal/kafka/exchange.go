@@ -12,6 +12,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/fedstreamer/streamer/internal/format/cursor"
+	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
 const (
@@ -84,13 +85,7 @@ func (e *exchange) RawExchange(stream io.ReadWriter) (protocol.Message, error) {
 		err = e.receive(conn)
 	}
 	if pause := e.throttle(); err == nil && pause > 0 {
-		// The broker reads nothing from this connection meanwhile, so it is not handed
-		// back to the pool, where the next request would take that for an outage.
-		select {
-		case <-time.After(pause):
-		case <-e.ctx.Done():
-		case <-e.clientClosed:
-		}
+		e.waitOut(pause)
 	}
 	if !stop() {
 		return nil, e.ctx.Err()
@@ -128,6 +123,22 @@ func (e *exchange) receive(conn *protocol.Conn) error {
 		}
 	}
 	return nil
+}
+
+// waitOut keeps the connection through a quota's pause. The broker reads nothing from it
+// meanwhile, and the next request on it would take that for an outage.
+func (e *exchange) waitOut(pause time.Duration) {
+	if pause > quotaPatience {
+		const what = "use the broker"
+		cause := fmt.Errorf("a quota pauses this client for %v; raise its consumer_byte_rate or producer_byte_rate", pause.Round(time.Second))
+		retry.Report(e.ctx, what, cause)
+		defer retry.Trouble(e.ctx, what, nil)
+	}
+	select {
+	case <-time.After(pause):
+	case <-e.ctx.Done():
+	case <-e.clientClosed:
+	}
 }
 
 // throttle is the pause that a quota on bytes asks for. With older versions the

@@ -68,6 +68,20 @@ func TestThrottlingIsWaitedOut(t *testing.T) {
 	require.Equal(t, []string{"a"}, l.values(0))
 }
 
+func TestALongPauseIsReportedAtOnce(t *testing.T) {
+	fake, config := newFake(t)
+	l := newLogIn(t, config)
+	onFetch(fake, func(_ int64, response *kmsg.FetchResponse) bool {
+		response.ThrottleMillis = 120_000
+		return true
+	})
+	ctx, cancel := context.WithCancelCause(t.Context())
+	ctx = retry.WithReports(ctx, retry.Retrier{OnTrouble: func(_ string, err error) { cancel(err) }})
+	_, err := l.Fetch(ctx, kafka.FetchRequest{Topic: l.topic, MaxBytes: 1024})
+	require.Error(t, err)
+	require.ErrorContains(t, context.Cause(ctx), "a quota pauses this client for 2m0s")
+}
+
 func TestAnUnknownServerErrorIsRetried(t *testing.T) {
 	fake, config := newFake(t)
 	l := newLogIn(t, config)

@@ -28,6 +28,13 @@ func Trouble(ctx context.Context, what string, err error) {
 	}
 }
 
+// Report is Trouble, and logs the failure too.
+func Report(ctx context.Context, what string, err error) {
+	Trouble(ctx, what, err)
+	to, _ := ctx.Value(retrierKey{}).(Retrier)
+	cmp.Or(to.Logger, slog.Default()).WarnContext(ctx, "cannot "+what+"; trying again", "error", err)
+}
+
 // Stall reports a wait that might never end. One goroutine uses it.
 type Stall struct {
 	// What is what cannot be done, as in "join the group".
@@ -56,10 +63,10 @@ func (s *Stall) Note(ctx context.Context, cause error) {
 		return
 	}
 	s.reported = true
-	Trouble(ctx, s.What, cause)
-	if waited >= logAfter && time.Since(s.logged) >= logEvery {
-		s.logged = time.Now()
-		to, _ := ctx.Value(retrierKey{}).(Retrier)
-		cmp.Or(to.Logger, slog.Default()).WarnContext(ctx, "cannot "+s.What+"; trying again", "error", cause)
+	if waited < logAfter || time.Since(s.logged) < logEvery {
+		Trouble(ctx, s.What, cause)
+		return
 	}
+	s.logged = time.Now()
+	Report(ctx, s.What, cause)
 }
