@@ -28,7 +28,9 @@ type admission struct {
 	closed int64
 	// remembered lists the resend keys of each recent round.
 	remembered [][]string
-	waiting    []row
+	// rememberFor is that of the newest round that was cut, which a rollback keeps.
+	rememberFor int
+	waiting     []row
 	// parts holds the offsets of each unfinished message's chunks, by part.
 	parts map[*message]map[int]int64
 	// recorded is the same as the ledger tells it.
@@ -88,6 +90,7 @@ func (a *admission) next(e *entry) (counted []row) {
 		a.closed = e.Round
 	default:
 		a.rules = e.settings.rounds
+		a.rememberFor = int(a.rules.RememberIDs)
 		counted = a.checkFates(e)
 		a.checkClosing(e, counted)
 		if a.rules.Mode == "sync" {
@@ -99,7 +102,7 @@ func (a *admission) next(e *entry) (counted []row) {
 		keys = append(keys, a.resendKey(r.update))
 	}
 	a.remembered = append(a.remembered, keys)
-	a.remembered = a.remembered[max(0, len(a.remembered)-int(a.rules.RememberIDs)):]
+	a.remembered = a.remembered[max(0, len(a.remembered)-a.rememberFor):]
 	a.previous, a.lastRound, a.members = e, e, nil
 	return counted
 }
