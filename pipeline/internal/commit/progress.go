@@ -27,7 +27,9 @@ func (c *Committer) ProgressDue() bool {
 }
 
 // ResetProgress has the next record that is read recorded promptly.
-func (c *Committer) ResetProgress() { c.progress = progress{c.Env.Now(), min(c.Env.CheckpointEvery, longestProgressPause)} }
+func (c *Committer) ResetProgress() {
+	c.progress = progress{c.Env.Now(), min(c.Env.CheckpointEvery, longestProgressPause)}
+}
 
 // Progress records how far the log has been read, with no round. Retention may then
 // delete what has been settled, and a restart does not miss it.
