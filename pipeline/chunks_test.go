@@ -96,6 +96,23 @@ func TestChunkThatRetentionRemovedMakesItsUpdateIncomplete(t *testing.T) {
 	assert.Equal(t, []schemas.Reason{schemas.ReasonIncomplete}, reasons(d.Rejected()))
 }
 
+func TestRemovedChunkRejectsOnlyTheRowsThatWereNotRead(t *testing.T) {
+	config := withStores(goal(1))
+	config.Checkpoints = fileState(t, t.TempDir())
+	source := config.Source.(*sources.Memory)
+	for _, record := range inChunks(t, update("a", 1, 1), update("a", 2, 2)) {
+		source.Append(0, record)
+	}
+	config.LastRound = 1
+	runToEnd(t, config)
+	source.DeleteBefore(0, 1)
+
+	config.LastRound = 0
+	rejected := drive(t, config).Rejected()
+	require.Equal(t, []schemas.Reason{schemas.ReasonIncomplete}, reasons(rejected))
+	assert.Equal(t, 1, rejected[0].Row, "row 0 counted in round 1")
+}
+
 func TestInspectLeavesUploadsInProgressAlone(t *testing.T) {
 	config := withStores(goal(1))
 	d := drive(t, config)

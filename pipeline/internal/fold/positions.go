@@ -25,7 +25,6 @@ func (f *Folder) Record(ctx context.Context, at ledger.Position, record *sources
 	f.value.arrival = cut.Arrival{Time: record.Timestamp, ByBroker: brokerTime}
 	next, rows, err := f.offer(ctx, at, math.MaxInt, record)
 	if err != nil {
-		at.Row = 0
 		return 0, true, f.Reject(at, record.Key, 0, f.explainJoin(err, at, schemas.ReasonIncomplete))
 	}
 	return next, next >= rows, nil

@@ -154,7 +154,7 @@ func (a *admission) newAudit(e *entry) *audit {
 			continue
 		}
 		at := position{r.Index, r.Offset, int64(r.Row)}
-		a.require(claims.rejected[at] == "", "%v rejects %v twice", e, at)
+		a.require(claims.rejected[at] == "", "%v rejects %v twice: as %s and as %s (%s)", e, at, claims.rejected[at], r.Reason, r.Detail)
 		claims.rejected[at] = r.Reason
 		if a.plan.windows {
 			a.counts["row rejected as "+string(r.Reason)]++
@@ -404,9 +404,14 @@ func (a *admission) read(claims *audit) (rows []row) {
 			for _, chunk := range a.joined[whole] {
 				needs = min(needs, chunk)
 			}
-			if r.part > 0 && needs < claims.deleted[partition] && claims.rejected[whole] == schemas.ReasonIncomplete {
+			// Rows that an earlier round read have their own fates.
+			unread := whole
+			if offset == from.Offset {
+				unread.Row = from.Row
+			}
+			if r.part > 0 && needs < claims.deleted[partition] && claims.rejected[unread] == schemas.ReasonIncomplete {
 				a.counts["value that lost a chunk"]++
-				delete(claims.rejected, whole)
+				delete(claims.rejected, unread)
 				continue
 			}
 			for i, u := range r.rows {
