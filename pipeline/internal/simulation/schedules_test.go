@@ -53,7 +53,10 @@ func playSchedules(t *testing.T, workers, usual int, events []string) {
 	require.NoError(t, err, "STREAMER_SCHEDULES")
 	// The scheduler runs one goroutine at a time, and is slower across threads.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	// The pools of processes that have ended survive one collection. With a high percentage alone,
+	// the heap would thus grow severalfold from each collection to the next.
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(512 << 20))
 	totals := map[string]int{}
 	for seed := range uint64(schedules) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
