@@ -25,10 +25,7 @@ type counted struct {
 	// and largest is the size of the largest record among all.
 	recorded map[sources.Partition]int
 	largest  int
-	// began, once started is set, is the first tick at which the round had an update and
-	// devices could have the model that it starts from.
-	began    time.Time
-	started  bool
+	deadline deadline
 	mark     Mark
 	closed   ledger.Cause
 	finished bool
@@ -47,6 +44,7 @@ func New(rules rounds.Settings, book *Book, pipeline string, now time.Time) (Cut
 	return &counted{
 		rules: rules, book: book, hasher: newHasher(pipeline), queue: queue{book: book},
 		members: newMembers(rules.Goal), admitted: ledger.Positions{}, recorded: map[sources.Partition]int{},
+		deadline: newDeadline(rules.Deadline),
 	}, nil
 }
 
@@ -72,6 +70,7 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	}
 	if u.Round != 0 && u.Round < open {
 		if err := c.checkAge(u.Round); err != nil {
+			c.deadline.tooLate(c.client, u.Round)
 			return reject(u, err)
 		}
 	}
@@ -154,14 +153,14 @@ func (c *counted) Count(at *ledger.Position, verdict *Verdict) {
 }
 
 func (c *counted) Tick(tick *Tick) {
-	if !c.started && c.members.len() > 0 && !tick.Committing {
-		c.began, c.started = tick.Now, true
+	if c.rules.Deadline > 0 {
+		c.deadline.tick(tick, c.members.clients)
 	}
 	if c.closed != "" || c.queue.front() != nil {
 		return
 	}
 	atEnd := tick.Progress.AtEnd()
-	cause := c.due(tick.Now, atEnd)
+	cause := c.due(atEnd)
 	if cause == "" {
 		c.finished = atEnd
 		return
@@ -183,11 +182,11 @@ func allCaughtUp(progress Progress, mark Mark) bool {
 
 // due says why the round closes short of its goal, or "" if it does not yet. At
 // the end of the input every deadline has passed.
-func (c *counted) due(now time.Time, atEnd bool) ledger.Cause {
+func (c *counted) due(atEnd bool) ledger.Cause {
 	if !c.canCloseShort() {
 		return ""
 	}
-	overdue := c.started && c.rules.Deadline > 0 && now.Sub(c.began) >= c.rules.Deadline
+	overdue := c.deadline.passed()
 	switch {
 	case !overdue && !atEnd:
 		return ""
@@ -217,7 +216,8 @@ func (c *counted) Advance() { c.queue.taken++ }
 
 func (c *counted) Close(cursors []ledger.Cursor) Round {
 	entry := &ledger.Entry{Cause: c.closed, Admitted: c.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.close(cursors)}
-	c.closed, c.started, c.mark, c.largest = "", false, 0, 0
+	c.deadline.close(c.book.round+1, c.closed != ledger.Goal)
+	c.closed, c.mark, c.largest = "", 0, 0
 	clear(c.recorded)
 	return Round{Entry: entry, Resends: c.members.close()}
 }
@@ -245,8 +245,8 @@ func (c *counted) Progress(cursors []ledger.Cursor) *ledger.Entry {
 
 func (c *counted) Status() Status {
 	status := Status{Admitted: c.members.len(), Waiting: c.queue.len()}
-	if c.started && c.rules.Deadline > 0 && c.canCloseShort() {
-		status.Deadline = c.began.Add(c.rules.Deadline)
+	if c.canCloseShort() {
+		status.Deadline = c.deadline.end()
 	}
 	return status
 }
