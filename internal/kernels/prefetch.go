@@ -1,11 +1,18 @@
 package kernels
 
+import "unsafe"
+
 // Prefetch starts to load the first bytes and the last of a record that will
 // soon be read. It has no effect but on speed.
 func Prefetch(data []byte) {
 	if len(data) > 0 {
 		vectorPrefetch(data[:min(len(data), prefetchBytes)], &data[len(data)-1])
 	}
+}
+
+// PrefetchStruct is Prefetch for a small value of any type.
+func PrefetchStruct[T any](value *T) {
+	Prefetch(unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value)))
 }
 
 // PrefetchMore goes on where Prefetch ended, so that a record's elements arrive
