@@ -7,17 +7,20 @@ import (
 
 // Limits on what one record hands over.
 const (
-	// MaxCells counts rows, cells and lists.
+	// MaxCells counts rows and cells. A long name counts once more for each 64 bytes.
 	MaxCells = 1 << 19
-	// MaxItems counts the other items of all lists.
+	// MaxItems counts the items of all lists, and lists among them.
 	MaxItems = 1 << 21
 	// MaxDepth bounds the nesting of fields, and that of lists.
 	MaxDepth = 32
 	// MaxName is the most bytes in a field's full name.
 	MaxName = 1024
-	// MaxFields counts the fields that are read.
+	// MaxFields counts the different fields that are read.
 	MaxFields = 1 << 14
 )
+
+// keptFields is how many names a Rows remembers from one record to the next.
+const keptFields = 1 << 12
 
 // ErrTooLarge marks an error that is about a limit.
 var ErrTooLarge = errors.New("too large")
@@ -34,28 +37,57 @@ func TooLarge(format string, args ...any) error { return limitError(fmt.Sprintf(
 type Field struct {
 	// Name joins the names that lead to the field with "/".
 	Name string
+	// Number tells the fields of a Rows apart. None is used twice.
+	Number int
 
 	rows    *Rows
 	members map[string]*Field
+	// record is the last one that had the field.
+	record int
 }
 
 // Member gives a field's member, or nil if nothing reads it or anything in it.
 // The decoder then skips its value. It allocates only for a name that is new.
 func (f *Field) Member(name []byte) *Field {
+	r := f.rows
 	member, known := f.members[string(name)]
-	if !known {
-		member = &Field{Name: string(name), rows: f.rows}
-		if f != f.rows.root {
-			member.Name = f.Name + "/" + member.Name
+	if !known && r.err == nil {
+		member = f.newMember(string(name))
+	}
+	if member == nil {
+		return nil
+	}
+	// What counts toward a limit must not depend on what earlier records left behind.
+	r.longNames += len(member.Name) / 64
+	if member.record != r.record {
+		member.record = r.record
+		r.fields++
+		if r.fields > MaxFields {
+			r.exceed("it has more than %d fields", MaxFields)
 		}
-		if f.rows.Wants != nil && !f.rows.Wants(member.Name) {
-			member = nil
+		if len(member.Name) > MaxName {
+			r.exceed("a field's name has more than %d bytes", MaxName)
 		}
+	}
+	return member
+}
+
+func (f *Field) newMember(name string) (member *Field) {
+	r, fullName := f.rows, name
+	if f != r.root {
+		fullName = f.Name + "/" + name
+	}
+	if r.Wants == nil || r.Wants(fullName) {
+		r.numbered++
+		member = &Field{Name: fullName, Number: r.numbered, rows: r, record: -1}
+	}
+	if member != nil || r.remembered < keptFields {
 		if f.members == nil {
 			f.members = map[string]*Field{}
 		}
-		f.members[string(name)] = member
+		f.members[name] = member
 	}
+	r.remembered += 1 + len(fullName)/64
 	return member
 }
 
@@ -65,27 +97,57 @@ type Cell struct {
 	Value
 }
 
-// Items is the content of a list.
-type Items struct{ Values []Value }
-
 // Rows takes the rows of one record, and reuses its memory for the next. The zero
-// Rows wants every field.
+// Rows wants every field. It must not be copied once it is used.
 type Rows struct {
 	// Wants reports whether anything reads a field, or a field inside it.
 	Wants func(name string) bool
+	// Unlimited lifts the limits on size, for input that the operator chose.
+	Unlimited bool
 
-	root   *Field
-	cells  []Cell
-	starts []int
-	open   []*Items
-	kept   []byte
-	items  int
-	err    error
+	root                 *Field
+	numbered, remembered int
+
+	record            int
+	cells             []Cell
+	starts            []int
+	kept              []byte
+	lists             lists
+	fields, longNames int
+	err               error
 }
 
 // Reset forgets the rows.
 func (r *Rows) Reset() {
-	r.cells, r.starts, r.open, r.kept, r.items, r.err = r.cells[:0], r.starts[:0], r.open[:0], r.kept[:0], 0, nil
+	if r.remembered > MaxFields {
+		r.root, r.remembered = nil, 0
+	}
+	clear(r.cells)
+	r.cells, r.starts, r.kept = emptied(r.cells), emptied(r.starts), emptied(r.kept)
+	r.lists.reset()
+	r.fields, r.longNames, r.err = 0, 0, nil
+	r.record++
+}
+
+// emptied keeps a slice's memory, unless an unusual record made it large.
+func emptied[T any](used []T) []T {
+	if cap(used) > 1<<17 {
+		return nil
+	}
+	return used[:0]
+}
+
+func (r *Rows) exceed(format string, limit int) {
+	if r.err == nil && !r.Unlimited {
+		r.err = TooLarge(format, limit)
+	}
+}
+
+func (r *Rows) hasRoom() bool {
+	if len(r.cells)+len(r.starts)+r.longNames >= MaxCells {
+		r.exceed("it has more than %d rows and cells", MaxCells)
+	}
+	return r.err == nil
 }
 
 // Begin starts a row, and gives the field that its top-level fields are members of.
@@ -94,43 +156,17 @@ func (r *Rows) Begin() *Field {
 	if r.root == nil {
 		r.root = &Field{rows: r}
 	}
-	r.starts = append(r.starts, len(r.cells))
+	if r.hasRoom() {
+		r.starts = append(r.starts, len(r.cells))
+	}
 	return r.root
 }
 
 // Set gives a field its value in the row that was begun last.
 func (r *Rows) Set(field *Field, value Value) {
-	if len(r.cells)+len(r.starts) >= MaxCells {
-		r.err = TooLarge("it has more than %d rows, cells and lists", MaxCells)
-		return
+	if r.hasRoom() {
+		r.cells = append(r.cells, Cell{field, value})
 	}
-	r.cells = append(r.cells, Cell{field, value})
-}
-
-// OpenList starts a list, which is an item of the open list if there is one.
-func (r *Rows) OpenList() { r.open = append(r.open, new(Items)) }
-
-// Item adds a value that is no list to the open list. A record or map in a list is
-// an item of kind Other.
-func (r *Rows) Item(value Value) {
-	r.items++
-	if r.items > MaxItems {
-		r.err = TooLarge("its lists have more than %d items", MaxItems)
-		return
-	}
-	list := r.open[len(r.open)-1]
-	list.Values = append(list.Values, value)
-}
-
-// CloseList ends the open list. The outermost list's value is for Set, and an inner
-// one's is of no use.
-func (r *Rows) CloseList() Value {
-	list := Value{Kind: List, List: r.open[len(r.open)-1]}
-	r.open = r.open[:len(r.open)-1]
-	if len(r.open) > 0 {
-		r.Item(list)
-	}
-	return list
 }
 
 // Keep copies bytes that the record does not hold, for use until Reset.

@@ -3,7 +3,13 @@
 // what they mean.
 package cell
 
-import "math"
+import (
+	"math"
+	"math/big"
+	"strconv"
+	"time"
+	"unsafe"
+)
 
 // Kind is the type of a Value.
 type Kind uint8
@@ -86,3 +92,68 @@ func OfTicks(kind Kind, ticks int64, scale int32) Value {
 
 // OfDate makes a Date.
 func OfDate(days int64) Value { return Value{Kind: Date, Bits: uint64(days)} }
+
+var kindNames = [...]string{
+	Null: "null", Bool: "bool", Int: "integer", Uint: "integer", Float32: "float32", Float64: "float64", Decimal: "decimal", Numeral: "number",
+	Text: "string", Binary: "binary", UUID: "UUID", Untyped: "string", Time: "timestamp", TimeOfDay: "time of day", Duration: "duration",
+	Date: "date", List: "list",
+}
+
+// TypeName is the value's type, for messages.
+func (v *Value) TypeName() string {
+	if v.Kind == Other {
+		return string(v.Bytes)
+	}
+	return kindNames[v.Kind]
+}
+
+// Text gives Bytes with no copy, so it must not be kept.
+func (v *Value) Text() string { return unsafe.String(unsafe.SliceData(v.Bytes), len(v.Bytes)) }
+
+// Float gives a Float32 or Float64.
+func (v *Value) Float() float64 { return math.Float64frombits(v.Bits) }
+
+// Time gives a Time or Date, or a TimeOfDay on 1 January 1970.
+func (v *Value) Time() time.Time {
+	ticks := int64(v.Bits)
+	if v.Kind == Date {
+		return time.Unix(min(max(ticks, -1<<40), 1<<40)*86400, 0).UTC()
+	}
+	perSecond := int64(math.Pow10(int(v.Scale)))
+	return time.Unix(ticks/perSecond, ticks%perSecond*(1e9/perSecond)).UTC()
+}
+
+// maxDecimalBytes is twice what the widest decimal of any format takes.
+const maxDecimalBytes = 64
+
+// AppendDecimal spells a Decimal, or a Duration's seconds, as an integer and an exponent.
+// A decimal of absurd width is NaN.
+func (v *Value) AppendDecimal(text []byte) []byte {
+	digits := v.Bytes
+	for len(digits) > 1 && digits[0] == byte(int8(digits[1])>>7) {
+		digits = digits[1:]
+	}
+	switch {
+	case v.Kind == Duration:
+		text = strconv.AppendInt(text, int64(v.Bits), 10)
+	case len(digits) > maxDecimalBytes:
+		return append(text, "NaN"...)
+	case len(digits) > 8:
+		n := new(big.Int).SetBytes(digits)
+		if digits[0] >= 0x80 {
+			n.Sub(n, new(big.Int).Lsh(big.NewInt(1), uint(8*len(digits))))
+		}
+		text = append(text, n.String()...)
+	default:
+		var n int64
+		for _, b := range digits {
+			n = n<<8 | int64(b)
+		}
+		unused := 64 - 8*len(digits)
+		text = strconv.AppendInt(text, n<<unused>>unused, 10)
+	}
+	if v.Scale == 0 {
+		return text
+	}
+	return strconv.AppendInt(append(text, 'e'), -int64(v.Scale), 10)
+}
