@@ -59,6 +59,14 @@ func TestReadsWhatTheRealLibrariesWrite(t *testing.T) {
 	}
 }
 
+func TestBoolsAreUint8AsInAnUpdate(t *testing.T) {
+	for _, name := range []string{"bool.safetensors", "bool.npz"} {
+		model, err := readBytes(fixture(t, name))
+		require.NoError(t, err)
+		assert.Equal(t, schemas.Model{"mask": schemas.NewTensor([]uint8{1, 0, 1})}, model, name)
+	}
+}
+
 func TestReadsWhatStreamerWrites(t *testing.T) {
 	var safetensors, release bytes.Buffer
 	require.NoError(t, WriteSafetensors(&safetensors, sample(), map[string]string{"round": "1"}))
@@ -97,31 +105,31 @@ func TestBadFilesGetAClearError(t *testing.T) {
 	}
 	const one = `{"dtype":"F32","shape":[1],"data_offsets":[0,4]}`
 	for want, data := range map[string][]byte{
-		"the file is empty":                 nil,
-		"not a safetensors, NumPy":          []byte("hello world"),
-		"git lfs pull":                      []byte("version https://git-lfs.github.com/spec/v1\n"),
-		"numpy.savez":                       []byte(npyMagic + "\x01\x00"),
-		"not a readable Arrow release":      []byte("\xff\xff\xff\xff\xff\xff\xff\x7f"),
-		"holds no variables":                safetensorsFile(`{}`, 0),
-		"1099511627776 bytes, over":         []byte("\x00\x00\x00\x00\x00\x01\x00\x00{\"w\""),
-		"255 bytes, and only 2 follow":      []byte("\xff\x00\x00\x00\x00\x00\x00\x00{}"),
-		"its JSON does not end":             safetensorsFile(`{"w":`+one, 4),
-		"4 bytes of data, and 3 follow":     safetensorsFile(`{"w":`+one+`}`, 3),
-		"starts at byte 0, but":             safetensorsFile(`{"v":`+one+`,"w":`+one+`}`, 4),
-		`two tensors are named "w"`:         safetensorsFile(`{"w":`+one+`,"w":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}`, 8),
-		`"w": type "BOOL" is not supported`: safetensorsFile(`{"w":{"dtype":"BOOL","shape":[],"data_offsets":[0,1]}}`, 1),
-		"float32[2] needs 8 bytes":          safetensorsFile(`{"w":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}}`, 4),
-		"[4294967296 4294967296] is imposs": safetensorsFile(`{"w":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, 0),
-		"object arrays are pickles":         fixture(t, "object.npz"),
-		"archive is cut short":              fixture(t, "plain.npz")[:300],
-		"PyTorch checkpoint":                zipFile(t, "model/data.pkl", nil, 0),
-		`"a.txt" is not a .npy array`:       zipFile(t, "a.txt", nil, 0),
-		"more bytes than the file can hold": zipFile(t, "w.npy", []byte("x"), 1<<40),
-		"4294967295 bytes, over the limit":  zipFile(t, "w.npy", []byte(npyMagic+"\x02\x00\xff\xff\xff\xff"), 12),
-		"4000000000 bytes, but it holds 4":  npz("'<f4'", "(1000000000,)"),
-		"shape [-1] is impossible":          npz("'<f4'", "(-1,)"),
-		`type "U1" is not supported`:        npz("'<U1'", "(1,)"),
-		"structured arrays":                 npz("[('a', '<f4')]", "(1,)"),
+		"the file is empty":                    nil,
+		"not a safetensors, NumPy":             []byte("hello world"),
+		"git lfs pull":                         []byte("version https://git-lfs.github.com/spec/v1\n"),
+		"numpy.savez":                          []byte(npyMagic + "\x01\x00"),
+		"not a readable Arrow release":         []byte("\xff\xff\xff\xff\xff\xff\xff\x7f"),
+		"holds no variables":                   safetensorsFile(`{}`, 0),
+		"1099511627776 bytes, over":            []byte("\x00\x00\x00\x00\x00\x01\x00\x00{\"w\""),
+		"255 bytes, and only 2 follow":         []byte("\xff\x00\x00\x00\x00\x00\x00\x00{}"),
+		"its JSON does not end":                safetensorsFile(`{"w":`+one, 4),
+		"4 bytes of data, and 3 follow":        safetensorsFile(`{"w":`+one+`}`, 3),
+		"starts at byte 0, but":                safetensorsFile(`{"v":`+one+`,"w":`+one+`}`, 4),
+		`two tensors are named "w"`:            safetensorsFile(`{"w":`+one+`,"w":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}`, 8),
+		`"w": type "F8_E5M2" is not supported`: safetensorsFile(`{"w":{"dtype":"F8_E5M2","shape":[],"data_offsets":[0,1]}}`, 1),
+		"float32[2] needs 8 bytes":             safetensorsFile(`{"w":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}}`, 4),
+		"[4294967296 4294967296] is imposs":    safetensorsFile(`{"w":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, 0),
+		"object arrays are pickles":            fixture(t, "object.npz"),
+		"archive is cut short":                 fixture(t, "plain.npz")[:300],
+		"PyTorch checkpoint":                   zipFile(t, "model/data.pkl", nil, 0),
+		`"a.txt" is not a .npy array`:          zipFile(t, "a.txt", nil, 0),
+		"more bytes than the file can hold":    zipFile(t, "w.npy", []byte("x"), 1<<40),
+		"4294967295 bytes, over the limit":     zipFile(t, "w.npy", []byte(npyMagic+"\x02\x00\xff\xff\xff\xff"), 12),
+		"4000000000 bytes, but it holds 4":     npz("'<f4'", "(1000000000,)"),
+		"shape [-1] is impossible":             npz("'<f4'", "(-1,)"),
+		`type "U1" is not supported`:           npz("'<U1'", "(1,)"),
+		"structured arrays":                    npz("[('a', '<f4')]", "(1,)"),
 	} {
 		path := filepath.Join(t.TempDir(), "model")
 		require.NoError(t, os.WriteFile(path, data, 0o600))

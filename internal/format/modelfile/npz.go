@@ -32,6 +32,7 @@ var (
 		"f2": schemas.Float16, "f4": schemas.Float32, "f8": schemas.Float64,
 		"i1": schemas.Int8, "i2": schemas.Int16, "i4": schemas.Int32, "i8": schemas.Int64,
 		"u1": schemas.Uint8, "u2": schemas.Uint16, "u4": schemas.Uint32, "u8": schemas.Uint64,
+		"b1": schemas.Uint8, // as a bool is in an update
 	}
 )
 

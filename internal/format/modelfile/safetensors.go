@@ -164,6 +164,9 @@ func (e *headerEntry) resolve() error {
 			e.dtype = dtype
 		}
 	}
+	if e.DType == "BOOL" {
+		e.dtype = schemas.Uint8 // as in an update
+	}
 	if !e.dtype.Valid() {
 		return fmt.Errorf("type %.20q is not supported; convert it to an integer or a float of 16 bits or more", e.DType)
 	}
