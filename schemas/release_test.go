@@ -188,7 +188,7 @@ func TestAnyUpdatePrintsAsJSON(t *testing.T) {
 		"ragged":           `{"client_id":"a","w":[[1],[2,3]]}` + "\n" + `{"client_id":"b","w":[[1],[2]]}`,
 		"metrics":          `{"client_id":"a","metrics":{"ok":true,"n":3,"gap":null,"note":"hi"}}`,
 		"map_metrics":      `{"client_id":"a","metrics":[{"key":"x","value":1}]}`,
-		"decimal_variable": `{"client_id":"a","w":"<decimal>"}`,
+		"decimal_variable": `{"client_id":"a","w":1.5}`,
 		"wrong_shape":      `{"client_id":"a","w":[1,2,3]}`,
 	} {
 		assert.Equal(t, want+"\n", printed(t, fixture(t, "cases/"+name)))

@@ -124,7 +124,7 @@ func (a *Array) offset(buffer []byte, i int) int {
 	return int(le.Uint64(buffer[8*i:]))
 }
 
-// Bytes gives value i of a string, binary or Opaque array.
+// Bytes gives value i of a string or binary array, or of any of a fixed width.
 func (a *Array) Bytes(i int) ([]byte, error) {
 	const longestInlineView = 12
 	switch a.Field.Kind {
@@ -164,4 +164,12 @@ func (a *Array) Items(i int) (start, count int, err error) {
 		return 0, 0, errOffsets
 	}
 	return start, count, nil
+}
+
+// Packed gives the bytes of a run of numbers, unless any is null or encoded.
+func (a *Array) Packed(start, count int) (data []byte, ok bool) {
+	if !a.Field.IsNumber() || a.hasNull(start, count) {
+		return nil, false
+	}
+	return a.values[start*a.Field.Width : (start+count)*a.Field.Width], true
 }

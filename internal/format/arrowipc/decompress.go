@@ -8,6 +8,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 type codec struct {
@@ -49,10 +51,33 @@ func codecOf(m *message, batch table) (*codec, error) {
 type decompressor struct {
 	// total counts the bytes made for the present input, up to limit.
 	total, limit int
+	// spools sends large buffers to temporary files, which spooled holds.
+	spools  bool
+	spooled []*spool.Buffer
 
 	source bytes.Reader
 	lz4    *lz4.Reader
 	zstd   *zstd.Decoder
+}
+
+func (d *decompressor) reset(limit int, spools bool) {
+	for _, buffer := range d.spooled {
+		_ = buffer.Close() // unmapping what was mapped does not fail
+	}
+	d.total, d.limit, d.spools, d.spooled = 0, limit, spools, nil
+}
+
+func (d *decompressor) take(size int, scratch *Arena) ([]byte, error) {
+	d.total += size
+	if !d.spools || size <= spool.HeapLimit {
+		return scratch.Take(size), nil
+	}
+	buffer, err := spool.New("", int64(size))
+	if err != nil {
+		return nil, tooLarge("it cannot be decompressed: %v", err)
+	}
+	d.spooled = append(d.spooled, buffer)
+	return buffer.Bytes(), nil
 }
 
 // expand opens one buffer of a compressed batch.
@@ -72,9 +97,10 @@ func (d *decompressor) expand(c *codec, buffer []byte, scratch *Arena) ([]byte, 
 	case size < 0 || size > c.maxRatio*len(packed):
 		return nil, malformed("%d bytes of %s data cannot hold the %d that they declare", len(packed), c.name, size)
 	}
-	d.total += size
-	plain := scratch.Take(size)
-	var err error
+	plain, err := d.take(size, scratch)
+	if err != nil {
+		return nil, err
+	}
 	if c == lz4Codec {
 		err = d.expandLZ4(plain, packed)
 	} else {

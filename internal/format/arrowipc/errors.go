@@ -25,6 +25,8 @@ const (
 	maxBatches = 1 << 16
 	// maxRows counts the rows of all batches.
 	maxRows = 1 << 22
+	// maxPartRows takes its place for a part of a file.
+	maxPartRows = math.MaxInt32
 	// maxDecompressed is in bytes.
 	maxDecompressed = 16 << 30
 

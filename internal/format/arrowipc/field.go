@@ -3,6 +3,7 @@ package arrowipc
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
@@ -21,7 +22,10 @@ const (
 	BFloat
 	// Instant is a timestamp or date.
 	Instant
-	// Opaque is a fixed-width type that is no plain number, such as a decimal.
+	Decimal
+	Duration
+	TimeOfDay
+	// Opaque is an interval, or another fixed-width type that has no reading here.
 	Opaque
 	FixedBinary
 	Binary
@@ -46,13 +50,15 @@ type Field struct {
 	// Text marks a Binary or BinaryView that holds UTF-8.
 	Text     bool
 	Children []*Field
+	// Scale counts a Decimal's digits after the point. It may be negative.
+	Scale int
 	// Extension is the name of the field's extension type, if any.
 	Extension string
 
 	extensionMetadata, shape, dtype string
 
 	listSize int
-	// tick is the nanoseconds in an Instant's unit.
+	// tick is the nanoseconds in the unit of an Instant, Duration or TimeOfDay.
 	tick int64
 	// unsignedIndex and dictionary describe a Dictionary.
 	unsignedIndex bool
@@ -83,6 +89,21 @@ func (f *Field) IsBytes() bool {
 
 // IsNumber reports whether the field is an integer or a float.
 func (f *Field) IsNumber() bool { return f.Kind == Int || f.Kind == Uint || f.Kind == Float }
+
+// ListSize is the length of each list of a FixedList.
+func (f *Field) ListSize() int { return f.listSize }
+
+// Annotations gives the field's metadata that bears on its values, in pairs.
+func (f *Field) Annotations() (keys, values []string) {
+	for _, pair := range [][2]string{
+		{"ARROW:extension:name", f.Extension}, {"ARROW:extension:metadata", f.extensionMetadata}, {"shape", f.shape}, {"dtype", f.dtype},
+	} {
+		if pair[1] != "" {
+			keys, values = append(keys, pair[0]), append(values, pair[1])
+		}
+	}
+	return keys, values
+}
 
 // Innermost gives the field of the elements inside all lists and encodings.
 func (f *Field) Innermost() *Field {
@@ -146,7 +167,6 @@ var plainTypes = map[int]Field{
 	12: {TypeName: "list", Kind: List, Width: 4},
 	13: {TypeName: "struct", Kind: Struct},
 	17: {TypeName: "map", Kind: List, Width: 4},
-	18: {TypeName: "duration", Kind: Opaque, Width: 8},
 	19: {TypeName: "large_binary", Kind: Binary, Width: 8},
 	20: {TypeName: "large_string", Kind: Binary, Width: 8, Text: true},
 	21: {TypeName: "large_list", Kind: List, Width: 8},
@@ -169,6 +189,7 @@ const (
 	typeUnion       = 14
 	typeFixedBinary = 15
 	typeFixedList   = 16
+	typeDuration    = 18
 )
 
 // readType reads one member of Schema.fbs's Type union.
@@ -185,15 +206,20 @@ func (f *flatbuffer) readType(number int, t table) (field Field, sound bool) {
 		width, sound := choose(f.int16(t, 0, 0), 2, 4, 8)
 		return Field{TypeName: fmt.Sprint("float", 8*width), Kind: Float, Width: width}, sound
 	case typeDecimal:
-		width := f.int32(t, 2, 128) / 8
-		return Field{TypeName: "decimal", Kind: Opaque, Width: width}, width > 0
+		field = Field{TypeName: "decimal", Kind: Decimal, Width: f.int32(t, 2, 128) / 8, Scale: f.int32(t, 1, 0)}
+		if !slices.Contains([]int{4, 8, 16, 32}, field.Width) || max(field.Scale, -field.Scale) > maxScale {
+			field.Kind = Opaque
+		}
+		return field, field.Width > 0
 	case typeDate:
 		return choose(f.int16(t, 0, 1),
 			Field{TypeName: "date32", Kind: Instant, Width: 4, tick: 86400e9},
 			Field{TypeName: "date64", Kind: Instant, Width: 8, tick: 1e6})
 	case typeTime:
-		width := f.int32(t, 1, 32) / 8
-		return Field{TypeName: "time of day", Kind: Opaque, Width: width}, width > 0
+		field = f.withUnit(t, Field{TypeName: "time of day", Kind: TimeOfDay, Width: f.int32(t, 1, 32) / 8})
+		return field, field.Width > 0
+	case typeDuration:
+		return f.withUnit(t, Field{TypeName: "duration", Kind: Duration, Width: 8}), true
 	case typeTimestamp:
 		tick, sound := choose[int64](f.int16(t, 0, 0), 1e9, 1e6, 1e3, 1)
 		return Field{TypeName: "timestamp", Kind: Instant, Width: 8, tick: tick}, sound
@@ -210,6 +236,16 @@ func (f *flatbuffer) readType(number int, t table) (field Field, sound bool) {
 		field, sound = plainTypes[number]
 		return field, sound
 	}
+}
+
+// withUnit completes a Duration or TimeOfDay. One with an unknown unit or width
+// is Opaque, since it does no harm in a column that nothing reads.
+func (f *flatbuffer) withUnit(t table, field Field) Field {
+	tick, known := choose[int64](f.int16(t, 0, 1), 1e9, 1e6, 1e3, 1)
+	if field.tick = tick; !known || (field.Width != 4 && field.Width != 8) {
+		field.Kind = Opaque
+	}
+	return field
 }
 
 func choose[T any](index int, options ...T) (option T, found bool) {

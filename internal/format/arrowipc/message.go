@@ -18,10 +18,21 @@ const (
 
 const (
 	continuation = 0xFFFFFFFF
-	fileMagic    = "ARROW1"
 	metadataV4   = 3
 	metadataV5   = 4
 )
+
+// Starts reports whether the first bytes of an input are those of Arrow IPC.
+func Starts(head []byte) bool {
+	if IsFile(head) || bytes.HasPrefix(head, []byte("\xff\xff\xff\xff")) {
+		return true
+	}
+	// Legacy framing has no mark: a padded length, then a small offset.
+	return len(head) >= 8 && le.Uint32(head)%4 == 0 && le.Uint32(head) < maxSchemaSize &&
+		le.Uint32(head[4:])%4 == 0 && le.Uint32(head[4:]) > 0 && le.Uint32(head[4:]) <= 32
+}
+
+var errMetadata = malformed("an Arrow message's metadata is damaged")
 
 type message struct {
 	flatbuffer
@@ -56,7 +67,7 @@ func (m *message) read(stream []byte) (rest []byte, err error) {
 	size = m.int64(m.root, 3)
 	switch {
 	case m.damaged || m.header.absent() || m.kind == endOfStream || m.kind > sparseTensorMessage || size < 0:
-		return nil, malformed("an Arrow message's metadata is damaged")
+		return nil, errMetadata
 	case m.version != metadataV4 && m.version != metadataV5:
 		return nil, malformed("Arrow metadata version V%d is not supported; write V4 or V5", m.version+1)
 	case size > len(stream):
@@ -64,27 +75,6 @@ func (m *message) read(stream []byte) (rest []byte, err error) {
 	}
 	m.body = stream[:size]
 	return stream[size:], nil
-}
-
-// embeddedStream gives the stream inside an Arrow file, or data if it is no file.
-func embeddedStream(data []byte) ([]byte, error) {
-	const head, tail = 8, 4 + len(fileMagic)
-	if len(data) < len(fileMagic) || string(data[:len(fileMagic)]) != fileMagic {
-		return data, nil
-	}
-	if len(data) < head+tail || !bytes.HasSuffix(data, []byte(fileMagic)) {
-		return nil, malformed("the Arrow file has no footer: it is cut short, or its writer was not closed")
-	}
-	end := len(data) - tail - int(le.Uint32(data[len(data)-tail:]))
-	if end < head {
-		return nil, malformed("the Arrow file's footer is damaged")
-	}
-	stream := data[head:end]
-	// Some writers pad the magic to 64 bytes.
-	for len(stream) >= 8 && le.Uint64(stream) == 0 {
-		stream = stream[8:]
-	}
-	return stream, nil
 }
 
 var foreignFormats = []struct{ magic, name string }{
@@ -106,7 +96,7 @@ var foreignFormats = []struct{ magic, name string }{
 
 // explainStart improves the error of an input whose first message is unreadable.
 func explainStart(data []byte, err error) error {
-	if bytes.HasPrefix(data, []byte("\xff\xff\xff\xff")) || bytes.HasPrefix(data, []byte(fileMagic)) {
+	if bytes.HasPrefix(data, []byte("\xff\xff\xff\xff")) || IsFile(data) {
 		return err
 	}
 	if format := guessFormat(data); format != "" {

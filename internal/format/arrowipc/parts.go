@@ -6,79 +6,97 @@ import (
 	"errors"
 	"io"
 	"slices"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
-// Starts reports whether the first bytes of an input are those of Arrow IPC.
-func Starts(head []byte) bool {
-	if bytes.HasPrefix(head, []byte(fileMagic)) || bytes.HasPrefix(head, []byte("\xff\xff\xff\xff")) {
-		return true
-	}
-	// Legacy framing has no mark: a padded length, then a small offset.
-	return len(head) >= 8 && le.Uint32(head)%4 == 0 && le.Uint32(head) < maxSchemaSize &&
-		le.Uint32(head[4:])%4 == 0 && le.Uint32(head[4:]) > 0 && le.Uint32(head[4:]) <= 32
-}
-
-// ListSize is the length of each list of a FixedList.
-func (f *Field) ListSize() int { return f.listSize }
-
-// Annotations gives the field's metadata that bears on its values, in pairs.
-func (f *Field) Annotations() (keys, values []string) {
-	for _, pair := range [][2]string{
-		{"ARROW:extension:name", f.Extension}, {"ARROW:extension:metadata", f.extensionMetadata}, {"shape", f.shape}, {"dtype", f.dtype},
-	} {
-		if pair[1] != "" {
-			keys, values = append(keys, pair[0]), append(values, pair[1])
-		}
-	}
-	return keys, values
-}
-
-// Packed gives the bytes of a run of numbers, unless any is null or encoded.
-func (a *Array) Packed(start, count int) (data []byte, ok bool) {
-	if !a.Field.IsNumber() || a.hasNull(start, count) {
-		return nil, false
-	}
-	return a.values[start*a.Field.Width : (start+count)*a.Field.Width], true
-}
-
-// EachPart cuts an input between its batches, into streams that each hold at
-// least size bytes of them. An input that needs no cut is visited as it is.
-// Parts are unchecked, and the visitor may keep them.
-func EachPart(input *bufio.Reader, size int, visit func(part []byte) error) error {
-	s := splitter{input: input}
-	isFile := s.skipMagic()
+// EachPart cuts a stream between its batches, into streams that each hold about
+// size bytes of them. One that needs no cut is visited as it is. Parts are unchecked.
+// The visitor may keep a part of up to spool.HeapLimit bytes. A larger one may lie in a
+// temporary file, which is gone when the visitor returns.
+func EachPart(stream io.Reader, size int, visit func(part []byte) error) error {
+	s := splitter{size: size, visit: visit}
 	for {
-		start := s.part.Len()
-		m, err := s.next()
+		kind, err := s.add(stream)
 		if err != nil {
 			return err
 		}
-		if m.kind == endOfStream {
-			return s.finish(isFile, visit)
+		if kind == endOfStream {
+			break
 		}
-		framed := s.part.Bytes()[start:]
-		if m.kind != batchMessage {
-			s.remember(m, framed)
-			continue
-		}
-		if s.batches >= size {
-			full := s.part.Bytes()[s.magic:start:start]
-			s.part = *bytes.NewBuffer(append(s.preamble(), framed...))
-			s.magic, s.batches, s.cut = 0, 0, true
-			if err := visit(full); err != nil {
-				return err
-			}
-		}
-		s.batches += len(framed)
 	}
+	// Open refuses what follows the end, and a little of it is enough for that.
+	rest, err := io.ReadAll(io.LimitReader(stream, 64<<10))
+	if err != nil {
+		return err
+	}
+	s.part.Write(rest)
+	return s.finish(len(rest) > 0)
 }
 
+// EachFilePart is EachPart for an Arrow file, which it reads by its footer.
+func EachFilePart(file *io.SectionReader, size int, visit func(part []byte) error) error {
+	if file.Size() <= int64(size) {
+		return visitAll(file, int(file.Size()), visit)
+	}
+	contents, err := loadFooter(file)
+	if err != nil {
+		return err
+	}
+	if contents.batches <= 1 {
+		return visitAll(file, int(file.Size()), visit)
+	}
+	s := splitter{size: size, visit: visit}
+	if _, err := s.add(bytes.NewReader(contents.schema)); err != nil {
+		return err
+	}
+	input := bufio.NewReader(nil)
+	for _, b := range contents.blocks {
+		input.Reset(io.NewSectionReader(file, int64(b.start), int64(b.end-b.start)))
+		kind, err := s.add(input)
+		if err != nil {
+			return err
+		}
+		if kind == endOfStream {
+			return errFooter
+		}
+	}
+	return s.finish(false)
+}
+
+func loadFooter(file *io.SectionReader) (footer, error) {
+	size := int(file.Size())
+	tail, err := readRange(file, max(size-fileTailSize, 0), size)
+	if err != nil {
+		return footer{}, err
+	}
+	start, err := footerStart(tail, size)
+	if err != nil {
+		return footer{}, err
+	}
+	// One byte past the limit is enough for readFooter to refuse.
+	data, err := readRange(file, start, min(size-fileTailSize, start+maxSchemaSize+1))
+	if err != nil {
+		return footer{}, err
+	}
+	return readFooter(data, start)
+}
+
+func readRange(file io.ReaderAt, start, end int) ([]byte, error) {
+	data := make([]byte, end-start)
+	_, err := io.ReadFull(io.NewSectionReader(file, int64(start), int64(len(data))), data)
+	return data, err
+}
+
+// splitter gathers messages into parts.
 type splitter struct {
-	input *bufio.Reader
-	part  bytes.Buffer
-	// magic and batches count those bytes of part.
-	magic, batches int
-	cut            bool
+	size  int
+	visit func(part []byte) error
+
+	part bytes.Buffer
+	// batches counts those bytes of part.
+	batches int
+	cut     bool
 	// context is the schema and the dictionaries in force.
 	context []contextMessage
 }
@@ -88,57 +106,111 @@ type contextMessage struct {
 	framed   []byte
 }
 
-func (s *splitter) skipMagic() bool {
-	for {
-		head, _ := s.input.Peek(8)
-		if len(head) < 8 || (s.magic == 0 && !bytes.HasPrefix(head, []byte(fileMagic))) || (s.magic > 0 && le.Uint64(head) != 0) {
-			return s.magic > 0
-		}
-		s.part.Write(head)
-		_, _ = s.input.Discard(8)
-		s.magic += 8
+// add takes one message from input.
+func (s *splitter) add(input io.Reader) (kind int, err error) {
+	var framed bytes.Buffer
+	m, bodySize, err := readMetadata(&framed, input)
+	if err != nil {
+		return 0, err
 	}
+	if m.kind == batchMessage {
+		return m.kind, s.addBatch(framed.Bytes(), input, bodySize)
+	}
+	if err := take(&framed, input, bodySize); err != nil {
+		return 0, err
+	}
+	s.part.Write(framed.Bytes())
+	if m.kind != endOfStream {
+		s.remember(m, framed.Bytes())
+	}
+	return m.kind, nil
 }
 
-// take grows the part only as bytes arrive, whatever size was declared.
-func (s *splitter) take(size int) ([]byte, error) {
-	start := s.part.Len()
-	if _, err := io.CopyN(&s.part, s.input, int64(size)); errors.Is(err, io.EOF) {
-		return nil, malformed("the Arrow stream is cut short")
-	} else if err != nil {
-		return nil, err
+// readMetadata copies a message to framed, up to its body.
+func readMetadata(framed *bytes.Buffer, input io.Reader) (m *message, bodySize int, err error) {
+	m = new(message)
+	if err = take(framed, input, 4); framed.Len() == 0 && errors.Is(err, errCutShort) {
+		return m, 0, nil
 	}
-	return s.part.Bytes()[start:], nil
-}
-
-func (s *splitter) next() (*message, error) {
-	m := new(message)
-	if _, err := s.input.Peek(1); errors.Is(err, io.EOF) {
-		return m, nil
+	if err == nil && le.Uint32(framed.Bytes()) == continuation {
+		err = take(framed, input, 4)
 	}
-	length, err := s.take(4)
-	if err == nil && le.Uint32(length) == continuation {
-		length, err = s.take(4)
+	if err != nil {
+		return nil, 0, err
 	}
-	if err != nil || le.Uint32(length) == 0 {
-		return m, err
+	start := framed.Len()
+	size := int(le.Uint32(framed.Bytes()[start-4:]))
+	switch {
+	case size == 0:
+		return m, 0, nil
+	case size > maxSchemaSize:
+		return nil, 0, errMetadata
 	}
-	if m.bytes, err = s.take(int(le.Uint32(length))); err != nil {
-		return nil, err
+	if err := take(framed, input, size); err != nil {
+		return nil, 0, err
 	}
+	m.bytes = framed.Bytes()[start:]
 	m.root = m.tableVia(0)
-	m.kind, m.header = m.uint8(m.root, 1), m.table(m.root, 2)
-	size := m.int64(m.root, 3)
-	if m.damaged || m.header.absent() || m.kind == endOfStream || size < 0 {
-		return nil, malformed("an Arrow message's metadata is damaged")
+	m.kind, m.header, bodySize = m.uint8(m.root, 1), m.table(m.root, 2), m.int64(m.root, 3)
+	if m.damaged || m.header.absent() || m.kind == endOfStream || bodySize < 0 || bodySize > maxLength {
+		return nil, 0, errMetadata
 	}
-	m.bytes = bytes.Clone(m.bytes)
-	_, err = s.take(size)
-	return m, err
+	return m, bodySize, nil
+}
+
+var errCutShort = malformed("the Arrow stream is cut short")
+
+// take grows the buffer only as bytes arrive, whatever size was declared.
+func take(buffer *bytes.Buffer, input io.Reader, size int) error {
+	_, err := io.CopyN(buffer, input, int64(size))
+	if errors.Is(err, io.EOF) {
+		return errCutShort
+	}
+	return err
+}
+
+func (s *splitter) addBatch(metadata []byte, input io.Reader, bodySize int) error {
+	large := bodySize > spool.HeapLimit
+	if s.batches >= s.size || (large && s.batches > 0) {
+		if err := s.visit(s.part.Bytes()); err != nil {
+			return err
+		}
+		s.restart()
+	}
+	s.part.Write(metadata)
+	if large {
+		return s.visitLarge(input, bodySize)
+	}
+	s.batches += len(metadata) + bodySize
+	return take(&s.part, input, bodySize)
+}
+
+// visitLarge gives a batch a part of its own.
+func (s *splitter) visitLarge(input io.Reader, bodySize int) error {
+	head, end := s.part.Bytes(), []byte("\xff\xff\xff\xff\x00\x00\x00\x00")
+	s.restart()
+	part := io.MultiReader(bytes.NewReader(head), io.LimitReader(input, int64(bodySize)), bytes.NewReader(end))
+	return visitAll(part, len(head)+bodySize+len(end), s.visit)
+}
+
+// visitAll keeps a large part off the heap.
+func visitAll(input io.Reader, size int, visit func(part []byte) error) error {
+	buffer, err := spool.New("", int64(size))
+	if err != nil {
+		return tooLarge("a batch declares more bytes than there is room for: %v", err)
+	}
+	defer func() { _ = buffer.Close() }()
+	_, err = io.ReadFull(input, buffer.Bytes())
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errCutShort
+	} else if err != nil {
+		return err
+	}
+	return visit(buffer.Bytes())
 }
 
 func (s *splitter) remember(m *message, framed []byte) {
-	entry := contextMessage{kind: m.kind, framed: bytes.Clone(framed)}
+	entry := contextMessage{kind: m.kind, framed: framed}
 	if m.kind == dictionaryMessage {
 		entry.id = m.int64(m.header, 0)
 		if isDelta := m.uint8(m.header, 2) != 0; !isDelta {
@@ -148,20 +220,18 @@ func (s *splitter) remember(m *message, framed []byte) {
 	s.context = append(s.context, entry)
 }
 
-func (s *splitter) preamble() (stream []byte) {
+// restart begins a part that follows another.
+func (s *splitter) restart() {
+	s.part, s.batches, s.cut = bytes.Buffer{}, 0, true
 	for _, entry := range s.context {
-		stream = append(stream, entry.framed...)
+		s.part.Write(entry.framed)
 	}
-	return stream
 }
 
-func (s *splitter) finish(isFile bool, visit func([]byte) error) error {
-	var rest io.Writer = &s.part
-	if isFile && s.cut {
-		rest = io.Discard // the footer
+// finish visits the last part, unless it would be empty.
+func (s *splitter) finish(hasRest bool) error {
+	if s.cut && s.batches == 0 && !hasRest {
+		return nil
 	}
-	if _, err := io.Copy(rest, s.input); err != nil {
-		return err
-	}
-	return visit(s.part.Bytes())
+	return s.visit(s.part.Bytes())
 }

@@ -13,6 +13,13 @@ type Reader struct {
 	Scratch Arena
 	// MaxExpansion, unless 0, lowers the bytes that an input may decompress to.
 	MaxExpansion int
+	// FromFile is for the parts of a user's own file, which need not be in proportion
+	// to their rows. Large buffers are then decompressed into temporary files, which
+	// last until the next Open or Close.
+	FromFile bool
+	// IgnoreFooter reads every file as the stream between its marks. Rounds that were
+	// committed when that was so must still reject the files that hold none.
+	IgnoreFooter bool
 
 	schema  *Schema
 	rows    int
@@ -88,16 +95,21 @@ func (r *Reader) reset(size int) {
 	r.arrays.reset()
 	r.buffers.reset()
 	r.segments.reset()
-	r.decompressor.total, r.decompressor.limit = 0, min(Budget(size), cmp.Or(r.MaxExpansion, maxDecompressed), maxDecompressed)
+	limit := min(Budget(size), cmp.Or(r.MaxExpansion, maxDecompressed), maxDecompressed)
+	if r.FromFile {
+		limit = maxDecompressed
+	}
+	r.decompressor.reset(limit, r.FromFile)
 }
 
 func (r *Reader) open(data []byte) error {
-	stream, err := embeddedStream(data)
+	var input messages
+	err := input.open(data, r.IgnoreFooter)
 	if err != nil {
 		return err
 	}
 	var m message
-	if stream, err = m.read(stream); err != nil {
+	if err = input.next(&m); err != nil {
 		return explainStart(data, err)
 	}
 	if err = r.start(&m, data); err != nil {
@@ -105,15 +117,16 @@ func (r *Reader) open(data []byte) error {
 	}
 	var body []byte
 	for {
-		if stream, err = m.read(stream); err != nil {
+		if err = input.next(&m); err != nil {
 			return err
 		}
 		switch {
 		case m.kind == endOfStream:
-			if r.loaded == 1 && !r.compressed {
+			// Whether a file is read by its footer can depend on the bytes of its body.
+			if r.loaded == 1 && !r.compressed && input.file == nil {
 				r.repeat.remember(data, body)
 			}
-			return r.finish(stream, len(data))
+			return r.finish(input.rest, len(data))
 		case r.loaded == maxBatches:
 			return tooLarge("it has more than %d batches", maxBatches)
 		case m.kind == batchMessage:
@@ -156,6 +169,9 @@ func (r *Reader) finish(rest []byte, size int) error {
 	if len(rest) > 0 && len(bytes.TrimLeft(rest, "\x00")) > 0 {
 		return malformed("%d bytes follow the end of the Arrow stream; send one stream at a time", len(rest))
 	}
+	if r.FromFile {
+		return nil
+	}
 	if r.rows > rowLimit(size) {
 		return tooLarge("it has %d rows; the limit for its size is %d", r.rows, rowLimit(size))
 	}
@@ -180,8 +196,12 @@ func (r *Reader) addBatch(m *message) error {
 		r.batches = append(r.batches, batch{r.rows, columns})
 	}
 	r.rows += rows
-	if r.rows > maxRows {
-		return tooLarge("it has more than %d rows", maxRows)
+	limit := maxRows
+	if r.FromFile {
+		limit = maxPartRows
+	}
+	if r.rows > limit {
+		return tooLarge("it has more than %d rows", limit)
 	}
 	return nil
 }

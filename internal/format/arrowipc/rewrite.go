@@ -10,9 +10,10 @@ import (
 
 // eachMessage visits the messages of a stream or file.
 func eachMessage(data []byte, visit func(*message) error) error {
-	stream, err := embeddedStream(data)
+	var input messages
+	err := input.open(data, false)
 	for m := new(message); err == nil; {
-		if stream, err = m.read(stream); err != nil || m.kind == endOfStream {
+		if err = input.next(m); err != nil || m.kind == endOfStream {
 			break
 		}
 		err = visit(m)

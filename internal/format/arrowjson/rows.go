@@ -82,9 +82,15 @@ func (p *printer) value(encoded *arrowipc.Array, index int) error {
 		p.Raw([]string{"false", "true"}[a.Int(i)])
 	case a.Field.Kind == arrowipc.Instant:
 		p.Time(a.Time(i))
+	case a.Field.Kind == arrowipc.Decimal:
+		p.Raw(string(a.AppendDecimal(nil, i)))
+	case a.Field.Kind == arrowipc.TimeOfDay:
+		p.String(string(a.AppendTimeOfDay(nil, i)))
+	case a.Field.IsUUID():
+		p.String(string(a.AppendUUID(nil, i)))
 	case a.Field.IsBytes():
 		return p.bytes(a, i)
-	case a.Field.Kind == arrowipc.Opaque:
+	case a.Field.Kind == arrowipc.Opaque, a.Field.Kind == arrowipc.Duration:
 		p.String("<" + a.Field.TypeName + ">")
 	default:
 		if printed, err := p.tensor(encoded.Field, a, i); printed || err != nil {

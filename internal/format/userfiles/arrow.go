@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"regexp"
 	"slices"
@@ -12,11 +13,19 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
-func convertArrow(input *bufio.Reader, columns Columns, emit func([]byte) error) error {
+func convertArrow(original io.Reader, input *bufio.Reader, columns Columns, emit func([]byte) error) error {
 	copier := new(arrowCopier)
-	err := arrowipc.EachPart(input, recordSize, func(part []byte) error { return copier.convert(part, columns, true, emit) })
+	err := readArrow(original, input, func(part []byte) error {
+		return copier.convert(part, columns, true, func(record []byte) error {
+			if len(record) > spool.HeapLimit {
+				record = slices.Clone(record)
+			}
+			return emit(record)
+		})
+	})
 	if _, damaged := errors.AsType[*arrowipc.Error](err); damaged {
 		return fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}

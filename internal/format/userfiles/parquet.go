@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"math/big"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,30 +18,8 @@ import (
 	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
 
-// readParquet needs the end of the file first. If the original cannot seek,
-// its content goes through a temporary file.
 func readParquet(original, content io.Reader, visit func(row) error) error {
-	if file, ok := original.(interface {
-		io.ReaderAt
-		io.Seeker
-	}); ok {
-		if size, err := file.Seek(0, io.SeekEnd); err == nil {
-			return readParquetAt(file, size, visit)
-		}
-	}
-	spool, err := os.CreateTemp("", "streamer-*.parquet")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = spool.Close() }()
-	if err := os.Remove(spool.Name()); err != nil {
-		return err
-	}
-	size, err := io.Copy(spool, content)
-	if err != nil {
-		return err
-	}
-	return readParquetAt(spool, size, visit)
+	return withFile(original, content, func(file *io.SectionReader) error { return readParquetAt(file, file.Size(), visit) })
 }
 
 // guarded turns the library's panics at a damaged file into errors.

@@ -75,7 +75,7 @@ func convert(r io.Reader, name string, columns Columns, emit func([]byte) error)
 		}
 		return convert(expanded, strings.TrimSuffix(name, ".gz"), columns, emit)
 	case arrowipc.Starts(head):
-		return convertArrow(input, columns, emit)
+		return convertArrow(r, input, columns, emit)
 	case starts("PK\x03\x04"), starts("\xd0\xcf\x11\xe0"):
 		return fmt.Errorf("%w: it is an archive or a workbook; unpack it, or save the sheet as CSV", ErrUnreadable)
 	}
