@@ -1,6 +1,6 @@
 // Package kafka is Streamer's Kafka client. kafka-go's Transport keeps its
 // connections, logs in and negotiates versions, and kafka-go's Client and protocol
-// packages make its requests. Record batches are read and written here, since
+// packages make its requests. Record batches are read here, since
 // kafka-go copies every record and delivers aborted ones.
 //
 // A call rides out brief trouble, such as a leader that moves, and then fails

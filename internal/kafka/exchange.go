@@ -96,7 +96,10 @@ func (e *exchange) RawExchange(stream io.ReadWriter) (protocol.Message, error) {
 func (e *exchange) send(conn *protocol.Conn) error {
 	switch request := e.request.(type) {
 	case produceRequest:
-		return request.write(conn, e.version, e.correlation)
+		binary.BigEndian.PutUint16(request[6:], uint16(e.version))
+		binary.BigEndian.PutUint32(request[8:], uint32(e.correlation))
+		_, err := conn.Write(request)
+		return err
 	case protocol.PreparedMessage:
 		request.Prepare(e.version)
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
 
 	"github.com/fedstreamer/streamer/cluster"
@@ -50,7 +52,10 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		for ; count < len(messages) && size+maxEncodedSize(messages[count]) <= maxProduceBytes; count++ {
 			size += maxEncodedSize(messages[count])
 		}
-		request := newProduceRequest(topic, partition, messages[:count], size)
+		request, err := encodeProduce(topic, partition, messages[:count], size)
+		if err != nil {
+			return -1, err
+		}
 		offset, err := withLeader(ctx, c, topic, partition, isPassingOrNew, func(head *leader) (int64, error) {
 			return c.produceTo(ctx, head, request)
 		})
@@ -58,7 +63,7 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 			// The buffer is not reused, since a cancelled write may still be reading it.
 			return -1, fmt.Errorf("writing to %s partition %d: %w", topic, partition, err)
 		}
-		bytePool.put(request.frame)
+		bytePool.put(request)
 		c.mu.Lock()
 		key := cluster.Partition{Topic: topic, Index: partition}
 		c.written[key] = max(c.written[key], offset+int64(count))
@@ -69,6 +74,42 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		messages = messages[count:]
 	}
 	return firstOffset, nil
+}
+
+func maxEncodedSize(message Message) int {
+	const recordOverhead, headerOverhead = 36, 10
+	size := recordOverhead + len(message.Key) + len(message.Value)
+	for _, header := range message.Headers {
+		size += headerOverhead + len(header.Key) + len(header.Value)
+	}
+	return size
+}
+
+// produceRequest is an encoded request for one batch, in a pooled buffer. Client.Produce
+// would send it 64 KiB at a time, and go on reading the messages after it was cancelled.
+type produceRequest []byte
+
+func (produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // kafka-go names it.
+
+func encodeProduce(topic string, partition int32, messages []Message, maxBatchSize int) (produceRequest, error) {
+	frame := bytes.NewBuffer(bytePool.get(64 + len(topic) + maxBatchSize)[:0])
+	// Versions 3 to 8 have one layout, so the exchange only fills the number in.
+	err := protocol.WriteRequest(frame, 3, 0, clientID, &produce.Request{
+		Acks: int16(kafkago.RequireAll), Timeout: milliseconds(replicationTimeout),
+		Topics: []produce.RequestTopic{{Topic: topic, Partitions: []produce.RequestPartition{{Partition: partition, RecordSet: *recordSet(messages)}}}},
+	})
+	return frame.Bytes(), err
+}
+
+func recordSet(messages []Message) *protocol.RecordSet {
+	records := make([]protocol.Record, len(messages))
+	for i, message := range messages {
+		records[i] = protocol.Record{Time: time.UnixMilli(message.Timestamp), Key: protocol.NewBytes(message.Key), Value: protocol.NewBytes(message.Value)}
+		for _, header := range message.Headers {
+			records[i].Headers = append(records[i].Headers, protocol.Header{Key: string(header.Key), Value: header.Value})
+		}
+	}
+	return &protocol.RecordSet{Version: batchMagic, Records: protocol.NewRecordReader(records...)}
 }
 
 func (c *Client) produceTo(ctx context.Context, head *leader, request produceRequest) (int64, error) {
@@ -89,7 +130,7 @@ func (c *Client) produceTo(ctx context.Context, head *leader, request produceReq
 		head.settled.Store(true)
 		return result.BaseOffset, nil
 	case errors.Is(err, kafkago.MessageSizeTooLarge), errors.Is(err, kafkago.RecordListTooLarge):
-		return 0, fmt.Errorf("a batch of %d bytes is too large; raise the topic's max.message.bytes: %w", request.batchSize, err)
+		return 0, fmt.Errorf("a write of %d bytes is too large; raise the topic's max.message.bytes: %w", len(request), err)
 	case isPassing(err) && mayBeStored(result):
 		return 0, fmt.Errorf("%w; %w", err, errUnknownOutcome)
 	default:

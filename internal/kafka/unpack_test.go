@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"testing"
@@ -18,12 +19,23 @@ import (
 // testBatch is an encoded batch that can be edited and sealed again.
 type testBatch []byte
 
+func encoded(messages ...Message) testBatch {
+	for i := range messages {
+		messages[i].Timestamp = cmp.Or(messages[i].Timestamp, 1)
+	}
+	var out bytes.Buffer
+	if _, err := recordSet(messages).WriteTo(&out); err != nil {
+		panic(err)
+	}
+	return out.Bytes()[4:] // after the size
+}
+
 func batchOf(first int64, values ...[]byte) testBatch {
 	messages := make([]Message, len(values))
 	for i, value := range values {
 		messages[i].Value = value
 	}
-	batch := appendBatch(nil, messages, 1)
+	batch := encoded(messages...)
 	binary.BigEndian.PutUint64(batch, uint64(first))
 	return batch
 }
@@ -56,7 +68,7 @@ func (b testBatch) declaring(lastDelta, count int32) testBatch {
 }
 
 func marker(offset int64, producer, commit byte) testBatch {
-	batch := testBatch(appendBatch(nil, []Message{{Key: []byte{0, 0, 0, commit}, Value: make([]byte, 6)}}, 1))
+	batch := encoded(Message{Key: []byte{0, 0, 0, commit}, Value: make([]byte, 6)})
 	binary.BigEndian.PutUint64(batch, uint64(offset))
 	return batch.with(flagControl, batch[batchHeaderSize:]).by(producer)
 }
@@ -203,7 +215,7 @@ func TestABatchPastALimitIsTooLarge(t *testing.T) {
 	megabyte := make([]byte, 1<<20)
 	oversized := map[string]testBatch{
 		"records":    filled(0, 1).declaring(0, maxBatchItems+1),
-		"headers":    appendBatch(nil, []Message{{Headers: make([]Header, maxBatchItems+1)}}, 1),
+		"headers":    encoded(Message{Headers: make([]Header, maxBatchItems+1)}),
 		"raw snappy": filled(0, 1).with(2, binary.AppendUvarint(nil, maxBatchBytes+1)),
 	}
 	for _, name := range []string{"gzip", "xerial snappy", "lz4", "zstd"} {
