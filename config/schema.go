@@ -10,8 +10,8 @@ import (
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/internal/kafka/embedded"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -143,7 +143,7 @@ func (c *Config) stateSettings(path valueType[string]) []*setting {
 		scalar("keep_total", &s.KeepTotal, integer[int](0), "How many checkpoint files to keep, or 0 for no limit. The newest is always kept.").withDefault("5"),
 		scalar("keep_first", &s.KeepFirst, boolean, "Keep the oldest file too.").withDefault("true"),
 		scalar("keep_every_k", &s.KeepEveryK, integer[int](1), "Of older files, keep only the versions that are multiples of this.").withDefault("1"),
-		scalar("failover_timeout", &s.FailoverTimeout, duration, "The longest that a standby takes to replace a dead or paused owner. A shorter one needs a lower `group.min.session.timeout.ms` on the brokers.").withDefault(election.DefaultFailoverTimeout.String()),
+		scalar("failover_timeout", &s.FailoverTimeout, duration, "The longest that a standby takes to replace a dead or paused owner. A shorter one needs a lower `group.min.session.timeout.ms` on the brokers.").withDefault(kafka.DefaultFailoverTimeout.String()),
 	}
 }
 

@@ -1,10 +1,12 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +23,12 @@ var ErrEvicted = errors.New("no longer a member of the consumer group")
 // ErrReplaced is the ErrEvicted of a member whose Instance another process took.
 var ErrReplaced = fmt.Errorf("%w: another process joined with the same instance id", ErrEvicted)
 
+// errRejoin ends a generation that the group has left behind, or should.
+var errRejoin = errors.New("the group must be joined again")
+
+// DefaultFailoverTimeout gives the shortest session that Kafka allows by default.
+const DefaultFailoverTimeout = 10 * time.Second
+
 const (
 	heartbeatsPerSession = 12
 	rejoinPause          = 100 * time.Millisecond
@@ -36,14 +44,13 @@ type GroupConfig struct {
 	// with it takes its predecessor's place without waiting for a timeout.
 	Instance string
 	Topics   []string
-	// SessionTimeout is how long a silent member keeps its place.
-	SessionTimeout time.Duration
+	// FailoverTimeout is the time within which a dead or paused member is replaced.
+	FailoverTimeout time.Duration
 }
 
-// Candidate is a member, as the one that assigns partitions sees it.
-type Candidate struct {
-	ID       string
-	UserData []byte
+// SessionTimeout is how long a silent member keeps its place.
+func (g GroupConfig) SessionTimeout() time.Duration {
+	return cmp.Or(g.FailoverTimeout, DefaultFailoverTimeout) * 3 / 5
 }
 
 // Assignment is a member's share for one generation.
@@ -58,8 +65,9 @@ type Strategy interface {
 	Name() string
 	// UserData is what this member tells Assign at the next rebalance.
 	UserData() []byte
-	// Assign runs on one member. Those that it leaves out get nothing.
-	Assign(members []Candidate, partitions map[string][]int32) map[string]Assignment
+	// Assign runs on one member, with the UserData of each by its id. Those
+	// that it leaves out get nothing.
+	Assign(members map[string][]byte, partitions map[string][]int32) map[string]Assignment
 	// Assigned reports this member's share.
 	Assigned(generation int32, share Assignment)
 	// Alive reports that the member's session ran anew from a time. It is
@@ -73,27 +81,25 @@ type Member struct {
 	client   *Client
 	config   GroupConfig
 	strategy Strategy
-	// stale carries a generation that has to be joined again.
-	stale chan int32
 
 	mu          sync.Mutex
 	coordinator string
 	identity    identity
 	// offsets are those not yet committed.
 	offsets map[cluster.Partition]int64
-	// partitions is nil unless this member leads the group.
-	partitions map[string][]int32
 }
 
 // identity names a member in a request.
 type identity struct {
 	id         string
 	generation int32
+	// end ends that generation, and no later one.
+	end context.CancelCauseFunc
 }
 
 // NewMember prepares a membership, which Run carries out.
 func (c *Client) NewMember(config GroupConfig, strategy Strategy) *Member {
-	return &Member{client: c, config: config, strategy: strategy, stale: make(chan int32, 1), offsets: map[cluster.Partition]int64{}}
+	return &Member{client: c, config: config, strategy: strategy, offsets: map[cluster.Partition]int64{}}
 }
 
 // Run joins the group and stays in it, waiting out any outage. When ctx ends it
@@ -102,8 +108,7 @@ func (m *Member) Run(ctx context.Context) error {
 	running, stop := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
 	background.Go(func() { stop(m.keepAlive(running)) })
-	background.Go(func() { stop(m.every(running, m.config.SessionTimeout/heartbeatsPerSession, m.tryCommit)) })
-	background.Go(func() { stop(m.every(running, m.config.SessionTimeout, m.watchPartitions)) })
+	background.Go(func() { stop(every(running, m.config.SessionTimeout()/heartbeatsPerSession, m.tryCommit)) })
 	stop(m.followRebalances(running))
 	background.Wait()
 
@@ -129,7 +134,7 @@ func (m *Member) Commit(offsets map[cluster.Partition]int64) {
 }
 
 // every repeats a task until it fails for good.
-func (m *Member) every(ctx context.Context, interval time.Duration, task func(context.Context) error) error {
+func every(ctx context.Context, interval time.Duration, task func(context.Context) error) error {
 	for {
 		if err := wait.For(ctx, interval); err != nil {
 			return err
@@ -143,7 +148,7 @@ func (m *Member) every(ctx context.Context, interval time.Duration, task func(co
 func (m *Member) keepAlive(ctx context.Context) error {
 	stall := retry.Stall{What: "reach the coordinator of consumer group " + m.config.Name}
 	defer stall.Note(ctx, nil)
-	return m.every(ctx, m.config.SessionTimeout/heartbeatsPerSession, func(ctx context.Context) error {
+	return every(ctx, m.config.SessionTimeout()/heartbeatsPerSession, func(ctx context.Context) error {
 		return noteOutage(ctx, &stall, m.heartbeat(ctx))
 	})
 }
@@ -163,61 +168,44 @@ func (m *Member) followRebalances(ctx context.Context) error {
 	stall := retry.Stall{What: "join consumer group " + m.config.Name}
 	defer stall.Note(ctx, nil)
 	for {
-		err := retry.Every(rejoinPause).While(ctx, stall.What, mayPass, func() error { return noteOutage(ctx, &stall, m.rebalance(ctx)) })
-		if err == nil {
-			err = m.awaitRebalance(ctx)
-		}
+		err := retry.Every(rejoinPause).While(ctx, stall.What, mayPass, func() error { return m.takePart(ctx, &stall) })
 		// A new member is first given its id, and then joins again with it.
-		if err != nil && !errors.Is(err, kafkago.MemberIDRequired) {
+		if !errors.Is(err, errRejoin) && !errors.Is(err, kafkago.MemberIDRequired) {
 			return err
 		}
 	}
+}
+
+// takePart joins a generation, and stays until it is over. The group's leader
+// ends it when partitions are added.
+func (m *Member) takePart(ctx context.Context, stall *retry.Stall) error {
+	generation, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	assigned, err := m.rebalance(ctx, end)
+	if noteOutage(ctx, stall, err) != nil {
+		return err
+	}
+	if assigned != nil {
+		end(every(generation, m.config.SessionTimeout(), func(ctx context.Context) error {
+			now, err := m.listPartitions(ctx)
+			if err == nil && !maps.EqualFunc(now, assigned, slices.Equal) {
+				return errRejoin
+			}
+			return err
+		}))
+	}
+	<-generation.Done()
+	return context.Cause(generation)
 }
 
 func isStale(err error) bool {
 	return errors.Is(err, kafkago.RebalanceInProgress) || errors.Is(err, kafkago.IllegalGeneration)
 }
 
-func (m *Member) awaitRebalance(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case generation := <-m.stale:
-			if generation == m.currentIdentity().generation {
-				return nil
-			}
-		}
-	}
-}
-
-// requestRebalance may drop the request: whatever made it will make it again.
-func (m *Member) requestRebalance(generation int32) {
-	select {
-	case m.stale <- generation:
-	default:
-	}
-}
-
 func (m *Member) currentIdentity() identity {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.identity
-}
-
-// watchPartitions has new partitions assigned.
-func (m *Member) watchPartitions(ctx context.Context) error {
-	m.mu.Lock()
-	assigned, generation := m.partitions, m.identity.generation
-	m.mu.Unlock()
-	if assigned == nil {
-		return nil
-	}
-	now, err := m.listPartitions(ctx)
-	if err == nil && !maps.EqualFunc(now, assigned, func(a, b []int32) bool { return len(a) == len(b) }) {
-		m.requestRebalance(generation)
-	}
-	return err
 }
 
 func (m *Member) listPartitions(ctx context.Context) (map[string][]int32, error) {

@@ -24,6 +24,10 @@ import (
 
 // ask sends a request to the group's coordinator. The answer comes with the
 // error for its code, since some refusals carry data.
+//
+// kafka-go encodes the requests, but its Client cannot make them: it loses the error
+// codes of heartbeats and of SyncGroup, and cannot read a version 0 subscription.
+// Its ConsumerGroup has no static members.
 func ask[Response any](ctx context.Context, m *Member, request protocol.Message, timeout time.Duration, code func(Response) int16) (response Response, err error) {
 	address, err := m.findCoordinator(ctx)
 	if err != nil {
@@ -81,30 +85,32 @@ func (m *Member) findCoordinator(ctx context.Context) (string, error) {
 
 // rebalanceTimeout outlasts a session, because a rebalance that times out
 // keeps a silent static member, and might hand it partitions.
-func (m *Member) rebalanceTimeout() time.Duration { return m.config.SessionTimeout * 3 / 2 }
+func (m *Member) rebalanceTimeout() time.Duration { return m.config.SessionTimeout() * 3 / 2 }
 
-// rebalance joins the next generation and learns this member's share.
-func (m *Member) rebalance(ctx context.Context) error {
-	joined, err := m.join(ctx)
+// rebalance joins the next generation and learns this member's share. If the member
+// leads the group, it gives the partitions that it has shared out.
+func (m *Member) rebalance(ctx context.Context, end context.CancelCauseFunc) (all map[string][]int32, _ error) {
+	joined, err := m.join(ctx, end)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request := &syncgroup.Request{GroupID: m.config.Name, GenerationID: joined.GenerationID, MemberID: joined.MemberID, GroupInstanceID: m.config.Instance}
 	if joined.LeaderID == joined.MemberID {
-		if request.Assignments, err = m.assign(ctx, joined.Members); err != nil {
-			return err
+		if all, err = m.listPartitions(ctx); err != nil {
+			return nil, err
+		}
+		if request.Assignments, err = m.assign(joined.Members, all); err != nil {
+			return nil, err
 		}
 	}
 	sent := time.Now()
 	answer, err := ask(ctx, m, request, m.rebalanceTimeout()+stallTimeout, func(r *syncgroup.Response) int16 { return r.ErrorCode })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var encoded consumer.Assignment
-	if len(answer.Assignments) > 0 {
-		if err := protocol.Unmarshal(answer.Assignments, 0, &encoded); err != nil {
-			return fmt.Errorf("reading the assignment: %w", err)
-		}
+	if err := protocol.Unmarshal(answer.Assignments, 0, &encoded); err != nil && len(answer.Assignments) > 0 {
+		return nil, fmt.Errorf("reading the assignment: %w", err)
 	}
 	share := Assignment{Partitions: map[string][]int32{}, UserData: encoded.UserData}
 	for _, topic := range encoded.AssignedPartitions {
@@ -112,17 +118,17 @@ func (m *Member) rebalance(ctx context.Context) error {
 	}
 	m.strategy.Assigned(joined.GenerationID, share)
 	m.strategy.Alive(sent)
-	return nil
+	return all, nil
 }
 
-func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
+func (m *Member) join(ctx context.Context, end context.CancelCauseFunc) (*joingroup.Response, error) {
 	subscription, err := protocol.Marshal(0, consumer.Subscription{Topics: m.config.Topics, UserData: m.strategy.UserData()})
 	if err != nil {
 		return nil, err
 	}
 	request := &joingroup.Request{
 		GroupID: m.config.Name, MemberID: m.currentIdentity().id, GroupInstanceID: m.config.Instance,
-		SessionTimeoutMS: milliseconds(m.config.SessionTimeout), RebalanceTimeoutMS: milliseconds(m.rebalanceTimeout()),
+		SessionTimeoutMS: milliseconds(m.config.SessionTimeout()), RebalanceTimeoutMS: milliseconds(m.rebalanceTimeout()),
 		ProtocolType: "consumer", Protocols: []joingroup.RequestProtocol{{Name: m.strategy.Name(), Metadata: subscription}},
 	}
 	answer, err := ask(ctx, m, request, m.rebalanceTimeout()+stallTimeout, func(r *joingroup.Response) int16 { return r.ErrorCode })
@@ -130,32 +136,25 @@ func (m *Member) join(ctx context.Context) (*joingroup.Response, error) {
 	defer m.mu.Unlock()
 	switch {
 	case err == nil:
-		m.identity, m.partitions = identity{id: answer.MemberID, generation: answer.GenerationID}, nil
+		m.identity = identity{id: answer.MemberID, generation: answer.GenerationID, end: end}
 	case errors.Is(err, kafkago.MemberIDRequired):
 		m.identity = identity{id: answer.MemberID}
 	case errors.Is(err, kafkago.InconsistentGroupProtocol):
 		err = fmt.Errorf("other consumers use this group; stop them or choose another name: %w", err)
 	case errors.Is(err, kafkago.InvalidSessionTimeout):
-		err = fmt.Errorf("a session timeout of %s is outside the broker's group.min.session.timeout.ms and group.max.session.timeout.ms: %w", m.config.SessionTimeout, err)
+		err = fmt.Errorf("a session timeout of %s is outside the broker's group.min.session.timeout.ms and group.max.session.timeout.ms: %w", m.config.SessionTimeout(), err)
 	}
 	return answer, err
 }
 
-func (m *Member) assign(ctx context.Context, members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
-	partitions, err := m.listPartitions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	m.mu.Lock()
-	m.partitions = partitions
-	m.mu.Unlock()
-	candidates := make([]Candidate, len(members))
-	for i, member := range members {
+func (m *Member) assign(members []joingroup.ResponseMember, partitions map[string][]int32) (_ []syncgroup.RequestAssignment, err error) {
+	candidates := map[string][]byte{}
+	for _, member := range members {
 		var subscription consumer.Subscription
 		if err := protocol.Unmarshal(member.Metadata, 0, &subscription); err != nil {
 			return nil, fmt.Errorf("reading the subscription of member %s: %w", member.MemberID, err)
 		}
-		candidates[i] = Candidate{ID: member.MemberID, UserData: subscription.UserData}
+		candidates[member.MemberID] = subscription.UserData
 	}
 	shares := m.strategy.Assign(candidates, partitions)
 	assignments := make([]syncgroup.RequestAssignment, len(members))
@@ -180,12 +179,12 @@ func (m *Member) heartbeat(ctx context.Context) error {
 	}
 	request := &heartbeat.Request{GroupID: m.config.Name, GenerationID: self.generation, MemberID: self.id, GroupInstanceID: m.config.Instance}
 	// Giving up early leaves time to find a coordinator that has moved.
-	_, err := ask(ctx, m, request, m.config.SessionTimeout/2, (*codeAnswer).code)
+	_, err := ask(ctx, m, request, m.config.SessionTimeout()/2, (*codeAnswer).code)
 	if err == nil || errors.Is(err, kafkago.RebalanceInProgress) {
 		m.strategy.Alive(sent)
 	}
 	if isStale(err) {
-		m.requestRebalance(self.generation)
+		self.end(errRejoin)
 		return nil
 	}
 	return err

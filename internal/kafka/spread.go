@@ -33,21 +33,18 @@ func (s *Spread) UserData() []byte {
 }
 
 // Assign leaves each member what it holds, up to an even share.
-func (*Spread) Assign(members []Candidate, partitions map[string][]int32) map[string]Assignment {
-	if len(members) == 0 {
-		return nil
-	}
+func (*Spread) Assign(members map[string][]byte, partitions map[string][]int32) map[string]Assignment {
 	type holder struct {
 		id          string
 		held, share []cluster.Partition
 		quota       int
 	}
-	holders := make([]holder, len(members))
-	for i, member := range members {
+	var holders []holder
+	for id, userData := range members {
 		var held map[string][]int32
 		// A member that cannot be understood holds nothing.
-		_ = json.Unmarshal(member.UserData, &held)
-		holders[i] = holder{id: member.ID, held: flatten(held)}
+		_ = json.Unmarshal(userData, &held)
+		holders = append(holders, holder{id: id, held: flatten(held)})
 	}
 	slices.SortFunc(holders, func(a, b holder) int { return cmp.Or(len(b.held)-len(a.held), cmp.Compare(a.id, b.id)) })
 

@@ -26,9 +26,9 @@ func TestSpreadIsEvenAndMovesLittle(t *testing.T) {
 			} else if group[id] == nil {
 				group[id] = NewSpread()
 			}
-			var members []Candidate
+			members := map[string][]byte{}
 			for id, member := range group {
-				members = append(members, Candidate{ID: id, UserData: member.UserData()})
+				members[id] = member.UserData()
 			}
 			shares := NewSpread().Assign(members, partitions)
 

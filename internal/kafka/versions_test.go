@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -65,7 +64,7 @@ func requireGroupWorks(l log) {
 	t, spread := l.t, kafka.NewSpread()
 	ctx, leave := context.WithCancel(t.Context())
 	defer leave()
-	member := l.NewMember(kafka.GroupConfig{Name: l.topic, Topics: []string{l.topic}, SessionTimeout: 6 * time.Second}, spread)
+	member := l.NewMember(kafka.GroupConfig{Name: l.topic, Topics: []string{l.topic}}, spread)
 	ended := make(chan error, 1)
 	go func() { ended <- member.Run(ctx) }()
 	select {

@@ -16,7 +16,10 @@ func TestElectionShowsProgressUnderThePipelinesName(t *testing.T) {
 	topic := config.Name + ".updates"
 	config.Topics, config.Instance = []string{topic}, "one"
 	require.NoError(t, client.EnsureTopic(t.Context(), kafka.Topic{Name: topic, Partitions: 2}))
-	lease, err := newElection(client, config).Campaign(t.Context())
+	stores, err := Open(t.Context(), config)
+	require.NoError(t, err)
+	defer stores.Close()
+	lease, err := stores.Election.Campaign(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, lease.Confirm(t.Context()))
 	lease.ShowProgress(map[sources.Partition]int64{{Topic: topic, Index: 1}: 42})

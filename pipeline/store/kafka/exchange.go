@@ -10,7 +10,6 @@ import (
 	"log/slog"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
@@ -43,7 +42,6 @@ func OpenExchange(ctx context.Context, config Config) (*Exchange, error) {
 		return nil, errors.New("an exchange cannot be read-only")
 	}
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	config.FailoverTimeout = cmp.Or(config.FailoverTimeout, election.DefaultFailoverTimeout)
 	client, err := kafka.Dial(ctx, config.Cluster)
 	if err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ func (e *Exchange) Share(ctx context.Context, work func(context.Context, store.S
 func (e *Exchange) shareWhileMember(ctx context.Context, work func(context.Context, store.Shift) error) error {
 	spread := kafka.NewSpread()
 	member := e.client.NewMember(kafka.GroupConfig{
-		Name: e.config.Name + ".workers", Topics: e.config.Topics, SessionTimeout: e.config.FailoverTimeout * 3 / 5,
+		Name: e.config.Name + ".workers", Topics: e.config.Topics, FailoverTimeout: e.config.FailoverTimeout,
 	}, spread)
 	left, leave := start(ctx, member.Run)
 	defer leave()

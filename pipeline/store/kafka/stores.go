@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/pipeline/internal/election"
 	"github.com/fedstreamer/streamer/pipeline/internal/topiclog"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
@@ -86,7 +87,9 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	}
 	rejects := topicRejects{client: s.client, topic: config.Name + ".rejects"}
 	s.Rejects = rejects
-	s.Election = newElection(s.client, config)
+	s.Election = &election.Election{Client: s.client, Logger: config.Logger, Group: kafka.GroupConfig{
+		Name: config.Name, Instance: config.Instance, Topics: config.Topics, FailoverTimeout: config.FailoverTimeout,
+	}}
 	return ensureTopic(ctx, s.client, kafka.Topic{Name: rejects.topic, Partitions: 1}, config.Logger)
 }
 

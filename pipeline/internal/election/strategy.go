@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -31,14 +30,14 @@ func (*ownerStrategy) Name() string { return "streamer-owner-v1" }
 
 func (s *ownerStrategy) UserData() []byte { return binary.BigEndian.AppendUint32(nil, uint32(s.claim)) }
 
-func (*ownerStrategy) Assign(members []kafka.Candidate, partitions map[string][]int32) map[string]kafka.Assignment {
-	if len(members) == 0 {
-		return nil
+func (*ownerStrategy) Assign(claims map[string][]byte, partitions map[string][]int32) map[string]kafka.Assignment {
+	var owner string
+	for id, claim := range claims {
+		if cmp.Or(bytes.Compare(claim, claims[owner]), cmp.Compare(id, owner)) > 0 {
+			owner = id
+		}
 	}
-	owner := slices.MaxFunc(members, func(a, b kafka.Candidate) int {
-		return cmp.Or(bytes.Compare(a.UserData, b.UserData), cmp.Compare(a.ID, b.ID))
-	})
-	return map[string]kafka.Assignment{owner.ID: {Partitions: partitions, UserData: ownerMark}}
+	return map[string]kafka.Assignment{owner: {Partitions: partitions, UserData: ownerMark}}
 }
 
 func (s *ownerStrategy) Assigned(generation int32, share kafka.Assignment) {

@@ -2,6 +2,7 @@ package election_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -13,8 +14,9 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/pipeline/internal/election"
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 var failover = kafkatest.Failover(2500 * time.Millisecond)
@@ -70,13 +72,18 @@ type candidate struct {
 	client   *kafka.Client
 	withdraw context.CancelFunc
 	done     chan struct{}
-	lease    *election.Lease
+	lease    store.Lease
 	err      error
+}
+
+func newElection(client *kafka.Client, name, instance string, timeout time.Duration) *election.Election {
+	group := kafka.GroupConfig{Name: name, Instance: instance, Topics: []string{name}, FailoverTimeout: timeout}
+	return &election.Election{Client: client, Group: group, Logger: slog.New(slog.DiscardHandler)}
 }
 
 func (g *group) campaign(instance string, timeout time.Duration) *candidate {
 	c := &candidate{t: g.t, client: g.dial()}
-	c.Election = election.New(c.client, election.Config{Group: g.name, Instance: instance, Topics: []string{g.name}, FailoverTimeout: timeout})
+	c.Election = newElection(c.client, g.name, instance, timeout)
 	return c.again()
 }
 
@@ -96,7 +103,7 @@ func (c *candidate) again() *candidate {
 	return next
 }
 
-func (c *candidate) wins() *election.Lease {
+func (c *candidate) wins() store.Lease {
 	c.t.Helper()
 	<-c.done
 	require.NoError(c.t, c.err)

@@ -15,8 +15,8 @@ import (
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/election"
 	"github.com/fedstreamer/streamer/internal/testkit/processtest"
+	"github.com/fedstreamer/streamer/pipeline/internal/election"
 )
 
 const childArgument = "campaign"
@@ -40,7 +40,7 @@ func campaignUntilKilled(brokers, name string) error {
 	if err != nil {
 		return err
 	}
-	group := election.New(client, election.Config{Group: name, Instance: "child", Topics: []string{name}, FailoverTimeout: failover})
+	group := newElection(client, name, "child", failover)
 	for input := bufio.NewScanner(os.Stdin); ; {
 		lease, err := group.Campaign(ctx)
 		if err != nil {
