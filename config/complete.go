@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor/training"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
@@ -49,7 +49,7 @@ func (c *Config) completeKafka() error {
 	k := &c.kafka
 	if len(k.Brokers) > 0 {
 		// Each item was checked as it was read, and may hold several addresses.
-		k.Brokers, _ = connect.ParseBrokers(strings.Join(k.Brokers, ","))
+		k.Brokers, _ = kafka.ParseBrokers(strings.Join(k.Brokers, ","))
 	}
 	if k.Embedded() && (k.TLS != nil || k.SASL != nil) {
 		return c.Errorf("source.kafka.brokers", "is required with tls or sasl, since the embedded broker has neither")

@@ -9,9 +9,8 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/cluster"
+	kafkaclient "github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -77,14 +76,14 @@ func (c *Connection) connect(ctx context.Context) (err error) {
 		return err
 	}
 	if k := c.config.kafka; k.Embedded() {
-		address, stop, err := embedded.HostOrJoin(ctx, broker.Options{Listen: k.Listen, Dir: k.Data, Logger: c.logger})
+		address, stop, err := broker.HostOrJoin(ctx, broker.Options{Listen: k.Listen, Dir: k.Data, Logger: c.logger})
 		if err != nil {
 			return err
 		}
 		c.onClose(stop)
 		c.Cluster.Brokers = []string{address}
 	}
-	return connect.Probe(ctx, c.Cluster)
+	return kafkaclient.Probe(ctx, c.Cluster)
 }
 
 // cluster gives the brokers and credentials, reading any TLS files. It has no

@@ -11,8 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -51,9 +50,9 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 		scalars("brokers", &k.Brokers, brokerList, "Brokers to start from. One item may hold several, separated by commas, and the port defaults to 9092.").implying("the embedded broker"),
 		scalar("topic", &k.topic, topicName, "The topic of updates.").implying("`<name>.updates`"),
 		scalars("topics", &k.Topics, topicName, "Several topics of updates, in place of `topic`."),
-		scalar("partitions", &k.Partitions, atMost(10_000, integer[int](1)), "How many partitions an updates topic gets if Streamer creates it.").withDefault(strconv.Itoa(connect.DefaultPartitions)),
-		scalar("listen", &k.Listen, listenAddress, "Where the embedded broker listens, on loopback only. Port 0 takes a free port.").withDefault(embedded.DefaultListen),
-		scalar("data", &k.Data, path, "The embedded broker's folder, which must lie outside `state.dir`.").withDefault(embedded.DefaultData),
+		scalar("partitions", &k.Partitions, atMost(10_000, integer[int](1)), "How many partitions an updates topic gets if Streamer creates it.").withDefault(strconv.Itoa(kafka.DefaultPartitions)),
+		scalar("listen", &k.Listen, listenAddress, "Where the embedded broker listens, on loopback only. Port 0 takes a free port.").withDefault(broker.DefaultListen),
+		scalar("data", &k.Data, path, "The embedded broker's folder, which must lie outside `state.dir`.").withDefault(broker.DefaultData),
 		optionalSection("tls", &k.TLS, "Turns on TLS. `tls: true` trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
 			return []*setting{
 				scalar("ca_file", &t.CAFile, path, "PEM certificates of the authorities to trust.").implying("the system's"),
@@ -64,7 +63,7 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 		}),
 		optionalSection("sasl", &k.SASL, "Turns on SASL.", func(s *cluster.SASL) []*setting {
 			return []*setting{
-				scalar("mechanism", &s.Mechanism, choice(connect.SASLMechanisms...), "The SASL mechanism.").mandatory(),
+				scalar("mechanism", &s.Mechanism, choice(kafka.SASLMechanisms...), "The SASL mechanism.").mandatory(),
 				scalar("username", &s.Username, anyText, "The user to log in as.").mandatory(),
 				scalar("password", &s.Password, anyText, "The password, best given as `${VAR}`. It is never printed.").mandatory().hidden(),
 			}

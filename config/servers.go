@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/system/loopback"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -47,7 +47,7 @@ func (c *Config) completeGateway() error {
 	authenticates := g.SecretFile != "" || (g.TLS != nil && g.TLS.CAFile != "")
 	uploads := c.name + ".uploads"
 	switch {
-	case !authenticates && embedded.CheckListen(g.Listen) != nil:
+	case !authenticates && broker.CheckListen(g.Listen) != nil:
 		return c.Errorf("gateway.listen", "is not a loopback address, so devices need credentials: set gateway.secret_file or gateway.tls.client_ca_file")
 	case g.Timeout == 0:
 		return c.Errorf("gateway.timeout", "must be above zero")

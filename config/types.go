@@ -15,8 +15,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 )
 
 var (
@@ -46,7 +46,7 @@ var (
 	}}
 
 	topicName = valueType[string]{name: "topic", parse: func(text string) (string, error) {
-		return text, connect.CheckTopic(text)
+		return text, errors.Unwrap(kafka.CheckTopicName(text))
 	}}
 
 	// A pipeline's name starts its topics' names and is a folder's name.
@@ -57,8 +57,8 @@ var (
 		return text, nil
 	}}
 
-	brokerList    = valueType[string]{name: "host:port", parse: func(text string) (string, error) { _, err := connect.ParseBrokers(text); return text, err }}
-	listenAddress = valueType[string]{name: "host:port", parse: func(text string) (string, error) { return text, embedded.CheckListen(text) }}
+	brokerList    = valueType[string]{name: "host:port", parse: func(text string) (string, error) { _, err := kafka.ParseBrokers(text); return text, err }}
+	listenAddress = valueType[string]{name: "host:port", parse: func(text string) (string, error) { return text, broker.CheckListen(text) }}
 
 	countOrDuration = valueType[period]{name: "count or duration", parse: func(text string) (period, error) {
 		if count, err := integer[int](1).parse(text); err == nil {

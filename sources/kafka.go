@@ -12,8 +12,6 @@ import (
 	"github.com/fedstreamer/streamer/internal/kafka"
 )
 
-const defaultPartitions = 4
-
 // KafkaConfig says which topics to read.
 type KafkaConfig struct {
 	Cluster cluster.Config
@@ -55,7 +53,7 @@ func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 		if config.ReadOnly {
 			_, err = client.Partitions(ctx, topic)
 		} else {
-			err = client.EnsureTopic(ctx, kafka.Topic{Name: topic, Partitions: cmp.Or(config.Partitions, defaultPartitions)})
+			err = client.EnsureTopic(ctx, kafka.Topic{Name: topic, Partitions: cmp.Or(config.Partitions, kafka.DefaultPartitions)})
 		}
 		if err != nil {
 			return nil, errors.Join(err, client.Close())

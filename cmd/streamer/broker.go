@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
 )
 
 func newBrokerCommand(app *app) *cobra.Command {
@@ -20,11 +19,11 @@ It is for trials and tests: one node, on loopback, with no authentication.`,
   streamer broker --listen 127.0.0.1:0 --data /tmp/broker   # on a free port`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error {
-			if err := embedded.CheckListen(options.Listen); err != nil {
+			if err := broker.CheckListen(options.Listen); err != nil {
 				return usagef("--listen %q %w", options.Listen, err)
 			}
 			options.Logger = app.logger
-			hosted, err := embedded.Host(options)
+			hosted, err := broker.Start(options)
 			if err != nil {
 				return err
 			}
@@ -35,7 +34,7 @@ It is for trials and tests: one node, on loopback, with no authentication.`,
 			return errors.Join(err, hosted.Close())
 		},
 	}
-	command.Flags().StringVar(&options.Listen, "listen", embedded.DefaultListen, "loopback `address` to listen on")
-	command.Flags().StringVar(&options.Dir, "data", embedded.DefaultData, "`folder` for the topics")
+	command.Flags().StringVar(&options.Listen, "listen", broker.DefaultListen, "loopback `address` to listen on")
+	command.Flags().StringVar(&options.Dir, "data", broker.DefaultData, "`folder` for the topics")
 	return command
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/kafka/embedded"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 )
 
 const passwordVariable = "STREAMER_SASL_PASSWORD"
@@ -31,7 +30,7 @@ type clusterFlags struct {
 func (f *clusterFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&f.configPath, "config", "", "take the brokers and credentials from this config `file`")
-	flags.StringVarP(&f.brokers, "brokers", "b", "", "`addresses` of brokers, separated by commas (default "+embedded.DefaultListen+")")
+	flags.StringVarP(&f.brokers, "brokers", "b", "", "`addresses` of brokers, separated by commas (default "+broker.DefaultListen+")")
 	flags.BoolVar(&f.useTLS, "tls", false, "use TLS; any other --tls flag implies it")
 	flags.StringVar(&f.tls.CAFile, "tls-ca-file", "", "PEM `file` of the authorities to trust, in place of the system's")
 	flags.StringVar(&f.tls.CertFile, "tls-cert-file", "", "PEM `file` of the client certificate")
@@ -54,7 +53,7 @@ func (f *clusterFlags) loadConfig() (*config.Config, error) {
 
 // cluster reads the flags other than --config.
 func (f *clusterFlags) cluster() (reach cluster.Config, err error) {
-	if reach.Brokers, err = connect.ParseBrokers(cmp.Or(f.brokers, embedded.DefaultListen)); err != nil {
+	if reach.Brokers, err = kafka.ParseBrokers(cmp.Or(f.brokers, broker.DefaultListen)); err != nil {
 		return reach, usagef("-b %w", err)
 	}
 	if f.useTLS || f.tls != (tlsfiles.Files{}) {
@@ -70,8 +69,8 @@ func (f *clusterFlags) cluster() (reach cluster.Config, err error) {
 	}
 	reach.SASL = &cluster.SASL{Mechanism: strings.ToLower(f.sasl.Mechanism), Username: f.sasl.Username, Password: os.Getenv(passwordVariable)}
 	switch {
-	case !slices.Contains(connect.SASLMechanisms, reach.SASL.Mechanism):
-		return reach, usagef("--sasl-mechanism must be one of %s", strings.Join(connect.SASLMechanisms, ", "))
+	case !slices.Contains(kafka.SASLMechanisms, reach.SASL.Mechanism):
+		return reach, usagef("--sasl-mechanism must be one of %s", strings.Join(kafka.SASLMechanisms, ", "))
 	case reach.SASL.Username == "" || reach.SASL.Password == "":
 		return reach, usagef("SASL needs --sasl-username, and the password in the environment variable %s", passwordVariable)
 	}
@@ -105,8 +104,8 @@ func checkTopicFlag(topic string) error {
 	if topic == "" {
 		return usagef("name a topic with -t")
 	}
-	if err := connect.CheckTopic(topic); err != nil {
-		return usagef("-t %q %w", topic, err)
+	if err := kafka.CheckTopicName(topic); err != nil {
+		return usagef("-t %w", err)
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/demo"
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/config"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
+	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline"
 )
@@ -61,7 +61,7 @@ Data: ` + demo.Credit + ".",
 				return usagef("--rounds must be from 1 to a billion, and --wait above zero")
 			}
 			if command.Flags().Changed("brokers") {
-				if d.brokers, err = connect.ParseBrokers(brokers); err != nil {
+				if d.brokers, err = kafka.ParseBrokers(brokers); err != nil {
 					return usagef("-b %w", err)
 				}
 			}

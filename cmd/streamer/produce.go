@@ -16,7 +16,6 @@ import (
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources/files"
@@ -39,7 +38,7 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 			if err != nil {
 				return err
 			}
-			p.topic.Partitions = connect.DefaultPartitions
+			p.topic.Partitions = kafka.DefaultPartitions
 			if cfg != nil {
 				p.files = cfg.Files()
 				if p.files.Paths != nil && p.topic.Name == "" {

@@ -101,6 +101,15 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 	return c, nil
 }
 
+// Probe reports a cluster that cannot be reached.
+func Probe(ctx context.Context, config cluster.Config) error {
+	client, err := Dial(ctx, config)
+	if err != nil {
+		return err
+	}
+	return client.Close()
+}
+
 // Close ends every connection, and with them the calls in progress.
 func (c *Client) Close() error {
 	c.end()

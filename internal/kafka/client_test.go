@@ -112,7 +112,7 @@ func TestTopicsAreCreatedOnlyOnRequest(t *testing.T) {
 	config, err := client.TopicConfig(t.Context(), name)
 	require.NoError(t, err)
 	require.Equal(t, "-1", config["retention.ms"])
-	require.ErrorContains(t, client.EnsureTopic(t.Context(), kafka.Topic{Name: "no spaces"}), "not a topic name")
+	require.ErrorContains(t, client.EnsureTopic(t.Context(), kafka.Topic{Name: "no spaces"}), "not a Kafka topic name")
 }
 
 func (l log) growTo(partitions int32) {

@@ -12,6 +12,9 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 )
 
+// SASLMechanisms lists the values of cluster.SASL's Mechanism.
+var SASLMechanisms = []string{"plain", "scram-sha-256", "scram-sha-512"}
+
 // newMechanism gives what Transport logs in with, anew on each connection.
 func newMechanism(login *cluster.SASL) (sasl.Mechanism, error) {
 	if login == nil {

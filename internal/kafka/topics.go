@@ -19,6 +19,9 @@ const createTimeout = 15 * time.Second
 
 const timestampType, brokerTime = "message.timestamp.type", "LogAppendTime"
 
+// DefaultPartitions is how many partitions a new topic of updates gets.
+const DefaultPartitions = 4
+
 // Topic describes a topic to create.
 type Topic struct {
 	Name string
@@ -31,10 +34,12 @@ type Topic struct {
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
-// CheckTopicName tells whether Kafka allows a name.
+var errTopicName = errors.New("is not a Kafka topic name, which holds 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'")
+
+// CheckTopicName tells whether Kafka allows a name. Its error wraps the words that follow the name.
 func CheckTopicName(name string) error {
 	if !topicName.MatchString(name) || name == "." || name == ".." {
-		return fmt.Errorf("%.260q is not a topic name: use 1 to 249 letters, digits, dots, dashes and underscores", name)
+		return fmt.Errorf("%.260q %w", name, errTopicName)
 	}
 	return nil
 }

@@ -1,5 +1,6 @@
 // Package broker is the embedded Kafka broker, for trials and tests: one kfake
-// node on loopback that keeps its data on disk.
+// node on loopback that keeps its data on disk. The processes that name one data
+// folder share one broker.
 package broker
 
 import (
@@ -13,13 +14,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/fedstreamer/streamer/internal/system/loopback"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
 // ErrLocked means that another broker is using the folder.
@@ -37,75 +38,87 @@ type Options struct {
 
 // Broker is a running broker.
 type Broker struct {
-	dir      string
-	logger   *slog.Logger
-	lock     *flock.Flock
-	listener *listener
-	cluster  *kfake.Cluster
-
-	stop      chan struct{}
-	sweeper   sync.WaitGroup
-	closeOnce sync.Once
-	closeErr  error
+	dir           string
+	logger        *slog.Logger
+	lock, address *flock.Flock
+	listener      *listener
+	cluster       *kfake.Cluster
+	stop          func() error
 }
 
 // Start loads the folder's data and serves it.
 func Start(options Options) (*Broker, error) {
 	address, err := resolveLocal(options.Listen)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the embedded broker's address %q %w", options.Listen, err)
 	}
 	if options.Dir == "" {
 		return nil, errors.New("the embedded broker needs a data folder")
 	}
-	b := &Broker{dir: options.Dir, logger: cmp.Or(options.Logger, slog.Default()), stop: make(chan struct{})}
+	b := &Broker{dir: options.Dir, logger: cmp.Or(options.Logger, slog.Default())}
+	b.lock, b.address = flock.New(filepath.Join(b.dir, "lock")), flock.New(filepath.Join(b.dir, addressFile))
 	if err := b.lockDir(); err != nil {
 		return nil, fmt.Errorf("broker folder %s: %w", b.dir, err)
 	}
 	if err := b.serve(address); err != nil {
 		return nil, errors.Join(err, b.lock.Unlock())
 	}
-	b.sweeper.Go(b.sweepUntilStopped)
+	b.stop = inBackground(b.run)
+	if err := b.publishAddress(); err != nil {
+		return nil, errors.Join(fmt.Errorf("publishing the embedded broker's address: %w", err), b.Close())
+	}
 	return b, nil
+}
+
+// run applies retention until ctx ends, and then shuts the broker down.
+func (b *Broker) run(ctx context.Context) error {
+	for wait.For(ctx, sweepInterval) == nil {
+		if err := b.sweep(); err != nil {
+			b.logger.Warn("embedded broker could not apply retention", "cause", err)
+		}
+	}
+	withdrawn := b.address.Unlock()
+	b.cluster.Close()
+	unmarked := os.Remove(b.runningMark())
+	return errors.Join(withdrawn, unmarked, b.lock.Unlock())
 }
 
 // Addr is the host:port that clients connect to.
 func (b *Broker) Addr() string { return b.listener.Addr().String() }
 
 // Close drops every connection, saves the data and frees the folder.
-func (b *Broker) Close() error {
-	b.closeOnce.Do(func() {
-		close(b.stop)
-		b.sweeper.Wait()
-		b.cluster.Close()
-		b.closeErr = errors.Join(os.Remove(b.runningMark()), b.lock.Unlock())
-	})
-	return b.closeErr
+func (b *Broker) Close() error { return b.stop() }
+
+// CheckListen reports an address that the embedded broker may not listen on, having
+// no authentication. Its error continues a sentence that starts with the address.
+func CheckListen(address string) error {
+	host, port, err := net.SplitHostPort(address)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil {
+		return errors.New("is not an address such as 127.0.0.1:9092")
+	}
+	if !loopback.IsHost(host) {
+		return errors.New("is not a loopback address such as 127.0.0.1:9092; other machines need a real Kafka cluster")
+	}
+	return nil
 }
 
+// resolveLocal also checks what localhost stands for.
 func resolveLocal(listen string) (*net.TCPAddr, error) {
-	host, _, err := net.SplitHostPort(listen)
+	if err := CheckListen(listen); err != nil {
+		return nil, err
+	}
+	address, err := net.ResolveTCPAddr("tcp", listen)
 	if err != nil {
-		return nil, fmt.Errorf("the embedded broker needs a host:port such as 127.0.0.1:9092, not %q", listen)
+		return nil, fmt.Errorf("cannot be resolved: %w", err)
 	}
-	if loopback.IsHost(host) {
-		address, err := net.ResolveTCPAddr("tcp", listen)
-		if err != nil {
-			return nil, fmt.Errorf("the embedded broker cannot listen on %q: %w", listen, err)
-		}
-		if address.IP.IsLoopback() {
-			return address, nil
-		}
-	}
-	return nil, fmt.Errorf("the embedded broker has no authentication, so it listens on loopback only, not on %q: "+
-		"use 127.0.0.1, or run Apache Kafka to serve other machines", listen)
+	return address, CheckListen(address.String())
 }
 
 func (b *Broker) lockDir() error {
 	if err := os.MkdirAll(b.dir, 0o700); err != nil {
 		return err
 	}
-	b.lock = flock.New(filepath.Join(b.dir, "lock"))
 	locked, err := b.lock.TryLock()
 	if err == nil && !locked {
 		return fmt.Errorf("%w; connect to that broker, stop it, or choose another folder", ErrLocked)
@@ -117,11 +130,11 @@ func (b *Broker) lockDir() error {
 func (b *Broker) runningMark() string { return filepath.Join(b.dir, "running") }
 
 func (b *Broker) serve(address *net.TCPAddr) error {
-	socket, err := net.ListenTCP("tcp", address)
+	socket, err := b.listen(address)
 	if err != nil {
 		return fmt.Errorf("the embedded broker cannot listen: %w", err)
 	}
-	b.listener = newListener(socket, b.logger)
+	b.listener = &listener{Listener: socket, logger: b.logger, conns: make(chan net.Conn), closed: make(chan struct{})}
 	b.cluster, err = kfake.NewCluster(
 		kfake.NumBrokers(1),
 		kfake.ListenFn(func(string, string) (net.Listener, error) { return b.listener, nil }),

@@ -108,10 +108,10 @@ func TestATakenPortLeavesTheFolderFree(t *testing.T) {
 func TestOnlyLoopbackAddressesPass(t *testing.T) {
 	for _, listen := range []string{":0", "0.0.0.0:0", "[::]:0", "192.0.2.1:0", "broker.invalid:0"} {
 		_, err := resolveLocal(listen)
-		assert.ErrorContains(t, err, "loopback only", listen)
+		assert.ErrorContains(t, err, "is not a loopback address", listen)
 	}
 	_, err := resolveLocal("9092")
-	assert.ErrorContains(t, err, "host:port")
+	assert.ErrorContains(t, err, "is not an address")
 	for _, listen := range []string{"127.0.0.1:0", "localhost:0", "[::1]:0"} {
 		_, err := resolveLocal(listen)
 		assert.NoError(t, err, listen)

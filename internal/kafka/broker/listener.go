@@ -27,18 +27,12 @@ const (
 // listener hands kfake the broker's own connections and, once recovery is
 // over, the clients'.
 type listener struct {
-	socket net.Listener
+	net.Listener
 	logger *slog.Logger
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
 }
-
-func newListener(socket net.Listener, logger *slog.Logger) *listener {
-	return &listener{socket: socket, logger: logger, conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-func (l *listener) Addr() net.Addr { return l.socket.Addr() }
 
 func (l *listener) Accept() (net.Conn, error) {
 	select {
@@ -51,12 +45,12 @@ func (l *listener) Accept() (net.Conn, error) {
 
 func (l *listener) Close() error {
 	l.once.Do(func() { close(l.closed) })
-	return l.socket.Close()
+	return l.Listener.Close()
 }
 
 func (l *listener) admitClients() {
 	for {
-		conn, err := l.socket.Accept()
+		conn, err := l.Listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return

@@ -21,21 +21,6 @@ const (
 	sweepInterval               = 10 * time.Second
 )
 
-func (b *Broker) sweepUntilStopped() {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-b.stop:
-			return
-		case <-ticker.C:
-			if err := b.sweep(); err != nil {
-				b.logger.Warn("embedded broker could not apply retention", "cause", err)
-			}
-		}
-	}
-}
-
 // sweep applies retention.bytes as Apache Kafka does, by whole segments, so
 // deleted records stay deleted after a crash. It never looks at time.
 func (b *Broker) sweep() error {

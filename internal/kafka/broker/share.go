@@ -1,14 +1,13 @@
-// Package embedded shares one embedded broker among the processes that name its data folder.
-package embedded
+package broker
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -17,9 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/kafka/broker"
-	"github.com/fedstreamer/streamer/internal/kafka/connect"
-	"github.com/fedstreamer/streamer/internal/system/loopback"
+	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 )
@@ -38,47 +35,25 @@ const (
 	retryInterval = 100 * time.Millisecond
 )
 
-// Hosted is an embedded broker that other processes can find through its
-// data folder.
-type Hosted struct {
-	*broker.Broker
-	address *flock.Flock
-}
-
-// Host starts the embedded broker.
-func Host(options broker.Options) (*Hosted, error) {
-	started, err := startOnKnownPort(options)
-	if err != nil {
-		return nil, err
-	}
-	hosted := &Hosted{started, flock.New(filepath.Join(options.Dir, addressFile))}
-	if err = os.WriteFile(hosted.address.Path(), []byte(started.Addr()+"\n"), 0o644); err == nil {
-		err = hosted.address.Lock()
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("publishing the embedded broker's address: %w", err), started.Close())
-	}
-	return hosted, nil
-}
-
-// startOnKnownPort takes port 0 to mean the folder's last port, if that is free,
-// since processes that used the last host are still trying it.
-func startOnKnownPort(options broker.Options) (*broker.Broker, error) {
-	last, _ := os.ReadFile(filepath.Join(options.Dir, addressFile))
-	_, lastPort, err := net.SplitHostPort(strings.TrimSpace(string(last)))
-	host, port, _ := net.SplitHostPort(options.Listen)
-	if port == "0" && err == nil {
-		again := options
-		again.Listen = net.JoinHostPort(host, lastPort)
-		if started, err := broker.Start(again); err == nil || errors.Is(err, broker.ErrLocked) {
-			return started, err
+// listen takes port 0 to mean the folder's last port, if that is free, since
+// processes that used the last host are still trying it.
+func (b *Broker) listen(address *net.TCPAddr) (net.Listener, error) {
+	last, _ := os.ReadFile(b.address.Path())
+	if known, err := netip.ParseAddrPort(strings.TrimSpace(string(last))); err == nil && address.Port == 0 {
+		if socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: address.IP, Port: int(known.Port())}); err == nil {
+			return socket, nil
 		}
 	}
-	return broker.Start(options)
+	return net.ListenTCP("tcp", address)
 }
 
-// Close stops the broker.
-func (h *Hosted) Close() error { return errors.Join(h.address.Close(), h.Broker.Close()) }
+// publishAddress lets other processes find the broker through its folder.
+func (b *Broker) publishAddress() error {
+	if err := os.WriteFile(b.address.Path(), []byte(b.Addr()+"\n"), 0o644); err != nil {
+		return err
+	}
+	return b.address.Lock()
+}
 
 // hostedAddress gives the address of the broker that is serving a data folder
 // now, or "" if none is.
@@ -94,15 +69,15 @@ func hostedAddress(dir string) string {
 
 // HostOrJoin gives the address of a broker: the one that serves the data folder
 // already, else a new one, else whichever holds the port. Stop ends any hosting.
-func HostOrJoin(ctx context.Context, options broker.Options) (address string, stop func() error, err error) {
-	var hosted *Hosted
+func HostOrJoin(ctx context.Context, options Options) (address string, stop func() error, err error) {
+	var hosted *Broker
 	retrier := retry.Every(retryInterval)
 	retrier.Limit = startTimeout
-	isLoading := func(err error) bool { return errors.Is(err, broker.ErrLocked) }
+	isLoading := func(err error) bool { return errors.Is(err, ErrLocked) }
 	err = retrier.While(ctx, "host the broker", isLoading, func() (err error) {
 		address = hostedAddress(options.Dir)
 		if address == "" {
-			hosted, err = Host(options)
+			hosted, err = Start(options)
 		}
 		return err
 	})
@@ -117,7 +92,7 @@ func HostOrJoin(ctx context.Context, options broker.Options) (address string, st
 	case !errors.Is(err, syscall.EADDRINUSE):
 		return "", nil, err
 	}
-	if err := connect.Probe(ctx, cluster.Config{Brokers: []string{options.Listen}}); err != nil {
+	if err := kafka.Probe(ctx, cluster.Config{Brokers: []string{options.Listen}}); err != nil {
 		return "", nil, fmt.Errorf("the embedded broker's address %s is taken by a program that does not answer as Kafka; "+
 			"stop it or change source.kafka.listen (%w)", options.Listen, err)
 	}
@@ -127,12 +102,10 @@ func HostOrJoin(ctx context.Context, options broker.Options) (address string, st
 
 // standBy takes over the hosting if the process that hosts the broker ends, so
 // that a short command which happened to start first cannot strand a long one.
-func standBy(options broker.Options) (stop func() error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var group errgroup.Group
-	group.Go(func() error {
+func standBy(options Options) (stop func() error) {
+	return inBackground(func(ctx context.Context) error {
 		for wait.For(ctx, 5*retryInterval) == nil {
-			if hosted, err := Host(options); err == nil {
+			if hosted, err := Start(options); err == nil {
 				options.Logger.Info("hosting the embedded broker, since its process ended", "address", hosted.Addr())
 				<-ctx.Done()
 				return hosted.Close()
@@ -140,22 +113,15 @@ func standBy(options broker.Options) (stop func() error) {
 		}
 		return nil
 	})
+}
+
+// inBackground runs a task until stop cancels it and waits for its result.
+func inBackground(task func(context.Context) error) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var group errgroup.Group
+	group.Go(func() error { return task(ctx) })
 	return func() error {
 		cancel()
 		return group.Wait()
 	}
-}
-
-// CheckListen reports an address that the embedded broker may not listen on.
-// Its error continues a sentence that starts with the address.
-func CheckListen(address string) error {
-	host, port, err := net.SplitHostPort(address)
-	_, portErr := strconv.ParseUint(port, 10, 16)
-	if err != nil || portErr != nil {
-		return errors.New("is not an address such as 127.0.0.1:9092")
-	}
-	if !loopback.IsHost(host) {
-		return errors.New("is not a loopback address such as 127.0.0.1:9092; other machines need a real Kafka cluster")
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package embedded
+package broker
 
 import (
 	"log/slog"
@@ -7,8 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/fedstreamer/streamer/internal/kafka/broker"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -16,7 +14,7 @@ var quiet = slog.New(slog.DiscardHandler)
 func TestAnAddressCountsOnlyWhileItsBrokerRuns(t *testing.T) {
 	dir := t.TempDir()
 	assert.Empty(t, hostedAddress(dir))
-	hosted, err := Host(broker.Options{Listen: "127.0.0.1:0", Dir: dir, Logger: quiet})
+	hosted, err := Start(Options{Listen: "127.0.0.1:0", Dir: dir, Logger: quiet})
 	require.NoError(t, err)
 	assert.Equal(t, hosted.Addr(), hostedAddress(dir))
 	require.NoError(t, hosted.Close())
@@ -24,9 +22,9 @@ func TestAnAddressCountsOnlyWhileItsBrokerRuns(t *testing.T) {
 }
 
 func TestAFolderKeepsItsPortWhileThatIsFree(t *testing.T) {
-	options := broker.Options{Listen: "127.0.0.1:0", Dir: t.TempDir(), Logger: quiet}
+	options := Options{Listen: "127.0.0.1:0", Dir: t.TempDir(), Logger: quiet}
 	hostOnce := func() string {
-		hosted, err := Host(options)
+		hosted, err := Start(options)
 		require.NoError(t, err)
 		require.NoError(t, hosted.Close())
 		return hosted.Addr()
