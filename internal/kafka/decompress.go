@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/segmentio/kafka-go/compress"
@@ -27,7 +27,7 @@ var codecs = map[int16]codec{
 	3: {"lz4", decodeStream(compress.Lz4)}, 4: {"zstd", decodeZstd},
 }
 
-var errNoRoom = errors.New("no room")
+var errNoRoom = xerial.ErrDstTooSmall
 
 const (
 	minBlock = 16 << 10
@@ -170,13 +170,6 @@ func decodeSnappy(dst, src []byte) (int, error) {
 }
 
 func decodeSnappyBlock(dst, src []byte) (int, error) {
-	n, err := snappy.DecodedLen(src)
-	if err != nil {
-		return 0, err
-	}
-	if n > len(dst) {
-		return 0, errNoRoom
-	}
-	_, err = snappy.Decode(dst[:n:n], src)
-	return n, err
+	out, err := xerial.DecodeCapped(dst[:0:len(dst)], src)
+	return len(out), err
 }

@@ -135,14 +135,8 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 		return batch, nil
 	}
 	bytePool.put(raw.frame)
-	if errors.Is(err, kafkago.OffsetOutOfRange) {
-		return nil, c.confirmOutOfRange(ctx, head, request.Offset)
-	}
-	if past, is := errors.AsType[*pastEndError](err); is {
-		err = c.confirmPastEnd(ctx, head, past)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s at offset %d: %w", head, request.Offset, err)
+		return nil, c.confirm(ctx, head, request.Offset, err)
 	}
 	return batch, nil
 }
@@ -159,31 +153,26 @@ func fetchMessage(request FetchRequest, head *leader) *fetch.Request {
 	}
 }
 
-// confirmOutOfRange asks again, in the way that a lagging leader cannot get
-// wrong, since this error stops a pipeline.
-func (c *Client) confirmOutOfRange(ctx context.Context, head *leader, offset int64) error {
-	all, err := c.boundsAt(ctx, head)
-	if err != nil {
-		return err
+// confirm checks a failed fetch against the partition's bounds, which a lagging leader
+// cannot get wrong, if the error is one that would stop a pipeline.
+func (c *Client) confirm(ctx context.Context, head *leader, offset int64, cause error) error {
+	past, isPastEnd := errors.AsType[*pastEndError](cause)
+	if isPastEnd || errors.Is(cause, kafkago.OffsetOutOfRange) {
+		all, err := c.boundsAt(ctx, head)
+		switch bounds := all[head.Index]; {
+		case err != nil:
+			return err
+		case isPastEnd && past.last < bounds.End:
+			// A broker notes a response's end offsets before it reads the log.
+			cause = unavailable("the partition grew while the broker answered")
+		case isPastEnd:
+		case offset < bounds.Start || offset > bounds.End:
+			return &OutOfRangeError{Partition: head.Partition, Offset: offset, Bounds: bounds}
+		default:
+			cause = unavailable("the leader does not serve that offset yet")
+		}
 	}
-	bounds := all[head.Index]
-	if offset >= bounds.Start && offset <= bounds.End {
-		return unavailable("the leader of %s does not serve offset %d yet", head, offset)
-	}
-	return &OutOfRangeError{Partition: head.Partition, Offset: offset, Bounds: bounds}
-}
-
-// confirmPastEnd has a sound batch fetched again. A broker notes a response's end
-// offsets before it reads the log, so a write in between shows up past them.
-func (c *Client) confirmPastEnd(ctx context.Context, head *leader, past *pastEndError) error {
-	bounds, err := c.boundsAt(ctx, head)
-	if err != nil {
-		return err
-	}
-	if past.last < bounds[head.Index].End {
-		return unavailable("the partition grew while the broker answered")
-	}
-	return past
+	return fmt.Errorf("reading %s at offset %d: %w", head, offset, cause)
 }
 
 // fetchAnswer is a fetch response for one partition. It points into the frame.

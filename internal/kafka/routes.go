@@ -38,9 +38,6 @@ type leader struct {
 	batchSize atomic.Int64
 }
 
-// String names the partition.
-func (l *leader) String() string { return fmt.Sprintf("%s partition %d", l.Topic, l.Index) }
-
 func brokerAddress(host string, port int32) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }

@@ -35,7 +35,7 @@ func (e *Election) Campaign(ctx context.Context) (store.Lease, error) {
 			return nil, ctx.Err()
 		case <-lease.left:
 			// A standby that was paused for too long just joins again.
-			if err := lease.reason(); !errors.Is(err, ErrLost) {
+			if err := context.Cause(lease.term); !errors.Is(err, ErrLost) {
 				return nil, err
 			}
 		}
@@ -47,12 +47,11 @@ func (e *Election) join(ctx context.Context) *Lease {
 	if e.instanceShared.Load() {
 		group.Instance = ""
 	}
-	ctx, leave := context.WithCancel(ctx)
-	lease, logger := newLease(group.SessionTimeout(), leave), e.Logger.With("group", group.Name)
+	lease, logger := newLease(ctx, group.SessionTimeout()), e.Logger.With("group", group.Name)
 	lease.member = e.Client.NewMember(group, &ownerStrategy{lease: lease, logger: logger})
 	go func() {
 		defer close(lease.left)
-		err := lease.member.Run(ctx)
+		err := lease.member.Run(lease.term)
 		if errors.Is(err, kafka.ErrReplaced) {
 			// Keeping the id would have the two unseat each other for ever.
 			e.instanceShared.Store(true)

@@ -19,37 +19,38 @@ func lost(why string) error { return fmt.Errorf("%w: %s", ErrLost, why) }
 // Lease is one term of ownership.
 type Lease struct {
 	member *kafka.Member
-	leave  context.CancelFunc
+	// term is what the member runs in. Its cause says why it is over.
+	term context.Context
+	end  context.CancelCauseFunc
 	// freshFor is less than a session, to allow for work begun just in time.
 	freshFor time.Duration
-	// These close in turn: the term began, it ended, and the group was left.
-	won, lost, left chan struct{}
+	// These close when the term has begun, and when the group has been left.
+	won, left chan struct{}
 
 	mu sync.Mutex
 	// renewedAt is when the newest request that the coordinator accepted was sent.
 	renewedAt time.Time
 	// renewed is closed and replaced at each renewal.
 	renewed chan struct{}
-	err     error
 }
 
-func newLease(session time.Duration, leave context.CancelFunc) *Lease {
-	return &Lease{
-		leave: leave, freshFor: session * 2 / 3,
-		won: make(chan struct{}), lost: make(chan struct{}), left: make(chan struct{}), renewed: make(chan struct{}),
-	}
+func newLease(ctx context.Context, session time.Duration) *Lease {
+	l := &Lease{freshFor: session * 2 / 3, won: make(chan struct{}), left: make(chan struct{}), renewed: make(chan struct{})}
+	l.term, l.end = context.WithCancelCause(ctx)
+	return l
 }
 
 // Lost is closed when the term is over. An outage alone does not end it.
-func (l *Lease) Lost() <-chan struct{} { return l.lost }
+func (l *Lease) Lost() <-chan struct{} { return l.term.Done() }
 
 // Confirm returns nil if the term still runs. It is free while the lease is
 // fresh, and otherwise waits for the group's coordinator to answer.
 func (l *Lease) Confirm(ctx context.Context) error {
 	for {
 		l.mu.Lock()
-		err, renewedAt, renewed := l.err, l.renewedAt, l.renewed
+		renewedAt, renewed := l.renewedAt, l.renewed
 		l.mu.Unlock()
+		err := context.Cause(l.term)
 		// The monotonic clock stands still while a machine sleeps, and the wall
 		// clock can be set back, so both must agree.
 		if err != nil || max(time.Since(renewedAt), time.Since(renewedAt.Round(0))) < l.freshFor {
@@ -58,7 +59,7 @@ func (l *Lease) Confirm(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-l.lost:
+		case <-l.term.Done():
 		case <-renewed:
 		}
 	}
@@ -82,21 +83,4 @@ func (l *Lease) renew(since time.Time) {
 		close(l.renewed)
 		l.renewed = make(chan struct{})
 	}
-}
-
-// end keeps the first reason given.
-func (l *Lease) end(reason error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err == nil {
-		l.err = reason
-		close(l.lost)
-		l.leave()
-	}
-}
-
-func (l *Lease) reason() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.err
 }
