@@ -5,16 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
 // prepareKernel gives the weighted sum of a matrix's rows by the accumulate kernel alone.
-func prepareKernel(path string, parameters, together int) (work, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
+func prepareKernel(path string, parameters, together int) work {
+	data := harness.Must(os.ReadFile(path))
 	size := schemas.Float32.Size()
 	var terms []kernels.Term
 	for row := range slices.Chunk(data, (1+parameters)*size) {
@@ -22,12 +20,12 @@ func prepareKernel(path string, parameters, together int) (work, error) {
 		terms = append(terms, kernels.Term{Data: row[size:], Scale: weight})
 	}
 	sums := make([]float64, parameters)
-	return func() ([]float64, time.Duration, error) {
+	return func() ([]float64, time.Duration) {
 		clear(sums)
 		start := time.Now()
 		for group := range slices.Chunk(terms, together) {
 			kernels.Accumulate(sums, schemas.Float32, group)
 		}
-		return sums, time.Since(start), nil
-	}, nil
+		return sums, time.Since(start)
+	}
 }

@@ -7,19 +7,19 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"runtime/pprof"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
 // work does a job once, and times the part that is measured.
-type work func() (result []float64, took time.Duration, err error)
+type work func() (result []float64, took time.Duration)
 
 var (
 	records    = flag.String("records", "", "run a round on this `file` of records")
@@ -34,54 +34,32 @@ var (
 )
 
 func main() {
+	defer harness.ExitOnFailure("contender")
 	flag.Parse()
 	if *describe {
 		fmt.Println(kernels.Implementation())
 		return
 	}
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "contender:", err)
-		os.Exit(1)
-	}
-}
-
-func run() error {
-	job, err := prepare()
-	if err != nil {
-		return err
-	}
+	job := prepare()
 	if *profile != "" {
-		file, err := os.Create(*profile)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
+		harness.Check(pprof.StartCPUProfile(harness.Must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
 	requests := bufio.NewScanner(os.Stdin)
 	for requests.Scan() {
-		result, took, err := job()
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(*resultPath, schemas.NewTensor(result).Data, 0o600); err != nil {
-			return err
-		}
+		result, took := job()
+		harness.Check(os.WriteFile(*resultPath, schemas.NewTensor(result).Data, 0o600))
 		fmt.Println(took.Seconds())
 	}
-	return requests.Err()
+	harness.Check(requests.Err())
 }
 
-func prepare() (work, error) {
-	switch {
-	case *parameters < 1 || *tensors < 1 || *together < 1 || *resultPath == "":
-		return nil, errors.New("give -result, and positive -parameters, -tensors and -together")
-	case *records != "":
-		return prepareRound(*records, *method, *parameters, *tensors)
-	default:
-		return prepareKernel(*matrix, *parameters, *together)
+func prepare() work {
+	if min(*parameters, *tensors, *together) < 1 || *resultPath == "" {
+		harness.Fail("give -result, and positive -parameters, -tensors and -together")
 	}
+	if *records != "" {
+		return prepareRound(*records, *method, *parameters, *tensors)
+	}
+	return prepareKernel(*matrix, *parameters, *together)
 }

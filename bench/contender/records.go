@@ -1,10 +1,11 @@
 package main
 
 import (
-	"encoding/binary"
-	"fmt"
+	"math/bits"
 	"os"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
+	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -16,40 +17,21 @@ const partitions = 4
 // A record in the file is its client's number, its count of headers, its value,
 // and each header's name and value. Numbers are little-endian uint32s, and bytes
 // come after their length.
-func readRecords(path string) (source *sources.Memory, clients int, err error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, 0, err
-	}
+func readRecords(path string) (source *sources.Memory, clients int) {
+	file := cursor.New(harness.Must(os.ReadFile(path)))
+	number := func() int64 { return int64(bits.ReverseBytes32(uint32(file.Int32()))) }
 	source = sources.NewMemory(partitions)
-	for file := (cursor{rest: data}); len(file.rest) > 0; {
-		client, headers := file.number(), file.number()
-		record := sources.Record{Timestamp: int64(client + 1), Value: file.bytes()}
-		for ; headers > 0 && !file.short; headers-- {
-			record.Headers = append(record.Headers, sources.Header{Key: file.bytes(), Value: file.bytes()})
+	for file.Len() > 0 {
+		client, headers := number(), number()
+		record := sources.Record{Timestamp: client + 1, Value: file.Take(number())}
+		for ; headers > 0 && !file.Failed(); headers-- {
+			record.Headers = append(record.Headers, sources.Header{Key: file.Take(number()), Value: file.Take(number())})
 		}
-		if file.short {
-			return nil, 0, fmt.Errorf("%s is cut short after %d clients", path, clients)
+		if file.Failed() {
+			harness.Fail("%s is cut short after %d clients", path, clients)
 		}
 		source.Append(int32(client%partitions), record)
-		clients = client + 1
+		clients = int(client) + 1
 	}
-	return source, clients, nil
+	return source, clients
 }
-
-// cursor gives zeros once it has run short.
-type cursor struct {
-	rest  []byte
-	short bool
-}
-
-func (c *cursor) take(size int) (taken []byte) {
-	if c.short = c.short || size > len(c.rest); c.short {
-		return make([]byte, 4)
-	}
-	taken, c.rest = c.rest[:size], c.rest[size:]
-	return taken
-}
-
-func (c *cursor) number() int   { return int(binary.LittleEndian.Uint32(c.take(4))) }
-func (c *cursor) bytes() []byte { return c.take(c.number()) }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
@@ -17,19 +17,13 @@ import (
 
 // prepareRound gives one whole run of a pipeline, from serialized updates in
 // memory to the release.
-func prepareRound(path, method string, parameters, tensors int) (work, error) {
-	source, clients, err := readRecords(path)
-	if err != nil {
-		return nil, err
-	}
-	rule, err := training.New(training.Settings{Aggregate: training.Aggregate{Method: method}})
-	if err != nil {
-		return nil, err
-	}
+func prepareRound(path, method string, parameters, tensors int) work {
+	source, clients := readRecords(path)
+	rule := harness.Must(training.New(training.Settings{Aggregate: training.Aggregate{Method: method}}))
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	factory := executor.NewFactory(executor.FactoryOptions{Logger: logger})
 	model := blankModel(parameters, tensors)
-	return func() ([]float64, time.Duration, error) {
+	return func() ([]float64, time.Duration) {
 		sink := sinks.NewMemory()
 		start := time.Now()
 		summary, err := pipeline.Run(context.Background(), pipeline.Config{
@@ -43,14 +37,12 @@ func prepareRound(path, method string, parameters, tensors int) (work, error) {
 			Logger:   logger,
 		})
 		took := time.Since(start)
-		if err != nil {
-			return nil, 0, err
-		}
+		harness.Check(err)
 		if summary.Committed != 1 || summary.Admitted != int64(clients) {
-			return nil, 0, fmt.Errorf("expected one round of %d updates, but got %+v", clients, summary)
+			harness.Fail("expected one round of %d updates, but got %+v", clients, summary)
 		}
-		return releasedModel(sink, parameters), took, nil
-	}, nil
+		return releasedModel(sink.Values()[0].Value, parameters), took
+	}
 }
 
 // blankModel names its tensors as bench/fleet.py does.
@@ -66,14 +58,10 @@ func blankModel(parameters, tensors int) schemas.Model {
 }
 
 // releasedModel joins the tensors in the order of their names.
-func releasedModel(sink *sinks.Memory, parameters int) []float64 {
+func releasedModel(release any, parameters int) []float64 {
 	values := make([]float64, 0, parameters)
-	for _, release := range sink.Values() {
-		for _, leaf := range schemas.Flatten(release.Value) {
-			if tensor, ok := leaf.Value.(schemas.Tensor); ok && strings.HasPrefix(leaf.Path.String(), "model/") {
-				values = append(values, tensor.Floats()...)
-			}
-		}
+	for _, leaf := range schemas.Flatten(release.(map[string]any)["model"]) {
+		values = append(values, leaf.Value.(schemas.Tensor).Floats()...)
 	}
 	return values
 }

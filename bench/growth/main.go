@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -26,7 +25,7 @@ type options struct {
 
 func main() { harness.Main("growth", run) }
 
-func run(ctx context.Context, dir string) error {
+func run(ctx context.Context, dir string) {
 	var names []string
 	for _, axis := range axes {
 		names = append(names, axis.name)
@@ -40,32 +39,22 @@ func run(ctx context.Context, dir string) error {
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
 	if o.turns < 1 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }) {
-		return errors.New("-turns must be 1 or more, and -only must list some of " + strings.Join(names, ","))
+		harness.Fail("-turns must be 1 or more, and -only must list some of %s", strings.Join(names, ","))
 	}
 	if *profile != "" {
-		file, err := os.Create(*profile)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
+		harness.Check(pprof.StartCPUProfile(harness.Must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
 
 	fmt.Println("| Ten times the | From | ms before | ms after | Ratio | Target |\n|---|---|---|---|---|---|")
 	for _, axis := range axes {
 		if slices.Contains(chosen, axis.name) {
-			if err := o.reportGrowth(ctx, axis); err != nil {
-				return fmt.Errorf("%s: %w", axis.name, err)
-			}
+			o.reportGrowth(ctx, axis)
 		}
 	}
 	if slices.Contains(chosen, "memory") {
-		return o.reportMemory(ctx)
+		o.reportMemory(ctx)
 	}
-	return nil
 }
 
 func (o options) scaled(size int) int {

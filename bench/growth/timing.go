@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
@@ -25,23 +27,16 @@ const (
 )
 
 // reportGrowth lets the two sizes take turns, after one small run to warm up.
-func (o options) reportGrowth(ctx context.Context, a axis) error {
+func (o options) reportGrowth(ctx context.Context, a axis) {
 	from := o.scaled(a.from)
-	if _, err := o.time(ctx, a.job(from)); err != nil {
-		return err
-	}
+	o.time(ctx, a, from)
 	var small, large []float64
 	for range o.turns {
-		before, smallErr := o.time(ctx, a.job(from))
-		after, largeErr := o.time(ctx, a.job(10*from))
-		if err := errors.Join(smallErr, largeErr); err != nil {
-			return err
-		}
-		small, large = append(small, 1000*before.Seconds()), append(large, 1000*after.Seconds())
+		small = append(small, o.time(ctx, a, from))
+		large = append(large, o.time(ctx, a, 10*from))
 	}
 	ratio := median(large) / median(small)
 	fmt.Printf("| `%s` | %d %s | %s | %s | %.1f× | %s |\n", a.name, from, a.unit, spread(small), spread(large), ratio, o.verdict(ratio, aboutTen, "×"))
-	return nil
 }
 
 func median(each []float64) float64 {
@@ -54,35 +49,19 @@ func spread(each []float64) string {
 }
 
 // time runs a whole pipeline, with its ledger, rejections, checkpoints and a CSV sink in files.
-func (o options) time(ctx context.Context, j job) (time.Duration, error) {
-	dir, err := os.MkdirTemp(o.dir, "")
-	if err != nil {
-		return 0, err
-	}
+func (o options) time(ctx context.Context, a axis, size int) (milliseconds float64) {
+	j, quiet := a.job(size), slog.New(slog.DiscardHandler)
+	dir := harness.Must(os.MkdirTemp(o.dir, ""))
 	defer os.RemoveAll(dir)
-	source, err := newTopic(j)
-	if err != nil {
-		return 0, err
-	}
-	stores, err := pipeline.OpenFileStores(pipeline.FileStoresConfig{Dir: dir})
-	if err != nil {
-		return 0, err
-	}
-	state, err := pipeline.NewFileProgramStateManager(dir, pipeline.FileStateOptions{})
-	if err != nil {
-		return 0, err
-	}
+	stores := harness.Must(pipeline.OpenFileStores(pipeline.FileStoresConfig{Dir: dir}))
+	state := harness.Must(pipeline.NewFileProgramStateManager(dir, pipeline.FileStateOptions{}))
 	defer state.Close()
 	stores.Checkpoints = []pipeline.ProgramStateManager{state}
-	quiet := slog.New(slog.DiscardHandler)
-	table, err := sinks.NewCSVFile(filepath.Join(dir, "releases.csv"), sinks.CSVOptions{Logger: quiet})
-	if err != nil {
-		return 0, err
-	}
+	table := harness.Must(sinks.NewCSVFile(filepath.Join(dir, "releases.csv"), sinks.CSVOptions{Logger: quiet}))
 	defer table.Close()
 	checked := &checker{job: j}
 	config := pipeline.Config{
-		Source: source, Rounds: pipeline.Rounds{Goal: j.clients}, Model: j.model(), Stores: stores.Stores,
+		Source: newTopic(j), Rounds: pipeline.Rounds{Goal: j.clients}, Model: j.model(), Stores: stores.Stores,
 		Outputs:         []pipeline.Output{{Name: "csv", Manager: table}, {Name: "check", Manager: checked}},
 		CheckpointEvery: checkpointEvery, UntilEnd: true, Logger: quiet,
 	}
@@ -92,12 +71,12 @@ func (o options) time(ctx context.Context, j job) (time.Duration, error) {
 	summary, err := pipeline.Run(ctx, config)
 	took := time.Since(began)
 	if err := errors.Join(err, ctx.Err(), checked.err); err != nil {
-		return 0, err
+		harness.Fail("%s: %w", a.name, err)
 	}
 	if want := j.summary(); !reflect.DeepEqual(summary, want) || checked.rounds != j.rounds {
-		return 0, fmt.Errorf("the run released %d rounds and ended with %+v, not %+v", checked.rounds, summary, want)
+		harness.Fail("%s: the run released %d rounds and ended with %+v, not %+v", a.name, checked.rounds, summary, want)
 	}
-	return took, nil
+	return 1000 * took.Seconds()
 }
 
 // summary is how a run of the job must end.
@@ -125,21 +104,14 @@ type checker struct {
 
 func (c *checker) Release(_ context.Context, value, _ any) error {
 	c.rounds++
-	var model schemas.Model
-	for _, leaf := range schemas.Flatten(value) {
-		if tensor, ok := leaf.Value.(schemas.Tensor); ok && leaf.Path.String() == "model/"+firstTensor {
-			model = schemas.Model{firstTensor: tensor}
-			break
-		}
-	}
-	if c.err == nil {
-		c.err = c.job.check(model, c.rounds)
-	}
+	model, _ := value.(map[string]any)["model"].(map[string]any)
+	first, _ := model[firstTensor].(schemas.Tensor)
+	c.err = cmp.Or(c.err, c.job.check(first, c.rounds))
 	return nil
 }
 
-func (j job) check(model schemas.Model, round int) error {
-	if tensor, found := model[firstTensor]; !found || tensor.Floats()[0] != float64(j.mean(round)) {
+func (j job) check(first schemas.Tensor, round int) error {
+	if len(first.Data) == 0 || first.Float(0) != float64(j.mean(round)) {
 		return fmt.Errorf("release %d is not the mean of its updates", round)
 	}
 	return nil

@@ -2,15 +2,17 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"strings"
 	"sync"
-	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -40,15 +42,15 @@ func (j job) model() schemas.Model {
 	return model
 }
 
-func newTopic(j job) (*topic, error) {
+func newTopic(j job) *topic {
 	const round, element = "\x11\x22\x33\x44\x55\x00\x00\x00", "\x12\x34\x56\x47"
 	client, name, model := strings.Repeat("C", idDigits), strings.Repeat("U", 32), j.model()
 	copy(model[firstTensor].Data, element)
-	template, err := schemas.EncodeUpdates(schemas.ClientUpdate{
+	template := harness.Must(schemas.EncodeUpdates(schemas.ClientUpdate{
 		ClientID: "device-" + client, UpdateID: name, Round: int64(binary.LittleEndian.Uint64([]byte(round))), Weight: new(1.0), Variables: model,
-	})
+	}))
 	at := func(marker string) int { return bytes.LastIndex(template, []byte(marker)) }
-	return &topic{job: j, template: template, clientAt: at(client), updateAt: at(name), roundAt: at(round), elementAt: at(element)}, err
+	return &topic{job: j, template: template, clientAt: at(client), updateAt: at(name), roundAt: at(round), elementAt: at(element)}
 }
 
 // write makes a record in a buffer of the template's size.
@@ -98,16 +100,9 @@ type batchMemory struct {
 
 func (t *topic) Read(ctx context.Context, request sources.Request) (*sources.Batch, error) {
 	size, end := len(t.template), t.end(request.Partition.Index)
-	if request.MaxBytes == 0 {
-		request.MaxBytes = 1 << 20
-	}
-	count := min(max(request.MaxBytes/size, 1), int(end-request.Offset))
+	count := min(max(cmp.Or(request.MaxBytes, 1<<20)/size, 1), int(end-request.Offset))
 	if count == 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(request.Wait):
-		}
-		return &sources.Batch{Next: end, End: end}, ctx.Err()
+		return &sources.Batch{Next: end, End: end}, wait.For(ctx, request.Wait)
 	}
 	memory, _ := t.batches.Get().(*batchMemory)
 	if memory == nil || len(memory.records) < count {

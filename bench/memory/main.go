@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -32,7 +31,7 @@ type trial struct {
 
 func main() { harness.Main("memory", run) }
 
-func run(ctx context.Context, dir string) error {
+func run(ctx context.Context, dir string) {
 	t := trial{dir: dir, name: "memory-" + strings.ToLower(rand.Text()[:8])}
 	brokers := flag.String("brokers", "", "a Kafka cluster that may be filled with topics")
 	gateway := flag.Bool("gateway", false, "measure the gateway with waiting devices, and not the pipeline")
@@ -44,15 +43,16 @@ func run(ctx context.Context, dir string) error {
 	flag.BoolVar(&t.interleave, "interleave", false, "send every client's first chunk, then every second one, and so on")
 	flag.Parse()
 	if *brokers == "" || min(t.megabytes, t.clients, t.rounds) < 1 {
-		return errors.New("-brokers is needed, and -mb, -clients and -rounds must be 1 or more")
+		harness.Fail("-brokers is needed, and -mb, -clients and -rounds must be 1 or more")
 	}
 	t.cluster.Brokers = strings.Split(*brokers, ",")
 	ctx, cancel := context.WithTimeout(ctx, *limit)
 	defer cancel()
 	if *gateway {
-		return t.measureGateway(ctx)
+		t.measureGateway(ctx)
+	} else {
+		t.measurePipeline(ctx)
 	}
-	return t.measurePipeline(ctx)
 }
 
 func (t trial) path(name string) string { return filepath.Join(t.dir, name) }
@@ -63,18 +63,16 @@ func (t trial) model(value float32) schemas.Model {
 	return schemas.Model{"w": {DType: schemas.Float32, Shape: []int{length}, Data: bytes.Repeat(schemas.Scalar(value).Data, length)}}
 }
 
-func (t trial) writeConfig(goal int, more string) error {
-	if err := harness.WriteModel(t.path("init.safetensors"), t.model(0)); err != nil {
-		return err
-	}
-	return os.WriteFile(t.path("streamer.yaml"), fmt.Appendf(nil, `name: %[1]s
+func (t trial) writeConfig(goal int, more string) {
+	harness.WriteModel(t.path("init.safetensors"), t.model(0))
+	harness.Check(os.WriteFile(t.path("streamer.yaml"), fmt.Appendf(nil, `name: %[1]s
 source: {kafka: {brokers: "%[2]s", partitions: %[3]d}}
 rounds: {goal: %[4]d}
 model: {init: init.safetensors}
 release:
   - topic: {name: %[1]s.model}
   - safetensors: {dir: models}
-%[5]s`, t.name, strings.Join(t.cluster.Brokers, ","), partitions, goal, more), 0o600)
+%[5]s`, t.name, strings.Join(t.cluster.Brokers, ","), partitions, goal, more), 0o600))
 }
 
 // process is a streamer command whose RssAnon is sampled.
@@ -84,22 +82,16 @@ type process struct {
 }
 
 // start runs a command on the trial's config. The context ends if that fails.
-func (t trial) start(ctx context.Context, name string, flags ...string) (*process, context.Context, error) {
+func (t trial) start(ctx context.Context, name string, flags ...string) (*process, context.Context) {
 	command := exec.CommandContext(ctx, t.streamer, append([]string{name, t.path("streamer.yaml"), "--log-level", "warn"}, flags...)...)
 	command.Stderr = os.Stderr
-	stdout, err := command.StdoutPipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	started, err := harness.Start(command, "RssAnon", 5*time.Millisecond)
-	if err != nil {
-		return nil, nil, err
-	}
+	stdout := harness.Must(command.StdoutPipe())
+	started := harness.Start(command, "RssAnon", 5*time.Millisecond)
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		if err := started.Wait(); err != nil {
 			cancel(err)
 		}
 	}()
-	return &process{started, bufio.NewReader(stdout)}, ctx, nil
+	return &process{started, bufio.NewReader(stdout)}, ctx
 }

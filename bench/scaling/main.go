@@ -41,50 +41,35 @@ type bench struct {
 	release []byte
 }
 
-func run(ctx context.Context, dir string) (err error) {
+func run(ctx context.Context, dir string) {
 	flag.Parse()
 	if *streamer == "" || *brokers == "" || min(*parameters, *partitions, *clients, *rounds, *repeats) < 1 {
-		return flag.ErrHelp
+		harness.Check(flag.ErrHelp)
 	}
 	b := &bench{dir: dir, name: fmt.Sprint("scaling-", time.Now().UnixMilli())}
 	b.topic = cmp.Or(*topic, b.name)
-	if b.client, err = kafka.Dial(ctx, cluster.Config{Brokers: strings.Split(*brokers, ",")}); err != nil {
-		return err
-	}
+	b.client = harness.Must(kafka.Dial(ctx, cluster.Config{Brokers: strings.Split(*brokers, ",")}))
 	defer b.client.Close()
-	if err := harness.WriteModel(dir+"/model.safetensors", schemas.Model{"w": schemas.Zeros(schemas.Float32, *parameters)}); err != nil {
-		return err
-	}
-	if err := b.fill(ctx); err != nil {
-		return err
-	}
+	harness.WriteModel(dir+"/model.safetensors", schemas.Model{"w": schemas.Zeros(schemas.Float32, *parameters)})
+	b.fill(ctx)
 	fleets := []int{0, 1, 2, 4}
 	results := make([][]fleetCost, len(fleets))
 	// The first read of a topic costs more.
-	if _, err := b.trial(ctx, 0); err != nil {
-		return err
-	}
+	b.trial(ctx, 0)
 	// The fleets take turns, so that a slow spell of the machine falls on all.
 	for range *repeats {
 		for i, workers := range fleets {
-			cost, err := b.trial(ctx, workers)
-			if err != nil {
-				return fmt.Errorf("with %d workers: %w", workers, err)
-			}
-			results[i] = append(results[i], cost)
+			results[i] = append(results[i], b.trial(ctx, workers))
 		}
 	}
 	printTable(results)
-	return nil
 }
 
 // fill writes every round's updates, one to a record, unless the topic has some.
-func (b *bench) fill(ctx context.Context) error {
-	if err := b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions, Config: map[string]string{"message.timestamp.type": "CreateTime"}}); err != nil {
-		return err
-	}
-	if bounds, err := b.client.Bounds(ctx, b.topic); err != nil || bounds[0].End > 0 {
-		return err
+func (b *bench) fill(ctx context.Context) {
+	harness.Check(b.client.EnsureTopic(ctx, kafka.Topic{Name: b.topic, Partitions: *partitions, Config: map[string]string{"message.timestamp.type": "CreateTime"}}))
+	if bounds := harness.Must(b.client.Bounds(ctx, b.topic)); bounds[0].End > 0 {
+		return
 	}
 	random, values, began := rand.New(rand.NewPCG(1, 1)), make([]float32, *parameters), time.Now().UnixMilli()
 	for i := range values {
@@ -96,20 +81,14 @@ func (b *bench) fill(ctx context.Context) error {
 			for i := range messages {
 				values[random.IntN(len(values))] = random.Float32()
 				client := fmt.Sprintf("device-%d-%d", partition, i)
-				value, err := schemas.EncodeUpdates(schemas.ClientUpdate{
+				value := harness.Must(schemas.EncodeUpdates(schemas.ClientUpdate{
 					ClientID: client, Round: int64(round + 1), Weight: new(float64(1 + i%9)), Variables: schemas.Model{"w": schemas.NewTensor(values)},
-				})
-				if err != nil {
-					return err
-				}
+				}))
 				messages[i] = kafka.Message{Key: []byte(client), Value: value, Timestamp: began + int64(round**clients+i)}
 			}
-			if _, err := b.client.Produce(ctx, b.topic, int32(partition), messages...); err != nil {
-				return err
-			}
+			harness.Must(b.client.Produce(ctx, b.topic, int32(partition), messages...))
 		}
 	}
-	return nil
 }
 
 func printTable(results [][]fleetCost) {

@@ -14,7 +14,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedstreamer/streamer/bench/internal/harness"
 	"github.com/fedstreamer/streamer/internal/kafka/releases"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
 const configText = `name: %[1]s
@@ -27,6 +29,8 @@ release: [topic: {name: %[1]s.model}]
 
 // trialLimit only keeps a broken trial from hanging.
 const trialLimit = 5 * time.Minute
+
+const pollEvery = 2 * time.Millisecond
 
 // cost is what a process has spent. Bytes count sockets and files together.
 type cost struct {
@@ -49,44 +53,37 @@ type fleetCost struct {
 func (f fleetCost) total() time.Duration { return f.coordinator.cpu + sumOf(f.workers).cpu }
 
 // trial runs every round with that many workers, or with 0 in one process.
-func (b *bench) trial(ctx context.Context, workers int) (fleetCost, error) {
+func (b *bench) trial(ctx context.Context, workers int) fleetCost {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
 	b.trials++
 	name := fmt.Sprint(b.name, "-", b.trials)
 	config := filepath.Join(b.dir, name+".yaml")
-	if err := os.WriteFile(config, fmt.Appendf(nil, configText, name, *brokers, b.topic, *clients**partitions, workers > 0), 0o600); err != nil {
-		return fleetCost{}, err
+	harness.Check(os.WriteFile(config, fmt.Appendf(nil, configText, name, *brokers, b.topic, *clients**partitions, workers > 0), 0o600))
+	check := func(p *process, err error) {
+		if err != nil {
+			harness.Fail("with %d workers: %w; the log so far:\n%s", workers, err, p.logged())
+		}
 	}
 	var processes []*process
 	for i := range workers {
-		worker, err := start(ctx, fmt.Sprint(config, ".worker", i), "worker", config)
-		if err != nil {
-			return fleetCost{}, err
-		}
-		processes = append(processes, worker)
+		processes = append(processes, start(ctx, fmt.Sprint(config, ".worker", i), "worker", config))
 	}
-	if err := awaitEvenShares(ctx, processes); err != nil {
-		return fleetCost{}, err
+	for workers > 0 && !haveEvenShares(processes) {
+		check(processes[0], wait.For(ctx, pollEvery))
 	}
-	coordinator, err := start(ctx, config+".run", "run", config)
-	if err != nil {
-		return fleetCost{}, err
-	}
+	coordinator := start(ctx, config+".run", "run", config)
 	processes = append(processes, coordinator)
-	if err := await(ctx, coordinator, func() bool { return bytes.Contains(coordinator.logged(), []byte("waiting for updates")) }); err != nil {
-		return fleetCost{}, err
+	for !bytes.Contains(coordinator.logged(), []byte("waiting for updates")) {
+		check(coordinator, wait.For(ctx, pollEvery))
 	}
 	costs, err := b.measure(ctx, processes, name+".model")
-	if err != nil {
-		return fleetCost{}, fmt.Errorf("%w\n%s", err, coordinator.logged())
-	}
+	check(coordinator, err)
 	for _, p := range slices.Backward(processes) {
-		if err := errors.Join(p.Process.Signal(syscall.SIGTERM), p.Wait()); err != nil {
-			return fleetCost{}, fmt.Errorf("%w\n%s", err, p.logged())
-		}
+		check(p, p.Process.Signal(syscall.SIGTERM))
+		check(p, p.Wait())
 	}
-	return fleetCost{costs[workers], costs[:workers]}, nil
+	return fleetCost{costs[workers], costs[:workers]}
 }
 
 var errMeasured = errors.New("measured")
@@ -126,33 +123,17 @@ func (b *bench) measure(ctx context.Context, processes []*process, topic string)
 	return nil, err
 }
 
-func await(ctx context.Context, p *process, ready func() bool) error {
-	for !ready() {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w; the log so far:\n%s", ctx.Err(), p.logged())
-		case <-time.After(2 * time.Millisecond):
-		}
-	}
-	return nil
-}
-
 var shareLogged = regexp.MustCompile(`(?s).*partitions=(\d+)`)
 
-func awaitEvenShares(ctx context.Context, workers []*process) error {
-	if len(workers) == 0 {
-		return nil
-	}
-	return await(ctx, workers[0], func() bool {
-		total, most := 0, 0
-		for _, worker := range workers {
-			if match := shareLogged.FindSubmatch(worker.logged()); match != nil {
-				share, _ := strconv.Atoi(string(match[1]))
-				total, most = total+share, max(most, share)
-			}
+func haveEvenShares(workers []*process) bool {
+	total, most := 0, 0
+	for _, worker := range workers {
+		if match := shareLogged.FindSubmatch(worker.logged()); match != nil {
+			share, _ := strconv.Atoi(string(match[1]))
+			total, most = total+share, max(most, share)
 		}
-		return total == *partitions && (most-1)*len(workers) < total
-	})
+	}
+	return total == *partitions && (most-1)*len(workers) < total
 }
 
 // process is killed when its context ends.
@@ -161,22 +142,16 @@ type process struct {
 	log string
 }
 
-func start(ctx context.Context, log string, args ...string) (*process, error) {
-	file, err := os.Create(log)
-	if err != nil {
-		return nil, err
-	}
+func start(ctx context.Context, log string, args ...string) *process {
+	file := harness.Must(os.Create(log))
 	defer file.Close()
 	p := &process{Cmd: exec.CommandContext(ctx, *streamer, args...), log: log}
 	p.Stderr = file
-	return p, p.Start()
+	harness.Check(p.Start())
+	return p
 }
 
-func (p *process) logged() []byte {
-	// A log that cannot be read shows as a wait that times out.
-	text, _ := os.ReadFile(p.log)
-	return text
-}
+func (p *process) logged() []byte { return harness.Must(os.ReadFile(p.log)) }
 
 func (p *process) spent() (spent cost, err error) {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.Process.Pid))

@@ -20,29 +20,55 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// Main calls run with a temporary folder and a context that ends at a signal.
-// It exits if run fails, with the usage if the error is flag.ErrHelp.
-func Main(name string, run func(ctx context.Context, dir string) error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	dir, err := os.MkdirTemp("", "streamer-"+name+"-")
-	if err == nil {
-		err = run(ctx, dir)
-		os.RemoveAll(dir)
-	}
-	stop()
-	if errors.Is(err, flag.ErrHelp) {
-		flag.Usage()
-		os.Exit(2)
-	}
+// failure is the panic with which Check ends a program.
+type failure struct{ err error }
+
+// Check ends the program at an error, since a benchmark has then nothing to report.
+// Deferred calls still run. It is only for the goroutine of main.
+func Check(err error) {
 	if err != nil {
-		fmt.Fprintln(os.Stderr, name+":", err)
-		os.Exit(1)
+		panic(failure{err})
 	}
 }
 
+// Must is Check for a call that also gives a value.
+func Must[T any](value T, err error) T {
+	Check(err)
+	return value
+}
+
+// Fail is Check for an error of the program's own.
+func Fail(format string, args ...any) { Check(fmt.Errorf(format, args...)) }
+
+// ExitOnFailure prints what Check was given, or the usage for flag.ErrHelp. Defer it in main.
+func ExitOnFailure(name string) {
+	switch cause := recover().(type) {
+	case nil:
+	case failure:
+		if errors.Is(cause.err, flag.ErrHelp) {
+			flag.Usage()
+			os.Exit(2)
+		}
+		fmt.Fprintln(os.Stderr, name+":", cause.err)
+		os.Exit(1)
+	default:
+		panic(cause)
+	}
+}
+
+// Main calls run with a temporary folder and a context that ends at a signal.
+func Main(name string, run func(ctx context.Context, dir string)) {
+	defer ExitOnFailure(name)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	dir := Must(os.MkdirTemp("", "streamer-"+name+"-"))
+	defer os.RemoveAll(dir)
+	run(ctx, dir)
+}
+
 // WriteModel writes a safetensors file.
-func WriteModel(path string, model schemas.Model) error {
-	return atomicfile.Write(path, func(w io.Writer) error { return modelfile.WriteSafetensors(w, model, nil) })
+func WriteModel(path string, model schemas.Model) {
+	Check(atomicfile.Write(path, func(w io.Writer) error { return modelfile.WriteSafetensors(w, model, nil) }))
 }
 
 // Process is a command whose peak memory is measured.
@@ -56,10 +82,8 @@ type Process struct {
 }
 
 // Start runs a command, and samples a field of its status in /proc until it ends.
-func Start(command *exec.Cmd, field string, every time.Duration) (*Process, error) {
-	if err := command.Start(); err != nil {
-		return nil, err
-	}
+func Start(command *exec.Cmd, field string, every time.Duration) *Process {
+	Check(command.Start())
 	p := &Process{command: command, ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
@@ -71,7 +95,7 @@ func Start(command *exec.Cmd, field string, every time.Duration) (*Process, erro
 			p.err = fmt.Errorf("/proc has no %s; this needs Linux", field)
 		}
 	}()
-	return p, nil
+	return p
 }
 
 // sample reports whether the process still has memory.
