@@ -148,7 +148,7 @@ def time_duckdb(records: list[bytes], loaded: bool) -> tuple[float, int]:
 
 
 def bench(paths: list[Path], folder: Path) -> None:
-    timing = build("./examples/flights/timing", folder)
+    timing = build("./bench/queries", folder)
     output = subprocess.check_output([timing, "-runs", str(RUNS), HERE / "group_by.yaml", *paths])
     ours, records = json.loads(output), [path.read_bytes() for path in paths]
     contenders = {
