@@ -11,7 +11,7 @@ import (
 
 // Delayed discards values until a given call, and passes on all from there.
 type Delayed struct {
-	counter
+	schedule
 	delay int64
 }
 
@@ -23,29 +23,26 @@ func NewDelayed(inner ReleaseManager, delay int) (*Delayed, error) {
 	if delay < 1 {
 		return nil, fmt.Errorf("the delay must be at least 1, not %d", delay)
 	}
-	return &Delayed{counter{inner: inner, kind: "delayed"}, int64(delay)}, nil
+	return &Delayed{schedule{inner: inner, kind: "delayed"}, int64(delay)}, nil
 }
 
 // Release counts calls, whatever their keys. A failed call is not counted.
 func (d *Delayed) Release(ctx context.Context, value, key any) error {
-	return d.count(ctx, value, key, func(call int64) bool { return call >= d.delay })
+	return d.release(ctx, value, key, func(call int64, _ time.Duration) bool { return call >= d.delay })
 }
 
 // Rewire implements Operator.
 func (d *Delayed) Rewire(replace func(ReleaseManager) ReleaseManager) Operator {
-	return &Delayed{counter{inner: replace(d.inner), kind: d.kind}, d.delay}
+	return &Delayed{schedule{inner: replace(d.inner), kind: d.kind}, d.delay}
 }
 
 // Periodic passes on one value per period, and discards the others. The
 // period is a number of calls or a duration.
 type Periodic struct {
-	counter
-	every int64
-
+	schedule
+	// One of these is zero.
+	every  int64
 	period time.Duration
-	made   time.Time
-	// start is when the running period began, or zero before the first call.
-	start time.Time
 }
 
 var _ Stateful = (*Periodic)(nil)
@@ -71,34 +68,21 @@ func NewPeriodicDuration(inner ReleaseManager, period time.Duration) (*Periodic,
 }
 
 func newPeriodic(inner ReleaseManager, every int64, period time.Duration) *Periodic {
-	return &Periodic{counter: counter{inner: inner, kind: "periodic"}, every: every, period: period, made: time.Now()}
+	kind := "periodic"
+	if every == 0 {
+		kind = timedKind
+	}
+	return &Periodic{schedule{inner: inner, kind: kind, made: time.Now()}, every, period}
 }
 
 // Release ignores keys. A failed call is not counted and ends no period.
 func (p *Periodic) Release(ctx context.Context, value, key any) error {
-	if p.every > 0 {
-		return p.count(ctx, value, key, func(call int64) bool { return call%p.every == 0 })
-	}
-	occasion, ok := OccasionOf(ctx)
-	if occasion.Initial {
-		return p.inner.Release(ctx, value, key)
-	}
-	if !ok {
-		occasion = Occasion{Time: time.Now(), Since: p.made}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.start.IsZero() {
-		p.start = occasion.Since
-	}
-	if occasion.Time.Sub(p.start) < p.period {
-		return nil
-	}
-	if err := p.inner.Release(ctx, value, key); err != nil {
-		return err
-	}
-	p.start = occasion.Time
-	return nil
+	return p.release(ctx, value, key, func(call int64, waited time.Duration) bool {
+		if p.every > 0 {
+			return call%p.every == 0
+		}
+		return waited >= p.period
+	})
 }
 
 // Rewire implements Operator.
@@ -106,92 +90,74 @@ func (p *Periodic) Rewire(replace func(ReleaseManager) ReleaseManager) Operator 
 	return newPeriodic(replace(p.inner), p.every, p.period)
 }
 
-// State implements Stateful.
-func (p *Periodic) State() []byte {
-	if p.every > 0 {
-		return p.counter.State()
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return encodeState(timedKind, p.start.UTC().Format(time.RFC3339Nano))
-}
-
-// Restore implements Stateful. A count is no state for a duration, nor the
-// other way round.
-func (p *Periodic) Restore(state []byte) error {
-	if p.every > 0 {
-		return p.counter.Restore(state)
-	}
-	text, err := decodeState(timedKind, state)
-	if err != nil {
-		return err
-	}
-	start, err := time.Parse(time.RFC3339Nano, text)
-	if err != nil {
-		return fmt.Errorf("the state of a %s operator is damaged: %w", timedKind, err)
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.start = start
-	return nil
-}
-
-// counter is what the operators that count calls share.
-type counter struct {
+// schedule is what the operators that pass on only some calls share.
+type schedule struct {
 	inner ReleaseManager
 	kind  string
+	made  time.Time
+
 	mu    sync.Mutex
 	calls int64
+	// start is when the running period began, or zero before the first call.
+	start time.Time
 }
 
-// count releases to inner if passes accepts the call's number, from 1. A
-// failed call is not counted, so its retry is treated as it was.
-func (c *counter) count(ctx context.Context, value, key any, passes func(call int64) bool) error {
-	if occasion, _ := OccasionOf(ctx); occasion.Initial {
-		return c.inner.Release(ctx, value, key)
+// release asks due about the call's number, from 1, and the time since a value was
+// passed on. A failed call is not counted, so its retry is treated as it was.
+func (s *schedule) release(ctx context.Context, value, key any, due func(call int64, waited time.Duration) bool) error {
+	occasion, ok := OccasionOf(ctx)
+	if occasion.Initial {
+		return s.inner.Release(ctx, value, key)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if passes(c.calls + 1) {
-		if err := c.inner.Release(ctx, value, key); err != nil {
+	if !ok {
+		occasion = Occasion{Time: time.Now(), Since: s.made}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.start.IsZero() {
+		s.start = occasion.Since
+	}
+	if due(s.calls+1, occasion.Time.Sub(s.start)) {
+		if err := s.inner.Release(ctx, value, key); err != nil {
 			return err
 		}
+		s.start = occasion.Time
 	}
-	c.calls++
-	return nil
-}
-
-// State implements Stateful.
-func (c *counter) State() []byte {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return encodeState(c.kind, strconv.FormatInt(c.calls, 10))
-}
-
-// Restore implements Stateful.
-func (c *counter) Restore(state []byte) error {
-	text, err := decodeState(c.kind, state)
-	if err != nil {
-		return err
-	}
-	calls, err := strconv.ParseUint(text, 10, 63)
-	if err != nil {
-		return fmt.Errorf("the state of a %s operator is damaged: %w", c.kind, err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.calls = int64(calls)
+	s.calls++
 	return nil
 }
 
 const stateVersion = "/1:"
 
-func encodeState(kind, text string) []byte { return []byte(kind + stateVersion + text) }
-
-func decodeState(kind string, state []byte) (string, error) {
-	text, ok := strings.CutPrefix(string(state), kind+stateVersion)
-	if !ok {
-		return "", fmt.Errorf("%.40q is not the state of a %s operator", state, kind)
+// State implements Stateful.
+func (s *schedule) State() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text := strconv.FormatInt(s.calls, 10)
+	if s.kind == timedKind {
+		text = s.start.UTC().Format(time.RFC3339Nano)
 	}
-	return text, nil
+	return []byte(s.kind + stateVersion + text)
+}
+
+// Restore implements Stateful. A count is no state for a duration, nor the
+// other way round.
+func (s *schedule) Restore(state []byte) (err error) {
+	var calls uint64
+	var start time.Time
+	switch text, ok := strings.CutPrefix(string(state), s.kind+stateVersion); {
+	case !ok:
+		return fmt.Errorf("%.40q is not the state of a %s operator", state, s.kind)
+	case s.kind == timedKind:
+		start, err = time.Parse(time.RFC3339Nano, text)
+	default:
+		calls, err = strconv.ParseUint(text, 10, 63)
+	}
+	if err != nil {
+		return fmt.Errorf("the state of a %s operator is damaged: %w", s.kind, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls, s.start = int64(calls), start
+	return nil
 }

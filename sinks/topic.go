@@ -103,8 +103,6 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}
 	defer encoded.Free()
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	return t.withTopic(ctx, func() error {
 		if err := t.checkRoom(ctx, encoded); err != nil {
 			return err
@@ -115,8 +113,6 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 
 // Highest reads the highest complete round, which need not be the last.
 func (t *Topic) Highest(ctx context.Context) (key int64, found bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	err = t.withTopic(ctx, func() (err error) {
 		key, found, err = t.writer.Highest(ctx)
 		return err
@@ -126,8 +122,6 @@ func (t *Topic) Highest(ctx context.Context) (key int64, found bool, err error) 
 
 // Holds implements Perishable. It reads no release unless the topic has been cut or replaced.
 func (t *Topic) Holds(ctx context.Context, key int64) (held bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	err = t.withTopic(ctx, func() (err error) {
 		held, err = t.writer.Holds(ctx, key)
 		return err
@@ -152,8 +146,10 @@ func (t *Topic) create(ctx context.Context) error {
 	}})
 }
 
-// withTopic makes the topic again if somebody has deleted it.
+// withTopic calls use under mu, and makes the topic again if somebody has deleted it.
 func (t *Topic) withTopic(ctx context.Context, use func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.closed.Load() {
 		return fmt.Errorf("topic %s: %w", t.config.Name, ErrClosed)
 	}

@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,12 +93,8 @@ type tailer interface {
 
 // Open connects. It creates nothing, and missing topics or files read as empty.
 func Open(ctx context.Context, config Config) (*Auditor, error) {
-	if config.Rounds <= 0 {
-		config.Rounds = 1000
-	}
-	if config.Rejections <= 0 {
-		config.Rejections = 100_000
-	}
+	config.Rounds = cmp.Or(max(config.Rounds, 0), 1000)
+	config.Rejections = cmp.Or(max(config.Rejections, 0), 100_000)
 	a := &Auditor{turn: make(chan struct{}, 1), rounds: &roundIndex{keep: config.Rounds}, rejects: &rejectIndex{keep: config.Rejections, known: newRejections(config.Rejections)}}
 	if config.Dir != "" {
 		a.rounds.log = &linefile.Ledger{Path: filepath.Join(config.Dir, linefile.LedgerName)}

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
-	"github.com/fedstreamer/streamer/internal/system/retry"
-	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -45,7 +43,7 @@ func (s Sighting) String() string {
 func FindUpdates(ctx context.Context, source sources.Source, client string, last int64, visit func(Sighting)) error {
 	quiet := slog.New(slog.DiscardHandler)
 	f := &finder{
-		log:     feed.Log{Input: feed.Direct{Source: source}, Retrier: retry.Retrier{Logger: quiet, Sleep: wait.For}},
+		log:     feed.Log{Input: feed.Direct{Source: source}},
 		decoder: schemas.NewDecoder(), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
 	}
 	f.joiner = f.log.Input.NewJoiner(f.log)

@@ -121,12 +121,11 @@ func (d *dataset) play(start *classifier, round int64, mishaps *Mishaps) []schem
 			copies = 2
 			mishaps.Resent++
 		}
-		weight := float64(len(images))
 		update := schemas.ClientUpdate{
 			ClientID:  fmt.Sprintf("device-%03d", device),
 			UpdateID:  fmt.Sprint("round-", round),
 			Round:     round,
-			Weight:    &weight,
+			Weight:    new(float64(len(images))),
 			Variables: trained.model(),
 			Metrics:   map[string]float64{"loss": loss, "accuracy": accuracy},
 		}
