@@ -1,30 +1,17 @@
 package pipeline_test
 
 import (
-	"bytes"
 	"runtime"
 	"testing"
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
-
-func compressed(t *testing.T, stream []byte) []byte {
-	reader, err := ipc.NewReader(bytes.NewReader(stream))
-	require.NoError(t, err)
-	defer reader.Release()
-	var packed bytes.Buffer
-	writer := ipc.NewWriter(&packed, ipc.WithSchema(reader.Schema()), ipc.WithLZ4())
-	require.True(t, reader.Next())
-	require.NoError(t, writer.Write(reader.Record()))
-	require.NoError(t, writer.Close())
-	return packed.Bytes()
-}
 
 func heapInUse() int64 {
 	var stats runtime.MemStats
@@ -35,7 +22,7 @@ func heapInUse() int64 {
 func TestRecordsThatExpandGreatlyDoNotPileUp(t *testing.T) {
 	const expanded = 40 << 20
 	source := sources.NewMemory(1)
-	value := compressed(t, encode(t, update("large", 1, make([]float64, expanded/8)...)))
+	value := rowtest.Compress(t, ipc.WithLZ4(), encode(t, update("large", 1, make([]float64, expanded/8)...)))
 	fill(t, source, 0, update("a", 1, 1))
 	for range 3 {
 		source.Append(0, sources.Record{Value: value})

@@ -8,10 +8,12 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -61,7 +63,7 @@ func TestAFullDiskLosesNoSoundUpdateAndJunkStopsNothing(t *testing.T) {
 }
 
 func TestAChunkedRecordMayNotExpandFarPastTheModel(t *testing.T) {
-	bomb := slices.Concat(compressed(t, encode(t, update("large", 1, make([]float64, 129<<17)...))), make([]byte, 2<<20))
+	bomb := slices.Concat(rowtest.Compress(t, ipc.WithLZ4(), encode(t, update("large", 1, make([]float64, 129<<17)...))), make([]byte, 2<<20))
 	records := append(chunksOf("large", bomb), sources.Record{Value: encode(t, update("a", 1, 1), update("b", 1, 3))})
 	hereAndOnWorkers(t, pipeline.Config{}, map[schemas.Reason]int64{schemas.ReasonTooLarge: 1}, records)
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/internal/testkit/processtest"
 )
 
 const (
@@ -118,23 +120,10 @@ func (f folder) start(args ...string) *output {
 	return printed
 }
 
-// output is a buffer that a test may read while a command writes to it.
+// output is what a command prints, which a test can wait for.
 type output struct {
-	t    *testing.T
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
+	processtest.Output
+	t *testing.T
 }
 
 // await waits for a pattern to match, and gives its first group.

@@ -95,3 +95,16 @@ func Cells(t require.TestingT, tree any, names ...string) [][]any {
 	}
 	return rows
 }
+
+// Compress rewrites a stream of one batch with a codec, such as ipc.WithZstd().
+func Compress(t require.TestingT, codec ipc.Option, stream []byte) []byte {
+	reader, err := ipc.NewReader(bytes.NewReader(stream))
+	require.NoError(t, err)
+	defer reader.Release()
+	var packed bytes.Buffer
+	writer := ipc.NewWriter(&packed, ipc.WithSchema(reader.Schema()), codec)
+	require.True(t, reader.Next())
+	require.NoError(t, writer.Write(reader.Record()))
+	require.NoError(t, writer.Close())
+	return packed.Bytes()
+}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
@@ -60,7 +61,7 @@ func soundFleet(t *testing.T, random *rand.Rand) (fleet []sending) {
 				row["time"] = began.Add(at).UnixMilli()
 				record.Value = toJSON(t, row)
 			case compressing:
-				record.Value = compress(t, record.Value)
+				record.Value = rowtest.Compress(t, ipc.WithZstd(), record.Value)
 			}
 			fleet = append(fleet, sending{name, at, partition, record})
 		}

@@ -101,7 +101,7 @@ var oddKinds = map[string]func(o odd) []sources.Record{
 		}
 		bomb, err := schemas.EncodeUpdates(schemas.ClientUpdate{ClientID: "odd", Variables: schemas.Model{"w": schemas.Zeros(schemas.Float32, 17<<20)}})
 		require.NoError(o.t, err)
-		return slices.Repeat([]sources.Record{{Value: compress(o.t, bomb)}}, 20)
+		return slices.Repeat([]sources.Record{{Value: rowtest.Compress(o.t, ipc.WithZstd(), bomb)}}, 20)
 	},
 	"JSON": func(o odd) []sources.Record {
 		wide := row{"time": o.now.UnixMilli(), "region": "odd"}
@@ -139,19 +139,7 @@ func (o odd) flood(change func(i int) row) []sources.Record {
 		padding.WriteByte(byte('0' + o.random.IntN(64)))
 	}
 	changes[0]["padding"] = padding.String()
-	return []sources.Record{{Value: compress(o.t, o.record(changes...).Value)}}
-}
-
-func compress(t *testing.T, stream []byte) []byte {
-	reader, err := ipc.NewReader(bytes.NewReader(stream))
-	require.NoError(t, err)
-	defer reader.Release()
-	var packed bytes.Buffer
-	writer := ipc.NewWriter(&packed, ipc.WithSchema(reader.Schema()), ipc.WithZstd())
-	require.True(t, reader.Next())
-	require.NoError(t, writer.Write(reader.Record()))
-	require.NoError(t, writer.Close())
-	return packed.Bytes()
+	return []sources.Record{{Value: rowtest.Compress(o.t, ipc.WithZstd(), o.record(changes...).Value)}}
 }
 
 // recordOverhead is about the least that Kafka stores for a record beside its content.
