@@ -115,8 +115,6 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"no final line end":   strings.TrimSpace(rich),
 		"document markers":    "---\n" + rich + "---\n",
 		"tabs on blank lines": strings.ReplaceAll(rich, "\n", "\t\n\t\n\t# comment\n"),
-		"no-break spaces":     strings.NewReplacer("\n  ", "\n\u00a0\u00a0", ": ", ":\u00a0").Replace(rich),
-		"code fence":          "```yaml\n" + rich + "```\n",
 	} {
 		require.NoError(t, os.WriteFile("c.yaml", []byte(text), 0o600))
 		c, err := Load("c.yaml")

@@ -71,7 +71,7 @@ type document struct {
 
 func parseDocument(source, text string, numbered bool) (*node, error) {
 	d := &document{source: source, numbered: numbered, budget: maxExpanded}
-	text = cleanPasted(text)
+	text = blankLine.ReplaceAllString(text, "$1")
 	decoder := yaml.NewDecoder(strings.NewReader(d.mask.hide(text)))
 	root := &node{at: d.line(1)}
 	for {
@@ -95,29 +95,14 @@ func parseDocument(source, text string, numbered bool) (*node, error) {
 }
 
 var (
-	// quotedOrNoBreak matches quoted text too, so that it can be stepped over.
-	quotedOrNoBreak = regexp.MustCompile(`"(\\.|[^"\\\n])*"|'[^'\n]*'|\x{a0}`)
-	codeFence       = regexp.MustCompile("(?m)^```\\w* *$")
-	// blankLine matches the tabs on an empty line or before a comment, which
-	// mean nothing but which the parser refuses.
+	// blankLine matches the tabs on an empty line or before a comment, which YAML
+	// allows but the parser refuses.
 	blankLine     = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
 	tabbedLine    = regexp.MustCompile(`(?m)^ *\t`)
 	bareStar      = regexp.MustCompile(`(?m)^[^#\n"']*[\s\[,]\*`)
 	syntaxMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	curlyQuotes   = regexp.MustCompile(`^[“‘„].*[”’“]$`)
 )
-
-// cleanPasted removes what copying from a web page or an editor leaves behind, and
-// keeps every line where it is.
-func cleanPasted(text string) string {
-	text = quotedOrNoBreak.ReplaceAllStringFunc(text, func(found string) string {
-		if found == "\u00a0" {
-			return " "
-		}
-		return found
-	})
-	return blankLine.ReplaceAllString(codeFence.ReplaceAllString(text, ""), "$1")
-}
 
 func (d *document) line(number int) origin {
 	if !d.numbered {
@@ -130,6 +115,9 @@ func (d *document) syntaxError(text string, err error) error {
 	lineAt := func(offset int) origin { return d.line(1 + strings.Count(text[:offset], "\n")) }
 	if tab := tabbedLine.FindStringIndex(text); tab != nil {
 		return lineAt(tab[0]).errorf("", "this line is indented with a tab, which YAML forbids; use spaces")
+	}
+	if space := strings.Index(text, "\u00a0"); space >= 0 {
+		return lineAt(space).errorf("", "not valid YAML, and this line has a no-break space; use plain ones")
 	}
 	number, message := 1, err.Error()
 	if parts := syntaxMessage.FindStringSubmatch(message); parts != nil {

@@ -23,6 +23,7 @@ func TestErrorsGiveFileLineAndASuggestion(t *testing.T) {
 		{"hello", "c.yaml:1: needs a mapping such as {name: ...}"},
 		{strings.Repeat("#", maxFileSize+1), "c.yaml: the file is over the limit of 1 MiB"},
 		{minimal + "name: again", `c.yaml:4: "name" is already set on line 1`},
+		{"name:\u00a0a\nrounds: {goal: 1}", "c.yaml:1: not valid YAML, and this line has a no-break space"},
 		{minimal + "state:\n\tdir: s", "c.yaml:5: this line is indented with a tab"},
 		{minimal + "state: {dir: s", "not valid YAML"},
 		{minimal + "---\nname: m", "c.yaml:5: a second YAML document"},
