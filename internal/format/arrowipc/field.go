@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/fedstreamer/streamer/internal/kernels/half"
 )
@@ -89,6 +90,9 @@ func (f *Field) IsBytes() bool {
 
 // IsNumber reports whether the field is an integer or a float.
 func (f *Field) IsNumber() bool { return f.Kind == Int || f.Kind == Uint || f.Kind == Float }
+
+// Tick is the unit of an Instant, Duration or TimeOfDay.
+func (f *Field) Tick() time.Duration { return time.Duration(f.tick) }
 
 // ListSize is the length of each list of a FixedList.
 func (f *Field) ListSize() int { return f.listSize }

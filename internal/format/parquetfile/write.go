@@ -1,4 +1,3 @@
-// Package parquetfile writes a table as a Parquet file.
 package parquetfile
 
 import (
