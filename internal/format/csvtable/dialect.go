@@ -1,6 +1,5 @@
-// Package csvtable reads and writes CSV files of rows with integer keys. It
-// writes one dialect, that of TensorFlow Federated, and reads what editors and
-// spreadsheets make of it.
+// Package csvtable reads CSV as editors and spreadsheets save it, and keeps files
+// of rows with integer keys. It writes one dialect, that of TensorFlow Federated.
 package csvtable
 
 import (

@@ -1,6 +1,7 @@
 package csvtable
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -35,24 +36,19 @@ type Table struct {
 	// not be whole. EachRow visits it, and Rows does not count it.
 	Unsure *int64
 
-	keyField  string
-	delimiter byte
-	header    []string
+	keyField string
+	header   []string
 	// positions gives the place in header of each of Columns.
 	positions []int
 	// native says that the file starts as this package writes it.
 	native bool
-	// titled says that there are notes above the header.
-	titled bool
-	// padded says that a space follows each delimiter.
-	padded bool
 	// commaDivides says that "1,234" is a little more than 1 in this file.
 	commaDivides bool
 }
 
 // New describes the file that AppendHeader and AppendRow make of columns.
 func New(columns []string) *Table {
-	t := &Table{Columns: columns, Appendable: true, keyField: columns[0], delimiter: ',', native: true}
+	t := &Table{Columns: columns, Appendable: true, keyField: columns[0], native: true}
 	for i, name := range columns {
 		t.header, t.positions = append(t.header, Escape(name)), append(t.positions, i)
 	}
@@ -69,27 +65,47 @@ func (t *Table) Add(key int64) {
 
 // Survey reads a file once, with memory for one row.
 func Survey(file io.ReadSeeker, keyField string) (*Table, error) {
-	for _, delimiter := range []byte(",;\t|") {
-		t := &Table{keyField: keyField, delimiter: delimiter}
-		rows, header, plain, err := t.start(file)
-		if errors.Is(err, io.EOF) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		if t.readHeader(header, plain) {
-			return t, t.readRows(rows)
-		}
+	rows, layout, plain, err := open(file, keyField)
+	if err != nil {
+		return nil, err
 	}
-	return nil, ErrNoKeyColumn
+	// Above the header, a row as wide as it is the header of some other table.
+	if layout.Line == 0 || layout.widestAbove >= max(layout.Width, 3) {
+		return nil, ErrNoKeyColumn
+	}
+	header, err := rows.next()
+	if err != nil {
+		return nil, err
+	}
+	if header.openQuote {
+		return nil, header.quoteError()
+	}
+	t := &Table{keyField: keyField, commaDivides: layout.Separator == ';'}
+	t.readHeader(header, plain)
+	return t, t.readRows(rows)
 }
 
-func (t *Table) readRows(rows *scanner) error {
+// open gives a reader whose first row is the header. Plain says that the file is
+// UTF-8 with no mark.
+func open(file io.ReadSeeker, keyField string) (rows *Reader, layout Layout, plain bool, err error) {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return nil, layout, false, err
+	}
+	text, plain := textfile.NewReader(file)
+	rows, layout, err = Open(text, Options{ByName: true, Known: func(name string) bool { return Fold(unescape(name)) == Fold(keyField) }})
+	if err == nil {
+		rows.rows.TrimLeadingSpace = rows.rows.TrimLeadingSpace && layout.padded
+	}
+	return rows, layout, plain, err
+}
+
+func (t *Table) readRows(rows *Reader) error {
 	used := make([]bool, len(t.header))
-	t.commaDivides = t.delimiter == ';'
 	for {
 		row, err := rows.next()
 		if errors.Is(err, io.EOF) {
+			// What is left is empty lines.
+			t.Appendable = t.Appendable && rows.unread.Len() == 0
 			break
 		} else if err != nil {
 			return err
@@ -98,7 +114,7 @@ func (t *Table) readRows(rows *scanner) error {
 			t.Appendable = false
 			continue
 		}
-		t.Appendable = t.Appendable && row.end == lineEnd && len(row.cells) == len(t.header) && !row.recoded
+		t.Appendable = t.Appendable && isNative(row) && len(row.cells) == len(t.header)
 		if t.isTorn(row) {
 			t.TornLine = row.line
 			break
@@ -109,7 +125,7 @@ func (t *Table) readRows(rows *scanner) error {
 		}
 		// A whole row that an editor saved without a line end looks just like
 		// an append that was cut off in its last cell.
-		if row.end == "" && (t.native || len(row.cells) < len(t.header)) {
+		if !row.hasLineEnd() && (t.native || len(row.cells) < len(t.header)) {
 			t.Unsure = &key
 		} else {
 			t.Add(key)
@@ -128,18 +144,22 @@ func (t *Table) readRows(rows *scanner) error {
 	return nil
 }
 
-var rowStart = regexp.MustCompile(`[\r\n]-?\d+,`)
+var (
+	rowStart     = regexp.MustCompile(`[\r\n]-?\d+,`)
+	endsInQuotes = regexp.MustCompile(`^([^"]|"[^"]*")*("[^"]*|\x00)$`)
+)
 
 // isTorn recognises the start of a row that was being appended. Rows are only
 // ever appended to native files.
 func (t *Table) isTorn(row *record) bool {
-	if row.end != "" || !t.native {
+	if row.hasLineEnd() || !t.native {
 		return false
 	}
 	last := row.cells[len(row.cells)-1]
 	if row.openQuote {
-		// A stray quote further up swallows whole rows, which must not be dropped.
-		return !rowStart.MatchString(last)
+		// A stray quote further up swallows whole rows, and one that does not reach the
+		// end of the file has rows below it. Neither may be dropped.
+		return !rowStart.MatchString(last) && endsInQuotes.Match(row.text)
 	}
 	if len(t.header) == 1 {
 		key, ok := parseKey(last)
@@ -150,7 +170,7 @@ func (t *Table) isTorn(row *record) bool {
 
 func (t *Table) keyOf(row *record) (int64, error) {
 	if row.openQuote {
-		return 0, fmt.Errorf("line %d: a quote is never closed; close or remove it", row.line)
+		return 0, row.quoteError()
 	}
 	if len(row.cells) > len(t.header) && !allBlank(row.cells[len(t.header):]) {
 		return 0, fmt.Errorf("line %d: %d cells, but the header names %d columns; name the others or remove them", row.line, len(row.cells), len(t.header))
@@ -173,7 +193,10 @@ func cellAt(row *record, position int) string {
 // EachRow visits the rows of the file that t describes, with a cell for each
 // of Columns and a point in every decimal. Cells is valid during the call only.
 func (t *Table) EachRow(file io.ReadSeeker, visit func(key int64, cells []string) error) error {
-	rows, _, _, err := t.start(file)
+	rows, _, _, err := open(file, t.keyField)
+	if err == nil {
+		_, err = rows.next()
+	}
 	if err != nil {
 		return err
 	}
@@ -194,9 +217,6 @@ func (t *Table) EachRow(file io.ReadSeeker, visit func(key int64, cells []string
 		}
 		for i, position := range t.positions {
 			cells[i] = cellAt(row, position)
-			if t.padded {
-				cells[i] = strings.TrimPrefix(cells[i], " ")
-			}
 			if !t.native {
 				cells[i] = plainNumber(cells[i], t.commaDivides)
 			}
@@ -208,80 +228,24 @@ func (t *Table) EachRow(file io.ReadSeeker, visit func(key int64, cells []string
 	}
 }
 
-// maxTitleRows bounds the rows above the header.
-const maxTitleRows = 20
+// isNative reports whether AppendRow would write the row as it is.
+func isNative(row *record) bool { return bytes.Equal(row.text, AppendRow(nil, row.cells)) }
 
-// start reads up to the header, past empty rows, titles and Excel's "sep=" line.
-// Plain says that the header is the very start of a UTF-8 file.
-func (t *Table) start(file io.ReadSeeker) (rows *scanner, header *record, plain bool, err error) {
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return nil, nil, false, err
-	}
-	input, plain := textfile.NewReader(file)
-	rows = &scanner{input: input, delimiter: t.delimiter}
-	for titles := 0; ; {
-		if header, err = rows.next(); err != nil {
-			return nil, nil, false, err
-		}
-		if match := separatorLine.FindStringSubmatch(strings.Join(header.cells, string(rows.delimiter))); match != nil {
-			rows.delimiter, t.delimiter = match[1][0], match[1][0]
-		} else if !header.blank() {
-			titles++
-			if titles > maxTitleRows || !t.isTitle(header) {
-				return rows, header, plain && header.line == 1, nil
-			}
-			t.titled = true
-		}
-	}
-}
-
-// isTitle takes a row for a note above the header if it lacks the key column
-// and has at most two cells. A wider one is the header of some other table.
-func (t *Table) isTitle(row *record) bool {
-	filled := 0
-	for _, cell := range row.cells {
-		if Fold(unescape(cell)) == Fold(t.keyField) {
-			return false
-		}
-		if strings.TrimSpace(cell) != "" {
-			filled++
-		}
-	}
-	return filled <= 2 || strings.HasPrefix(row.cells[0], "#")
-}
-
-func (t *Table) readHeader(header *record, plain bool) bool {
+func (t *Table) readHeader(header *record, plain bool) {
 	t.header = slices.Clone(header.cells)
 	key := slices.IndexFunc(t.header, func(cell string) bool { return unescape(cell) == t.keyField })
-	needQuotes := slices.DeleteFunc(slices.Clone(t.header), func(cell string) bool { return !needsQuotes(cell) })
-	t.native = plain && t.delimiter == ',' && header.end == lineEnd && !header.recoded && header.quoted == len(needQuotes)
+	t.native = plain && header.line == 1 && isNative(header)
 	t.Respelled = !t.native || key < 0
 	if key < 0 {
 		key = slices.IndexFunc(t.header, func(cell string) bool { return Fold(unescape(cell)) == Fold(t.keyField) })
 	}
-	// Below the first line, a row with numbers is data that mentions the key.
-	if key < 0 || header.openQuote || (t.titled && slices.ContainsFunc(t.header, isNumber)) {
-		return false
-	}
 	t.Columns, t.positions = []string{t.keyField}, []int{key}
-	t.padded = len(t.header) > 2
 	for i, cell := range t.header {
 		if i != key {
 			t.Columns, t.positions = append(t.Columns, unescape(cell)), append(t.positions, i)
-			t.padded = t.padded && strings.HasPrefix(cell, " ")
 		}
 	}
-	for i := 1; t.padded && i < len(t.Columns); i++ {
-		t.Columns[i] = strings.TrimPrefix(t.Columns[i], " ")
-	}
-	t.Respelled = t.Respelled || t.padded
 	t.Appendable = !t.Respelled && slices.Equal(t.header, New(t.Columns).header)
-	return true
-}
-
-func isNumber(cell string) bool {
-	_, err := strconv.ParseFloat(strings.TrimSpace(cell), 64)
-	return err == nil
 }
 
 // Fold gives the form that a name shares with its respellings.

@@ -20,6 +20,10 @@ type Columns struct {
 	// DateOrder is "dmy" or "mdy", and Decimal is "point" or "comma". They are
 	// needed only if a file does not show which it uses.
 	DateOrder, Decimal string
+	// Separator is the one character between the cells of a CSV file, if that is known.
+	Separator string
+	// Private says that no row may show how the others are read.
+	Private bool
 
 	// Names are columns that the pipeline reads. A header that differs from
 	// one only in case or spacing takes its spelling.

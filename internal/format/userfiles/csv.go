@@ -1,73 +1,93 @@
 package userfiles
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/fedstreamer/streamer/internal/format/csvtable"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-const (
-	// The header is looked for in this much of a file.
-	headSize = 4 << 20
-	headRows = 100
-)
+// maxCSVRow is in bytes.
+const maxCSVRow = 32 << 20
 
-// readCSV takes text with one column or no rows for a table only if named is set.
-func readCSV(text *bufio.Reader, named bool, rows *typer) error {
-	head, err := io.ReadAll(io.LimitReader(text, headSize))
-	if err != nil {
-		return err
+// csvFile gives the rows of data under a header, as cleaned text.
+type csvFile struct {
+	// names has "" for a column with no name.
+	names     []string
+	separator byte
+
+	reader     *csvtable.Reader
+	headerLine int
+	private    bool
+}
+
+// csvRow has a cell for each name.
+type csvRow struct {
+	line  int
+	cells []string
+}
+
+// openCSV takes text with one column or no rows for a table only if named is set.
+func openCSV(text io.Reader, named bool, columns Columns) (*csvFile, error) {
+	known := columns.known()
+	options := csvtable.Options{ByName: columns.Private, MaxRow: maxCSVRow, Known: func(name string) bool {
+		return len(name) <= maxNameLength && known[spelling.Fold(strings.TrimPrefix(csvtable.Clean(name), "#"))]
+	}}
+	if columns.Separator != "" {
+		options.Separator = columns.Separator[0]
 	}
-	shape := findLayout(head, rows.columns.known())
+	reader, shape, err := csvtable.Open(text, options)
 	switch {
-	case !named && (shape.width < 2 || (shape.agreeing == 0 && shape.known == 0)):
-		return fmt.Errorf("%w: it has no header with rows under it", ErrUnreadable)
-	case shape.line == 0 && shape.width > 0:
-		return errors.New("the first row holds data; add a header that names the columns")
+	case err != nil:
+		return nil, err
+	case !named && (shape.Width < 2 || (shape.Agreeing == 0 && shape.Known == 0)):
+		return nil, fmt.Errorf("%w: it has no header with rows under it", ErrUnreadable)
+	case shape.Line == 0 && shape.Width > 0:
+		return nil, errors.New("the first row holds data; add a header that names the columns")
 	}
-	rows.delimiter = shape.delimiter
-	reader := csvtable.NewReader(bufio.NewReader(io.MultiReader(bytes.NewReader(head), text)), shape.delimiter)
-	var names []string
+	f := &csvFile{separator: shape.Separator, reader: reader, headerLine: shape.Line, private: columns.Private}
+	header, _, err := reader.Next()
+	switch {
+	case errors.Is(err, io.EOF):
+		return f, nil
+	case err != nil:
+		return nil, err
+	case shape.Line == 0 && columns.Private:
+		return nil, errors.New("no header names a column that the config reads; check source.columns")
+	case shape.Line > 0:
+		f.names = headerNames(header)
+	}
+	return f, nil
+}
+
+// eachRow gives rows that visit may keep.
+func (f *csvFile) eachRow(visit func(csvRow) error) error {
 	// total is a row of totals, which is dropped if it is the last.
-	var total []string
-	for rowsSeen, totalLine := 0, 0; ; {
-		cells, line, err := reader.Next()
+	var total csvRow
+	for first := true; ; first = false {
+		cells, line, err := f.reader.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if line < shape.line {
+		if first && isUnits(cells) {
 			continue
 		}
-		if names == nil {
-			names = headerNames(cells)
-			if _, err := rows.columns.plan(names, true); err != nil {
-				return atLine(line, err)
-			}
-			continue
-		}
-		rowsSeen++
-		if (rowsSeen == 1 && isUnits(cells)) || strings.HasPrefix(cells[0], "```") {
-			continue
-		}
-		if total != nil {
-			if err := addCSVRow(rows, names, total, totalLine); err != nil {
+		if total.cells != nil {
+			if err := f.clean(total, visit); err != nil {
 				return err
 			}
 		}
-		total = nil
+		total = csvRow{}
 		if isTotal(cells) {
-			total, totalLine = slices.Clone(cells), line
-		} else if err := addCSVRow(rows, names, cells, line); err != nil {
+			total = csvRow{line, slices.Clone(cells)}
+		} else if err := f.clean(csvRow{line, cells}, visit); err != nil {
 			return err
 		}
 	}
@@ -76,9 +96,9 @@ func readCSV(text *bufio.Reader, named bool, rows *typer) error {
 // isUnits recognises a row such as ",(%),[ms]".
 func isUnits(cells []string) bool {
 	return !slices.ContainsFunc(cells, func(cell string) bool {
-		cell = cleanCell(cell)
-		_, isNumber := readNumeral(cell)
-		return !isMissing(cell) && (isNumber || startsList(cell) || !strings.ContainsAny(cell[:1], "(["))
+		cell = csvtable.Clean(cell)
+		_, isNumber := spelling.ReadNumeral(cell)
+		return !spelling.IsMissing(cell) && (isNumber || spelling.StartsList(cell) || !strings.ContainsAny(cell[:1], "(["))
 	})
 }
 
@@ -88,18 +108,18 @@ func isTotal(cells []string) bool {
 		return false
 	}
 	return !slices.ContainsFunc(cells[1:], func(cell string) bool {
-		_, isNumber := readNumeral(cleanCell(cell))
-		return !isNumber && cleanCell(cell) != ""
+		_, isNumber := spelling.ReadNumeral(csvtable.Clean(cell))
+		return !isNumber && csvtable.Clean(cell) != ""
 	})
 }
 
 var totalLabel = regexp.MustCompile(`^(?i)\s*((grand )?totals?|sum|summe|gesamt):?\s*$`)
 
 func headerNames(cells []string) []string {
-	names := make([]string, usedWidth(cells))
+	names := make([]string, csvtable.UsedWidth(cells))
 	for i := range names {
 		// pandas gives this name to an index that it has read back.
-		if name := cleanCell(cells[i]); !strings.HasPrefix(name, "Unnamed: ") {
+		if name := csvtable.Clean(cells[i]); !strings.HasPrefix(name, "Unnamed: ") {
 			names[i] = strings.Join(strings.Fields(name), " ")
 		}
 	}
@@ -109,30 +129,33 @@ func headerNames(cells []string) []string {
 	return names
 }
 
-func addCSVRow(rows *typer, names, cells []string, line int) error {
-	if usedWidth(cells) > len(names) {
-		cells = joinLists(cells, string(rows.delimiter))
+// clean visits a row unless it is a note or the header again.
+func (f *csvFile) clean(row csvRow, visit func(csvRow) error) error {
+	cells := row.cells
+	if csvtable.UsedWidth(cells) > len(f.names) {
+		cells = joinLists(cells, string(f.separator))
 	}
-	width := usedWidth(cells)
+	width := csvtable.UsedWidth(cells)
+	row.cells = make([]string, len(f.names))
 	switch {
-	case width == 0, width < len(names) && strings.HasPrefix(cells[0], "# "):
+	case width == 0, width < len(f.names) && strings.HasPrefix(cells[0], "# "):
 		return nil
-	case width > len(names):
+	case width > len(f.names) && f.private:
+		// One device's row may not decide whether the others count.
+		return visit(row)
+	case width > len(f.names):
 		return fmt.Errorf("line %d: %d cells, but the header names %d columns; put quotes around a cell that holds a %q",
-			line, width, len(names), rows.delimiter)
+			row.line, width, len(f.names), f.separator)
 	}
-	r := row{line, names, make([]value, len(names))}
-	repeatsHeader := width == len(names)
+	repeatsHeader := width == len(f.names)
 	for i, cell := range cells[:width] {
-		if cell = cleanCell(cell); cell != "" {
-			r.cells[i] = value{kind: rawKind, text: cell}
-		}
-		repeatsHeader = repeatsHeader && strings.EqualFold(cell, names[i])
+		row.cells[i] = csvtable.Clean(cell)
+		repeatsHeader = repeatsHeader && strings.EqualFold(row.cells[i], f.names[i])
 	}
 	if repeatsHeader {
 		return nil // as when files were joined
 	}
-	return rows.add(r)
+	return visit(row)
 }
 
 // joinLists mends a list, such as [1, 2], that was typed without quotes.
@@ -148,27 +171,4 @@ func joinLists(cells []string, delimiter string) (joined []string) {
 		}
 	}
 	return joined
-}
-
-var plainSpacing = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
-
-func cleanCell(cell string) string {
-	cell = strings.TrimFunc(cell, func(r rune) bool { return r <= ' ' || r == '\uFEFF' || r == '\u200B' || unicode.IsSpace(r) })
-	// ="007" is how exports keep Excel from dropping the zeros.
-	if len(cell) >= 3 && strings.HasPrefix(cell, `="`) && strings.HasSuffix(cell, `"`) {
-		cell = cell[2 : len(cell)-1]
-	}
-	if strings.Contains(cell, "\r") || strings.Contains(cell, "\u00a0") {
-		return plainSpacing.Replace(cell)
-	}
-	return cell
-}
-
-// usedWidth leaves out the empty cells at the end of a row.
-func usedWidth(cells []string) int {
-	width := len(cells)
-	for width > 0 && cleanCell(cells[width-1]) == "" {
-		width--
-	}
-	return width
 }

@@ -1,109 +1,157 @@
 package userfiles
 
 import (
-	"bufio"
-	"bytes"
+	"errors"
+	"fmt"
+	"math"
 	"slices"
+	"strings"
 
-	"github.com/fedstreamer/streamer/internal/format/csvtable"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-// layout is one guess at a file's delimiter and header.
-type layout struct {
-	delimiter byte
-	// line is that of the header, or 0 if there is none.
-	line int
-	// known counts the header's expected names, and agreeing the rows that
-	// have as many cells as it.
-	known, agreeing, width int
+// csvSampleSize is how much of a file's start shows its conventions.
+const csvSampleSize = 2 << 20
+
+// conventions is how a CSV file writes numbers and dates.
+type conventions struct {
+	layout    cell.Layout
+	separator byte
+	names     []string
+	// time is the place of the column of times, or -1.
+	time int
+	// numbers has the columns whose numbers are read, and marks the decimal marks of all.
+	numbers []numberColumn
+	marks   spelling.Marks
 }
 
-func (l layout) rank() []int {
-	return []int{l.known, min(l.line, 1) * min(l.width/2, 1), l.agreeing, l.width}
+type numberColumn struct {
+	place int
+	marks spelling.Marks
 }
 
-func findLayout(head []byte, known map[string]bool) layout {
-	first := bytes.TrimLeft(head, "\r\n")
-	if end := bytes.IndexAny(first, "\r\n"); end >= 0 {
-		if delimiter, found := csvtable.Separator(string(first[:end])); found {
-			return layoutWith(head, delimiter, 1, known)
+// learnConventions takes the picks of the file's columns, and its first rows.
+func learnConventions(f *csvFile, columns Columns, picks []pick, sample []csvRow) *conventions {
+	c := &conventions{separator: f.separator, names: f.names, time: -1}
+	c.layout = cell.Layout{Untyped: true, Decimal: columns.Decimal, DateOrder: columns.DateOrder}
+	if columns.Private {
+		return c
+	}
+	for _, p := range picks {
+		if p.name == timeName {
+			c.time = p.from
+			c.learnTimes(sample)
+		}
+		isText := p.name == clientIDName || p.name == updateIDName || slices.Contains(columns.Text, p.name)
+		if columns.Decimal != "" || isText {
+			continue
+		}
+		marks, mostlyNumbers := marksOf(sample, p.from)
+		isNumber := p.name == roundName || p.name == weightName || slices.Contains(columns.Names, p.name)
+		if mostlyNumbers {
+			c.marks |= marks
+		}
+		if isNumber || (mostlyNumbers && len(columns.Names) == 0) {
+			c.numbers = append(c.numbers, numberColumn{p.from, marks})
 		}
 	}
-	best := layoutWith(head, ',', 0, known)
-	for _, delimiter := range []byte(";\t|") {
-		if other := layoutWith(head, delimiter, 0, known); slices.Compare(other.rank(), best.rank()) > 0 {
-			best = other
-		}
+	if columns.Decimal == "" {
+		c.nameMarks()
 	}
-	return best
+	return c
 }
 
-// layoutWith takes for the header the best of the rows above the data. Titles
-// and notes are narrower than it, or lack the expected names.
-func layoutWith(head []byte, delimiter byte, skipped int, known map[string]bool) layout {
-	var rows []headRow
-	widths := map[int]int{}
-	usual := 0
-	reader := csvtable.NewReader(bufio.NewReader(bytes.NewReader(head)), delimiter)
-	for n := range headRows {
-		cells, line, err := reader.Next()
-		if err != nil {
-			break
-		}
-		if r := describeRow(cells, line, known); n >= skipped && r.width > 0 {
-			r.hasData = r.hasData && (len(rows) > 0 || !numbersColumns(cells))
-			rows = append(rows, r)
-			widths[r.width]++
-			if r.hasData && (widths[r.width] >= widths[usual] || r.width > 2*usual) {
-				usual = r.width
+var markNames = map[spelling.Marks]string{spelling.Point: "point", spelling.Comma: "comma"}
+
+func (c *conventions) nameMarks() {
+	c.layout.Decimal = markNames[c.marks]
+	for _, column := range c.numbers {
+		if name := markNames[column.marks]; name != "" && name != c.layout.Decimal {
+			if c.layout.Decimals == nil {
+				c.layout.Decimals = map[string]string{}
 			}
+			c.layout.Decimals[c.names[column.place]] = name
 		}
 	}
-	best, at := layout{delimiter: delimiter}, 0
-	for i, r := range rows {
-		if r.hasData && r.known == 0 && r.width >= usual {
-			if best.line == 0 {
-				best.width = r.width
-			}
-			break
-		}
-		// Data may hold a word such as "time", and so may a note.
-		isData := best.line > 0 && best.width >= usual && (r.width < best.width || (r.hasData && r.width == best.width))
-		isNote := r.hasData && r.width < usual && r.known < 2
-		if !isData && !isNote && slices.Compare([]int{r.known, r.width}, []int{best.known, best.width}) > 0 {
-			best.line, best.known, best.width, at = r.line, r.known, r.width, i
-		}
-	}
-	for _, r := range rows[min(at+1, len(rows)):] {
-		if r.cells == rows[at].cells || r.width == best.width {
-			best.agreeing++
-		}
-	}
-	return best
 }
 
-// numbersColumns recognises the names that pandas gives to an array's columns.
-func numbersColumns(cells []string) bool {
-	start := slices.Index(cells, "0")
-	return start >= 0 && slices.Equal(cells[start:min(start+3, len(cells))], []string{"0", "1", "2"})
-}
-
-type headRow struct {
-	line, cells, width, known int
-	hasData                   bool
-}
-
-func describeRow(cells []string, line int, known map[string]bool) headRow {
-	r := headRow{line: line, cells: len(cells), width: usedWidth(cells)}
-	for _, cell := range cells {
-		cell = cleanCell(cell)
-		if len(cell) <= maxNameLength && known[Fold(cell)] {
-			r.known++
-		}
-		if !r.hasData {
-			_, isNumber := readNumeral(cell)
-			r.hasData = isNumber || startsList(cell)
+// marksOf gives the decimal marks that a column's cells prove.
+func marksOf(sample []csvRow, place int) (marks spelling.Marks, mostlyNumbers bool) {
+	lead := 0
+	for _, row := range sample {
+		text := row.cells[place]
+		if number, ok := spelling.ReadNumeral(text); ok {
+			marks |= number.Shows
+			lead++
+		} else if !spelling.IsMissing(text) {
+			lead--
 		}
 	}
-	return r
+	return marks, lead >= 0
+}
+
+func (c *conventions) learnTimes(sample []csvRow) {
+	days, otherNumbers := 0, 0
+	for _, row := range sample {
+		text := row.cells[c.time]
+		if number, ok := spelling.ReadNumeral(text); !ok {
+			_ = c.checkTime(text) // a later row may settle it
+		} else if spelling.IsSpreadsheetDay(number.Value) {
+			days++
+		} else if !math.IsNaN(number.Value) {
+			otherNumbers++
+		}
+	}
+	c.layout.Days = days > 0 && otherNumbers == 0
+}
+
+// check fails for a row that the conventions leave open to two readings.
+func (c *conventions) check(row csvRow) error {
+	fail := func(place int, err error) error {
+		return fmt.Errorf("line %d: column %q: %w", row.line, c.names[place], err)
+	}
+	if c.time >= 0 {
+		if err := c.checkTime(row.cells[c.time]); err != nil {
+			return fail(c.time, err)
+		}
+	}
+	for _, column := range c.numbers {
+		text := row.cells[column.place]
+		if column.marks == spelling.Point || column.marks == spelling.Comma || !strings.ContainsAny(text, ",.") {
+			continue
+		}
+		if number, _ := spelling.ReadNumeral(text); number.Ambiguous && (column.marks != 0 || !c.settles(number.Mark)) {
+			return fail(column.place, fmt.Errorf("%s may have decimals or thousands; set source.columns.decimal to point or comma", text))
+		}
+	}
+	return nil
+}
+
+// checkTime takes the order from the first date that can be read only one way.
+func (c *conventions) checkTime(text string) error {
+	if spelling.StartsISO(text) || spelling.IsInteger(text) {
+		return nil
+	}
+	_, shows, err := spelling.ReadTime(text, c.layout.DateOrder)
+	if errors.Is(err, spelling.ErrDateOrder) || errors.Is(err, spelling.ErrOtherOrder) {
+		return fmt.Errorf("%q %w", text, err)
+	}
+	if c.layout.DateOrder == "" {
+		c.layout.DateOrder = shows
+	}
+	return nil
+}
+
+// settles reports whether the other columns decide a number such as 1,234, with that mark.
+func (c *conventions) settles(mark spelling.Marks) bool {
+	switch {
+	case mark == spelling.Point && c.separator == ',':
+		// A quoted "1,5" elsewhere is too little to make 1.234 a thousand.
+		return c.marks != spelling.Comma
+	case mark == spelling.Point && c.separator != ';' && c.marks == 0:
+		return true
+	default:
+		return c.marks == spelling.Point || c.marks == spelling.Comma
+	}
 }

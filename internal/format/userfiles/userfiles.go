@@ -81,7 +81,7 @@ func convert(r io.Reader, name string, columns Columns, emit func([]byte) error)
 	}
 	rows := newTyper(columns, &batcher{emit: emit, mapped: columns.renames()})
 	if starts("PAR1") {
-		err = readParquet(r, input, rows.add)
+		err = readParquetRows(r, input, rows.add)
 	} else {
 		err = readText(input, name, rows)
 	}
@@ -105,7 +105,7 @@ func readText(input io.Reader, name string, rows *typer) error {
 	case startsJSON(head), !isTable && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension):
 		return newJSONReader(text, maxFileNodes).eachRow(rows.add)
 	default:
-		return readCSV(text, isTable, rows)
+		return readCSVRows(text, isTable, rows)
 	}
 }
 

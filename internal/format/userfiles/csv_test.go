@@ -1,0 +1,109 @@
+package userfiles
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+)
+
+func csvParts(content string, columns Columns) (parts [][]byte, last cell.Layout, err error) {
+	err = readCSV(strings.NewReader(content), true, columns, func(part []byte, layout cell.Layout) error {
+		parts, last = append(parts, part), layout
+		return nil
+	})
+	return parts, last, err
+}
+
+func TestCSVCellsStayText(t *testing.T) {
+	parts, _, err := csvParts(",client_id,x\n0,007, 1.50\n1,5\" disk,\n2,\"a\r\n\"\"b\"\"\",NA", Columns{})
+	require.NoError(t, err)
+	assert.Equal(t, []string{
+		`{"client_id":"007","x":"1.50"}`, `{"client_id":"5\" disk","x":null}`, `{"client_id":"a\u000a\"b\"","x":"NA"}`,
+	}, asJSON(t, parts...))
+}
+
+func TestTheFirstRowsShowTheLayout(t *testing.T) {
+	for content, want := range map[string]cell.Layout{
+		"client_id,x\na,1.234\n":                         {},
+		"client_id;x;y\na;1.234;0,5\n":                   {Decimal: "comma"},
+		"client_id;x;y\na;1.5;0,5\n":                     {Decimals: map[string]string{"x": "point", "y": "comma"}},
+		"client_id;note;y\na;v;1\nb;v;2\nc;1,5;3\n":      {},
+		"client_id,time\na,03/04/2026\nb,04/25/2026\n":   {DateOrder: "mdy"},
+		"client_id,time\na,46095.5\nb,46115\nc,oops\n":   {Days: true, Decimal: "point"},
+		"client_id,time\na,46095\nb,1800000000\nc,NaN\n": {},
+	} {
+		_, layout, err := csvParts(content, Columns{})
+		require.NoError(t, err, content)
+		want.Untyped = true
+		assert.Equal(t, want, layout, content)
+	}
+}
+
+func TestOnlyAColumnThatIsReadCanBeAmbiguous(t *testing.T) {
+	content := "client_id;x;y\na;1,234;1\n"
+	_, _, err := csvParts(content, Columns{Names: []string{"x"}})
+	assert.ErrorContains(t, err, `line 2: column "x": 1,234 may have decimals or thousands`)
+	_, _, err = csvParts(content, Columns{Names: []string{"y"}})
+	assert.NoError(t, err)
+}
+
+func TestWithPrivacyNoRowBearsOnAnother(t *testing.T) {
+	private := Columns{Private: true, Names: []string{"x"}}
+	for _, odd := range []string{`z,1,"0,5"`, "z,25/04/2026,1", "z,1,2,3", "client_id;time;x;round;weight", "z,1,caf\xe9", "z,46095,007"} {
+		parts, layout, err := csvParts("Export\nclient_id,time,x\n"+odd+"\na,03/04/2026,1.234\n", private)
+		require.NoError(t, err, odd)
+		assert.Equal(t, cell.Layout{Untyped: true}, layout, odd)
+		assert.Equal(t, `{"client_id":"a","time":"03/04/2026","x":"1.234"}`, asJSON(t, parts...)[1], odd)
+	}
+}
+
+func TestALongCSVFileComesInParts(t *testing.T) {
+	var content strings.Builder
+	content.WriteString("client_id,x\n")
+	const rows = 200_000
+	for i := range rows {
+		fmt.Fprintf(&content, "c,%d\n", i)
+	}
+	parts, _, err := csvParts(content.String(), Columns{})
+	require.NoError(t, err)
+	total := int64(0)
+	for _, part := range parts {
+		assert.Less(t, len(part), recordSize*11/10)
+		_, count := arrowipc.Declared(part)
+		total += count
+	}
+	assert.EqualValues(t, rows, total)
+
+	_, _, err = csvParts("client_id,x\na,\""+strings.Repeat("b,1\n", maxCSVRow/3), Columns{})
+	assert.ErrorContains(t, err, "line 2: the row is over the limit")
+}
+
+func FuzzReadCSV(f *testing.F) {
+	f.Add("sep=;\rTitle\rclient_id;time;x\r;(UTC);[%]\r=\"007\";03.04.2026;\"1,5\"\rTotal;;1,5", false)
+	f.Add("client_id, w\r\na, [1, 2]\r\n\"b\r\n\", \"\"\"\"\r\n", true)
+	f.Fuzz(func(t *testing.T, content string, private bool) {
+		parts, _, _ := csvParts(content, Columns{Private: private})
+		for _, part := range parts {
+			require.NoError(t, (&arrowipc.Reader{FromFile: true}).Open(part))
+		}
+	})
+}
+
+func TestHiveFoldersAreColumns(t *testing.T) {
+	file, err := os.Open("../testdata/updates.duckdb.parquet")
+	require.NoError(t, err)
+	defer file.Close()
+	var parts [][]byte
+	require.NoError(t, readParquet(file, file, "lr=0.1/ds/Region=s%C3%A3o%20paulo/os=__HIVE_DEFAULT_PARTITION__/0.parquet", func(part []byte) error {
+		parts = append(parts, part)
+		return nil
+	}))
+	assert.Equal(t, `{"client_id":"a","kind":"x","w":[1,2],"Region":"são paulo","os":null}`, asJSON(t, parts...)[0])
+}
