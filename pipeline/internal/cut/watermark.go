@@ -5,6 +5,7 @@ import (
 	"slices"
 	"unique"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -17,18 +18,22 @@ const (
 	// largeSample is a number of devices among which, if 30% of a fleet's clocks are
 	// wrong, the wrong ones are a majority about once in a billion times.
 	largeSample = 200
+	// settlingRows is how many rows a term hears before it takes their devices for the
+	// fleet. The first may all be from fast clocks.
+	settlingRows = 50_000
 )
 
 // watermark is the end of the newest window that most devices have passed, on each
-// partition and over all. It is not saved: after a restart, new rows raise it.
+// partition and over all. Only ledger.Recent is saved: after a restart, new
+// rows raise it.
 type watermark struct {
 	needed     int
 	overall    *quorum
 	partitions map[unique.Handle[sources.Partition]]*quorum
 }
 
-func newWatermark(needed int) watermark {
-	return watermark{needed: needed, overall: newQuorum(needed), partitions: map[unique.Handle[sources.Partition]]*quorum{}}
+func newWatermark(needed int, saved ledger.Recent) watermark {
+	return watermark{needed: needed, overall: newQuorum(needed, saved), partitions: map[unique.Handle[sources.Partition]]*quorum{}}
 }
 
 func (w *watermark) of(partition unique.Handle[sources.Partition]) int64 {
@@ -38,16 +43,40 @@ func (w *watermark) of(partition unique.Handle[sources.Partition]) int64 {
 	return never
 }
 
-// note takes the end of the newest window that a device's row has passed.
-func (w *watermark) note(partition unique.Handle[sources.Partition], device uint64, passed int64) {
+// sighting is what a row tells of its device's clock.
+type sighting struct {
+	device uint64
+	// time is the row's, and passed the end of the newest window that it has passed.
+	time, passed int64
+	live         bool
+	// backfill says that the row takes its device no further back.
+	backfill bool
+}
+
+// note reports whether the device is new.
+func (w *watermark) note(partition unique.Handle[sources.Partition], seen sighting) (isNew bool) {
 	q := w.partitions[partition]
 	if q == nil {
-		q = newQuorum(w.needed)
+		q = newQuorum(w.needed, ledger.Recent{})
 		w.partitions[partition] = q
 	}
-	q.note(device, passed)
-	w.overall.note(device, passed)
+	for _, q := range [...]*quorum{q, w.overall} {
+		isNew = q.note(seen)
+		if isNew && !w.isSettled() && seen.passed < q.reached {
+			q.reconsider()
+		}
+	}
+	return isNew
 }
+
+// isLive reports whether a device has sent a row in that row's own time.
+func (w *watermark) isLive(device uint64) bool {
+	i, known := w.overall.index[device]
+	return known && w.overall.devices[i].live
+}
+
+// isSettled reports whether so many rows have been heard that their devices stand for the fleet.
+func (w *watermark) isSettled() bool { return w.overall.heard >= settlingRows }
 
 // forgetBehind drops the devices that a window's end has left behind. It follows a
 // window that closed by the clock, so that devices which have gone hold up no more.
@@ -58,33 +87,20 @@ func (w *watermark) forgetBehind(end int64) {
 	}
 }
 
-// latestDevices is how many devices tell where a history has got to.
-const latestDevices = 64
-
-// mostAreBehind reports whether most of the devices heard last have yet to pass a time.
-func (w *watermark) mostAreBehind(time int64) bool {
-	devices := slices.SortedFunc(slices.Values(w.overall.devices), latestFirst)
-	devices = devices[:min(len(devices), latestDevices)]
-	behind := 0
-	for _, clock := range devices {
-		if clock.newest < time {
-			behind++
-		}
-	}
-	return 2*behind > len(devices)
-}
-
-func latestFirst(a, b deviceClock) int { return b.heard - a.heard }
-
 // quorum finds the latest time that a majority of recent devices have passed.
 type quorum struct {
-	needed  int
+	needed int
+	// saved is from before a restart, and summary is nil if a row has been noted since it was made.
+	saved   ledger.Recent
+	summary *ledger.Recent
 	devices []deviceClock
 	index   map[uint64]int
 	// heard counts the rows noted, and changes those that told something new since
 	// reached was worked out.
 	heard, changes int
-	// reached never falls.
+	// disordered says that some device has sent its rows out of order.
+	disordered bool
+	// reached falls only when it is reconsidered.
 	reached int64
 }
 
@@ -93,28 +109,56 @@ type deviceClock struct {
 	device         uint64
 	lowest, newest int64
 	heard          int
+	// time is that of its last row, highest that of any, and step the longest from one row to the next.
+	time, highest, step int64
+	live                bool
 }
 
-func newQuorum(needed int) *quorum {
-	return &quorum{needed: needed, index: map[uint64]int{}, reached: never}
+func newQuorum(needed int, saved ledger.Recent) *quorum {
+	return &quorum{needed: needed, saved: saved, index: map[uint64]int{}, reached: never}
 }
 
-func (q *quorum) note(device uint64, passed int64) {
+func (q *quorum) note(seen sighting) (isNew bool) {
 	q.heard++
-	i, known := q.index[device]
+	q.summary = nil
+	i, known := q.index[seen.device]
 	if !known {
-		i = q.add(deviceClock{device: device, lowest: passed, newest: never})
+		i = q.add(deviceClock{device: seen.device, lowest: seen.passed, newest: never, time: seen.time, highest: seen.time})
 	}
 	clock := &q.devices[i]
-	clock.heard = q.heard
-	if passed == clock.newest {
-		return
+	clock.heard, clock.live = q.heard, clock.live || seen.live
+	if seen.backfill && seen.time < clock.time {
+		return false
 	}
-	clock.lowest, clock.newest = min(clock.lowest, passed), passed
+	q.disordered = q.disordered || seen.time < clock.time
+	clock.step, clock.time = max(clock.step, seen.time-clock.time), seen.time
+	clock.highest = max(clock.highest, seen.time)
+	if seen.passed == clock.newest {
+		return false
+	}
+	clock.lowest, clock.newest = min(clock.lowest, seen.passed), seen.passed
 	// A large fleet's majority is worked out less often, so that each row costs the same.
 	q.changes++
 	if q.changes > len(q.devices)/16 {
 		q.changes, q.reached = 0, max(q.reached, q.majority())
+	}
+	return !known
+}
+
+// size is the number of recent devices, with those that have not been heard since a restart.
+func (q *quorum) size() int { return max(len(q.devices), min(q.saved.Devices, recentDevices)) }
+
+// reconsider lowers reached if most devices turn out not to have passed it.
+func (q *quorum) reconsider() {
+	passed := 0
+	for i := range q.devices {
+		if q.devices[i].newest >= q.reached {
+			passed++
+		}
+	}
+	if 2*passed <= q.size() {
+		q.reached = never
+		q.reached = q.majority()
 	}
 }
 
@@ -130,6 +174,7 @@ func (q *quorum) add(clock deviceClock) (index int) {
 }
 
 func (q *quorum) forgetBehind(end int64) {
+	q.saved, q.summary = ledger.Recent{}, nil
 	q.keep(slices.DeleteFunc(q.devices, func(clock deviceClock) bool { return clock.newest < end }))
 }
 
@@ -156,14 +201,14 @@ func (q *quorum) majority() int64 {
 			lowest = append(lowest, clock.lowest)
 		}
 	}
-	if 2*len(newest) <= len(q.devices) {
+	if 2*len(newest) <= q.size() {
 		return never
 	}
 	slices.Sort(newest)
 	slices.Sort(lowest)
 	for _, end := range slices.Backward(slices.Compact(slices.Clone(newest))) {
 		passed, alwaysPast := countFrom(newest, end), countFrom(lowest, end)
-		if passed >= q.needed && passed-alwaysPast > len(q.devices)-passed {
+		if passed >= q.needed && 2*passed > q.size() && passed-alwaysPast > len(q.devices)-passed {
 			return end
 		}
 	}

@@ -3,6 +3,7 @@ package cut
 import (
 	"fmt"
 	"iter"
+	"math"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -33,7 +34,9 @@ type windows struct {
 	// windows hold history, or rows from fast clocks.
 	liveUntil int64
 	// held is the end of a window that has been kept from closing since the last row.
-	held int64
+	held     int64
+	backfill backfill
+	passing  passing
 
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
@@ -46,7 +49,8 @@ func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time
 	}
 	return &windows{
 		rules: rules, hasher: hasher, now: now, open: newOpenWindows(rules, &book.windows, now),
-		watermark: newWatermark(rules.Min), cause: ledger.Watermark, markedFor: never, liveUntil: never, held: never,
+		watermark: newWatermark(rules.Min, book.windows.resume(false)), cause: ledger.Watermark, markedFor: never, liveUntil: never, held: never,
+		backfill: newBackfill(book.windows.resume(true)), passing: newPassing(book.windows.recent),
 	}, nil
 }
 
@@ -69,9 +73,16 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if err := w.open.check(start, device, arrived, w.finite); err != nil {
 		return reject(first, err)
 	}
+	live := arrived >= start && arrived < start+w.open.size+w.open.grace
+	window, err := w.windowFor(start, device, times[0], arrived)
+	if err != nil {
+		return reject(first, err)
+	}
+	window.live = window.live || live
+	w.passing.noteRow(window, at)
 	// The rows after the first that share its window are noted with it.
 	times = times[:countWithin(times, start, start+w.open.size)]
-	window := w.open.add(start, *at, len(times), device, w.now)
+	w.open.add(window, *at, len(times), device, w.now)
 	for i := 1; i < len(times) && window.Device != 0; i++ {
 		if u, err := rows.Row(at.Row + i); err == nil {
 			w.open.noteDevice(window, w.device(u), w.now)
@@ -81,12 +92,36 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 		// A producer's timestamp that fits its rows can only make windows close later.
 		arrived = min(arrived, arrival.Time)
 	}
-	if end := start + w.open.size; arrived >= start && arrived < end+w.open.grace+w.rules.Idle.Milliseconds() {
-		w.liveUntil = max(w.liveUntil, end)
+	if w.isLive(start, arrived) {
+		w.liveUntil = max(w.liveUntil, start+w.open.size)
 	}
 	w.held = never
-	w.noteClocks(at, times, rows, arrived)
+	w.noteClocks(at, times, rows, arrived, sighting{live: live, backfill: window.Backfill})
 	return Verdict{Rows: len(times)}
+}
+
+// isLive reports whether a row for a window arrived in the window's own time, or soon after.
+func (w *windows) isLive(start, arrived int64) bool {
+	return arrived >= start && arrived < start+w.open.size+w.open.grace+w.rules.Idle.Milliseconds()
+}
+
+// windowFor finds or opens the window of a row at time t.
+func (w *windows) windowFor(start int64, device uint64, t, arrived int64) (*openWindow, error) {
+	window := w.open.byStart[start]
+	if window != nil && !window.Backfill {
+		return window, nil
+	}
+	behind := window != nil || start < max(w.open.closed, w.passing.until)
+	slow := behind && w.backfill.isSlow(device, t, arrived, w.rules.Idle.Milliseconds())
+	switch {
+	case window != nil:
+		// Its spans may come to hold the row, so the row must not be rejected.
+		return window, nil
+	case slow:
+		return nil, errSlowClock
+	}
+	wasLive := start < arrived && !w.isLive(start, arrived) && w.watermark.isLive(device)
+	return w.open.begin(start, device, behind || wasLive, w.now), nil
 }
 
 func (w *windows) device(u *schemas.Update) uint64 { return max(w.hasher.device(u.ClientID).Lo, 1) }
@@ -106,11 +141,19 @@ const clockSamples = 64
 
 // noteClocks tells the watermark how far the rows' devices have got. No row gets
 // further than the time when it arrived, so a fast clock closes nothing early.
-func (w *windows) noteClocks(at *ledger.Position, times []int64, rows Rows, arrived int64) {
+func (w *windows) noteClocks(at *ledger.Position, times []int64, rows Rows, arrived int64, seen sighting) {
 	step := 1 + len(times)/(2*clockSamples)
 	for i := (len(times) - 1) % step; i < len(times); i += step {
-		if u, err := rows.Row(at.Row + i); err == nil {
-			w.watermark.note(at.Partition, w.device(u), w.open.startOf(min(times[i], arrived)-w.open.grace))
+		u, err := rows.Row(at.Row + i)
+		if err != nil {
+			continue
+		}
+		seen.device, seen.time, seen.passed = w.device(u), times[i], w.open.startOf(min(times[i], arrived)-w.open.grace)
+		if w.watermark.note(at.Partition, seen) && w.passing.isRefutedBy(seen, w.open.closed) {
+			w.open.endBackfill(w.open.closed)
+		}
+		if seen.backfill {
+			w.backfill.devices.note(sighting{device: seen.device, time: seen.time, passed: never})
 		}
 	}
 }
@@ -120,12 +163,21 @@ func (w *windows) Count(at *ledger.Position, verdict *Verdict) { w.closing.count
 func (w *windows) Tick(tick *Tick) {
 	w.now, w.finite = tick.Wall, tick.Progress.Finite()
 	for w.closing == nil {
+		if len(w.open.backfill) > 0 && tick.Progress.AtEnd() {
+			w.open.endBackfill(never)
+			w.cause = ledger.End
+		}
 		moved := w.closeDue(tick.Progress)
 		if window, closed := w.open.takeClosed(w.finite, tick.Progress.Idle()); closed {
 			w.closing = newClosedWindow(window, w.open.size, w.hasher, w.checks)
+			w.closing.stragglers = w.passing.take(window.Start)
 			return
 		}
 		if moved {
+			continue
+		}
+		if !w.finite && w.closeBackfill(tick.Progress) {
+			w.cause = ledger.Deadline
 			continue
 		}
 		if !tick.Progress.AtEnd() {
@@ -154,13 +206,20 @@ func (w *windows) closeDue(progress Progress) (moved bool) {
 		w.markedFor = due
 		w.mark++
 	}
+	allRead := w.markedFor
 	for i := range progress.Partitions() {
 		partition, caughtUp := progress.CaughtUp(i, w.mark)
 		passed := w.watermark.of(partition)
 		if caughtUp {
 			passed = max(passed, w.markedFor)
+		} else {
+			allRead = never
 		}
 		due = min(due, passed)
+	}
+	if cause == ledger.Watermark {
+		w.passing.raise(due, len(w.watermark.overall.devices))
+		due = min(due, max(allRead, w.sureUntil()))
 	}
 	if due >= w.markedFor {
 		w.markedFor = never
@@ -179,6 +238,18 @@ func (w *windows) closeDue(progress Progress) (moved bool) {
 	return true
 }
 
+// sureUntil is the time up to which the devices heard so far may close windows, with
+// more of the log unread. They cannot close a live window early, whoever they are.
+func (w *windows) sureUntil() int64 {
+	if len(w.open.starts) == 0 || w.watermark.isSettled() || 2*len(w.open.byStart) >= w.rules.MaxWaiting {
+		return math.MaxInt64
+	}
+	if oldest := w.open.byStart[w.open.starts[0]]; oldest.live {
+		return oldest.Start + w.open.size
+	}
+	return never
+}
+
 // due is the time up to which windows close once the partitions have caught up.
 func (w *windows) due(finite bool) (until int64, cause ledger.Cause) {
 	if reached := w.watermark.overall.reached; reached > w.open.closed {
@@ -194,19 +265,17 @@ func (w *windows) due(finite bool) (until int64, cause ledger.Cause) {
 	return until, ledger.Deadline
 }
 
-// isAheadOfHistory reports whether a window lies past a gap that most devices have yet to
-// cross. When the loading of a history pauses, the windows of fast clocks must stay open.
+// isAheadOfHistory reports whether a window lies beyond where a history has got to.
 func (w *windows) isAheadOfHistory(end int64) bool {
 	if end <= max(w.liveUntil, w.open.closed) {
 		return false
 	}
-	start := end - w.open.size
-	return start > w.open.closed && w.watermark.mostAreBehind(w.open.startOf(start-w.open.grace))
+	return w.isAhead(w.watermark.overall, end-w.open.size)
 }
 
 func (w *windows) Ready() Ready {
 	ready := Ready{Finished: w.finished}
-	if w.markedFor != never {
+	if w.markedFor != never || w.backfill.mark != 0 {
 		ready.Mark = w.mark
 	}
 	switch {
@@ -230,7 +299,7 @@ func (w *windows) Advance() {
 }
 
 func (w *windows) Close(cursors []ledger.Cursor) Round {
-	entry := &ledger.Entry{Cause: w.cause, Admitted: w.closing.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Windows: w.open.changes()}
+	entry := &ledger.Entry{Cause: w.cause, Admitted: w.closing.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Windows: w.changes()}
 	w.closing = nil
 	return Round{Entry: entry}
 }
@@ -239,7 +308,18 @@ func (w *windows) Progress(cursors []ledger.Cursor) *ledger.Entry {
 	if w.closing != nil {
 		return nil
 	}
-	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Windows: w.open.changes()}
+	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Windows: w.changes()}
+}
+
+func (w *windows) changes() *ledger.Windows {
+	changes := w.open.changes()
+	if w.finite {
+		// Nothing closes by the clock, so no edge has been worked out.
+		changes.Recent = ledger.Recent{Devices: w.watermark.overall.size(), Edge: math.MaxInt64}
+		return changes
+	}
+	changes.Recent, changes.Backfilling = w.summarize(w.watermark.overall), w.summarize(w.backfill.devices)
+	return changes
 }
 
 func (w *windows) Status() Status {

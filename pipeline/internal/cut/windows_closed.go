@@ -18,7 +18,8 @@ type closedWindow struct {
 	hasher     *hasher
 	checks     Checks
 	// spans are those that have yet to be offered.
-	spans []Span
+	spans      []Span
+	stragglers stragglers
 
 	admitted ledger.Positions
 	rows     int
@@ -53,6 +54,13 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	times := rows.Times(at.Row, end)
 	if outside := c.countOutside(times); outside > 0 {
 		return Verdict{Rows: outside}
+	}
+	if first, found := c.stragglers[at.Partition]; found && at.Offset >= first.Offset {
+		if at.Offset > first.Offset || at.Row >= first.Row {
+			u, _ := rows.Row(at.Row)
+			return reject(u, errClosed(c.start))
+		}
+		times = times[:min(len(times), first.Row-at.Row)]
 	}
 	if len(c.checks) == 0 {
 		times = times[:min(len(times), rows.MaxRun(at.Row))]

@@ -12,6 +12,9 @@ import (
 type windowIndex struct {
 	size, closed int64
 	open         map[int64]ledger.Window
+	// late has the times for which no window may open.
+	late                periods
+	recent, backfilling ledger.Recent
 }
 
 func (x *windowIndex) apply(changes *ledger.Windows) error {
@@ -22,8 +25,16 @@ func (x *windowIndex) apply(changes *ledger.Windows) error {
 		x.open = map[int64]ledger.Window{}
 	}
 	x.size, x.closed = changes.Size, changes.Closed
+	x.recent, x.backfilling = changes.Recent, changes.Backfilling
+	if !changes.Sparse {
+		x.late.add(ledger.Period{Start: never, End: changes.Closed})
+	}
+	for _, period := range changes.Late {
+		x.late.add(period)
+	}
 	for _, start := range changes.Done {
 		delete(x.open, start)
+		x.late.add(ledger.Period{Start: start, End: start + x.size})
 	}
 	for _, window := range changes.Open {
 		if slices.ContainsFunc(window.Parts, func(part ledger.Part) bool { return len(part.Spans) == 0 }) {
@@ -38,9 +49,25 @@ func (x *windowIndex) save() *ledger.Windows {
 	if x.size == 0 {
 		return nil
 	}
-	saved := &ledger.Windows{Size: x.size, Closed: x.closed}
+	saved := &ledger.Windows{Size: x.size, Closed: x.closed, Sparse: true, Late: slices.Clone(x.late), Recent: x.recent, Backfilling: x.backfilling}
 	for _, start := range slices.Sorted(maps.Keys(x.open)) {
 		saved.Open = append(saved.Open, x.open[start])
 	}
 	return saved
+}
+
+// resume gives what is known of the devices of backfill, or else of all. Their step is kept
+// only while it holds a window back, since the devices may have changed their pace.
+func (x *windowIndex) resume(backfill bool) ledger.Recent {
+	recent := x.recent
+	if backfill {
+		recent = x.backfilling
+	}
+	for start, window := range x.open {
+		if window.Backfill == backfill && start > recent.Edge {
+			return recent
+		}
+	}
+	recent.Step = 0
+	return recent
 }

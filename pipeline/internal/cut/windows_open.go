@@ -29,8 +29,13 @@ type openWindows struct {
 	size, grace int64
 
 	byStart map[int64]*openWindow
-	starts  earliestFirst
 	rows    int
+	// backfill has the windows that opened when devices had passed them already, and
+	// starts has the others.
+	backfill map[int64]*openWindow
+	starts   earliestFirst
+	// filled has the starts of those that have left backfill because they closed.
+	filled earliestFirst
 	// shared has the starts of the windows with rows from several devices, and
 	// alone counts the others by device.
 	shared earliestFirst
@@ -39,18 +44,25 @@ type openWindows struct {
 	// to do, oldest first, and deferring counts them by device.
 	deferred  []int64
 	deferring map[uint64]int
-	// backfill follows the opening of windows whose time has already passed.
-	backfill activity
-	// closed is the time before which every row is late.
+	// opening follows the opening of windows whose time has already passed.
+	opening activity
+	// closed is the time before which the windows in starts have closed.
 	closed int64
-	// changed and done list the starts that the next entry must record.
+	// late has the times for which no window may open.
+	late periods
+	// liveEnd is the end of the newest live window that has closed in this term.
+	liveEnd int64
+	// changed, done and skipped are what the next entry must record.
 	changed map[int64]bool
 	done    []int64
+	skipped []ledger.Period
 }
 
 type openWindow struct {
 	ledger.Window
 	activity
+	// live says that a row is known to have arrived in the window's own time.
+	live bool
 }
 
 // activity is when a device other than the last one acted, so that one device
@@ -70,21 +82,68 @@ func newOpenWindows(rules rounds.Settings, committed *windowIndex, now time.Time
 	w := &openWindows{
 		rules: rules, size: rules.Window.Milliseconds(), grace: rules.Grace.Milliseconds(),
 		byStart: map[int64]*openWindow{}, closed: never, changed: map[int64]bool{}, alone: map[uint64]int{}, deferring: map[uint64]int{},
+		backfill: map[int64]*openWindow{}, late: slices.Clone(committed.late), liveEnd: never,
 	}
 	if committed.size != 0 {
 		w.closed = committed.closed
 	}
-	for start, window := range committed.open {
-		w.byStart[start] = &openWindow{Window: window.Clone(), activity: activity{now, window.Device}}
-		w.rows += window.Rows
-		heap.Push(&w.starts, start)
-		if window.Device == 0 {
-			heap.Push(&w.shared, start)
-		} else {
-			w.alone[window.Device]++
-		}
+	for _, window := range committed.open {
+		w.insert(&openWindow{Window: window.Clone(), activity: activity{now, window.Device}})
 	}
 	return w
+}
+
+func (w *openWindows) insert(window *openWindow) {
+	w.byStart[window.Start] = window
+	w.rows += window.Rows
+	if window.Device != 0 {
+		w.alone[window.Device]++
+	}
+	if window.Backfill {
+		w.backfill[window.Start] = window
+	} else {
+		w.enqueue(window)
+	}
+}
+
+// enqueue has a window close with those around it, or at once if they have closed.
+func (w *openWindows) enqueue(window *openWindow) {
+	window.Backfill = false
+	delete(w.backfill, window.Start)
+	heap.Push(&w.starts, window.Start)
+	if window.Device == 0 {
+		heap.Push(&w.shared, window.Start)
+	}
+}
+
+// closeAlone closes a window of backfill, and no other.
+func (w *openWindows) closeAlone(window *openWindow) {
+	delete(w.backfill, window.Start)
+	heap.Push(&w.filled, window.Start)
+}
+
+// endBackfill treats the windows from a time on as if they had opened in order.
+func (w *openWindows) endBackfill(from int64) {
+	for start, window := range w.backfill {
+		if start >= from {
+			w.enqueue(window)
+			w.changed[start] = true
+		}
+	}
+}
+
+func (w *openWindows) isClosed(start int64) bool {
+	if window := w.byStart[start]; window != nil {
+		if window.Backfill {
+			return w.backfill[start] == nil
+		}
+		return start < w.closed
+	}
+	return w.late.has(start)
+}
+
+func errClosed(start int64) error {
+	return schemas.Reject(schemas.ReasonLate, "the window from %s has closed", timeText(start))
 }
 
 // startOf gives the start of the window that holds a time.
@@ -94,8 +153,8 @@ func (w *openWindows) startOf(t int64) int64 { return t - (t%w.size+w.size)%w.si
 // which arrived at that time.
 func (w *openWindows) check(start int64, device uint64, arrived int64, finite bool) error {
 	switch {
-	case start < w.closed:
-		return schemas.Reject(schemas.ReasonLate, "the window from %s has closed", timeText(start))
+	case w.isClosed(start):
+		return errClosed(start)
 	case w.isTooFarAhead(start, arrived):
 		return schemas.Reject(schemas.ReasonEarly, "the window from %s is more than max_ahead (%d) past the time when the row arrived; check the device's clock",
 			timeText(start), w.rules.MaxAhead)
@@ -119,11 +178,7 @@ func (w *openWindows) isTooFarAhead(start, now int64) bool {
 func timeText(t int64) string { return time.UnixMilli(t).UTC().Format(time.RFC3339Nano) }
 
 // add notes consecutive rows of a record. The device sent the first of them.
-func (w *openWindows) add(start int64, at ledger.Position, rows int, device uint64, now time.Time) *openWindow {
-	window := w.byStart[start]
-	if window == nil {
-		window = w.begin(start, device, now)
-	}
+func (w *openWindows) add(window *openWindow, at ledger.Position, rows int, device uint64, now time.Time) {
 	w.noteDevice(window, device, now)
 	partition := at.Partition.Value()
 	i, found := slices.BinarySearchFunc(window.Parts, partition, func(p ledger.Part, q sources.Partition) int { return p.Compare(q) })
@@ -133,17 +188,14 @@ func (w *openWindows) add(start int64, at ledger.Position, rows int, device uint
 	window.Parts[i].Add(at.Offset, at.Row, at.Row+rows, at.Chunks)
 	window.Rows += rows
 	w.rows += rows
-	w.changed[start] = true
-	return window
+	w.changed[window.Start] = true
 }
 
-func (w *openWindows) begin(start int64, device uint64, now time.Time) *openWindow {
-	window := &openWindow{Window: ledger.Window{Start: start, Device: device}, activity: activity{now, device}}
-	w.byStart[start] = window
-	w.alone[device]++
-	heap.Push(&w.starts, start)
-	if w.isPast(window, now) {
-		w.backfill.note(device, now)
+func (w *openWindows) begin(start int64, device uint64, backfill bool, now time.Time) *openWindow {
+	window := &openWindow{Window: ledger.Window{Start: start, Device: device, Backfill: backfill}, activity: activity{now, device}}
+	w.insert(window)
+	if !backfill && w.isPast(window, now) {
+		w.opening.note(device, now)
 	}
 	return window
 }
@@ -152,7 +204,9 @@ func (w *openWindows) begin(start int64, device uint64, now time.Time) *openWind
 func (w *openWindows) noteDevice(window *openWindow, device uint64, now time.Time) {
 	if window.Device != 0 && device != window.Device {
 		w.endAlone(window)
-		heap.Push(&w.shared, window.Start)
+		if !window.Backfill {
+			heap.Push(&w.shared, window.Start)
+		}
 	}
 	window.note(device, now)
 }
@@ -169,7 +223,7 @@ func (w *openWindows) idleUntil(now time.Time) int64 {
 	case w.oldestIsIdle(w.starts, now):
 		// Only the oldest closes, since a history may be arriving long after its time.
 		return w.starts[0] + w.size
-	case w.isIdle(w.backfill, now) && w.oldestIsIdle(w.shared, now):
+	case w.isIdle(w.opening, now) && w.oldestIsIdle(w.shared, now):
 		// One device that keeps opening older windows must not hold back the others.
 		return w.shared[0] + w.size
 	default:
@@ -191,7 +245,8 @@ func (w *openWindows) isPast(window *openWindow, now time.Time) bool {
 
 func (w *openWindows) isIdle(a activity, now time.Time) bool { return now.Sub(a.at) >= w.rules.Idle }
 
-// closeUntil makes every row before a window's end late. It reports whether that is new.
+// closeUntil closes the open windows that end by some time, except backfill.
+// It reports whether that is new.
 func (w *openWindows) closeUntil(end int64) bool {
 	moved := end > w.closed
 	w.closed = max(w.closed, end)
@@ -207,11 +262,7 @@ func (w *openWindows) closeOldest(now time.Time) bool {
 // takeClosed removes the oldest window that has closed, but one that is deferred only
 // if the pipeline is idle.
 func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed bool) {
-	for len(w.starts) > 0 && w.starts[0] < w.closed {
-		window := w.byStart[heap.Pop(&w.starts).(int64)]
-		if window.Device == 0 {
-			heap.Pop(&w.shared)
-		}
+	for window := w.nextClosed(); window != nil; window = w.nextClosed() {
 		if finite || (w.alone[window.Device] < deferAlone && w.deferring[window.Device] == 0) {
 			return w.remove(window), true
 		}
@@ -227,6 +278,34 @@ func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed boo
 	return w.remove(window), true
 }
 
+func (w *openWindows) nextClosed() *openWindow {
+	if len(w.starts) == 0 || w.starts[0] >= w.closed {
+		if len(w.filled) == 0 {
+			return nil
+		}
+		return w.byStart[heap.Pop(&w.filled).(int64)]
+	}
+	window := w.byStart[heap.Pop(&w.starts).(int64)]
+	if window.Device == 0 {
+		heap.Pop(&w.shared)
+	}
+	if window.live {
+		w.skipTo(window.Start)
+	}
+	return window
+}
+
+// skipTo closes the empty windows of a lull in a live stream, which ends with the window
+// at start. Rows for those can only be stragglers. A longer gap is left for a history.
+func (w *openWindows) skipTo(start int64) {
+	if w.liveEnd != never && start > w.liveEnd && (start-w.liveEnd)/w.size <= w.rules.MaxAhead {
+		lull := ledger.Period{Start: w.liveEnd, End: start}
+		w.late.add(lull)
+		w.skipped = append(w.skipped, lull)
+	}
+	w.liveEnd = max(w.liveEnd, start+w.size)
+}
+
 func (w *openWindows) remove(window *openWindow) ledger.Window {
 	if window.Device != 0 {
 		w.endAlone(window)
@@ -235,16 +314,17 @@ func (w *openWindows) remove(window *openWindow) ledger.Window {
 	delete(w.changed, window.Start)
 	w.rows -= window.Rows
 	w.done = append(w.done, window.Start)
+	w.late.add(ledger.Period{Start: window.Start, End: window.Start + w.size})
 	return window.Window
 }
 
 // changes gives what the next entry must record, and starts afresh.
 func (w *openWindows) changes() *ledger.Windows {
-	changes := &ledger.Windows{Size: w.size, Closed: w.closed, Done: w.done}
+	changes := &ledger.Windows{Size: w.size, Closed: w.closed, Sparse: true, Done: w.done, Late: w.skipped}
 	for _, start := range slices.Sorted(maps.Keys(w.changed)) {
 		changes.Open = append(changes.Open, w.byStart[start].Clone())
 	}
-	w.changed, w.done = map[int64]bool{}, nil
+	w.changed, w.done, w.skipped = map[int64]bool{}, nil, nil
 	return changes
 }
 

@@ -50,6 +50,9 @@ type clockCase struct {
 	speed      time.Duration
 	crashEvery int64
 	fetchBytes int
+	// event is what happens to a history, and liveFirst has the fleet send live rows before it.
+	event     string
+	liveFirst bool
 }
 
 // reading is a row that is sent at some time after the start.
@@ -68,15 +71,18 @@ func within(random *rand.Rand, limit time.Duration) time.Duration {
 	return time.Duration(random.Int64N(limit.Milliseconds())) * time.Millisecond
 }
 
-func TestWrongClocksLoseNoRowOfASoundDevice(t *testing.T) {
-	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("STREAMER_SCHEDULES"), "50"))
+func eachSeed(t *testing.T, usually string, play func(t *testing.T, random *rand.Rand, seed uint64)) {
+	seeds, err := strconv.Atoi(cmp.Or(os.Getenv("STREAMER_SCHEDULES"), usually))
 	require.NoError(t, err, "STREAMER_SCHEDULES")
 	for seed := range uint64(seeds) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			random := rand.New(rand.NewPCG(seed, 0))
-			synctest.Test(t, func(t *testing.T) { newClockCase(random, seed).play(t, random) })
+			synctest.Test(t, func(t *testing.T) { play(t, rand.New(rand.NewPCG(seed, 0)), seed) })
 		})
 	}
+}
+
+func TestWrongClocksLoseNoRowOfASoundDevice(t *testing.T) {
+	eachSeed(t, "50", func(t *testing.T, random *rand.Rand, seed uint64) { newClockCase(random, seed).play(t, random) })
 }
 
 func TestFastClocksMakeNoBacklogLate(t *testing.T) {
@@ -141,6 +147,9 @@ func (c clockCase) play(t *testing.T, random *rand.Rand) (counted int64) {
 	// The fake clock starts too near the epoch for a clock that is decades slow.
 	time.Sleep(25*year + within(random, window))
 	start, readings := time.Now(), c.readings(random)
+	if c.event == fastFirst {
+		bringFastForward(readings, 0)
+	}
 	c.deliver(j, start, readings, random)
 
 	want, got := map[time.Duration]int64{}, map[time.Duration]int64{}
@@ -189,11 +198,7 @@ func (c clockCase) deliver(j *job, start time.Time, readings []reading, random *
 		sendUntil(c.downAt + c.downFor)
 		j.start()
 	case history:
-		time.Sleep(day)
-		j.start()
-		for _, r := range readings {
-			send(r, start.Add(day+r.sent/c.speed))
-		}
+		c.loadHistory(j, start, readings, send)
 		readings = nil
 	case fromFile:
 		time.Sleep(day)

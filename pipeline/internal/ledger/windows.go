@@ -11,12 +11,35 @@ import (
 // the whole index in the same form. Times are Unix milliseconds.
 type Windows struct {
 	Size int64 `json:"size"`
-	// Closed is the time before which every row is late.
+	// Closed is the time before which the open windows have closed, except for Backfill.
 	Closed int64 `json:"closed"`
-	// Done lists the starts of the windows that left the index.
+	// Sparse says that a window with no rows is closed only if Done or Late has named it.
+	// Before ledger version 3, all were that lay before Closed.
+	Sparse bool `json:"sparse,omitempty"`
+	// Done lists the starts of the windows that left the index, and so take no more rows.
 	Done []int64 `json:"done,omitempty"`
+	// Late lists other times for which no window may open.
+	Late []Period `json:"late,omitempty"`
+	// Recent is of all devices, and Backfilling of those with rows in windows of Backfill.
+	Recent      Recent `json:"recent,omitzero"`
+	Backfilling Recent `json:"backfilling,omitzero"`
 	// Open holds those that gained rows, each whole.
 	Open []Window `json:"open,omitempty"`
+}
+
+// Recent is what a restart needs to know of the recent devices.
+type Recent struct {
+	Devices int `json:"devices"`
+	// Edge is the latest time that their history has reached.
+	Edge int64 `json:"edge"`
+	// Step is the usual time between a device's rows, or 0 if it is not known.
+	Step int64 `json:"step,omitempty"`
+}
+
+// Period runs from its start to before its end.
+type Period struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
 }
 
 // Window says where in the log the rows of an open window lie.
@@ -26,6 +49,8 @@ type Window struct {
 	Parts []Part `json:"parts"`
 	// Device is a hash of the one client that has rows in it, or 0 if several have.
 	Device uint64 `json:"device,omitempty"`
+	// Backfill says that it opened when devices had passed it already.
+	Backfill bool `json:"backfill,omitempty"`
 }
 
 // Part is a window's rows on one partition.

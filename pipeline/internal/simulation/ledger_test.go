@@ -42,6 +42,7 @@ type entry struct {
 	Windows  struct {
 		Closed int64
 		Done   []int64
+		Late   []period
 	}
 	Stats struct {
 		WindowStart time.Time `json:"window_start"`

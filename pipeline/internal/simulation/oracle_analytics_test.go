@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
@@ -17,15 +18,19 @@ type windows struct {
 	*admission
 	// pending holds the rows that wait for their window, and heard all that ever did.
 	pending, heard []row
-	// closed is the time before which every row is late.
+	// unsettled holds the pending rows and those that the entry at hand has read.
+	unsettled []row
+	// closed is the time that windows have closed up to, and shut has the starts of
+	// those that take no more rows.
 	closed time.Time
+	shut   map[int64]bool
 }
 
 func (u update) window() time.Time { return u.time.Truncate(windowLength) }
 
 // checkWindows gives the rows that count in each round.
 func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
-	oracle, counted := &windows{admission: a}, make([][]row, 1)
+	oracle, counted := &windows{admission: a, shut: map[int64]bool{}}, make([][]row, 1)
 	for _, e := range w.ledger.chain[1:] {
 		rows := oracle.next(e)
 		if e.Kind != "round" {
@@ -43,13 +48,14 @@ func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
 func (o *windows) next(e *entry) (counted []row) {
 	if e.Kind == "claim" {
 		if o.claim(e) {
-			*o = windows{admission: o.admission}
+			*o = windows{admission: o.admission, shut: map[int64]bool{}}
 		}
 		return nil
 	}
 	claims, closed := o.newAudit(e), e.closedUntil()
 	o.require(!closed.Before(o.closed), "%v opens the windows from %v again", e, closed)
 	read := o.read(claims)
+	o.unsettled = slices.Concat(o.pending, read)
 	for i, r := range read {
 		o.place(claims, r)
 		if i > 0 && read[i-1].at.Partition == r.at.Partition && !r.time.IsZero() && r.window().Before(read[i-1].window()) {
@@ -73,17 +79,61 @@ func (o *windows) next(e *entry) (counted []row) {
 	counted = o.settle(claims, append(settled, o.takeRecovered(claims)...))
 	o.checkNothingLeft(claims)
 	o.previous, o.closed = e, closed
+	o.noteShut(e)
 	if e.isProgress() {
 		o.counts["progress in a window"]++
 		return nil
 	}
 	start := e.Stats.WindowStart
 	o.require(len(counted) > 0, "round %d has no rows", e.Round)
-	o.require(start.After(o.lastRound.Stats.WindowStart), "round %d releases the window from %v after a later one, or again", e.Round, start)
-	o.require(start.Before(closed), "round %d releases the window from %v with windows closed up to %v", e.Round, start, closed)
+	o.require(e.settles(start), "round %d releases the window from %v, and leaves it open", e.Round, start)
+	if start.Before(o.lastRound.Stats.WindowStart) {
+		o.counts["window after a later one"]++
+	}
 	o.lastRound = e
 	return counted
 }
+
+// noteShut demands that a window closes once, and that one which closes by itself is over.
+func (o *windows) noteShut(e *entry) {
+	for _, start := range e.Windows.Done {
+		o.require(!o.shut[start], "%v closes the window from %d again", e, start)
+		end := time.UnixMilli(start).Add(windowLength)
+		o.require(!end.After(o.closed) || !e.Time.Before(end.Add(e.settings.rounds.Grace)), "%v closes the window from %d early", e, start)
+		o.shut[start] = true
+	}
+	for _, lull := range e.Windows.Late {
+		o.require(o.shut[lull.Start-windowLength.Milliseconds()] && o.shut[lull.End], "%v closes %v, which is not between closed windows", e, lull)
+		for start := lull.Start; start < lull.End; start += windowLength.Milliseconds() {
+			o.shut[start] = o.shut[start] || !slices.ContainsFunc(o.pending, func(r row) bool { return r.window().UnixMilli() == start })
+		}
+	}
+}
+
+// mayBeLate reports whether a row's window has closed by the end of an entry, with no
+// release before it, or its device may have a slow clock.
+func (o *windows) mayBeLate(e *entry, r row) bool {
+	inWindow := func(other row) bool { return other.window().Equal(r.window()) }
+	inLull := func(lull period) bool { return lull.Start <= r.time.UnixMilli() && r.time.UnixMilli() < lull.End }
+	slow := slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
+		return rejection.ClientID == r.client && strings.Contains(rejection.Detail, "same distance behind")
+	})
+	return e.settles(r.window()) || slices.ContainsFunc(e.Windows.Late, inLull) || (slow && r.window().Add(windowLength).Before(r.arrived)) ||
+		(r.window().Before(e.closedUntil()) && slices.ContainsFunc(o.unsettled, inWindow))
+}
+
+// devicesPast counts the devices that have sent a time on some partitions.
+func (o *windows) devicesPast(t time.Time, on func(partition int32) bool) int {
+	devices := map[string]bool{}
+	for _, r := range o.heard {
+		if on(r.at.Partition) && !r.time.Before(t) {
+			devices[r.client] = true
+		}
+	}
+	return len(devices)
+}
+
+func anyPartition(int32) bool { return true }
 
 // closedUntil is the zero time while no window has closed.
 func (e *entry) closedUntil() time.Time {
@@ -96,29 +146,22 @@ func (e *entry) closedUntil() time.Time {
 // settles reports whether an entry gives a window's rows their fates. One in which no
 // row counted makes no round, and is settled by the next entry.
 func (e *entry) settles(window time.Time) bool {
-	if e.isProgress() {
-		return window.Before(e.closedUntil()) && slices.Contains(e.Windows.Done, window.UnixMilli())
-	}
-	return !window.After(e.Stats.WindowStart)
+	return slices.Contains(e.Windows.Done, window.UnixMilli())
 }
 
 // place judges a row as it is first read.
 func (o *windows) place(claims *audit, r row) {
 	tooFarAhead := func(now time.Time) bool { return r.window().Sub(now) > windowsAhead*windowLength }
-	lateBefore, judged := claims.Stats.WindowStart, claims.Time
-	if claims.isProgress() {
-		lateBefore = claims.closedUntil()
-	}
+	judged := claims.Time
 	if o.plan.brokerTime {
 		judged = r.arrived
 	}
 	switch reason := claims.rejected[r.at]; {
 	case r.time.IsZero():
 		o.demand(claims, r, r.flaw)
-	case r.window().Before(o.closed):
+	case o.shut[r.window().UnixMilli()]:
 		o.demand(claims, r, schemas.ReasonLate)
-	case reason == schemas.ReasonLate && r.window().Before(lateBefore):
-		// Its window closed during this round, with no row that counted.
+	case reason == schemas.ReasonLate && o.mayBeLate(claims.entry, r):
 		o.demand(claims, r, schemas.ReasonLate)
 	case tooFarAhead(judged.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)):
 		o.demand(claims, r, schemas.ReasonEarly)
@@ -162,6 +205,11 @@ func (o *windows) settle(claims *audit, rows []row) (counted []row) {
 		if winner, found := winners[batchOf(r)]; found && (winner.Partition != r.at.Partition || winner.Offset != r.at.Offset) {
 			want = schemas.ReasonDuplicate
 		}
+		rules := claims.settings.rounds
+		if claims.rejected[r.at] == schemas.ReasonLate && o.devicesPast(r.window().Add(windowLength+rules.Grace), anyPartition) >= rules.Min {
+			// Devices had passed its window, which waited for the backlog to be read.
+			want = schemas.ReasonLate
+		}
 		if o.demand(claims, r, want) == admitted {
 			o.require(r.window().Equal(claims.Stats.WindowStart), "%v counts %+v in the window from %v", claims, r, claims.Stats.WindowStart)
 			counted = append(counted, r)
@@ -183,17 +231,9 @@ func (o *windows) expired(e *entry, r row) bool {
 // checkClosing demands a cause for closing every window that ends by some time.
 func (o *windows) checkClosing(e *entry, end time.Time) {
 	rules, due := e.settings.rounds, end.Add(e.settings.rounds.Grace)
-	passed := func(on func(partition int32) bool) bool {
-		devices := map[string]bool{}
-		for _, r := range o.heard {
-			if on(r.at.Partition) && !r.time.Before(due) {
-				devices[r.client] = true
-			}
-		}
-		return len(devices) >= rules.Min
-	}
+	passed := func(on func(partition int32) bool) bool { return o.devicesPast(due, on) >= rules.Min }
 	fits := map[string]bool{
-		"watermark": !e.Time.Before(due) && passed(func(int32) bool { return true }),
+		"watermark": !e.Time.Before(due) && passed(anyPartition),
 		"deadline":  !e.Time.Before(due) && !e.settings.untilEnd,
 		"end":       !e.Time.Before(end.Add(-windowLength)) && e.settings.untilEnd,
 	}
@@ -259,3 +299,6 @@ func (o *windows) checkResult(e *entry, rows []row, r release) {
 	}
 	o.require(slices.Equal(shown, got["region"]), "round %d released %v, and the oracle has the groups %v", e.Round, got, shown)
 }
+
+// period is in Unix milliseconds.
+type period struct{ Start, End int64 }
