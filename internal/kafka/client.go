@@ -47,6 +47,9 @@ type Client struct {
 	correlation atomic.Int32
 	// proven is set once the settings have worked.
 	proven atomic.Bool
+	// fetchAllowance is the most that a fetch asks for. A broker sends none of a fetch that
+	// would pass a quota, so after that it starts small, and grows by what is read.
+	fetchAllowance atomic.Int64
 
 	mu sync.Mutex
 	// peers are the brokers that have been asked, by address.
@@ -80,6 +83,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 		config: config, peers: map[string]*peer{},
 		routes: map[string]*routes{}, written: map[cluster.Partition]int64{},
 	}
+	c.fetchAllowance.Store(maxFetchBytes)
 	c.open, c.end = context.WithCancel(context.Background())
 	c.transport = &kafkago.Transport{
 		ClientID: clientID, SASL: mechanism, IdleTimeout: maxIdle,

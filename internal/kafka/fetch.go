@@ -16,6 +16,9 @@ import (
 
 const (
 	defaultFetchBytes = 1 << 20
+	// smallFetchBytes is where reading starts that may turn out to be wasted.
+	smallFetchBytes = 4 << 10
+	maxFetchBytes   = 1 << 30
 	// quotaPatience is longer than the 11 s over which a broker measures a quota by default.
 	quotaPatience = 30 * time.Second
 )
@@ -90,10 +93,10 @@ func (c *Client) Fetch(ctx context.Context, request FetchRequest) (*Batch, error
 	if request.MaxBytes <= 0 {
 		request.MaxBytes = defaultFetchBytes
 	}
-	request.MaxBytes = min(request.MaxBytes, 1<<30)
 	stall := retry.Stall{What: "read topic " + request.Topic, Patience: quotaPatience}
 	defer stall.Note(ctx, nil)
-	for {
+	for wanted := int64(request.MaxBytes); ; {
+		request.MaxBytes = int(min(wanted, c.fetchAllowance.Load(), maxFetchBytes))
 		batch, err := withLeader(ctx, c, request.Topic, request.Partition, isPassingOrNew, func(head *leader) (*Batch, error) {
 			return c.fetchFrom(ctx, head, request)
 		})
@@ -102,7 +105,7 @@ func (c *Client) Fetch(ctx context.Context, request FetchRequest) (*Batch, error
 		}
 		stall.Note(ctx, err)
 		// The exchange has waited. A smaller fetch fits what the quota has left sooner.
-		request.MaxBytes = max(request.MaxBytes/2, 1)
+		c.fetchAllowance.Store(int64(max(min(request.MaxBytes/2, smallFetchBytes), 1)))
 	}
 }
 
@@ -122,6 +125,7 @@ func (c *Client) fetchFrom(ctx context.Context, head *leader, request FetchReque
 		if size := largestBatch(answer.batches); size > 0 {
 			head.batchSize.Store(int64(size))
 		}
+		c.fetchAllowance.Add(int64(len(answer.batches)))
 		answer.limitExpansion = request.LimitExpansion
 		batch, err = unpack(answer, request.Offset, request.MaxBytes)
 	}

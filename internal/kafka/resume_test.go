@@ -138,3 +138,47 @@ func TestWritingAValueResumesAfterALostConnection(t *testing.T) {
 	})
 	l.requireOneValue(t.Context(), l.addChunks(4))
 }
+
+func TestFetchesStaySmallAfterAQuotaRefusedOneAndGrowAgain(t *testing.T) {
+	fake, config := newFake(t)
+	l := newLogIn(t, config)
+	for range 40 {
+		l.add(kafka.Message{Value: make([]byte, 2000)})
+	}
+	var asked []int32
+	fake.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		asked = append(asked, request.(*kmsg.FetchRequest).MaxBytes)
+		refusal := request.ResponseKind().(*kmsg.FetchResponse)
+		refusal.ThrottleMillis = 1
+		return refusal, nil, len(asked) == 1
+	})
+	for offset := int64(0); offset < 40; {
+		batch, err := l.fetch(offset)
+		require.NoError(t, err)
+		offset = batch.Next
+	}
+	fake.Close()
+	require.Less(t, asked[1], int32(5000))
+	require.Less(t, asked[2], int32(10_000))
+	require.Less(t, len(asked), 10)
+}
+
+func TestReadingTheFirstValueFetchesLittleOfTheRest(t *testing.T) {
+	fake, config := newFake(t)
+	l := newLogIn(t, config)
+	for range 100 {
+		l.add(kafka.Message{Value: make([]byte, 1000)})
+	}
+	var fetches, asked atomic.Int32
+	fake.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fetches.Add(1)
+		asked.Add(request.(*kmsg.FetchRequest).MaxBytes)
+		return nil, nil, false
+	})
+	require.NoError(t, l.ReadValues(t.Context(), l.topic, 0, 0, false, func(kafka.Value) error { return kafka.ErrStop }))
+	require.Less(t, asked.Load(), int32(5000))
+	fetches.Store(0)
+	require.Len(t, l.values(0), 100)
+	require.LessOrEqual(t, fetches.Load(), int32(4))
+}

@@ -135,12 +135,13 @@ func (c *Client) boundsOf(ctx context.Context, source cluster.Partition) (Bounds
 // endAtCall makes scan take its end from the first fetch, which saves a round trip.
 const endAtCall = -1
 
-// scan visits the records from one offset to before another.
+// scan visits the records from one offset to before another. Its fetches start small,
+// since many callers stop at the first value, and a quota charges for the rest.
 func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end int64, visit func(*Record) error) error {
 	c.mu.Lock()
 	written := c.written[source]
 	c.mu.Unlock()
-	request := FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: from, MaxBytes: valueFetchBytes}
+	request := FetchRequest{Topic: source.Topic, Partition: source.Index, Offset: from, MaxBytes: smallFetchBytes}
 	fetch := c.Fetch
 	for progressed := time.Now(); end == endAtCall || request.Offset < end; request.Wait = followWait {
 		batch, err := fetch(ctx, request)
@@ -158,6 +159,7 @@ func (c *Client) scan(ctx context.Context, source cluster.Partition, from, end i
 		if endsAmongChunks(batch) {
 			fetch = c.fetchAmongChunks
 		}
+		request.MaxBytes = min(4*max(request.MaxBytes, batch.Size), valueFetchBytes)
 		batch.Release()
 		if err != nil {
 			return err

@@ -23,7 +23,7 @@ const (
 
 const (
 	stateIndexFormat = 1
-	// stateIndexWindow is how many index records are read. Each lists every
+	// stateIndexWindow is the most index records that are read. Each lists every
 	// version its writer knew, so one would do if writers never raced.
 	stateIndexWindow = 16
 )
@@ -55,6 +55,14 @@ type stateIndexRecord struct {
 	Remove *int64      `json:"remove,omitempty"`
 	// Drop lists the versions that a save makes surplus.
 	Drop []int64 `json:"drop,omitempty"`
+}
+
+// seen is an offset up to which the record's writer had read the index: past the last save that it lists.
+func (r stateIndexRecord) seen() (end int64) {
+	for _, entry := range r.Known {
+		end = max(end, entry.Added+1)
+	}
+	return end
 }
 
 // stateIndex is the state topic at one moment.
@@ -97,16 +105,25 @@ func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 	if err != nil {
 		return stateIndex{}, err
 	}
-	window := bounds[stateIndexPartition]
-	if window.Start == window.End {
-		return stateIndex{bounds: bounds}, nil
+	index, window := stateIndex{bounds: bounds}, bounds[stateIndexPartition]
+	oldest := max(window.Start, window.End-stateIndexWindow)
+	// The last record is enough, unless its writer may have missed earlier ones.
+	for read, from := window.End, window.End-1; err == nil && max(from, oldest) < read; {
+		read = max(from, oldest)
+		index.entries, from, err = m.readEntries(ctx, read, bounds)
 	}
-	var listed []stateEntry
+	return index, err
+}
+
+// readEntries merges the index records from an offset on. Their writers had all seen
+// the records before the offset seen.
+func (m *StateManager) readEntries(ctx context.Context, from int64, bounds map[int32]kafka.Bounds) (listed []stateEntry, seen int64, err error) {
 	removedAt := map[int64]int64{}
-	from := max(window.Start, window.End-stateIndexWindow)
+	seen = from
 	err = m.client.ReadValues(ctx, m.topic, stateIndexPartition, from, false, func(value kafka.Value) error {
 		var record stateIndexRecord
 		err := json.Unmarshal(value.Data, &record)
+		seen = min(seen, record.seen())
 		if record.Format > stateIndexFormat {
 			return fmt.Errorf("topic %s has format %d and this build reads %d, so use a newer one", m.topic, record.Format, stateIndexFormat)
 		} else if err != nil || record.Format != stateIndexFormat {
@@ -126,10 +143,14 @@ func (m *StateManager) tryReadIndex(ctx context.Context) (stateIndex, error) {
 		}
 		return nil
 	})
+	if len(listed) == 0 {
+		// The offsets may have held no record at all, such as a transaction's marker.
+		seen = 0
+	}
 	listed = slices.DeleteFunc(listed, func(e stateEntry) bool {
 		return e.Added < removedAt[e.Version] || e.From < bounds[statePartition(e.Version)].Start
 	})
-	return stateIndex{entries: winningStateEntries(listed), bounds: bounds}, err
+	return winningStateEntries(listed), seen, err
 }
 
 // winningStateEntries picks the newest copy of each version's first save.
@@ -146,6 +167,11 @@ func (m *StateManager) changeIndex(ctx context.Context, change stateIndexRecord)
 	if err != nil {
 		return stateIndex{}, err
 	}
+	// A move must not bring back a version that was removed meanwhile.
+	change.Known = slices.DeleteFunc(change.Known, func(moved stateEntry) bool {
+		now, stored := before.find(moved.Version)
+		return !stored || now.Added != moved.Added
+	})
 	change.Format, change.Known = stateIndexFormat, winningStateEntries(append(change.Known, before.entries...))
 	value, err := json.Marshal(change)
 	if err != nil {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
@@ -135,6 +136,31 @@ func TestStateOutlivesAPausedWriter(t *testing.T) {
 	statetest.Require(t, m, 0, 3, 4, 5, 6)
 }
 
+func TestStateReadsBackToWhatTheLastWriterMissed(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
+	statetest.Save(t, m, 1, 2)
+	stale, err := m.readIndex(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, m.Remove(t.Context(), 1))
+	statetest.Save(t, m, 3, 4)
+	missed, err := json.Marshal(stateIndexRecord{Format: stateIndexFormat, Known: stale.entries})
+	require.NoError(t, err)
+	produceRaw(t, m.client, m.topic, stateIndexPartition, kafka.Message{Value: missed})
+	statetest.Require(t, m, 2, 3, 4)
+}
+
+func TestStateDoesNotMoveARemovedVersionBack(t *testing.T) {
+	m := mustOpenState(t, newStateConfig(t))
+	statetest.Save(t, m, 1, 2)
+	stale, err := m.readIndex(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, m.Remove(t.Context(), 2))
+	statetest.Save(t, m, 3)
+	_, err = m.move(t.Context(), stale.entries[1], stale.bounds[stateRecentPartition].End)
+	require.NoError(t, err)
+	statetest.Require(t, m, 1, 3)
+}
+
 func TestStateWritersMayRace(t *testing.T) {
 	config := newStateConfig(t)
 	var writers sync.WaitGroup
@@ -212,5 +238,5 @@ func TestStateNeedsNoRightToDelete(t *testing.T) {
 	statetest.RequireLatest(t, m, 49)
 	mu.Lock()
 	defer mu.Unlock()
-	assert.Equal(t, map[int32]int64{stateRecentPartition: 48, stateIndexPartition: 50 - stateIndexWindow}, lowestFetched)
+	assert.Equal(t, map[int32]int64{stateRecentPartition: 48, stateIndexPartition: 49}, lowestFetched)
 }
