@@ -126,12 +126,11 @@ func TestKafkaCreatesTopicsUnlessReadOnly(t *testing.T) {
 	require.Len(t, bounds, 8)
 }
 
-func TestApacheKafkaStampsTheRecordsOfANewTopic(t *testing.T) {
+func TestTheBrokerStampsTheRecordsOfANewTopic(t *testing.T) {
 	f := kafkaFixture(t)
 	f.add(t, []byte("a"))
 	batch, err := f.Read(t.Context(), sources.Request{Partition: f.partition})
 	require.NoError(t, err)
-	// The embedded broker keeps the producer's timestamp, and must not pass it off as its own.
-	require.Equal(t, kafkatest.Real(), batch.BrokerTime)
-	require.Equal(t, kafkatest.Real(), batch.Records[0].Timestamp != 5)
+	require.True(t, batch.BrokerTime)
+	require.Greater(t, batch.Records[0].Timestamp, int64(5))
 }

@@ -32,11 +32,15 @@ func roundTrip[Response kmsg.Response](conn net.Conn, request kmsg.Request) (Res
 	if _, err := io.ReadFull(conn, frame); err != nil {
 		return response, err
 	}
+	return response, readResponse(response, frame)
+}
+
+func readResponse(response kmsg.Response, frame []byte) error {
 	body := frame[4:] // after the correlation id
 	if response.IsFlexible() {
 		body = body[1:] // kfake sends no header tags
 	}
-	return response, response.ReadFrom(body)
+	return response.ReadFrom(body)
 }
 
 // partitions lists every topic's partitions.

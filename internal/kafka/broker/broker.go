@@ -134,7 +134,7 @@ func (b *Broker) serve(address *net.TCPAddr) error {
 	if err != nil {
 		return fmt.Errorf("the embedded broker cannot listen: %w", err)
 	}
-	b.listener = &listener{Listener: socket, logger: b.logger, conns: make(chan net.Conn), closed: make(chan struct{})}
+	b.listener = &listener{Listener: socket, conns: make(chan net.Conn), closed: make(chan struct{})}
 	b.cluster, err = kfake.NewCluster(
 		kfake.NumBrokers(1),
 		kfake.ListenFn(func(string, string) (net.Listener, error) { return b.listener, nil }),
@@ -166,7 +166,7 @@ func (b *Broker) serve(address *net.TCPAddr) error {
 		b.cluster.Close()
 		return fmt.Errorf("broker folder %s cannot be recovered: %w", b.dir, err)
 	}
-	go b.listener.admitClients()
+	go b.admitClients()
 	return nil
 }
 

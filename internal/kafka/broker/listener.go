@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -28,7 +27,6 @@ const (
 // over, the clients'.
 type listener struct {
 	net.Listener
-	logger *slog.Logger
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
@@ -48,9 +46,9 @@ func (l *listener) Close() error {
 	return l.Listener.Close()
 }
 
-func (l *listener) admitClients() {
+func (b *Broker) admitClients() {
 	for {
-		conn, err := l.Listener.Accept()
+		conn, err := b.listener.Listener.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -58,7 +56,7 @@ func (l *listener) admitClients() {
 			// Running out of file descriptors passes, but kfake would stop accepting for good.
 			time.Sleep(50 * time.Millisecond)
 		default:
-			l.handOver(&guardedConn{Conn: conn, in: bufio.NewReader(conn), logger: l.logger})
+			b.listener.handOver(&guardedConn{Conn: conn, in: bufio.NewReader(conn), broker: b})
 		}
 	}
 }
@@ -73,18 +71,31 @@ func (l *listener) handOver(conn net.Conn) {
 
 // guardedConn checks each request's header before kfake sees it. kfake panics
 // on an unknown API key, and allocates whatever size a request declares, which
-// for "GET " is 1.2 GB.
+// for "GET " is 1.2 GB. It also gives batches the broker's time.
 type guardedConn struct {
 	net.Conn
 	in     *bufio.Reader
-	logger *slog.Logger
-	// request yields the rest of the request that was checked last.
-	request io.LimitedReader
+	broker *Broker
+	// request is the unread rest of the request that was checked last.
+	request bytes.Buffer
+	// fetches has the version of each unanswered fetch, by its correlation id.
+	fetches sync.Map
+}
+
+// Write is given one whole response at a time.
+func (c *guardedConn) Write(frame []byte) (int, error) {
+	if version, isFetch := c.fetches.LoadAndDelete([4]byte(frame[4:])); isFetch {
+		if err := flagFetched(frame, version.(int16)); err != nil {
+			return 0, err
+		}
+	}
+	return c.Conn.Write(frame)
 }
 
 func (c *guardedConn) Read(p []byte) (int, error) {
-	if c.request.N == 0 {
+	if c.request.Len() == 0 {
 		if err := c.nextRequest(); err != nil {
+			c.request.Reset()
 			return 0, err
 		}
 	}
@@ -92,7 +103,9 @@ func (c *guardedConn) Read(p []byte) (int, error) {
 }
 
 func (c *guardedConn) nextRequest() error {
-	c.request.R = nil
+	if c.request.Cap() > 4*trustedBytes {
+		c.request = bytes.Buffer{}
+	}
 	header, err := c.in.Peek(8)
 	if err != nil {
 		return err
@@ -100,20 +113,20 @@ func (c *guardedConn) nextRequest() error {
 	size := int64(binary.BigEndian.Uint32(header))
 	key, version := int16(binary.BigEndian.Uint16(header[4:])), int16(binary.BigEndian.Uint16(header[6:]))
 	if err := checkHeader(size, key, version); err != nil {
-		c.logger.Debug("embedded broker dropped a connection", "from", c.RemoteAddr(), "cause", err)
+		c.broker.logger.Debug("embedded broker dropped a connection", "from", c.RemoteAddr(), "cause", err)
 		return err
-	}
-	c.request = io.LimitedReader{R: c.in, N: 4 + size}
-	if size <= trustedBytes {
-		return nil
 	}
 	// A larger size is believed only once that many bytes have come.
-	var arrived bytes.Buffer
-	if _, err := io.CopyN(&arrived, c.in, 4+size); err != nil {
-		c.request.N = 0
+	c.request.Grow(int(min(size, trustedBytes)) + 2*bytes.MinRead)
+	if _, err := io.CopyN(&c.request, c.in, 4+size); err != nil {
 		return err
 	}
-	c.request.R = &arrived
+	switch frame := c.request.Bytes(); kmsg.Key(key) {
+	case kmsg.Produce:
+		return c.broker.stampProduced(frame, version)
+	case kmsg.Fetch:
+		c.fetches.Store([4]byte(frame[8:]), version)
+	}
 	return nil
 }
 
