@@ -1,8 +1,10 @@
 package csvtable
 
 import (
+	"bytes"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,4 +33,25 @@ func TestSurveyRefusesAnotherTableThatMentionsTheKey(t *testing.T) {
 		_, err := Survey(strings.NewReader(content), "key")
 		assert.ErrorIs(t, err, ErrNoKeyColumn)
 	}
+}
+
+func FuzzWhatIsWrittenReadsBack(f *testing.F) {
+	f.Add("a\r\n", "\r")
+	f.Add(" a", `"1,5",`)
+	f.Add("sep=;", "\n2,")
+	f.Fuzz(func(t *testing.T, name, text string) {
+		if !utf8.ValidString(name) || !utf8.ValidString(text) || Fold(name) == "" || name == "key" {
+			t.Skip()
+		}
+		file := bytes.NewReader(AppendRow(AppendHeader(nil, []string{"key", name}), []string{"1", text}))
+		table, err := Survey(file, "key")
+		require.NoError(t, err)
+		require.Equal(t, []string{"key", name}, table.Columns)
+		require.True(t, table.Appendable)
+		require.Equal(t, 1, table.Rows)
+		require.NoError(t, table.EachRow(file, func(_ int64, cells []string) error {
+			require.Equal(t, []string{"1", text}, cells)
+			return nil
+		}))
+	})
 }

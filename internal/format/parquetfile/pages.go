@@ -26,7 +26,7 @@ type chunk struct {
 	column   *parquet.Column
 	kind     parquet.Kind
 	metadata *format.ColumnMetaData
-	maxPage  int
+	memory   *pageMemory
 	input    *bufio.Reader
 	headers  *thrift.Decoder
 
@@ -43,27 +43,21 @@ type chunk struct {
 	page, dictionaryPage []*spool.Buffer
 }
 
-func newChunk(file io.ReaderAt, column *parquet.Column, metadata *format.ColumnMetaData, maxPage int) *chunk {
+func newChunk(file io.ReaderAt, column *parquet.Column, metadata *format.ColumnMetaData, memory *pageMemory) *chunk {
 	start := metadata.DataPageOffset
 	if metadata.DictionaryPageOffset > 0 {
 		start = min(start, metadata.DictionaryPageOffset)
 	}
 	input := bufio.NewReaderSize(io.NewSectionReader(file, start, metadata.TotalCompressedSize), 1024)
 	return &chunk{
-		column: column, kind: column.Type().Kind(), metadata: metadata, maxPage: maxPage, left: metadata.NumValues,
+		column: column, kind: column.Type().Kind(), metadata: metadata, memory: memory, left: metadata.NumValues,
 		input: input, headers: thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(input)),
 	}
 }
 
 func (c *chunk) close() {
-	release(c.page)
-	release(c.dictionaryPage)
-}
-
-func release(buffers []*spool.Buffer) {
-	for _, buffer := range buffers {
-		_ = buffer.Close() // unmapping what was mapped does not fail
-	}
+	c.memory.release(c.page)
+	c.memory.release(c.dictionaryPage)
 }
 
 // advance takes the next entry in hand. The value of the one before is then gone.
@@ -87,7 +81,7 @@ func (c *chunk) advance() (err error) {
 }
 
 func (c *chunk) readPage() error {
-	release(c.page)
+	c.memory.release(c.page)
 	c.page = nil
 	var header format.PageHeader
 	if err := c.headers.Decode(&header); err != nil {
@@ -121,12 +115,9 @@ func (c *chunk) readPage() error {
 
 // allocate gives room that lasts as long as the page.
 func (c *chunk) allocate(size int) ([]byte, error) {
-	if size < 0 || size > c.maxPage {
-		return nil, fmt.Errorf("a page declares %d bytes", size)
-	}
-	buffer, err := spool.New("", int64(size))
+	buffer, err := c.memory.take(size)
 	if err != nil {
-		return nil, unsupported("%w", err)
+		return nil, err
 	}
 	c.page = append(c.page, buffer)
 	return buffer.Bytes(), nil
@@ -163,7 +154,7 @@ func (c *chunk) readDictionary(header *format.DictionaryPageHeader, data []byte,
 	if err != nil {
 		return err
 	}
-	release(c.dictionaryPage)
+	c.memory.release(c.dictionaryPage)
 	c.dictionaryPage, c.page = c.page, nil
 	c.dictionary, err = newDictionary(c.column.Type(), data, int(header.NumValues))
 	return err
@@ -205,7 +196,7 @@ func (c *chunk) beginPage(entries int32, repetitions, definitions []byte, encodi
 	c.leftInPage = int64(entries)
 	c.repetitions = newLevels(repetitions, c.column.MaxRepetitionLevel())
 	c.definitions = newLevels(definitions, c.column.MaxDefinitionLevel())
-	c.values, err = newValues(c.column.Type(), encoding, slices.Clip(data), min(int(entries), c.maxPage), c.dictionary)
+	c.values, err = newValues(c.column.Type(), encoding, slices.Clip(data), min(int(entries), c.memory.maxPage), c.dictionary)
 	return err
 }
 

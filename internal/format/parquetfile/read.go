@@ -1,7 +1,8 @@
 // Package parquetfile turns Parquet files into Arrow, and tables into Parquet files.
 //
 // Arrow's own pqarrow would do both, but it links gRPC, which nearly triples the time
-// that Parquet adds to a cold build. parquet-go has the footer, codecs and encodings.
+// that Parquet adds to a cold build, and it refuses LZ4 pages and 32-bit decimals. So
+// parquet-go reads the footer, the codecs and the encodings.
 package parquetfile
 
 import (
@@ -34,13 +35,14 @@ type Constant struct {
 // may keep. Columns have their own types, and the metadata that Arrow's writers
 // store for them. Constants are added unless the file has a column of that name.
 func Read(file *io.SectionReader, constants []Constant, partSize int, visit func(part []byte) error) error {
-	r := reader{input: file, maxPage: math.MaxInt32, maxRow: maxRowSize}
+	r := reader{input: file, pages: pageMemory{maxPage: math.MaxInt32}, maxRow: maxRowSize}
 	return r.read(constants, partSize, visit)
 }
 
 type reader struct {
-	input           *io.SectionReader
-	maxPage, maxRow int
+	input  *io.SectionReader
+	pages  pageMemory
+	maxRow int
 
 	table *table
 	// groups are the row groups not yet begun, and rowsLeft is of the one before them.
@@ -133,7 +135,7 @@ func (r *reader) beginGroup() {
 	group := &r.groups[0]
 	r.groups, r.rowsLeft = r.groups[1:], group.NumRows
 	for i, l := range r.table.leaves {
-		l.chunk = newChunk(r.input, l.column, &group.Columns[i].MetaData, r.maxPage)
+		l.chunk = newChunk(r.input, l.column, &group.Columns[i].MetaData, &r.pages)
 	}
 }
 
