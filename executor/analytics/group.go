@@ -17,6 +17,8 @@ type group struct {
 	Rows int64
 	// Owner is the device that all the rows are from, or 0.
 	Owner uint64
+	// Sketched is the bytes that its sketches have grown by.
+	Sketched int
 	// Devices stops growing at the query's min_clients.
 	Devices sketch.Set
 	Numbers []numbers
@@ -34,7 +36,8 @@ func (q *query) newGroup(hash uint64, key string) *group {
 	return g
 }
 
-func (g *group) merge(q *query, later *group) {
+// merge gives the bytes by which the sketches grew.
+func (g *group) merge(q *query, later *group) (grown int) {
 	g.Rows += later.Rows
 	if g.Owner != later.Owner {
 		g.Owner = 0
@@ -44,13 +47,16 @@ func (g *group) merge(q *query, later *group) {
 	}
 	for i := range g.Numbers {
 		g.Numbers[i].merge(&later.Numbers[i])
+		grown += g.Numbers[i].Quantiles.Merge(&later.Numbers[i].Quantiles)
 	}
 	for i := range g.Texts {
 		t, other := &g.Texts[i], &later.Texts[i]
 		t.Missing += other.Missing
-		t.Distinct.Merge(&other.Distinct)
-		t.Frequent.Merge(&other.Frequent)
+		grown += t.Distinct.Merge(&other.Distinct)
+		grown += t.Frequent.Merge(&other.Frequent)
 	}
+	g.Sketched += grown
+	return grown
 }
 
 // numbers summarizes a column of numbers. Each product is converted to float64,
@@ -136,7 +142,6 @@ func (n *numbers) merge(later *numbers) {
 	for bucket, count := range later.Buckets {
 		n.Buckets[bucket] += count
 	}
-	n.Quantiles.Merge(&later.Quantiles)
 }
 
 // texts summarizes a column of text.
@@ -172,6 +177,7 @@ func (g *group) sketch(q *query, b *batch, row int32, device uint64) (grown int)
 			grown += summary.Frequent.Add(text, 1, device)
 		}
 	}
+	g.Sketched += grown
 	return grown
 }
 

@@ -108,7 +108,7 @@ func (s *grouping) insert(q *query, g *group) {
 // trim drops groups until at most a number of them are left.
 func (s *grouping) trim(q *query, most int) {
 	for len(s.Groups) > most {
-		if device := s.greediest(q); device != 0 {
+		if device := s.greediest(q, len(s.Groups)-q.MaxGroups); device != 0 {
 			s.raise(device, s.level(device)+1)
 		} else {
 			s.Level++
@@ -146,11 +146,20 @@ func (s *grouping) merge(q *query, later *grouping) {
 	}
 	s.prune()
 	for _, g := range later.Groups {
-		if earlier := s.find(g.Hash, func(key string) bool { return key == g.Key }); earlier != nil {
-			earlier.merge(q, g)
-		} else if s.keeps(g.Hash, g.Owner) {
-			s.insert(q, g)
-		}
+		s.mergeGroup(q, g)
+	}
+}
+
+// mergeGroup charges a device again for a group that is its own, since its share is for all lanes together.
+func (s *grouping) mergeGroup(q *query, g *group) {
+	earlier := s.find(g.Hash, func(key string) bool { return key == g.Key })
+	switch {
+	case s.Overdrawn[g.Owner] && (earlier == nil || q.sketches):
+	case earlier != nil:
+		s.charge(q, g.Owner, earlier.merge(q, g))
+	case s.keeps(g.Hash, g.Owner):
+		s.charge(q, g.Owner, q.groupBytes()+len(g.Key)+g.Sketched)
+		s.insert(q, g)
 	}
 }
 

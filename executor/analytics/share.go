@@ -8,7 +8,7 @@ import "math"
 const (
 	// A device may always have max_groups/groupShares groups that no other has rows in.
 	groupShares = 8
-	// A device's memory in a lane is that of max_groups groups with keys of
+	// A device's memory is that of max_groups groups with keys of
 	// ordinaryKey bytes, and sketchAllowance more.
 	ordinaryKey     = 32
 	sketchAllowance = 16 << 20
@@ -56,21 +56,31 @@ func (s *grouping) room(q *query) int {
 	return 2 * q.MaxGroups
 }
 
-// greediest gives the device that has sent the most keys of its own, or 0 if all are
-// within their shares.
-func (s *grouping) greediest(q *query) (greediest uint64) {
+// greediest gives the device that pays for an excess of groups, or 0 if all must. It is
+// the one that has sent the most keys of its own among those past their shares, or else
+// among those whose own keys are the whole excess.
+func (s *grouping) greediest(q *query, excess int) uint64 {
 	owned := map[uint64]int{}
 	for _, g := range s.Groups {
 		if g.Owner != 0 {
 			owned[g.Owner]++
 		}
 	}
+	overdraws := func(device uint64) bool {
+		return owned[device] > max(q.MaxGroups/groupShares, 1) || s.Levels[device] > s.Level
+	}
+	if device := s.mostKeys(owned, overdraws); device != 0 {
+		return device
+	}
+	return s.mostKeys(owned, func(device uint64) bool { return owned[device] >= excess })
+}
+
+func (s *grouping) mostKeys(owned map[uint64]int, among func(device uint64) bool) (greediest uint64) {
 	most := 0.0
 	for device, groups := range owned {
-		overdraws := groups > max(q.MaxGroups/groupShares, 1) || s.Levels[device] > s.Level
 		// Each level has halved the device's keys.
 		sent := math.Ldexp(float64(groups), s.level(device))
-		if overdraws && (sent > most || (sent == most && device < greediest)) {
+		if among(device) && (sent > most || (sent == most && device < greediest)) {
 			greediest, most = device, sent
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -102,4 +103,44 @@ func TestAValueInEveryPowerOfTwoTakesLittleMemory(t *testing.T) {
 	}
 	assert.Less(t, liveBytes()-before, int64(16*groups*powers))
 	assert.Equal(t, slices.Repeat([][]any{{0x1.02p286}}, groups), rowtest.Cells(t, finish(t, fold).Metrics, "v_p99"))
+}
+
+func TestADeviceWithinItsShareTipsNoQueryIntoSampling(t *testing.T) {
+	var sound []row
+	for key := range 98 {
+		sound = append(sound, from(fmt.Sprint("a", key), row{"g": fmt.Sprint(key)}))
+	}
+	noisy := rowsOf("noisy", 10, func(i int) row { return row{"g": fmt.Sprint("noise", i)} })
+	rule := ruleOf(t, nil, Query{Name: "q", Select: []string{"count"}, GroupBy: []string{"g"}, MaxGroups: 100})
+	want := rowtest.Cells(t, run(t, rule, sound).Metrics, "g", "count")
+	for _, lanes := range [][][]row{{slices.Concat(noisy, sound)}, {sound, noisy}, {noisy[:5], sound, noisy[5:]}} {
+		assert.Subset(t, rowtest.Cells(t, run(t, rule, lanes...).Metrics, "g", "count"), want)
+	}
+}
+
+func TestADeviceHasOneShareOfMemoryForAllLanes(t *testing.T) {
+	const lanes, groups, each = 4, 8, 1000
+	rule := ruleOf(t, nil, Query{Name: "q", Select: []string{"count", "top(note)"}, GroupBy: []string{"g"}, MaxGroups: 1000})
+	var results [][]byte
+	for _, early := range []bool{true, false} {
+		fold, before := begin(t, rule, 1), liveBytes()
+		for lane := range lanes {
+			noisy := rowsOf("noisy", groups*each, func(i int) row {
+				return row{"g": fmt.Sprint(lane, " ", i/each), "note": fmt.Sprint(i, strings.Repeat("x", 1000))}
+			})
+			require.NoError(t, add(t, fold, lane, schemas.MaxRun, noisy...))
+			require.NoError(t, add(t, fold, lane, 1, from("a", row{"g": "sound", "note": "n"})))
+			if early {
+				require.NoError(t, fold.(executor.OrderedFold).MergeLanes())
+			}
+		}
+		if early {
+			assert.Less(t, liveBytes()-before, int64(sketchAllowance*3/2))
+		}
+		result := finish(t, fold)
+		assert.InDelta(t, 2*groups*each, statsOf(result, "q").(map[string]any)["dropped_rows"], each)
+		assert.Contains(t, rowtest.Cells(t, result.Metrics, "g", "count"), []any{"sound", int64(lanes)})
+		results = append(results, stored(t, []any{result.Metrics, result.Stats}))
+	}
+	assert.Equal(t, results[0], results[1])
 }

@@ -47,17 +47,19 @@ func (d *Distinct) useRegisters() {
 	d.Exact = Set{}
 }
 
-// Merge counts all that another has.
-func (d *Distinct) Merge(other *Distinct) {
+// Merge counts all that another has, and gives the most bytes that it comes to take.
+func (d *Distinct) Merge(other *Distinct) (grown int) {
 	if other.Registers != nil && d.Registers == nil {
+		grown = registers
 		d.useRegisters()
 	}
 	for at, rank := range other.Registers {
 		d.Registers[at] = max(d.Registers[at], rank)
 	}
 	for hash := range other.Exact.all() {
-		d.Add(hash)
+		grown += d.Add(hash)
 	}
+	return grown
 }
 
 // Count uses Ertl's improved estimator, which needs no table of biases. Its term

@@ -97,12 +97,13 @@ func (f *Frequent) shrink(sender uint64) {
 	}
 }
 
-// Merge counts all that another has.
-func (f *Frequent) Merge(other *Frequent) {
+// Merge counts all that another has, and gives the bytes as Add does.
+func (f *Frequent) Merge(other *Frequent) (grown int) {
 	f.HasSenders = f.HasSenders || other.HasSenders
 	for _, item := range other.Items() {
-		f.Add([]byte(item.Value), item.Count, item.Sender)
+		grown += f.Add([]byte(item.Value), item.Count, item.Sender)
 	}
+	return grown
 }
 
 // Items lists the values from the most frequent, with ties in byte order.

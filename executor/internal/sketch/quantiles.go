@@ -91,17 +91,20 @@ func (q *Quantiles) page(page int16) *[pageSize]uint64 {
 	return q.Counts[at]
 }
 
-// Merge counts all that another has.
-func (q *Quantiles) Merge(other *Quantiles) {
+// Merge counts all that another has, and gives the most bytes that it comes to take.
+func (q *Quantiles) Merge(other *Quantiles) (grown int) {
+	pages := len(q.Pages)
 	for at, page := range other.Pages {
 		counts := q.page(page)
 		for bucket, count := range other.Counts[at] {
 			counts[bucket] += count
 		}
 	}
+	grown = (len(q.Pages) - pages) * pageSize * looseBytes
 	for _, place := range other.Loose {
-		q.add(place)
+		grown += q.add(place)
 	}
+	return grown
 }
 
 // AtRank estimates the value that is rank-th from the smallest, counting from 1.

@@ -125,6 +125,9 @@ func (s SavedBook) Size() int {
 	size := len(s.Waiting) + len(s.Devices)
 	if s.Windows != nil {
 		size += len(s.Windows.Open) * windowBytes
+		if s.Windows.Packed != nil {
+			size += len(s.Windows.Packed.Data)
+		}
 	}
 	rounds, _ := s.IDs.([]any)
 	for _, round := range rounds {

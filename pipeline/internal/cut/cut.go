@@ -143,6 +143,8 @@ type Span struct {
 	Partition sources.Partition
 	// Chunks is keyed by the offset that completed each chunked value.
 	Chunks map[int64]*ledger.Chunks
+	// OlderLimits is as in a ledger.Part.
+	OlderLimits int64
 }
 
 // Round is a closed round.

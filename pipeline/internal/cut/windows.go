@@ -40,6 +40,7 @@ type windows struct {
 
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
+	index   rowIndex
 }
 
 func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time) (Cutter, error) {
@@ -47,8 +48,9 @@ func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time
 		return nil, fmt.Errorf("rounds.window is %v, but windows of %v have been released: put that back, or start afresh under another name",
 			rules.Window, time.Duration(size)*time.Millisecond)
 	}
+	open := newOpenWindows(rules, &book.windows, now)
 	return &windows{
-		rules: rules, hasher: hasher, now: now, open: newOpenWindows(rules, &book.windows, now),
+		rules: rules, hasher: hasher, now: now, open: open, index: rowIndex{open: open, records: map[record]*indexedRecord{}},
 		watermark: newWatermark(rules.Min, book.windows.resume(false)), cause: ledger.Watermark, markedFor: never, liveUntil: never, held: never,
 		backfill: newBackfill(book.windows.resume(true)), passing: newPassing(book.windows.recent),
 	}, nil
@@ -170,7 +172,7 @@ func (w *windows) Tick(tick *Tick) {
 		moved := w.closeDue(tick.Progress)
 		if window, closed := w.open.takeClosed(w.finite, tick.Progress.Idle()); closed {
 			w.closing = newClosedWindow(window, w.open.size, w.hasher, w.checks)
-			w.closing.stragglers = w.passing.take(window.Start)
+			w.closing.stragglers, w.closing.index = w.passing.take(window.Start), &w.index
 			return
 		}
 		if moved {
@@ -292,7 +294,11 @@ func (w *windows) Upcoming() iter.Seq[ledger.Waiter] { return func(func(ledger.W
 
 func (w *windows) Advance() {
 	w.closing.spans = w.closing.spans[1:]
-	if len(w.closing.spans) == 0 && w.closing.rows == 0 {
+	if len(w.closing.spans) > 0 {
+		return
+	}
+	w.index.forget(w.closing.start)
+	if w.closing.rows == 0 {
 		// A window in which no row counts makes no round.
 		w.closing = nil
 	}

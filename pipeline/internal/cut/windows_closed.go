@@ -17,6 +17,7 @@ type closedWindow struct {
 	start, end int64
 	hasher     *hasher
 	checks     Checks
+	index      *rowIndex
 	// spans are those that have yet to be offered.
 	spans      []Span
 	stragglers stragglers
@@ -43,7 +44,7 @@ func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Ch
 	}
 	for _, part := range window.Parts {
 		for _, span := range part.Spans {
-			c.spans = append(c.spans, Span{Span: span, Partition: part.Partition, Chunks: part.Chunks})
+			c.spans = append(c.spans, Span{Span: span, Partition: part.Partition, Chunks: part.Chunks, OlderLimits: part.OlderLimits})
 		}
 	}
 	return c
@@ -51,8 +52,13 @@ func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Ch
 
 func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	c.judged = c.judged[:0]
-	times := rows.Times(at.Row, end)
+	from, to := c.index.narrow(c.start, at, end, rows)
+	if from > at.Row {
+		return Verdict{Rows: from - at.Row}
+	}
+	times := rows.Times(at.Row, to)
 	if outside := c.countOutside(times); outside > 0 {
+		c.index.begin(at, end)
 		return Verdict{Rows: outside}
 	}
 	if first, found := c.stragglers[at.Partition]; found && at.Offset >= first.Offset {

@@ -1,6 +1,7 @@
 package cut
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,13 +37,26 @@ func (x *windowIndex) apply(changes *ledger.Windows) error {
 		delete(x.open, start)
 		x.late.add(ledger.Period{Start: start, End: start + x.size})
 	}
-	for _, window := range changes.Open {
+	var damaged error
+	err := changes.Each(func(window ledger.Window) {
 		if slices.ContainsFunc(window.Parts, func(part ledger.Part) bool { return len(part.Spans) == 0 }) {
-			return fmt.Errorf("the index of the window from %s is damaged", timeText(window.Start))
+			damaged = fmt.Errorf("the index of the window from %s is damaged", timeText(window.Start))
+			return
+		}
+		if !changes.Sparse {
+			window = underOlderLimits(window)
 		}
 		x.open[window.Start] = window
+	})
+	return cmp.Or(err, damaged)
+}
+
+func underOlderLimits(window ledger.Window) ledger.Window {
+	window = window.Clone()
+	for i, part := range window.Parts {
+		window.Parts[i].OlderLimits = part.Spans[len(part.Spans)-1].Last + 1
 	}
-	return nil
+	return window
 }
 
 func (x *windowIndex) save() *ledger.Windows {
@@ -51,7 +65,7 @@ func (x *windowIndex) save() *ledger.Windows {
 	}
 	saved := &ledger.Windows{Size: x.size, Closed: x.closed, Sparse: true, Late: slices.Clone(x.late), Recent: x.recent, Backfilling: x.backfilling}
 	for _, start := range slices.Sorted(maps.Keys(x.open)) {
-		saved.Open = append(saved.Open, x.open[start])
+		saved.Add(x.open[start])
 	}
 	return saved
 }

@@ -322,7 +322,7 @@ func (w *openWindows) remove(window *openWindow) ledger.Window {
 func (w *openWindows) changes() *ledger.Windows {
 	changes := &ledger.Windows{Size: w.size, Closed: w.closed, Sparse: true, Done: w.done, Late: w.skipped}
 	for _, start := range slices.Sorted(maps.Keys(w.changed)) {
-		changes.Open = append(changes.Open, w.byStart[start].Clone())
+		changes.Add(w.byStart[start].Window)
 	}
 	w.changed, w.done, w.skipped = map[int64]bool{}, nil, nil
 	return changes

@@ -109,7 +109,10 @@ func (f *Folder) skipDeleted(ctx context.Context, at ledger.Position, span *cut.
 func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *sources.Record, span *cut.Span) error {
 	at.Size, at.Chunks = f.log.Input.Size(record), span.Chunks[at.Offset]
 	_, isChunk, badHeaders := chunk.Find(record.Headers)
-	if at.Chunks == nil && (isChunk || badHeaders != nil || record.Fault != nil) {
+	if at.Chunks == nil && record.Fault != nil {
+		return f.refusedInSpan(at, record, span, record.Fault)
+	}
+	if at.Chunks == nil && (isChunk || badHeaders != nil) {
 		return nil
 	}
 	first, end := at, math.MaxInt
@@ -120,11 +123,22 @@ func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *so
 		end = span.EndRow
 	}
 	_, _, err := f.offer(ctx, first, end, record)
-	_, unreadable := errors.AsType[*schemas.Rejection](err)
-	if err == nil || (unreadable && at.Chunks == nil) {
+	if err == nil {
 		return nil
 	}
+	if _, unreadable := errors.AsType[*schemas.Rejection](err); unreadable && at.Chunks == nil {
+		return f.refusedInSpan(at, record, span, err)
+	}
 	return f.Reject(at, record.Key, 0, f.explainJoin(err, at, schemas.ReasonExpired))
+}
+
+// refusedInSpan rejects a record that may have been within the limits when it arrived.
+func (f *Folder) refusedInSpan(at ledger.Position, record *sources.Record, span *cut.Span, err error) error {
+	why, _ := errors.AsType[*schemas.Rejection](err)
+	if at.Offset >= span.OlderLimits || why == nil || why.Reason != schemas.ReasonTooLarge {
+		return nil
+	}
+	return f.Reject(at, record.Key, 0, why)
 }
 
 // Admitted offers positions that a ledger or a coordinator has admitted. Each must

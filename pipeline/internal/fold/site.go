@@ -45,7 +45,28 @@ func (Local) Decoder() (Decoder, int) { return schemas.NewDecoder(), schemas.Max
 // Begin implements Site.
 func (l Local) Begin(start Start) (Sum, error) {
 	fold, err := l.Executor.Begin(start.Form)
+	_, tabular := start.Form.(executor.Tabular)
+	if ordered, canMerge := fold.(executor.OrderedFold); canMerge && tabular {
+		return &windowSum{OrderedFold: ordered}, err
+	}
 	return LocalSum{fold}, err
+}
+
+// windowSum merges each partition as it ends, since a window's are folded in order.
+// So its memory does not follow their number.
+type windowSum struct {
+	executor.OrderedFold
+	lane executor.Lane
+}
+
+func (s *windowSum) Add(at *ledger.Position, update *schemas.Update, discount float64) error {
+	if lane := Lane(at.Partition.Value()); lane != s.lane {
+		if err := s.MergeLanes(); err != nil {
+			return err
+		}
+		s.lane = lane
+	}
+	return s.OrderedFold.Add(s.lane, update, discount)
 }
 
 // LocalSum is the Sum of an executor's fold.

@@ -25,6 +25,8 @@ type Windows struct {
 	Backfilling Recent `json:"backfilling,omitzero"`
 	// Open holds those that gained rows, each whole.
 	Open []Window `json:"open,omitempty"`
+	// Packed holds those that come after the first maxPlain.
+	Packed *PackedWindows `json:"packed,omitempty"`
 }
 
 // Recent is what a restart needs to know of the recent devices.
@@ -59,6 +61,9 @@ type Part struct {
 	Spans []Span `json:"spans"`
 	// Chunks is keyed by the offset that completed each chunked value.
 	Chunks map[int64]*Chunks `json:"chunks,omitempty"`
+	// OlderLimits is the offset before which records arrived under ledger version 2 or
+	// earlier, and so were not held to the limits of today.
+	OlderLimits int64 `json:"older_limits,omitempty"`
 }
 
 // Span runs from a row of one record to before a row of a later one, or the
@@ -80,10 +85,7 @@ const (
 // Add takes in rows that come after all before them.
 func (p *Part) Add(offset int64, row, endRow int, chunks *Chunks) {
 	if chunks != nil {
-		if p.Chunks == nil {
-			p.Chunks = map[int64]*Chunks{}
-		}
-		p.Chunks[offset] = chunks
+		p.addChunks(offset, chunks)
 	}
 	if n := len(p.Spans); n > 0 && offset-p.Spans[n-1].Last <= shortGap {
 		p.Spans[n-1].Last, p.Spans[n-1].EndRow = offset, endRow
@@ -93,6 +95,13 @@ func (p *Part) Add(offset int64, row, endRow int, chunks *Chunks) {
 	if len(p.Spans) > maxSpans {
 		p.joinNearest()
 	}
+}
+
+func (p *Part) addChunks(offset int64, chunks *Chunks) {
+	if p.Chunks == nil {
+		p.Chunks = map[int64]*Chunks{}
+	}
+	p.Chunks[offset] = chunks
 }
 
 func (p *Part) joinNearest() {
