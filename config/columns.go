@@ -5,23 +5,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
 
-	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 const columnsVersion = 1
 
-// storedColumns is the file columns.json. It guards what the ledger cannot: the
-// rows in the spool of a source of files, and rounds that recorded no mapping.
+// storedColumns is the file columns.json. It guards the rounds, and the rows of files,
+// from before the ledger held the mapping.
 type storedColumns struct {
 	Version int             `json:"version"`
 	Columns convert.Columns `json:"columns"`
@@ -41,22 +40,33 @@ func (c *Config) checkStoredColumns() error {
 	if err := json.Unmarshal(data, &stored); err != nil || stored.Version != columnsVersion {
 		return fmt.Errorf("%s is damaged or from a newer Streamer: upgrade, or delete it if source.columns has not changed", c.columnsPath())
 	}
+	return c.compareColumns(stored.Columns, " (see "+c.columnsPath()+")")
+}
+
+func (c *Config) compareColumns(earlier convert.Columns, where string) error {
 	if c.readsFiles() {
 		// These only settle how text is read, and a new file may be the first to need them.
-		stored.Columns.DateOrder, stored.Columns.Decimal = c.columns.DateOrder, c.columns.Decimal
+		earlier.DateOrder, earlier.Decimal, earlier.Separator = c.columns.DateOrder, c.columns.Decimal, c.columns.Separator
 	}
-	if reflect.DeepEqual(stored.Columns, c.columns) {
+	if reflect.DeepEqual(earlier, c.columns) {
 		return nil
 	}
 	// A struct of strings always encodes.
-	earlier, _ := json.Marshal(stored.Columns)
-	return c.Errorf("source.columns", "has changed, but earlier updates were read with %s (see %s). Restore that. %s", earlier, c.columnsPath(), c.restartAdvice())
+	text, _ := json.Marshal(earlier)
+	return c.Errorf("source.columns", "has changed, but earlier updates were read with %s%s. Restore that. %s", text, where, c.restartAdvice())
 }
 
-func (c *Config) storeColumns() error {
-	return atomicfile.Write(c.columnsPath(), func(w io.Writer) error {
-		return json.NewEncoder(w).Encode(storedColumns{columnsVersion, c.columns})
-	})
+// checkFileColumns refuses a changed mapping before any file is read with it.
+func (c *Config) checkFileColumns(ctx context.Context, entries store.Ledger) error {
+	recorded, err := replay.Columns(ctx, entries)
+	switch {
+	case err != nil:
+		return err
+	case recorded == nil:
+		return c.checkStoredColumns()
+	default:
+		return c.compareColumns(*recorded, "")
+	}
 }
 
 // checkTopicColumns refuses a mapping other than the one that committed rounds

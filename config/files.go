@@ -44,6 +44,7 @@ func (c *Config) filesSettings() []*setting {
 			scalars("use", &columns.Use, anyText, "The other columns to keep.").implying("all"),
 			scalar("date_order", &columns.DateOrder, choice("dmy", "mdy"), "How to read a date such as 03/04/2026.").implying("as the dates show"),
 			scalar("decimal", &columns.Decimal, choice("point", "comma"), "The decimal mark, for a number such as 1,234.").implying("as the numbers show"),
+			scalar("separator", &columns.Separator, choice("comma", "semicolon", "tab", "pipe"), "What stands between the cells of a CSV file.").implying("as the file shows"),
 		),
 	}
 }
@@ -86,6 +87,7 @@ func (c *Config) Files() files.Options {
 	}
 	options := files.Options{
 		Dir: filepath.Join(c.state.Dir, "source"), Paths: c.paths, Base: c.dir, Columns: c.columns, Advice: c.restartAdvice(),
+		Private: c.privacy.Settings != nil,
 		Skip: func(path string) bool {
 			return slices.ContainsFunc(own, func(ours string) bool { return paths.Within(ours, path) || glob.Match(ours, path) })
 		},
@@ -119,12 +121,9 @@ func (p *Pipeline) openFiles(ctx context.Context, run Options) error {
 		return err
 	}
 	if keep {
-		if err := p.config.checkStoredColumns(); err != nil {
+		if err := p.config.checkFileColumns(ctx, stores.Ledger); err != nil {
 			return err
 		}
-	}
-	if err := p.config.storeColumns(); err != nil {
-		return err
 	}
 	if source, err = files.Open(ctx, options); err != nil {
 		return err

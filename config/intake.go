@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"reflect"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/system/glob"
@@ -19,6 +20,8 @@ type Intake struct {
 	UpdatesTopic, ModelTopic string
 	// Rule accepts the updates that the pipeline's does, but has no optimizer.
 	Rule executor.Rule
+	// Columns are those of the ledger, or else of the config.
+	Columns convert.Columns
 	// Model is that of model.init, or nil.
 	Model schemas.Model
 	// Ignores tells the variables whose values the rule never reads.
@@ -33,11 +36,6 @@ func OpenIntake(ctx context.Context, c *Config, options Options) (*Intake, error
 
 func (in *Intake) open(ctx context.Context) (err error) {
 	c := in.config
-	// A body could name another client in a column that only the pipeline takes for the id.
-	const noMapping = "cannot be used with the gateway, which checks updates by the standard column names"
-	if mapsColumns(c.columns) {
-		return c.Errorf("source.columns", noMapping)
-	}
 	if c.readsFiles() {
 		return c.Errorf("source.files", "the gateway puts updates on a topic, and this pipeline reads files; use source.kafka")
 	}
@@ -57,15 +55,17 @@ func (in *Intake) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	// A body could name another client in a column that only the pipeline takes for the id.
+	in.Columns = c.columns
 	recorded, err := replay.Columns(ctx, stores.Ledger)
-	if recorded != nil && mapsColumns(*recorded) {
-		return c.Errorf("source.columns", "is set in the pipeline's ledger, and "+noMapping)
+	if err != nil || recorded == nil {
+		return err
 	}
-	return err
-}
-
-func mapsColumns(m convert.Columns) bool {
-	return m.ClientID+m.Round+m.Weight+m.Time != "" || len(m.Use) > 0
+	in.Columns = *recorded
+	if reflect.DeepEqual(c.columns, convert.Columns{}) {
+		return nil
+	}
+	return c.compareColumns(*recorded, "")
 }
 
 func (c *Config) ignores(name string) bool {

@@ -79,7 +79,7 @@ func TestColumnsFileGuardsOnlyRoundsThatRecordedNoMapping(t *testing.T) {
 	cfg := testConfig(t)
 	cfg.columns.ClientID = "device"
 	require.NoError(t, os.MkdirAll(cfg.state.Dir, 0o700))
-	require.NoError(t, cfg.storeColumns())
+	require.NoError(t, os.WriteFile(cfg.columnsPath(), []byte(`{"version": 1, "columns": {"client_id": "device"}}`), 0o600))
 	cfg.columns.ClientID = ""
 
 	source := sources.NewMemory(1)

@@ -4,7 +4,7 @@ info:
   version: "1"
   description: |
     Devices fetch the model and send updates here, so that they need no broker credentials.
-    Bodies are Arrow IPC, as wire-format.md describes. gateway.md covers setup and limits.
+    Bodies are Arrow IPC, or for updates also JSON, as wire-format.md describes. gateway.md covers setup and limits.
 
     A gateway keeps nothing between requests, so any request may go to any instance.
     After 429, 503 or a broken connection, send the same request again.
@@ -47,7 +47,8 @@ paths:
       summary: Send an update in one request
       description: |
         The body is checked whole, and the answer comes once Kafka has acknowledged it. A row may leave
-        out `client_id`, and may not name another client. Content-Type is ignored. If a row has neither
+        out `client_id`, and may not name another client. The first bytes tell Arrow, JSON and gzip apart,
+        so Content-Type and Content-Encoding are ignored. If a row has neither
         `round` nor `update_id`, the body's hash gives the ids, so the same bytes count once.
       parameters:
         - $ref: "#/components/parameters/Client"
@@ -55,6 +56,7 @@ paths:
         required: true
         content:
           application/vnd.apache.arrow.stream: {schema: {type: string, format: binary}}
+          application/json: {schema: {oneOf: [{type: object}, {type: array, items: {type: object}}]}}
       responses:
         "202": {$ref: "#/components/responses/Receipt"}
         "400": {$ref: "#/components/responses/Error"}

@@ -28,7 +28,7 @@ type Config struct {
 	Source sources.Source
 	// Columns maps the source's columns to an update's. The first round records it in
 	// the ledger. From then on the zero value stands for that mapping, and any other
-	// is refused.
+	// is refused. A source of files gives its own.
 	Columns convert.Columns
 	Rounds  Rounds
 	// Model is the initial model. Without one, the first admitted update

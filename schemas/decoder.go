@@ -1,14 +1,12 @@
 package schemas
 
 import (
-	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
-	"github.com/fedstreamer/streamer/internal/kernels/half"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 )
 
 // Limits on updates. Past one, the reason is too_large.
@@ -21,21 +19,30 @@ const (
 	maxNameLength = 1024
 )
 
-// Decoder reads updates from records. It is safe on any bytes, and for
-// ordinary uncompressed records it neither copies tensors nor allocates.
+// Decoder reads updates from records of Arrow or JSON. It is safe on any bytes, and for
+// ordinary uncompressed Arrow it neither copies tensors nor allocates.
 // One goroutine uses it at a time.
 //
 // A variable's Data points into the record or into the Decoder's scratch
 // memory. It stays valid through later calls of Decode and Row, until Recycle.
 type Decoder struct {
+	settings reading.Settings
+	tabular  bool
+	// keepsNulls gives a null variable as one that is Null, and not as none.
+	keepsNulls bool
+
 	reader  arrowipc.Reader
 	tensors arrowipc.Tensors
-	layout  *layout
-	key     []byte
+	// events is nil until the first record that is not Arrow.
+	events *events
 
-	tabular bool
-	run     Rows
-
+	// These describe the record last decoded. Header is nil unless that is Arrow.
+	header    *header
+	rows      int
+	key       []byte
+	timestamp int64
+	// withIDs is 1 if an event has an update_id, 0 if none has, and -1 while nobody has asked.
+	withIDs int
 	// allowance bounds the summed cost of the record's variables.
 	allowance int
 	// total is that sum, or 0 while nobody has needed it.
@@ -45,15 +52,46 @@ type Decoder struct {
 	lent bool
 	// retired counts the decompressed bytes of earlier records that are still lent.
 	retired int
+
+	// The rest is scratch for one call.
+	run     Rows
+	value   cell.Value
+	digits  arrowipc.Digits
+	spelled cell.Rows
+	has     []byte
 }
 
-// NewDecoder makes a Decoder.
-func NewDecoder() *Decoder { return &Decoder{} }
+// NewDecoder makes a Decoder of columns with the standard names. For others, see
+// package sources/convert.
+func NewDecoder() *Decoder {
+	d := NewDecoderFor(reading.Settings{})
+	d.keepsNulls = true
+	return d
+}
+
+// NewDecoderFor makes the Decoder of a pipeline. Only Streamer's own packages can call it.
+func NewDecoderFor(settings reading.Settings) *Decoder {
+	return &Decoder{
+		settings: settings, keepsNulls: settings.First,
+		reader: arrowipc.Reader{IgnoreFooter: settings.First}, spelled: cell.Rows{Unlimited: true},
+	}
+}
 
 // SetMaxExpansion bounds the bytes that a record may decompress to, and that one
 // row's variables may take when they have to be copied. With 0, which is the
 // default, only the record's size bounds them.
 func (d *Decoder) SetMaxExpansion(bytes int) { d.reader.MaxExpansion = bytes }
+
+// SetTimestamp gives the timestamp of the record that is read, in Unix milliseconds.
+// It matters only where that is the time of the record's rows.
+func (d *Decoder) SetTimestamp(milliseconds int64) { d.timestamp = milliseconds }
+
+func (d *Decoder) recordTime() time.Time {
+	if d.timestamp <= 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(d.timestamp).UTC()
+}
 
 // Decode opens a record, whose key and value must stay untouched while its
 // rows are in use. Its error is a *Rejection of the whole record. Rows are
@@ -65,28 +103,29 @@ func (d *Decoder) Decode(key, value []byte) (rows int, err error) {
 	} else {
 		d.reader.Scratch.Reset()
 	}
+	if d.header == nil && d.events != nil {
+		d.events.rows.Reset()
+	}
+	d.header, d.rows, d.key, d.withIDs, d.value = nil, 0, key, -1, cell.Value{}
+	d.allowance, d.total = arrowipc.Budget(len(value)), 0
 	if err := d.open(value); err != nil {
 		d.reader.Close()
 		return 0, err
 	}
-	schema := d.reader.Schema()
-	if schema.Derived == nil {
-		schema.Derived = newLayout(schema)
-	}
-	d.layout, d.key = schema.Derived.(*layout), key
-	d.allowance, d.total = arrowipc.Budget(len(value)), 0
-	if d.layout.copies {
-		d.allowance -= d.reader.Decompressed()
-	}
-	return d.reader.Rows(), nil
+	return d.rows, nil
 }
 
-func (d *Decoder) open(value []byte) *Rejection {
+func (d *Decoder) open(value []byte) error {
 	if len(value) == 0 {
 		return Reject(ReasonMalformed, "the record has no value: it is empty or a tombstone")
 	}
 	if len(value) > MaxRecordSize {
 		return Reject(ReasonTooLarge, "the record has %d bytes; the limit is %d", len(value), MaxRecordSize)
+	}
+	if (len(d.settings.Formats) > 0 || !arrowipc.Starts(value)) && !d.settings.First {
+		if claimed, err := d.openEvents(value); claimed {
+			return err
+		}
 	}
 	if err := d.reader.Open(value); err != nil {
 		return Reject(reasonFor(err), "%v", err)
@@ -94,7 +133,41 @@ func (d *Decoder) open(value []byte) *Rejection {
 	if d.reader.Rows() == 0 {
 		return Reject(ReasonMalformed, "the record has a schema but no rows")
 	}
+	schema := d.reader.Schema()
+	if schema.Derived == nil {
+		schema.Derived = newArrowHeader(schema, &d.settings)
+	}
+	d.header, d.rows = schema.Derived.(*header), d.reader.Rows()
 	return nil
+}
+
+func (d *Decoder) openEvents(value []byte) (claimed bool, err error) {
+	if d.events == nil {
+		d.events = newEvents(&d.settings)
+	}
+	if claimed, err = d.events.open(value); !claimed || err != nil {
+		return claimed, err
+	}
+	if d.reader.Rows() > 0 {
+		d.reader.Close()
+	}
+	d.rows = d.events.rows.Len()
+	return true, nil
+}
+
+func (d *Decoder) row(number int) row {
+	if d.header == nil {
+		return row{decoder: d, number: number}
+	}
+	batch, index := d.reader.Row(number)
+	return row{d, batch, index, number}
+}
+
+func (d *Decoder) headerOf(row int) *header {
+	if d.header != nil {
+		return d.header
+	}
+	return d.events.headerOf(row)
 }
 
 // Row fills u with row i of the record last decoded, reusing u's slices. Rows
@@ -103,18 +176,18 @@ func (d *Decoder) open(value []byte) *Rejection {
 //
 // Row does not check that variables are finite, or that they fit a model.
 func (d *Decoder) Row(i int, u *Update) error {
-	if i < 0 || i >= d.reader.Rows() {
-		return fmt.Errorf("schemas: no row %d in a record of %d", i, d.reader.Rows())
+	if i < 0 || i >= d.rows {
+		return fmt.Errorf("schemas: no row %d in a record of %d", i, d.rows)
 	}
-	batch, index := d.reader.Row(i)
+	r := d.row(i)
 	if d.tabular {
-		if rejection := d.fillTabular(u, &row{batch, index, i, d.reader.Rows()}); rejection != nil {
+		if rejection := d.fillTabular(u, &r); rejection != nil {
 			return rejection
 		}
 		return nil
 	}
 	d.lent = true
-	if rejection := d.fill(u, &row{batch, index, i, d.reader.Rows()}); rejection != nil {
+	if rejection := d.fill(u, &r); rejection != nil {
 		u.Variables, u.Metrics = u.Variables[:0], u.Metrics[:0]
 		return rejection
 	}
@@ -135,18 +208,14 @@ func (d *Decoder) Held() int { return d.retired + d.tensors.Scratch.Used() }
 // The Decoder keeps them until the next Decode.
 func (d *Decoder) Decompressed() int { return d.reader.Decompressed() }
 
-// row locates one update.
-type row struct {
-	batch []arrowipc.Array
-	index int
-	// number counts through the record's rows.
-	number, rows int
-}
-
-func (d *Decoder) fill(u *Update, r *row) *Rejection {
-	l := d.layout
-	u.Columns, u.UpdateID, u.Weight, u.Time = l.columns, u.UpdateID[:0], 1, time.Time{}
-	badClient, badRound := l.readClientID(u, r, d.key), l.readRound(u, r)
+func (d *Decoder) fill(u *Update, r *row) (rejection *Rejection) {
+	h := d.headerOf(r.number)
+	if h.training == nil {
+		h.training = newTrainingLayout(h)
+	}
+	l := h.training
+	u.Columns, u.UpdateID, u.Weight, u.Time = l.names, u.UpdateID[:0], 1, time.Time{}
+	badClient, badRound := l.readClientID(u, r), l.readRound(u, r)
 	switch {
 	case l.fault != nil:
 		// A copy, because callers may add to the detail.
@@ -156,120 +225,24 @@ func (d *Decoder) fill(u *Update, r *row) *Rejection {
 	case badRound != nil:
 		return badRound
 	}
-	if rejection := l.readOptional(u, r); rejection != nil {
+	if rejection = l.readUpdateID(u, r); rejection != nil {
+		return rejection
+	}
+	if l.weight != nil {
+		if rejection = l.readWeight(u, r); rejection != nil {
+			return rejection
+		}
+	}
+	if u.Time, rejection = l.readTime(r, false); rejection != nil {
 		return rejection
 	}
 	u.Metrics = u.Metrics[:0]
-	for i := range l.metrics {
-		value, _, rejection := l.metrics[i].read(r)
+	for _, metric := range l.metrics {
+		value, rejection := metric.readMetric(r)
 		if rejection != nil {
 			return rejection
 		}
 		u.Metrics = append(u.Metrics, value)
 	}
-	return d.readVariables(u, r)
-}
-
-func (d *Decoder) readVariables(u *Update, r *row) *Rejection {
-	variables := d.layout.variables
-	u.Variables = slices.Grow(u.Variables[:0], len(variables))[:len(variables)]
-	spent := 0
-	for n := range variables {
-		column, v := &variables[n], &u.Variables[n]
-		a, i, cost, err := column.measure(&d.tensors, r)
-		if err != nil {
-			return rejectColumn(&column.Column, err)
-		}
-		if a == nil {
-			*v = Variable{Null: true}
-			continue
-		}
-		// Only a row above its even share needs the other rows looked at. So
-		// the verdict never depends on which rows were read before.
-		spent += cost
-		if (spent > d.allowance || spent*r.rows > d.allowance) && d.totalCost() > d.allowance {
-			return Reject(ReasonTooLarge, "the record's variables expand to more than %d bytes, the limit for its size", d.allowance)
-		}
-		if limit := d.reader.MaxExpansion; d.layout.copies && limit > 0 && spent+d.reader.Decompressed() > limit {
-			return Reject(ReasonTooLarge, "the row's variables expand to more than %d bytes, which is far more than the model", limit)
-		}
-		v.DType, v.Flat, v.Null = column.dtype, column.tensor.Flat, false
-		if v.Data, v.Shape, err = d.tensors.Read(column.tensor, a, i, v.Shape[:0]); err != nil {
-			return rejectColumn(&column.Column, err)
-		}
-		if column.quantization != nil {
-			if rejection := column.quantization.restore(&v.Tensor, r, &d.tensors.Scratch); rejection != nil {
-				return rejection
-			}
-		}
-	}
-	return nil
-}
-
-func (column *variableColumn) measure(tensors *arrowipc.Tensors, r *row) (a *arrowipc.Array, i, cost int, err error) {
-	if a, i, err = column.Locate(r.batch, r.index); a == nil {
-		return nil, 0, 0, err
-	}
-	if cost, err = tensors.Measure(column.tensor, a, i); err != nil {
-		return nil, 0, 0, err
-	}
-	if column.quantization != nil {
-		cost += cost / column.dtype.Size() * Float32.Size()
-	}
-	return a, i, cost, nil
-}
-
-// totalCost sums all rows, since rows can share their bytes. It stops once the
-// sum is past the allowance.
-func (d *Decoder) totalCost() int {
-	if d.total > 0 {
-		return d.total
-	}
-	// d.tensors is between Measure and Read.
-	var tensors arrowipc.Tensors
-	for number := range d.reader.Rows() {
-		var r row
-		r.batch, r.index = d.reader.Row(number)
-		for n := range d.layout.variables {
-			// A value that cannot be measured is never read, so it costs nothing.
-			_, _, cost, _ := d.layout.variables[n].measure(&tensors, &r)
-			d.total += cost
-			if d.total > d.allowance {
-				return d.total
-			}
-		}
-	}
-	return d.total
-}
-
-// numberColumn is a column with one number or bool in each row.
-type numberColumn struct {
-	arrowipc.Column
-	bfloat16 bool
-}
-
-// read gives NaN for a null.
-func (c *numberColumn) read(r *row) (value float64, present bool, _ *Rejection) {
-	a, i, err := c.Locate(r.batch, r.index)
-	switch {
-	case err != nil:
-		return 0, false, rejectColumn(&c.Column, err)
-	case a == nil:
-		return math.NaN(), false, nil
-	case c.bfloat16:
-		return float64(half.FromBFloat16(uint16(a.Int(i)))), true, nil
-	default:
-		return a.Float(i), true, nil
-	}
-}
-
-func rejectColumn(column *arrowipc.Column, err error) *Rejection {
-	return Reject(reasonFor(err), "column %s: %v", arrowipc.Quote(column.Name), err)
-}
-
-func reasonFor(err error) Reason {
-	if fault, ok := errors.AsType[*arrowipc.Error](err); ok {
-		return Reason(fault.Cause)
-	}
-	return ReasonMalformed
+	return d.readVariables(l, u, r)
 }

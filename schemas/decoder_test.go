@@ -23,12 +23,12 @@ func typicalUpdate() schemas.ClientUpdate {
 
 func TestOtherFormatsAreNamed(t *testing.T) {
 	for value, cause := range map[string]string{
-		"":                             "tombstone",
-		"hello world":                  "plain text",
-		"hi":                           "plain text",
-		"\xef\xbb\xbf {\"w\": [1, 2]}": "JSON",
-		"\x93NUMPY\x01\x00":            ".npy",
-		"/////3gAAAAQAAAA":             "base64",
+		"":                    "tombstone",
+		"hello world":         "plain text",
+		"hi":                  "plain text",
+		"\xef\xbb\xbf [1, 2]": "JSON",
+		"\x93NUMPY\x01\x00":   ".npy",
+		"/////3gAAAAQAAAA":    "base64",
 		"\x40\x00\x00\x00\x00\x00\x00\x00{\"w\":": "safetensors",
 		"\xff\xff\xff\xff\xff\xff\xff\x7f":        "cut short",
 		"ARROW1\x00\x00\xff\xff\xff\xff":          "no footer",

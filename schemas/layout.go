@@ -1,236 +1,190 @@
 package schemas
 
 import (
-	"encoding/json"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 )
 
 // The reserved column names.
 const (
-	clientIDColumn = "client_id"
-	updateIDColumn = "update_id"
-	roundColumn    = "round"
-	weightColumn   = "weight"
-	timeColumn     = "time"
+	clientIDColumn = reading.ClientID
+	updateIDColumn = reading.UpdateID
+	roundColumn    = reading.Round
+	weightColumn   = reading.Weight
+	timeColumn     = reading.Time
 	metricsColumn  = "metrics"
 	modelColumn    = "model"
 	statsColumn    = "stats"
 )
 
-// layout is the meaning of an Arrow schema's columns in an update.
+// layout is the meaning of a header's columns in an update, or in a measurement.
 type layout struct {
-	columns *Columns
+	*header
+	names *Columns
 	// Each reserved column is nil if absent.
-	clientID, updateID, round, time *arrowipc.Column
-	weight                          *numberColumn
+	clientID, updateID, round, weight, time *column
 	// pandas keeps an index of evenly spaced integers out of the columns.
 	clientIDRange, roundRange *indexRange
-
-	variables []variableColumn
-	metrics   []numberColumn
-	// copies is set if reading a variable takes scratch memory.
-	copies bool
 	// fault rejects every row.
 	fault *Rejection
 
-	// tabular is the same schema read as measurements. Only that has cells.
-	tabular *layout
-	cells   map[string]*numberColumn
+	variables []variableColumn
+	metrics   []*column
+	// copies is set if reading a variable takes scratch memory.
+	copies bool
+	// subsets has the names of rows that lack some of the variables.
+	subsets map[string]*Columns
+
+	// queried has the columns that a measurement's queries have asked for.
+	queried map[string]*queriedColumn
 }
 
 type variableColumn struct {
-	arrowipc.Column
+	*column
+	// tensor is nil if each cell has a type of its own.
 	tensor       *arrowipc.TensorType
 	dtype        DType
 	quantization *quantization
+	// declared is set if the column's name says that it holds numbers, and misplaced
+	// if it has the name of a struct.
+	declared, misplaced bool
 }
 
-// layoutBuilder sorts columns by their role. It carries on after a fault, so
-// that client_id and round can be read for the rejection.
+func newLayout(h *header) *layout {
+	return &layout{
+		header: h, names: &Columns{}, fault: h.fault,
+		clientID: h.role(clientIDColumn), updateID: h.role(updateIDColumn), time: h.role(timeColumn),
+		clientIDRange: h.indexRange(clientIDColumn, h.mapping.ClientID),
+	}
+}
+
+// layoutBuilder sorts an update's columns by their role. It carries on after a fault,
+// so that client_id and round can be read for the rejection.
 type layoutBuilder struct {
-	layout
-	reserved, variableColumns, metricColumns map[string]arrowipc.Column
+	*layout
+	variableColumns, metricColumns map[string]*column
 }
 
-func newLayout(schema *arrowipc.Schema) *layout {
-	b := layoutBuilder{
-		layout:   layout{columns: &Columns{}},
-		reserved: map[string]arrowipc.Column{}, variableColumns: map[string]arrowipc.Column{}, metricColumns: map[string]arrowipc.Column{},
-	}
-	columns, err := schema.Columns()
-	if err != nil {
-		b.fail(Reject(reasonFor(err), "%v", err))
-	}
-	index := readPandasIndex(schema.Pandas)
-	b.clientIDRange, b.roundRange = index.ranges[clientIDColumn], index.ranges[roundColumn]
-	for _, column := range columns {
-		b.classify(column, index)
+func newTrainingLayout(h *header) *layout {
+	b := layoutBuilder{newLayout(h), map[string]*column{}, map[string]*column{}}
+	b.round, b.weight, b.roundRange = h.role(roundColumn), h.role(weightColumn), h.indexRange(roundColumn, h.mapping.Round)
+	for i, name := range b.usedNames() {
+		if name != "" {
+			b.classify(&h.columns[i], name)
+		}
 	}
 	b.addVariables()
 	for _, name := range slices.Sorted(maps.Keys(b.metricColumns)) {
-		b.metrics = append(b.metrics, *b.number(b.metricColumns[name], "a metric is one number"))
-		b.columns.Metrics = append(b.columns.Metrics, name)
+		b.metrics = append(b.metrics, b.checked(b.metricColumns[name]))
+		b.names.Metrics = append(b.names.Metrics, name)
 	}
-	slices.Sort(b.columns.Ignored)
-	b.columns.Ignored = slices.Compact(b.columns.Ignored)
-	built := b.layout
-	return &built
+	if b.weight != nil {
+		b.checked(b.weight)
+	}
+	slices.Sort(b.names.Ignored)
+	b.names.Ignored = slices.Compact(b.names.Ignored)
+	return b.layout
+}
+
+// usedNames gives each column's name as a variable or metric, or nothing if it is neither.
+func (b *layoutBuilder) usedNames() []string {
+	names := make([]string, len(b.columns))
+	for i := range b.columns {
+		if name := b.columns[i].Name; b.mapping.Uses(name) {
+			names[i] = name
+		}
+	}
+	for _, name := range b.mapping.Use {
+		if i := b.header.names.Find(name); i >= 0 {
+			names[i] = name
+		}
+	}
+	for name, i := range b.roles {
+		names[i] = ""
+		// A column with the standard name gives way to the user's.
+		if other := b.header.names.Find(name); other >= 0 && b.columns[other].Name == name {
+			names[other] = ""
+		}
+	}
+	return names
 }
 
 func (b *layoutBuilder) fail(rejection *Rejection) {
-	if b.fault == nil {
-		b.fault = rejection
-	}
+	b.fault = cmp.Or(b.fault, rejection)
 }
 
-func (b *layoutBuilder) classify(column arrowipc.Column, index pandasIndex) {
-	name, isText := column.Name, column.Field.Innermost().Text
-	if len(name) > maxNameLength {
+func (b *layoutBuilder) classify(c *column, name string) {
+	const metricsPrefix = metricsColumn + "/"
+	prefix := name[:min(len(name), len(metricsPrefix))]
+	isMetric := prefix == metricsPrefix || (strings.EqualFold(prefix, metricsPrefix) && !b.settings.First)
+	switch {
+	case len(name) > maxNameLength:
 		b.fail(Reject(ReasonTooLarge, "the name of column %s has %d bytes; the limit is %d", arrowipc.Quote(name), len(name), maxNameLength))
-		return
-	}
-	switch name {
-	case clientIDColumn, updateIDColumn, roundColumn, weightColumn:
-		b.addReserved(column)
-		return
-	case timeColumn, modelColumn, metricsColumn:
-		if !isText {
-			b.addReserved(column)
-			return
-		}
-	}
-	if isText || index.holds(name) {
-		b.columns.Ignored = append(b.columns.Ignored, name)
-	} else if metric, found := strings.CutPrefix(name, metricsColumn+"/"); found {
-		b.claim(b.metricColumns, metric, column)
-	} else {
-		b.claim(b.variableColumns, strings.TrimPrefix(name, modelColumn+"/"), column)
+	case b.pandas.holds(c.Name) || b.holdsNoNumbers(c, isMetric || strings.HasPrefix(name, modelColumn+"/")):
+		b.names.Ignored = append(b.names.Ignored, name)
+	case isMetric:
+		b.claim(b.metricColumns, name[len(prefix):], c)
+	case c.Field != nil && c.arrow().Kind == arrowipc.Null && (name == modelColumn || name == metricsColumn):
+	default:
+		b.claim(b.variableColumns, strings.TrimPrefix(name, modelColumn+"/"), c)
 	}
 }
 
-func (b *layoutBuilder) claim(names map[string]arrowipc.Column, name string, column arrowipc.Column) {
+// holdsNoNumbers recognises Arrow's text, and the types that other formats write as text.
+func (b *layoutBuilder) holdsNoNumbers(c *column, declared bool) bool {
+	if c.Field == nil || c.untyped {
+		return false
+	}
+	field := c.Field.Innermost()
+	if field.Text {
+		return !declared || c.isList || b.settings.First
+	}
+	return !declared && (field.Kind == arrowipc.Instant || field.Kind == arrowipc.TimeOfDay || field.IsUUID())
+}
+
+func (b *layoutBuilder) claim(names map[string]*column, name string, c *column) {
 	if first, taken := names[name]; taken {
 		b.fail(Reject(ReasonSchema, "%s appears twice, as columns %s and %s",
-			arrowipc.Quote(name), arrowipc.Quote(first.Name), arrowipc.Quote(column.Name)))
+			arrowipc.Quote(name), arrowipc.Quote(first.Name), arrowipc.Quote(c.Name)))
 	} else if name == "" {
 		b.fail(Reject(ReasonSchema, "a column has an empty name"))
 	} else {
-		names[name] = column
+		names[name] = c
 	}
 }
 
-func (b *layoutBuilder) addReserved(column arrowipc.Column) {
-	b.claim(b.reserved, column.Name, column)
-	name, field := column.Name, column.Field.Decoded()
-	need := func(suits bool, what string) *arrowipc.Column {
-		if suits {
-			return &column
+// checked refuses a column of single numbers whose metadata does not fit its type.
+func (b *layoutBuilder) checked(c *column) *column {
+	if c.Field != nil && c.arrow().IsNumber() {
+		if _, err := arrowipc.NewTensorType(c.Field); err != nil {
+			b.fail(rejectColumn(&c.Column, err))
 		}
-		hint := ""
-		if field.IsList() && field.TypeName != "map" {
-			hint = `; to send a variable of that name, put it in the "model" struct or call the column "model/` + name + `"`
-		}
-		b.fail(Reject(ReasonSchema, "column %q is reserved and must be %s, not %s%s", name, what, field.TypeName, hint))
-		return nil
 	}
-	if field.Kind == arrowipc.Null {
-		return
-	}
-	switch name {
-	case clientIDColumn:
-		b.clientID = need(field.IsBytes() || field.IsNumber(), "a string, binary or integer")
-	case updateIDColumn:
-		b.updateID = need(field.IsBytes() || field.IsNumber(), "a string, binary or integer")
-	case roundColumn:
-		b.round = need(field.IsNumber(), "an integer")
-	case timeColumn:
-		b.time = need(field.IsNumber() || field.Kind == arrowipc.Instant, "a timestamp or a number")
-	case weightColumn:
-		if need(field.IsNumber(), "one number") != nil {
-			b.weight = b.number(column, "a weight is one number")
-		}
-	default:
-		need(false, "a struct")
-	}
-}
-
-func (b *layoutBuilder) number(column arrowipc.Column, rule string) *numberColumn {
-	field := column.Field.Decoded()
-	if !field.IsNumber() && field.Kind != arrowipc.Bool && field.Kind != arrowipc.Null {
-		b.fail(Reject(ReasonSchema, "column %s is a %s, but %s", arrowipc.Quote(column.Name), field.TypeName, rule))
-	}
-	tensor, err := arrowipc.NewTensorType(column.Field)
-	if err != nil {
-		b.fail(rejectColumn(&column, err))
-	}
-	return &numberColumn{column, err == nil && tensor.Element.Kind == arrowipc.BFloat}
+	return c
 }
 
 func (b *layoutBuilder) addVariables() {
 	quantizations := b.takeQuantizations()
 	for _, name := range slices.Sorted(maps.Keys(b.variableColumns)) {
-		column := b.variableColumns[name]
-		tensor, err := arrowipc.NewTensorType(column.Field)
-		if err != nil {
-			b.fail(rejectColumn(&column, err))
-			return
+		c := b.variableColumns[name]
+		v := variableColumn{
+			column: c, quantization: quantizations[name],
+			declared: strings.HasPrefix(c.Name, modelColumn+"/"), misplaced: c.Name == modelColumn || c.Name == metricsColumn,
 		}
-		b.variables = append(b.variables, variableColumn{column, tensor, dtypeOfElement(tensor.Element), quantizations[name]})
-		b.columns.Variables = append(b.columns.Variables, name)
-		b.copies = b.copies || tensor.Copies() || quantizations[name] != nil
-	}
-}
-
-// pandasIndex describes the index of the frame that a table was made from.
-type pandasIndex struct {
-	columns map[string]bool
-	ranges  map[string]*indexRange
-}
-
-// indexRange is a RangeIndex, which exists only in the schema's metadata.
-type indexRange struct {
-	Name              string
-	Start, Stop, Step int64
-}
-
-// readPandasIndex takes metadata that it cannot read to mean no index.
-func readPandasIndex(metadata string) pandasIndex {
-	index := pandasIndex{map[string]bool{}, map[string]*indexRange{}}
-	var frame struct {
-		Levels []json.RawMessage `json:"index_columns"`
-	}
-	if json.Unmarshal([]byte(metadata), &frame) != nil {
-		return index
-	}
-	for _, level := range frame.Levels {
-		var name string
-		var numbers indexRange
-		if json.Unmarshal(level, &name) == nil {
-			index.columns[name] = true
-		} else if json.Unmarshal(level, &numbers) == nil && numbers.Step != 0 {
-			index.ranges[numbers.Name] = &numbers
+		if field := c.arrow(); field != nil && !field.Text && field.Kind != arrowipc.Duration && !v.misplaced {
+			var err error
+			if v.tensor, err = arrowipc.NewTensorType(c.Field); err != nil {
+				b.fail(rejectColumn(&c.Column, err))
+				return
+			}
+			v.dtype = dtypeOfElement(v.tensor.Element)
 		}
+		b.variables, b.names.Variables = append(b.variables, v), append(b.names.Variables, name)
+		b.copies = b.copies || v.tensor == nil || v.tensor.Copies() || v.quantization != nil
 	}
-	return index
-}
-
-func (p pandasIndex) holds(column string) bool {
-	return p.columns[column] || (strings.HasPrefix(column, "__index_level_") && strings.HasSuffix(column, "__"))
-}
-
-// at fails if the table was sliced, which leaves the metadata as it was.
-func (n *indexRange) at(r *row) (int64, *Rejection) {
-	span := n.Stop - n.Start
-	length := span / n.Step
-	if span%n.Step != 0 {
-		length++
-	}
-	if length != int64(r.rows) {
-		return 0, Reject(ReasonSchema, "%s is a pandas range index of %d rows, but the record has %d; make it a column with reset_index()", n.Name, length, r.rows)
-	}
-	return n.Start + n.Step*int64(r.number), nil
 }

@@ -19,22 +19,22 @@ const (
 
 // quantization turns a variable's integers q into (q - zero_point) * scale.
 type quantization struct {
-	scale *numberColumn
+	scale *column
 	// zeroPoint is nil if absent.
-	zeroPoint *numberColumn
+	zeroPoint *column
 }
 
 // takeQuantizations replaces the columns of each quantized variable by that of
 // its integers, under the variable's own name.
 func (b *layoutBuilder) takeQuantizations() map[string]*quantization {
-	quantizations, integers := map[string]*quantization{}, map[string]arrowipc.Column{}
-	take := func(name string) *numberColumn {
-		column, found := b.variableColumns[name]
+	quantizations, integers := map[string]*quantization{}, map[string]*column{}
+	take := func(name string) *column {
+		c, found := b.variableColumns[name]
 		if !found {
 			return nil
 		}
 		delete(b.variableColumns, name)
-		return b.number(column, "a quantized variable has one scale and one zero point")
+		return b.checked(c)
 	}
 	for _, member := range slices.Sorted(maps.Keys(b.variableColumns)) {
 		name, isQuantized := strings.CutSuffix(member, quantizedMember)
@@ -46,8 +46,8 @@ func (b *layoutBuilder) takeQuantizations() map[string]*quantization {
 		if q.scale == nil {
 			b.fail(Reject(ReasonSchema, `column %s needs a "scale" beside it`, arrowipc.Quote(column.Name)))
 		}
-		if element := column.Field.Innermost(); element.Kind == arrowipc.Float {
-			b.fail(Reject(ReasonSchema, "column %s must hold integers, not %s", arrowipc.Quote(column.Name), element.TypeName))
+		if column.Field != nil && column.Field.Innermost().Kind == arrowipc.Float {
+			b.fail(Reject(ReasonSchema, "column %s must hold integers, not %s", arrowipc.Quote(column.Name), column.Field.Innermost().TypeName))
 		}
 		delete(b.variableColumns, member)
 		quantizations[name], integers[name] = q, column
@@ -60,7 +60,8 @@ func (b *layoutBuilder) takeQuantizations() map[string]*quantization {
 
 // restore replaces a tensor of integers by the float32s that they stand for.
 func (q *quantization) restore(t *Tensor, r *row, scratch *arrowipc.Arena) *Rejection {
-	scale, present, rejection := q.scale.read(r)
+	const need = "a quantized variable has one scale and one zero point"
+	scale, present, rejection := q.scale.number(r, need)
 	if rejection != nil {
 		return rejection
 	}
@@ -69,7 +70,7 @@ func (q *quantization) restore(t *Tensor, r *row, scratch *arrowipc.Arena) *Reje
 	}
 	zero := 0.0
 	if q.zeroPoint != nil {
-		value, present, rejection := q.zeroPoint.read(r)
+		value, present, rejection := q.zeroPoint.number(r, need)
 		if rejection != nil {
 			return rejection
 		}
@@ -78,6 +79,12 @@ func (q *quantization) restore(t *Tensor, r *row, scratch *arrowipc.Arena) *Reje
 		}
 	}
 	count, element := t.Len(), t.DType.element()
+	// Text has no type for integers.
+	for i := 0; i < count && t.DType.IsFloat(); i++ {
+		if x := element.Float(t.Data, i); x != math.Trunc(x) {
+			return Reject(ReasonSchema, "the values beside column %s must be integers", arrowipc.Quote(q.scale.Name))
+		}
+	}
 	floats := scratch.Take(count * Float32.Size())
 	bitsOf := func(data []byte, i int) uint32 {
 		return math.Float32bits(float32((element.Float(data, i) - zero) * scale))

@@ -1,25 +1,47 @@
 package schemas
 
 import (
+	"errors"
 	"math"
 	"strconv"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
 // maxWeight is the last of the whole numbers that a float64 holds without a gap.
 const maxWeight = 1 << 53
 
-func (l *layout) readClientID(u *Update, r *row, key []byte) (rejection *Rejection) {
-	u.ClientID, rejection = l.appendClientID(u.ClientID[:0], r, key)
+// misfit is column.unfit for a reserved column.
+func (c *column) misfit(v *cell.Value, err error, role, must string) *Rejection {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, spelling.ErrNoTime):
+		return Reject(ReasonSchema, "%s must be a timestamp or a number, or text that spells one", role)
+	case !errors.Is(err, errWrongType):
+		return Reject(ReasonSchema, "%s %v", role, err)
+	}
+	typeName, hint := v.TypeName(), ""
+	if c.Field != nil {
+		typeName = c.arrow().TypeName
+	}
+	if c.isList && typeName != "map" {
+		hint = `; to send a variable of that name, put it in the "model" struct or call the column "model/` + role + `"`
+	}
+	return Reject(ReasonSchema, "column %q is reserved and must be %s, not %s%s", role, must, typeName, hint)
+}
+
+func (l *layout) readClientID(u *Update, r *row) (rejection *Rejection) {
+	u.ClientID, rejection = l.appendClientID(u.ClientID[:0], r)
 	return rejection
 }
 
-func (l *layout) appendClientID(text []byte, r *row, key []byte) (_ []byte, rejection *Rejection) {
-	start, present := len(text), false
+func (l *layout) appendClientID(text []byte, r *row) (_ []byte, rejection *Rejection) {
+	start, present, key := len(text), false, r.decoder.key
 	if l.clientID != nil {
-		if text, present, rejection = appendID(text, l.clientID, r); rejection != nil {
+		if text, present, rejection = l.clientID.appendID(text, r, clientIDColumn); rejection != nil {
 			return text, rejection
 		}
 	} else if l.clientIDRange != nil {
@@ -42,70 +64,32 @@ func (l *layout) appendClientID(text []byte, r *row, key []byte) (_ []byte, reje
 	return append(text, key...), nil
 }
 
-func appendID(id []byte, column *arrowipc.Column, r *row) (_ []byte, present bool, _ *Rejection) {
-	a, i, err := column.Locate(r.batch, r.index)
+func (c *column) appendID(id []byte, r *row, role string) (_ []byte, present bool, _ *Rejection) {
+	v, rejection := c.short(r)
+	if rejection != nil || v.Implicit {
+		return id, false, rejection
+	}
+	id, present, err := appendID(id, v, c.exactBelow(v))
 	if err != nil {
-		return id, false, rejectColumn(column, err)
+		return id, false, c.misfit(v, err, role, "a string, binary or integer")
 	}
-	if a == nil {
-		return id, false, nil
-	}
-	switch a.Field.Kind {
-	case arrowipc.Uint:
-		return strconv.AppendUint(id, uint64(a.Int(i)), 10), true, nil
-	case arrowipc.Int, arrowipc.Float:
-		number, present, rejection := wholeNumber(column, a, i)
-		if !present {
-			return id, false, rejection
-		}
-		return strconv.AppendInt(id, number, 10), true, nil
-	}
-	text, err := a.Bytes(i)
-	if err != nil {
-		return id, false, rejectColumn(column, err)
-	}
-	if len(text) > MaxIDLength {
-		return id, false, Reject(ReasonTooLarge, "%s has %d bytes; the limit is %d", column.Name, len(text), MaxIDLength)
-	}
-	return append(id, text...), true, nil
+	return id, present, nil
 }
 
-// wholeNumber also reads floats, since pandas turns integers with a gap into
-// floats with a NaN. A float too large to have kept every digit is refused.
-func wholeNumber(column *arrowipc.Column, a *arrowipc.Array, i int) (number int64, present bool, _ *Rejection) {
-	if a.Field.Kind != arrowipc.Float {
-		if number = a.Int(i); number < 0 && a.Field.Kind == arrowipc.Uint {
-			return 0, false, Reject(ReasonSchema, "%s %d does not fit an int64", column.Name, uint64(number))
-		}
-		return number, true, nil
+// short is cell for a value that is kept, as an id or a key is.
+func (c *column) short(r *row) (*cell.Value, *Rejection) {
+	v, rejection := c.cell(r)
+	if rejection == nil && len(v.Bytes) > MaxIDLength {
+		return nil, Reject(ReasonTooLarge, "%.200s has %d bytes; the limit is %d", c.Name, len(v.Bytes), MaxIDLength)
 	}
-	value, exactBelow := a.Float(i), float64(1<<53)
-	switch a.Field.Width {
-	case 4:
-		exactBelow = 1 << 24
-	case 2:
-		exactBelow = 1 << 11
-	}
-	if math.IsNaN(value) {
-		return 0, false, nil
-	}
-	if value != math.Trunc(value) || math.Abs(value) >= exactBelow {
-		return 0, false, Reject(ReasonSchema, "%s is the %s %v, which is not an exact whole number", column.Name, a.Field.TypeName, value)
-	}
-	return int64(value), true, nil
+	return v, rejection
 }
 
 func (l *layout) readRound(u *Update, r *row) (rejection *Rejection) {
 	u.Round = 0
 	round, present := int64(0), false
 	if l.round != nil {
-		a, i, err := l.round.Locate(r.batch, r.index)
-		if err != nil {
-			return rejectColumn(l.round, err)
-		}
-		if a != nil {
-			round, present, rejection = wholeNumber(l.round, a, i)
-		}
+		round, present, rejection = l.round.whole(r)
 	} else if l.roundRange != nil {
 		round, rejection = l.roundRange.at(r)
 		present = rejection == nil
@@ -120,71 +104,72 @@ func (l *layout) readRound(u *Update, r *row) (rejection *Rejection) {
 	return nil
 }
 
-// readOptional reads update_id, weight and time.
-func (l *layout) readOptional(u *Update, r *row) (rejection *Rejection) {
+func (c *column) whole(r *row) (n int64, present bool, _ *Rejection) {
+	v, rejection := c.cell(r)
+	if rejection != nil || v.Implicit {
+		return 0, false, rejection
+	}
+	if v.Kind == cell.Int {
+		return int64(v.Bits), true, nil
+	}
+	err := settle(v, c.decimal)
+	if err == nil {
+		n, present, err = wholeOf(v, c.exactBelow(v))
+	}
+	return n, present, c.misfit(v, err, roundColumn, "an integer")
+}
+
+func (l *layout) readUpdateID(u *Update, r *row) (rejection *Rejection) {
 	if l.updateID != nil {
-		if u.UpdateID, _, rejection = appendID(u.UpdateID, l.updateID, r); rejection != nil {
-			return rejection
-		}
+		u.UpdateID, _, rejection = l.updateID.appendID(u.UpdateID, r, updateIDColumn)
 	}
-	if l.weight != nil {
-		if rejection = l.readWeight(u, r); rejection != nil {
-			return rejection
-		}
-	}
-	if l.time != nil {
-		return l.readTime(u, r)
-	}
-	return nil
+	return rejection
 }
 
 func (l *layout) readWeight(u *Update, r *row) *Rejection {
-	weight, present, rejection := l.weight.read(r)
-	if !present {
+	c := l.weight
+	v, rejection := c.cell(r)
+	if rejection != nil {
 		return rejection
 	}
-	if weight == maxWeight {
-		// The next integer rounds down to the limit.
-		if a, i, _ := l.weight.Locate(r.batch, r.index); a.Field.Kind != arrowipc.Float && a.Int(i) > maxWeight {
-			return Reject(ReasonBadWeight, "weight is %d, but must be from 0 to 2^53", a.Int(i))
-		}
-	}
-	if math.IsNaN(weight) || weight < 0 || weight > maxWeight {
+	err := settle(v, c.decimal)
+	weight, isNumber := numberOf(v)
+	switch {
+	case err != nil:
+		return c.misfit(v, err, weightColumn, "one number")
+	case v.Kind == cell.Null:
+		return nil
+	case !isNumber || v.Kind == cell.Bool:
+		return c.misfit(v, errWrongType, weightColumn, "one number")
+	case math.IsNaN(weight) || weight < 0 || weight > maxWeight:
 		return Reject(ReasonBadWeight, "weight is %v, but must be from 0 to 2^53", weight)
+	case weight == maxWeight:
+		// The next integer rounds down to the limit.
+		if exact, _, _ := wholeOf(v, 0); exact > maxWeight {
+			return Reject(ReasonBadWeight, "weight is %d, but must be from 0 to 2^53", exact)
+		}
 	}
 	u.Weight = math.Abs(weight) // not -0
 	return nil
 }
 
-func (l *layout) readTime(u *Update, r *row) *Rejection {
-	a, i, err := l.time.Locate(r.batch, r.index)
-	if err != nil {
-		return rejectColumn(l.time, err)
+// readTime gives the zero time if the row has none. Unless the time is needed, text
+// that is no time does no harm.
+func (l *layout) readTime(r *row, needed bool) (time.Time, *Rejection) {
+	if l.settings.RecordTime {
+		return r.decoder.recordTime(), nil
 	}
-	if a == nil {
-		return nil
+	if l.time == nil {
+		return time.Time{}, nil
 	}
-	if a.Field.Kind == arrowipc.Instant {
-		u.Time = a.Time(i)
-		return nil
+	v, rejection := l.time.cell(r)
+	if rejection != nil {
+		return time.Time{}, rejection
 	}
-	value := a.Float(i)
-	if math.IsNaN(value) {
-		return nil
+	harmless := !needed && (isText(v) || (l.time.Field != nil && l.time.Field.Innermost().Text))
+	t, err := timeOf(v, &l.header.layout, l.time.decimal)
+	if err == nil || harmless {
+		return t, nil
 	}
-	if math.Abs(value) >= math.MaxInt64 {
-		return Reject(ReasonSchema, "time is %v, which is no Unix time", value)
-	}
-	// Dates from 1974 to 5138 fall in a different range in each unit.
-	perSecond := int64(1)
-	for perSecond < 1e9 && math.Abs(value) >= 1e11*float64(perSecond) {
-		perSecond *= 1000
-	}
-	whole, fraction := math.Modf(value)
-	ticks, tick := int64(whole), 1e9/perSecond
-	if a.Field.Kind != arrowipc.Float {
-		ticks = a.Int(i)
-	}
-	u.Time = time.Unix(ticks/perSecond, ticks%perSecond*tick+int64(math.Round(fraction*float64(tick)))).UTC()
-	return nil
+	return time.Time{}, l.time.misfit(v, err, timeColumn, "a timestamp or a number")
 }

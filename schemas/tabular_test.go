@@ -122,7 +122,7 @@ func TestTabularRowsHaveAClientAndATime(t *testing.T) {
 	d := openTabular(t, measurements(t, arrow.FixedWidthTypes.Date32, `["2024-05-01", null, null]`))
 	assert.Equal(t, []any{"a", "key", "c"}, textsOf(t, d, "client_id"))
 	assert.Equal(t, []any{"1", nil, "3"}, textsOf(t, d, "s/x"))
-	assert.Equal(t, []any{"2024-05-01T00:00:00Z", nil, nil}, textsOf(t, d, "x"))
+	assert.Equal(t, []any{"2024-05-01", nil, nil}, textsOf(t, d, "x"))
 	times := make([]int64, 5)
 	d.Times(1, times)
 	assert.Equal(t, []int64{0, 2, -1, 0, 2}, times)

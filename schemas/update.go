@@ -39,6 +39,7 @@ type Variable struct {
 	// Flat marks a plain list with no stated shape, which fits any shape of
 	// its length.
 	Flat bool
-	// Null marks a variable that this row leaves out. Tensor is then zero.
+	// Null marks a variable that this row leaves out. Tensor is then zero. A pipeline's
+	// updates do not list such a variable.
 	Null bool
 }

@@ -38,9 +38,3 @@ func TestTokenLetsADeviceThroughTheGateway(t *testing.T) {
 	assert.Equal(t, 3.0, release.Model["w"].Float(0))
 	gateway.stop(t)
 }
-
-func TestGatewayRefusesAMappingThatWouldHideAClientID(t *testing.T) {
-	t.Parallel()
-	p := newProject(t, "rounds: {goal: 1}\nrelease: [{topic: {name: NAME.model}}]\n")
-	assert.Contains(t, fail(t, exitWrongCall, "gateway", p.config, "--set", "source.columns.client_id=device"), "source.columns")
-}

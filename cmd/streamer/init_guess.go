@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
 )
 
@@ -67,7 +68,7 @@ func guessColumns(path string, given userfiles.Columns) (g guess, err error) {
 		rename(&g.columns.Round, round, "round")
 		rename(&g.columns.Weight, findNamed(all, weightNames, isNumber), "weight")
 	}
-	if g.columns.Maps() {
+	if g.columns.ClientID+g.columns.Round+g.columns.Weight+g.columns.Time != "" {
 		g.survey, err = surveyFile(path, g.columns)
 	}
 	return g, err
@@ -89,7 +90,7 @@ func findFirst(all []*userfiles.ColumnSurvey, suits func(*userfiles.ColumnSurvey
 func findNamed(all []*userfiles.ColumnSurvey, names []string, suits func(*userfiles.ColumnSurvey) bool) string {
 	for _, name := range names {
 		if found := findFirst(all, func(c *userfiles.ColumnSurvey) bool {
-			return strings.ReplaceAll(userfiles.Fold(c.Name), "/", "") == name && suits(c)
+			return strings.ReplaceAll(spelling.Fold(c.Name), "/", "") == name && suits(c)
 		}); found != "" {
 			return found
 		}

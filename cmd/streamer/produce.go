@@ -27,7 +27,7 @@ func newProduceCommand(app *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "produce [FILE...]",
 		Short: "Send Arrow, Parquet, CSV or JSON files to a topic",
-		Long: `Send the rows of each file or glob as Arrow records. With no FILE, or with -, send standard input.
+		Long: `Send the rows of each file or glob as records. With no FILE, or with -, send standard input.
 With --config, source.columns says how to read the columns. Timestamps rise from file to file, so the
 pipeline sees them in this order. A record that it would reject gets a warning and is still sent.`,
 		Example: `  streamer produce -b 127.0.0.1:9092 -t example.updates updates/*.arrow
@@ -41,6 +41,7 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 			p.topic.Partitions = kafka.DefaultPartitions
 			if cfg != nil {
 				p.files = cfg.Files()
+				p.decoder = p.files.Columns.NewDecoder()
 				if p.files.Paths != nil && p.topic.Name == "" {
 					return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File())
 				}
@@ -183,6 +184,7 @@ func (p *producer) inspect(data []byte, firstRow int) (key []byte, rows int, fau
 	if p.key != "" {
 		key = []byte(p.key)
 	}
+	p.decoder.SetTimestamp(time.Now().UnixMilli())
 	rows, fault = p.decoder.Decode(key, data)
 	if fault != nil {
 		return key, rows, fault

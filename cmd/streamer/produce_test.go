@@ -105,7 +105,7 @@ func TestProduceConvertsTablesAndThePipelineMapsThemOnlyOnce(t *testing.T) {
 func TestProduceStreamsALongTableAsOrdinaryRecords(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, pairs)
-	table := "client_id,w\n" + strings.Repeat("a,\"["+strings.Repeat("1,", 999)+"1]\"\n", 300)
+	table := "client_id,w\n" + strings.Repeat("a,\"["+strings.Repeat("1.25000,", 999)+"1]\"\n", 300)
 	start(t, strings.NewReader(table), "produce", "--config", p.config).succeed(t)
 	lines := p.tail("updates", "--meta")
 	assert.Len(t, lines, 300)

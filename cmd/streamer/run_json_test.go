@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/format/userfiles"
+	"github.com/fedstreamer/streamer/internal/format/firstreading"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -83,7 +84,7 @@ func TestWorkersReadManyShortJSONRecords(t *testing.T) {
 func TestColumnsRenameTopicRecordsAndMayNotChange(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, inPairs)
-	arrow, err := userfiles.ConvertValue([]byte(`{"client_id": "b", "n": 3, "w": 5, "extra": 9}`), userfiles.Columns{})
+	arrow, err := firstreading.Convert([]byte(`{"client_id": "b", "n": 3, "w": 5, "extra": 9}`), new(reading.Settings), false)
 	require.NoError(t, err)
 	p.send("", `{"client_id": "a", "n": 1, "w": 1, "extra": 7}`, string(arrow))
 	mapped := []string{"--set", "source.columns.weight=n", "--set", "source.columns.use=w"}
@@ -125,5 +126,6 @@ func TestAStandbyElsewhereTakesTheColumnsFromTheLedger(t *testing.T) {
 	assert.Equal(t, "3", there.means()[len(there.means())-1])
 	assert.Empty(t, p.tail("rejects"))
 	assert.Regexp(t, `(?s)counted in round 1.*counted in round 2`, succeed(t, "explain", there.config, "b"))
-	assert.Contains(t, fail(t, exitWrongCall, "gateway", there.config), "source.columns: is set in the pipeline's ledger")
+	assert.Contains(t, fail(t, exitWrongCall, "gateway", there.config, "--set", "gateway.listen=127.0.0.1:0", "--set", "source.columns.client_id=n"),
+		"source.columns: has changed")
 }

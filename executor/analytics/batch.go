@@ -8,6 +8,7 @@ import (
 
 // batch is the columns that the queries need, for one update's rows.
 type batch struct {
+	source  *schemas.Rows
 	count   int
 	numbers []numberColumn
 	texts   []textColumn
@@ -41,7 +42,7 @@ func (p *plan) newBatch() *batch {
 
 // load makes every check, so that nothing can fail once a row has counted.
 func (b *batch) load(p *plan, rows *schemas.Rows) error {
-	b.count = rows.Len()
+	b.source, b.count = rows, rows.Len()
 	for i, name := range p.numberColumns {
 		if err := rows.Numbers(name, b.numbers[i].values[:b.count], b.numbers[i].null[:b.count]); err != nil {
 			return err
@@ -67,6 +68,7 @@ func (b *batch) release() {
 	for i := range b.texts {
 		b.texts[i].Release()
 	}
+	b.source = nil
 	clear(b.groups)
 }
 

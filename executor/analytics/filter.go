@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // token is a word, an operator, or text that was in quotes.
@@ -65,6 +67,8 @@ type condition struct {
 	accepts outcomes
 	numbers []float64
 	texts   []string
+	// literals has the same values, for cells that those would compare with inexactly.
+	literals []*schemas.Literal
 	// slot is the column's place among the batch's numbers or texts.
 	slot int
 }
@@ -144,7 +148,7 @@ func (c *condition) setValues(values []token) error {
 		case value.is("null"):
 			return errors.New("compares with null, which nothing equals; write `is null` or `is not null`")
 		case isNumber:
-			c.numbers = append(c.numbers, number)
+			c.numbers, c.literals = append(c.numbers, number), append(c.literals, schemas.NumberLiteral(value.text))
 		case value.is("true"), value.is("false"):
 			c.texts = append(c.texts, strings.ToLower(value.text))
 		default:
@@ -154,6 +158,9 @@ func (c *condition) setValues(values []token) error {
 	if c.numbers != nil && c.texts != nil {
 		return errors.New("lists both numbers and text; put 'quotes' around each to compare them as text")
 	}
+	for _, text := range c.texts {
+		c.literals = append(c.literals, schemas.TextLiteral(text))
+	}
 	slices.Sort(c.numbers)
 	slices.Sort(c.texts)
 	return nil
@@ -162,6 +169,7 @@ func (c *condition) setValues(values []token) error {
 // keep narrows a list of the batch's rows, in place.
 func (c *condition) keep(b *batch, rows []int32) []int32 {
 	kept := rows[:0]
+	exactly := slices.ContainsFunc(c.literals, func(l *schemas.Literal) bool { return b.source.Approximates(c.column, l) })
 	for _, row := range rows {
 		outcome := absent
 		if c.numbers != nil {
@@ -171,11 +179,34 @@ func (c *condition) keep(b *batch, rows []int32) []int32 {
 		} else if text, present := b.texts[c.slot].At(int(row)); present {
 			outcome = compare(string(text), c.texts)
 		}
+		if exactly && outcome != absent {
+			outcome = c.compareExactly(b, int(row))
+		}
 		if outcome&c.accepts != 0 {
 			kept = append(kept, row)
 		}
 	}
 	return kept
+}
+
+// compareExactly compares a cell in its own type. Only a single value has an order that matters.
+func (c *condition) compareExactly(b *batch, row int) outcomes {
+	order := 0
+	for _, literal := range c.literals {
+		if c.numbers != nil {
+			order = b.source.CompareNumber(c.column, row, b.numbers[c.slot].values[row], literal)
+		} else {
+			text, _ := b.texts[c.slot].At(row)
+			order = literal.CompareText(text)
+		}
+		if order == 0 {
+			return equal
+		}
+	}
+	if order < 0 {
+		return less
+	}
+	return greater
 }
 
 func compare[T float64 | string](cell T, sorted []T) outcomes {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -38,13 +39,17 @@ func (s Sighting) String() string {
 
 // FindUpdates reads a source and visits a client's updates, oldest first. If
 // last is positive, it reads only that many of each partition's newest offsets.
-// A record that cannot be read belongs to the client in its key. For JSON or mapped
+// A record that cannot be read belongs to the client in its key. For mapped
 // columns, give it the source from replay.Source.
 func FindUpdates(ctx context.Context, source sources.Source, client string, last int64, visit func(Sighting)) error {
 	quiet := slog.New(slog.DiscardHandler)
+	var settings reading.Settings
+	if known, ok := source.(reading.Source); ok {
+		settings = known.Reading()
+	}
 	f := &finder{
 		log:     feed.Log{Input: feed.Direct{Source: source}},
-		decoder: schemas.NewDecoder(), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
+		decoder: schemas.NewDecoderFor(settings), sets: feed.NewChunkSets(nil, time.Time{}), client: client, visit: visit,
 	}
 	f.joiner = f.log.Input.NewJoiner(f.log)
 	defer f.joiner.Close()

@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -93,15 +94,22 @@ func chainOf(entries store.Ledger, logger *slog.Logger) ledger.Log {
 	return ledger.Log{Store: entries, Retrier: retry.Retrier{Logger: cmp.Or(logger, slog.Default()), Sleep: wait.For}}
 }
 
-// Source gives the pipeline's records as it reads them: as Arrow updates, with the
-// mapping of columns that the ledger has.
+// Source gives the pipeline's source for audit.FindUpdates, which then reads its records
+// with the columns that the ledger has.
 func Source(ctx context.Context, config Config) (sources.Source, error) {
 	env, err := config.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return env.Updates(), nil
+	return knownSource{env.Source, env.ReadingFor(env.Rule)}, nil
 }
+
+type knownSource struct {
+	sources.Source
+	settings reading.Settings
+}
+
+func (s knownSource) Reading() reading.Settings { return s.settings }
 
 // HasRounds reports whether a ledger has committed any round.
 func HasRounds(ctx context.Context, entries store.Ledger) (found bool, err error) {

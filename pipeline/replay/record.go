@@ -34,7 +34,8 @@ func Record(ctx context.Context, config Config, selection Selection, w io.Writer
 	defer refolder.Close()
 	start, err := refolder.Rebuild(ctx, span.first-1)
 	if err == nil {
-		err = writeRecording(ctx, env, start, span.last, recording.NewWriter(w, span.first, span.last))
+		manifest := recording.Manifest{First: span.first, Last: span.last, Columns: env.Columns, Converted: env.Converted}
+		err = writeRecording(ctx, env, start, span.last, recording.NewWriter(w, manifest))
 	}
 	return span.first, span.last, suggestLaterStart(ctx, env, err, span.first)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/recording"
 	"github.com/fedstreamer/streamer/pipeline/store"
-	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // Recording is a file that Record wrote.
@@ -52,7 +51,7 @@ func (r *Recording) Replay(ctx context.Context, config Config, options Options) 
 	if err != nil {
 		return err
 	}
-	env.Converted, env.Columns = true, convert.Columns{}
+	env.Converted, env.Columns = r.file.Converted, r.file.Columns
 	return runAfter(ctx, env, options, r.file.First-1)
 }
 

@@ -35,8 +35,8 @@ type span struct {
 	tip         ledger.Tip
 	// shortened is set if first was moved up to the oldest round within reach.
 	shortened bool
-	// arithmetic is the version of the first round.
-	arithmetic int
+	// arithmetic and reading are the versions of the first round.
+	arithmetic, reading int
 	// settings lists the distinct settings of the rounds, and restored the rounds that
 	// rollbacks return to.
 	settings map[string]bool
@@ -51,7 +51,7 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 			return nil
 		}
 		if s.first == 0 {
-			s.first, s.arithmetic = entry.Round, entry.Arithmetic
+			s.first, s.arithmetic, s.reading = entry.Round, entry.Arithmetic, max(entry.Reading, 1)
 		}
 		s.last, s.settings[string(entry.Rounds)] = entry.Round, true
 		if entry.Restored != nil {

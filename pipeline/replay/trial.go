@@ -173,8 +173,9 @@ func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.Hist
 	if err := r.Trial.apply(&env); err != nil {
 		return recut{}, err
 	}
-	// Production's arithmetic leaves the trial's settings as the only difference.
+	// Production's arithmetic and reading leave the trial's settings as the only difference.
 	env.ArithmeticVersion = cmp.Or(r.span.arithmetic, env.ArithmeticVersion)
+	env.ReadingVersion = cmp.Or(r.span.reading, env.ReadingVersion)
 	rehearsal, err := term.Rehearse(ctx, env, from)
 	return recut{rehearsal}, err
 }

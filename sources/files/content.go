@@ -6,8 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
-
-	"github.com/apache/arrow/go/v17/arrow/ipc"
 )
 
 // content is the first bytes of an open file.
@@ -79,33 +77,4 @@ func (r stoppable) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return r.Reader.Read(p)
-}
-
-// withoutRows drops a record's first rows. Arrow's reader trusts declared sizes, so
-// the record must be one that schemas.Decoder has opened and found rows in.
-func withoutRows(record []byte, skip int64) ([]byte, error) {
-	reader, err := ipc.NewReader(bytes.NewReader(record))
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Release()
-	var rest bytes.Buffer
-	writer := ipc.NewWriter(&rest, ipc.WithSchema(reader.Schema()))
-	for reader.Next() {
-		batch := reader.Record()
-		if skip < batch.NumRows() {
-			slice := batch.NewSlice(skip, batch.NumRows())
-			err = writer.Write(slice)
-			slice.Release()
-			if err != nil {
-				return nil, err
-			}
-		}
-		skip = max(skip-batch.NumRows(), 0)
-	}
-	if err := reader.Err(); err != nil {
-		return nil, err
-	}
-	err = writer.Close()
-	return rest.Bytes(), err
 }

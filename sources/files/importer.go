@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -297,7 +298,7 @@ func (t *importer) takePipe(ctx context.Context, name string, open func() (io.Re
 // convert appends an input's rows after its first few, all or none, and counts all.
 func (t *importer) convert(ctx context.Context, input io.Reader, name string, number int, skip int64) (total int64, err error) {
 	end, now := t.draft.extent, time.Now().UnixMilli()
-	err = t.Convert(input, name, func(record []byte) error {
+	err = userfiles.Convert(input, name, t.fileColumns(), func(record []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -310,7 +311,7 @@ func (t *importer) convert(ctx context.Context, input io.Reader, name string, nu
 		}
 		if first < skip {
 			var err error
-			if record, err = withoutRows(record, skip-first); err != nil {
+			if record, err = userfiles.WithoutRows(record, int(skip-first)); err != nil {
 				return fmt.Errorf("%s: taking its new rows: %w", name, err)
 			}
 		}

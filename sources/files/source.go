@@ -134,6 +134,12 @@ func (s *Source) state() (visible *manifest, grown <-chan struct{}, failure erro
 // its progress between rounds.
 func (s *Source) KeepsAll() {}
 
+// Columns gives a pipeline the columns of the source's options.
+func (s *Source) Columns() convert.Columns { return s.options.Columns }
+
+// GuessesLayout reports whether the source takes files without Options.Private.
+func (s *Source) GuessesLayout() bool { return s.running != nil && !s.options.Private }
+
 // Bounds implements sources.Source.
 func (s *Source) Bounds(context.Context) (map[sources.Partition]sources.Bounds, error) {
 	err := s.catchUp(math.MaxInt64)
@@ -257,10 +263,12 @@ type Options struct {
 	// If it is set, it and Paths must be absolute.
 	Base    string
 	Columns convert.Columns
-	// Numbers and Texts are the columns that the rule reads as such. A header
-	// that differs from one only in case or spacing takes its spelling, and a
-	// text stays as written even if it looks like a number.
+	// Numbers and Texts are the columns that the rule reads as such. They help to find a
+	// header, and a number that may be read two ways stops a file only if it is read.
 	Numbers, Texts []string
+	// Private takes a file's layout from Columns alone, so that no device's cell decides how
+	// another's is read. A pipeline with privacy needs it.
+	Private bool
 	// Skip, unless nil, tells the files that a glob must not take, such as the pipeline's own.
 	Skip func(path string) bool
 	// Stdin defaults to os.Stdin.
@@ -273,15 +281,24 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Convert calls each with a file's rows as Arrow records, as a Source would
-// hold them. The name is for errors.
+// Convert calls each with a file's rows as records for a topic, each valid until the call
+// returns. They say how their columns are mapped. The name is for errors.
 func (o Options) Convert(input io.Reader, name string, each func(record []byte) error) error {
+	columns := o.fileColumns()
+	columns.Portable = true
+	return userfiles.Convert(input, name, columns, each)
+}
+
+var separators = map[string]string{"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+
+func (o Options) fileColumns() userfiles.Columns {
 	c := o.Columns
 	onlyTexts := slices.DeleteFunc(slices.Clone(o.Texts), func(name string) bool { return slices.Contains(o.Numbers, name) })
-	return userfiles.Convert(input, name, userfiles.Columns{
-		ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use, DateOrder: c.DateOrder, Decimal: c.Decimal,
+	return userfiles.Columns{
+		ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use,
+		DateOrder: c.DateOrder, Decimal: c.Decimal, Separator: separators[c.Separator], Private: o.Private,
 		Names: slices.Concat(o.Numbers, o.Texts), Text: onlyTexts,
-	}, each)
+	}
 }
 
 // Match lists the files that a path or glob names now.

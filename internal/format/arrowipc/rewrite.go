@@ -1,6 +1,7 @@
 package arrowipc
 
 import (
+	"bytes"
 	"io"
 	"math"
 	"slices"
@@ -79,6 +80,42 @@ func AppendCounter(w io.Writer, data []byte, name string, first, step int64) err
 		return err
 	}
 	return writeMessage(w, nil)
+}
+
+// WithMetadata gives an input as a stream whose schema has a value under a key.
+func WithMetadata(data []byte, key, value string) ([]byte, error) {
+	stream := bytes.NewBuffer(make([]byte, 0, len(data)+len(value)+256))
+	err := eachMessage(data, func(m *message) error {
+		if m.kind == schemaMessage {
+			return writeMessage(stream, schemaWithMetadata(m, key, value))
+		}
+		return writeMessage(stream, m.bytes, m.body)
+	})
+	if err == nil {
+		err = writeMessage(stream, nil)
+	}
+	return stream.Bytes(), err
+}
+
+func schemaWithMetadata(m *message, key, value string) []byte {
+	o := newOverlay(m)
+	keyText, valueText := o.CreateString(key), o.CreateString(value)
+	o.StartObject(2)
+	o.PrependUOffsetTSlot(0, keyText, 0)
+	o.PrependUOffsetTSlot(1, valueText, 0)
+	pairs := []flatbuffers.UOffsetT{o.EndObject()}
+	first, count := m.vector(m.header, 2, 4)
+	for at := first; at < first+4*count; at += 4 {
+		if string(m.inline(m.tableVia(at), 0, 1)) != key {
+			pairs = append(pairs, o.target(at))
+		}
+	}
+	metadata := o.CreateVectorOfTables(pairs)
+	o.StartObject(4)
+	o.PrependInt16Slot(0, int16(m.int16(m.header, 0, 0)), 0)
+	o.PrependUOffsetTSlot(2, metadata, 0)
+	o.keep(1, 3)
+	return o.finish(o.EndObject(), 0)
 }
 
 func padded(size int) int { return (size + 7) &^ 7 }

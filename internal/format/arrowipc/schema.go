@@ -2,9 +2,14 @@ package arrowipc
 
 import "unicode/utf8"
 
-// MappedKey in a schema's metadata says that the columns have been renamed
-// already. Doing it twice would be wrong if a user's name is a reserved one.
-const MappedKey = "streamer.mapped"
+// The keys of Streamer's own metadata in a schema.
+const (
+	// StampKey has what a record says of the file that it came from.
+	StampKey = "streamer.stamp"
+	// MappedKey, which earlier releases wrote, says that the columns have been renamed
+	// already. Doing it twice would be wrong if a user's name is a reserved one.
+	MappedKey = "streamer.mapped"
+)
 
 // Schema describes the columns of a stream. It holds no part of the input.
 type Schema struct {
@@ -13,6 +18,8 @@ type Schema struct {
 	Pandas string
 	// Mapped is set if the metadata has MappedKey.
 	Mapped bool
+	// Stamp is the metadata under StampKey.
+	Stamp string
 	// Size is the length of the schema's message.
 	Size int
 	// Derived is for the caller to keep what it works out from the schema. It
@@ -84,6 +91,7 @@ func parseSchema(m *message) (*Schema, error) {
 	}
 	schema := &Schema{Size: len(m.bytes), Pandas: string(m.lookUp(m.header, 2, "pandas")), dictionaries: map[int]*dictionary{}}
 	schema.Mapped = len(m.lookUp(m.header, 2, MappedKey)) > 0
+	schema.Stamp = string(m.lookUp(m.header, 2, StampKey))
 	parser := schemaParser{&m.flatbuffer, schema, 64<<10 + allowancePerByte*len(m.bytes)}
 	fields, err := parser.fields(m.header, 1, 1)
 	if m.damaged {

@@ -2,6 +2,7 @@ package arrowipc
 
 import (
 	"encoding/json"
+	"math"
 	"slices"
 	"strings"
 )
@@ -14,7 +15,7 @@ const variableShapeTensor = "arrow.variable_shape_tensor"
 // TensorType says how to read a field as dense tensors. The field is a number,
 // or lists of numbers nested to any depth.
 type TensorType struct {
-	// Element is uint8 for bools, and float64 for the null type of an empty list.
+	// Element is uint8 for bools, and float64 for decimals and the null type of an empty list.
 	Element Number
 	// Flat marks a single list with no stated shape.
 	Flat bool
@@ -68,6 +69,9 @@ func (t *TensorType) setElement(field *Field, dtype string) error {
 		t.Element = Number{field.Kind, field.Width}
 	case field.Kind == Bool:
 		t.Element, t.gathers = Number{Uint, 1}, true
+	case field.Kind == Decimal:
+		t.Element, t.gathers = Number{Float, 8}, true
+		return nil
 	case field.Kind == Null:
 		t.Element = Number{Float, 8}
 		return nil
@@ -217,6 +221,11 @@ func (t *TensorType) collect(gathered []byte, a *Array, start, count int, length
 		case kind == Bool:
 			for i := range count {
 				gathered = append(gathered, bit(a.values, start+i))
+			}
+			return gathered, nil
+		case kind == Decimal:
+			for i := range count {
+				gathered = le.AppendUint64(gathered, math.Float64bits(a.Decimal(start+i)))
 			}
 			return gathered, nil
 		case len(lengths) == 0:

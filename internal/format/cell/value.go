@@ -49,9 +49,12 @@ const (
 
 // Value is one cell. The zero Value is null.
 type Value struct {
-	Kind  Kind
-	Scale int32
-	Bits  uint64
+	Kind Kind
+	// Implicit marks a zero that the format cannot tell from no value, as proto3 cannot.
+	// It is no id and no round.
+	Implicit bool
+	Scale    int32
+	Bits     uint64
 	// Bytes is not copied. It points into the record, or comes from Rows.Keep.
 	Bytes []byte
 	List  *Items
@@ -79,6 +82,11 @@ func OfFloat64(x float64) Value { return Value{Kind: Float64, Bits: math.Float64
 
 // OfBytes makes a Numeral, Text, Binary, UUID, Untyped or Other.
 func OfBytes(kind Kind, data []byte) Value { return Value{Kind: kind, Bytes: data} }
+
+// OfNumeral makes a Numeral with no copy.
+func OfNumeral(text string) Value {
+	return Value{Kind: Numeral, Bytes: unsafe.Slice(unsafe.StringData(text), len(text))}
+}
 
 // OfDecimal makes a Decimal.
 func OfDecimal(bigEndian []byte, scale int32) Value {
@@ -123,11 +131,14 @@ func (v *Value) Time() time.Time {
 	return time.Unix(ticks/perSecond, ticks%perSecond*(1e9/perSecond)).UTC()
 }
 
-// maxDecimalBytes is twice what the widest decimal of any format takes.
-const maxDecimalBytes = 64
+// These are twice what the widest decimal of any format needs.
+const (
+	maxDecimalBytes = 64
+	maxScale        = 256
+)
 
 // AppendDecimal spells a Decimal, or a Duration's seconds, as an integer and an exponent.
-// A decimal of absurd width is NaN.
+// A decimal of absurd width or scale is NaN.
 func (v *Value) AppendDecimal(text []byte) []byte {
 	digits := v.Bytes
 	for len(digits) > 1 && digits[0] == byte(int8(digits[1])>>7) {
@@ -136,7 +147,7 @@ func (v *Value) AppendDecimal(text []byte) []byte {
 	switch {
 	case v.Kind == Duration:
 		text = strconv.AppendInt(text, int64(v.Bits), 10)
-	case len(digits) > maxDecimalBytes:
+	case len(digits) > maxDecimalBytes, v.Scale > maxScale, v.Scale < -maxScale:
 		return append(text, "NaN"...)
 	case len(digits) > 8:
 		n := new(big.Int).SetBytes(digits)

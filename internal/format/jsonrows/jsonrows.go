@@ -83,6 +83,15 @@ func (s *Scanner) Next(rows *cell.Rows) (text []byte, err error) {
 	}
 }
 
+// Offset is where the last row ended.
+func (s *Scanner) Offset() int { return s.at }
+
+// IsEmpty reports whether the text of a row has no members.
+func IsEmpty(row []byte) bool {
+	s := Scanner{data: row}
+	return s.take('{') && s.take('}')
+}
+
 func (s *Scanner) row(rows *cell.Rows) (text []byte, err error) {
 	var root *cell.Field
 	if rows != nil {

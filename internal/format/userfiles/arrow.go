@@ -1,290 +1,152 @@
 package userfiles
 
 import (
-	"bufio"
-	"cmp"
-	"errors"
-	"fmt"
-	"io"
-	"math"
 	"regexp"
-	"slices"
-
-	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
-	"github.com/fedstreamer/streamer/internal/system/spool"
+	"github.com/fedstreamer/streamer/internal/format/cell"
 )
 
-func convertArrow(original io.Reader, input *bufio.Reader, columns Columns, emit func([]byte) error) error {
-	copier := new(arrowCopier)
-	err := readArrow(original, input, func(part []byte) error {
-		return copier.convert(part, columns, true, func(record []byte) error {
-			if len(record) > spool.HeapLimit {
-				record = slices.Clone(record)
-			}
-			return emit(record)
-		})
-	})
-	if _, damaged := errors.AsType[*arrowipc.Error](err); damaged {
-		return fmt.Errorf("%w: %w", ErrUnreadable, err)
-	}
-	return err
-}
+// A record may have freeRows however small it is, and freeCells however few bytes those take.
+const (
+	freeRows  = 4096
+	freeCells = 1 << 22
+)
 
-// arrowCopier copies rows of Arrow into new records. It keeps their types,
-// flattens structs and undoes dictionary and run-end encoding.
-type arrowCopier struct {
+// arrowCutter makes records of the parts of a file, which all have one schema.
+type arrowCutter struct {
+	out    *output
 	reader arrowipc.Reader
-	dates  dateReader
-	// spent counts the bytes copied, which encodings can make far more than
-	// were read. It may not pass budget.
-	spent, budget int
+	// sources and roles are of the part that is open, and rows counts those before it.
+	sources []arrowipc.Column
+	roles   map[string]int
+	rows    int
+
+	copier copier
+	last   upload
 }
 
 // namedRange finds a column that exists only in pandas' metadata, and only for
 // the rows as a whole.
 var namedRange = regexp.MustCompile(`"kind":\s*"range",\s*"name":\s*"`)
 
-func (c *arrowCopier) convert(data []byte, columns Columns, split bool, emit func([]byte) error) error {
+func (c *arrowCutter) add(part []byte, layout cell.Layout) error {
+	if layout.Untyped {
+		c.out.stamp.Layout = layout
+	}
+	if err := c.open(part); err != nil {
+		return err
+	}
+	rows, size := c.reader.Rows(), len(part)+c.reader.Decompressed()
+	for row := 0; row < rows && c.out.learnsDates() && c.timesAreText(); row++ {
+		c.out.sawTime(c.cell(timeName, row), "row", c.rows+row+1)
+	}
+	c.rows += rows
+	_, hasIDs := c.roles[updateIDName]
+	_, hasTimes := c.roles[timeName]
+	hasUploads := hasIDs && hasTimes
+	fits := (rows == 1 || size <= 2*recordSize) && c.reader.Decompressed() <= arrowipc.Budget(len(part)) &&
+		rows <= freeRows+len(part) && rows*len(c.sources) <= freeCells
+	// An upload may go on in the next part.
+	if (fits && !hasUploads) || (rows == 0 && c.copier.rows == 0) || namedRange.MatchString(c.reader.Schema().Pandas) {
+		if err := c.flush(); err != nil {
+			return err
+		}
+		return c.out.add(part)
+	}
+	for row := range rows {
+		if err := c.copy(row, hasUploads, arrowipc.Budget(size)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *arrowCutter) open(part []byte) (err error) {
 	c.reader.Scratch.Reset()
-	if err := c.reader.Open(data); err != nil {
+	if err := c.reader.Open(part); err != nil {
 		return err
 	}
-	schema, rows := c.reader.Schema(), c.reader.Rows()
-	sources, err := schema.Columns()
-	if err != nil {
+	schema := c.reader.Schema()
+	if c.sources, err = schema.Columns(); err != nil || c.roles != nil {
 		return err
 	}
-	metadata := map[string]string{}
-	if schema.Mapped || columns.renames() {
-		metadata[arrowipc.MappedKey] = "1"
+	names, columns := make([]string, len(c.sources)), c.out.columns
+	for i, source := range c.sources {
+		names[i] = source.Name
 	}
 	if schema.Mapped {
 		columns.ClientID, columns.Round, columns.Weight, columns.Time = "", "", "", ""
 	}
-	if schema.Pandas != "" {
-		metadata["pandas"] = schema.Pandas
+	c.roles = columns.roles(names)
+	if !columns.mapping().IsZero() && !namedRange.MatchString(schema.Pandas) {
+		_, err = columns.plan(names)
 	}
-	names, picks := make([]string, len(sources)), make([]pick, len(sources))
-	for i, source := range sources {
-		names[i], picks[i] = source.Name, pick{source.Name, i}
-	}
-	unchanged := slices.Clone(picks)
-	if columns.Maps() {
-		if picks, err = columns.plan(names, false); err != nil {
-			return err
-		}
-	}
-	if c.dates.order == "" {
-		c.dates.order = columns.DateOrder
-	}
-	split = split && rows > 1 && len(data)+c.reader.Decompressed() > 2*recordSize && !namedRange.MatchString(schema.Pandas)
-	dates := slices.IndexFunc(picks, func(p pick) bool { return p.name == timeName && sources[p.from].Field.Decoded().Text })
-	if rows == 0 || (!split && slices.Equal(picks, unchanged) && (dates < 0 || columns.Time == "")) {
-		return emit(data)
-	}
-	c.budget = min(arrowipc.Budget(len(data)), cmp.Or(c.reader.MaxExpansion, math.MaxInt))
-	if dates >= 0 {
-		for row := 0; row < min(rows, 10_000) && c.dates.order == ""; row++ {
-			c.dates.learn(c.textAt(&sources[picks[dates].from], row))
-		}
-	}
-	for first := 0; first < rows; {
-		built, end, err := c.copyRows(sources, picks, dates, first, split)
-		if err != nil {
-			return err
-		}
-		record, err := writeRecord(built, end-first, metadata)
-		if err != nil {
-			return err
-		}
-		if err := emit(record); err != nil {
-			return err
-		}
-		first = end
-	}
-	return nil
+	return err
 }
 
-// copyRows fills one record. Dates is the pick that holds times as text, or -1.
-func (c *arrowCopier) copyRows(sources []arrowipc.Column, picks []pick, dates, first int, split bool) (built []*column, end int, err error) {
-	var uploadKey []*arrowipc.Column
-	for i, p := range picks {
-		field := fieldOf(sources[p.from].Field)
-		field.Name = p.name
-		if i == dates {
-			field.Type = arrowTypes[timeKind]
-		}
-		built = append(built, newColumn(field))
-		if p.name == updateIDName {
-			uploadKey = append(uploadKey, &sources[p.from])
-		}
-	}
-	c.spent = 0
-	for end = first; end < c.reader.Rows(); end++ {
-		// Windows count one record for each update_id.
-		if split && c.spent >= recordSize && (uploadKey == nil || c.spent >= maxUploadSize ||
-			c.textAt(uploadKey[0], end) == "" || c.textAt(uploadKey[0], end) != c.textAt(uploadKey[0], end-1)) {
-			break
-		}
-		batch, index := c.reader.Row(end)
-		for i, p := range picks {
-			if i == dates {
-				err = c.copyDate(built[i], c.textAt(&sources[p.from], end))
-			} else if a, at, failure := sources[p.from].Locate(batch, index); failure != nil {
-				err = failure
-			} else {
-				err = c.copy(built[i], a, at)
-			}
-			if err != nil {
-				return nil, 0, fmt.Errorf("column %s: %w", arrowipc.Quote(sources[p.from].Name), err)
-			}
-		}
-	}
-	return built, end, nil
+func (c *arrowCutter) timesAreText() bool {
+	place, found := c.roles[timeName]
+	return found && c.sources[place].Field.Decoded().Text
 }
 
-// textAt gives the bytes of a short cell, and nothing for any other.
-func (c *arrowCopier) textAt(source *arrowipc.Column, row int) string {
-	a, i, err := source.Locate(c.reader.Row(row))
-	if err != nil || a == nil || (!a.Field.IsBytes() && !a.Field.IsNumber()) {
-		return ""
+// cell gives a null for a value that cannot be read, which the pipeline will reject.
+func (c *arrowCutter) cell(role string, row int) *cell.Value {
+	if place, found := c.roles[role]; found {
+		return cellAt(&c.sources[place], &c.reader, row)
 	}
-	text, err := a.Bytes(i)
-	if err != nil || len(text) > maxNameLength {
-		return ""
-	}
-	return string(text)
+	return new(cell.Value)
 }
 
-// copyDate leaves a null for text that is no date, which rejects its row.
-func (c *arrowCopier) copyDate(to *column, text string) error {
-	cell, err := c.dates.read(text)
-	if err != nil {
-		return unfit("%w", err)
+func cellAt(source *arrowipc.Column, reader *arrowipc.Reader, row int) *cell.Value {
+	v := new(cell.Value)
+	if a, i, _ := source.Locate(reader.Row(row)); a != nil && a.Cell(i, v, new(arrowipc.Digits)) != nil {
+		*v = cell.Value{}
 	}
-	if cell.kind != timeKind {
-		cell = value{}
-	}
-	to.add(&cell)
-	return c.spend(8)
+	return v
 }
 
-func (c *arrowCopier) spend(bytes int) error {
-	c.spent += bytes
-	if c.spent > c.budget {
-		return tooLarge("its values expand to more than %d bytes", c.budget)
+func (c *arrowCutter) copy(row int, hasUploads bool, budget int) error {
+	var next upload
+	if hasUploads {
+		next = upload{idText(c.cell(clientIDName, row)), idText(c.cell(updateIDName, row))}
 	}
-	return nil
-}
-
-func (c *arrowCopier) copy(to *column, a *arrowipc.Array, i int) (err error) {
-	if a != nil {
-		if a, i, err = a.Resolve(i); err != nil {
+	full := c.copier.size >= recordSize || c.copier.rows >= freeRows
+	if c.last.continuedBy(next) {
+		full = c.copier.size >= maxUploadSize
+	}
+	if full {
+		if err := c.flush(); err != nil {
 			return err
 		}
 	}
-	if a == nil {
-		if err := c.spend(nullSize(to.field.Type, c.budget)); err != nil {
-			return err
-		}
-		to.addNull()
+	c.last = next
+	return c.copier.add(&c.reader, c.sources, row, budget)
+}
+
+func (c *arrowCutter) flush() error {
+	if c.copier.rows == 0 {
 		return nil
 	}
-	var data []byte
-	switch field := a.Field; {
-	case field.IsList():
-		err = c.copyItems(to.children[0], a, i)
-	case field.Kind == arrowipc.Struct:
-		for n := 0; n < len(to.children) && err == nil; n++ {
-			err = c.copy(to.children[n], &a.Children[n], i)
-		}
-	case field.Kind == arrowipc.Bool:
-		to.data = appendBit(to.data, to.length, a.Int(i) != 0)
-	case field.Kind == arrowipc.Instant:
-		to.data = le.AppendUint64(to.data, uint64(a.Time(i).UnixMicro()))
-	default:
-		data, err = a.Bytes(i)
-		to.data = append(to.data, data...)
-	}
+	record, err := c.copier.take()
 	if err != nil {
 		return err
 	}
-	if len(to.data) >= 1<<31 && to.offsets != nil {
-		return tooLarge("it has more than 2 GiB of text")
-	}
-	to.end(true)
-	return c.spend(max(8, len(data)+4))
+	return c.out.add(record)
 }
 
-func (c *arrowCopier) copyItems(to *column, list *arrowipc.Array, i int) error {
-	start, count, err := list.Items(i)
+func withoutArrowRows(record []byte, skip int) ([]byte, error) {
+	var reader arrowipc.Reader
+	if err := reader.Open(record); err != nil {
+		return nil, err
+	}
+	sources, err := reader.Schema().Columns()
+	var rest copier
+	for row := skip; row < reader.Rows() && err == nil; row++ {
+		err = rest.add(&reader, sources, row, arrowipc.Budget(len(record)))
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if data, ok := list.Children[0].Packed(start, count); ok {
-		to.data = append(to.data, data...)
-		to.endMany(count)
-		return c.spend(len(data))
-	}
-	for n := start; n < start+count; n++ {
-		if err := c.copy(to, &list.Children[0], n); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// nullSize is the room that a null takes, or anything above limit.
-func nullSize(t arrow.DataType, limit int) int {
-	size := 8
-	switch t := t.(type) {
-	case *arrow.FixedSizeListType:
-		size += int(min(float64(t.Len())*float64(nullSize(t.Elem(), limit)), float64(limit)))
-	case *arrow.StructType:
-		for _, field := range t.Fields() {
-			size = min(size+nullSize(field.Type, limit), limit+1)
-		}
-	case *arrow.FixedSizeBinaryType:
-		size += t.ByteWidth
-	}
-	return size
-}
-
-var numberTypes = map[string]arrow.DataType{
-	"int8": arrow.PrimitiveTypes.Int8, "int16": arrow.PrimitiveTypes.Int16, "int32": arrow.PrimitiveTypes.Int32, "int64": arrow.PrimitiveTypes.Int64,
-	"uint8": arrow.PrimitiveTypes.Uint8, "uint16": arrow.PrimitiveTypes.Uint16, "uint32": arrow.PrimitiveTypes.Uint32, "uint64": arrow.PrimitiveTypes.Uint64,
-	"float16": arrow.FixedWidthTypes.Float16, "float32": arrow.PrimitiveTypes.Float32, "float64": arrow.PrimitiveTypes.Float64,
-}
-
-func fieldOf(source *arrowipc.Field) arrow.Field {
-	field := arrow.Field{Name: source.Name, Nullable: true, Metadata: arrow.NewMetadata(source.Annotations())}
-	source = source.Decoded()
-	switch {
-	case source.IsNumber():
-		field.Type = numberTypes[source.TypeName]
-	case source.Kind == arrowipc.Null:
-		field.Type = arrow.Null
-	case source.Kind == arrowipc.Bool:
-		field.Type = arrowTypes[boolKind]
-	case source.Kind == arrowipc.Instant:
-		field.Type = arrowTypes[timeKind]
-	case source.Text:
-		field.Type = arrow.BinaryTypes.String
-	case source.Kind == arrowipc.FixedList && source.ListSize() > 0:
-		field.Type = arrow.FixedSizeListOfField(int32(source.ListSize()), fieldOf(source.Children[0]))
-	case source.IsList():
-		field.Type = arrow.LargeListOfField(fieldOf(source.Children[0]))
-	case source.Kind == arrowipc.Struct:
-		members := make([]arrow.Field, len(source.Children))
-		for i, child := range source.Children {
-			members[i] = fieldOf(child)
-		}
-		field.Type = arrow.StructOf(members...)
-	default:
-		// Decimals and the like are no more a variable than binary is.
-		field.Type = arrow.BinaryTypes.Binary
-	}
-	return field
+	return rest.take()
 }

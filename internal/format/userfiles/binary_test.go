@@ -17,6 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -29,24 +31,30 @@ func fixture(t testing.TB, name string) string {
 
 var mapping = Columns{ClientID: "Device", Time: "ts", Weight: "n"}
 
-func TestArrowIsRenamedAndPicked(t *testing.T) {
-	file, columns := fixture(t, "readings.feather"), mapping
-	assert.Equal(t, [][]byte{[]byte(file)}, records(t, "-", file, Columns{}))
+func TestArrowThatNeedsNoChangeIsKept(t *testing.T) {
+	file := fixture(t, "readings.feather")
+	assert.Equal(t, [][]byte{[]byte(file)}, records(t, "-", file, mapping))
+	assert.ErrorContains(t, failure(t, "-", file, Columns{Weight: "examples"}), `source.columns.weight is "examples", but the columns are`)
+}
 
-	columns.Use = []string{"w", "metrics"}
-	assert.Equal(t, []string{
-		`{"client_id":"007","weight":3,"time":"2026-03-01T09:58:00Z","metrics/loss":0.5,"w":[[0,1],[2,3]]}`,
-		`{"client_id":"b","weight":null,"time":"2026-03-02T00:00:00Z","metrics/loss":null,"w":[[4,5],[6,7]]}`,
-	}, read(t, "-", file, columns))
+func TestPortableRecordsNeedNoSettings(t *testing.T) {
+	columns := Columns{ClientID: "Device", Time: "ts", Weight: "n", Use: []string{"w"}, Portable: true}
+	for _, file := range []string{
+		fixture(t, "readings.feather"), fixture(t, "readings.parquet"), "device,ts,n,w,junk\n007,1,3,[1],9\nb,1,,[2],9\n",
+		`{"device":"007","ts":1,"n":3,"w":[1],"junk":9}{"device":"b","w":[2]}`,
+	} {
+		assert.Equal(t, []string{"007 3 [w]", "b 1 [w]"}, outcomes(t, records(t, "-", file, columns)))
+	}
+}
+
+func TestRecordsOfTinyRowsAreWithinATopicsLimits(t *testing.T) {
+	assert.Len(t, outcomes(t, records(t, "-", fixture(t, "../../testdata/bools.parquet"), Columns{})), 40_000)
 }
 
 func TestParquet(t *testing.T) {
 	file := fixture(t, "readings.parquet")
-	rows := read(t, "-", file, mapping)
+	rows := asJSON(t, records(t, "-", file, mapping)...)
 	require.Len(t, rows, 2)
-	assert.JSONEq(t, `{"client_id":"007","weight":3,"time":"2026-03-01T09:58:00Z","day":"2026-03-01T00:00:00Z",
-		"metrics/loss":0.5,"grid":[[1,2],[3]],"ok":true,"w":[0,1,2,3],"price":-1.25}`, rows[0])
-	assert.JSONEq(t, `{"client_id":"b","time":"2026-03-02T00:00:00Z","grid":[[],[4]],"ok":false,"w":[4,5,6,7],"price":30}`, rows[1])
 
 	var piped [][]byte
 	require.NoError(t, Convert(io.MultiReader(strings.NewReader(file)), "-", mapping, func(record []byte) error {
@@ -81,63 +89,6 @@ func TestLargeArrowIsCutBetweenRows(t *testing.T) {
 		assert.Len(t, all, 5)
 		assert.Equal(t, outcomes(t, [][]byte{file.Bytes()}), outcomes(t, all))
 	}
-}
-
-func TestMappingTwiceIsMappingOnce(t *testing.T) {
-	columns := Columns{ClientID: "device", Round: "epoch", Weight: "round", Use: []string{"w"}}
-	once := records(t, "a.csv", "device,epoch,round,w,junk\na,2,30,1.5,9\n", columns)
-	assert.Equal(t, []string{`{"client_id":"a","round":2,"weight":30,"w":1.5}`}, asJSON(t, once...))
-	twice, err := ConvertValue(once[0], columns)
-	require.NoError(t, err)
-	assert.Equal(t, once[0], twice)
-
-	columns = Columns{ClientID: "device", Time: "at"}
-	late, err := ConvertValue(records(t, "a.csv", "device,at\n007,14 Mar 2026\n", Columns{})[0], columns)
-	require.NoError(t, err)
-	assert.Equal(t, []string{`{"client_id":"007","time":"2026-03-14T00:00:00Z"}`}, asJSON(t, late))
-}
-
-func TestConvertValue(t *testing.T) {
-	record, err := ConvertValue([]byte(`{"id": 7, "metrics": {"loss": 1}, "w": [[1, 2], ["3", 4]]}`), Columns{ClientID: "id", Round: "absent"})
-	require.NoError(t, err)
-	assert.Equal(t, []string{`{"client_id":"7","metrics/loss":1,"w":[[1,2],[3,4]]}`}, asJSON(t, record))
-
-	var wide strings.Builder
-	for i := range 3000 {
-		fmt.Fprintf(&wide, `{"c%d":1}`, i)
-	}
-	for value, want := range map[string]schemas.Reason{
-		`{"w": [1, 2`:                         schemas.ReasonMalformed,
-		`[]`:                                  schemas.ReasonMalformed,
-		"junk":                                schemas.ReasonMalformed,
-		`{"w": 1, "w": 2}`:                    schemas.ReasonSchema,
-		`[{"w": 1}, {"w": [1]}]`:              schemas.ReasonSchema,
-		`{"w": ` + strings.Repeat("[", 100):   schemas.ReasonTooLarge,
-		wide.String():                         schemas.ReasonTooLarge,
-		`{"w":` + strings.Repeat(" ", 17<<20): schemas.ReasonTooLarge,
-	} {
-		_, err := ConvertValue([]byte(value), Columns{ClientID: "id"})
-		var rejection *schemas.Rejection
-		require.ErrorAs(t, err, &rejection, "%.40s", value)
-		assert.Equal(t, want, rejection.Reason, "%.40s", value)
-	}
-}
-
-func FuzzConvertValue(f *testing.F) {
-	f.Add([]byte(`[{"device":"a","ts":"3 Mar 2026 1:00 pm","m":{"x":[[1,NaN],[]],"y":null}},{"device":2,"n":"1,5"}]`))
-	f.Add([]byte(fixture(f, "readings.feather")))
-	seeds, err := filepath.Glob("../../../schemas/testdata/pyarrow/*/*")
-	require.NoError(f, err)
-	for _, path := range seeds {
-		if data, err := os.ReadFile(path); err == nil && len(data) < 8<<10 {
-			f.Add(data)
-		}
-	}
-	f.Fuzz(func(t *testing.T, value []byte) {
-		if _, err := ConvertValue(value, Columns{ClientID: "device", Time: "ts", Weight: "round"}); err != nil {
-			require.IsType(t, new(schemas.Rejection), err)
-		}
-	})
 }
 
 func TestExpand(t *testing.T) {
@@ -188,18 +139,21 @@ func TestCopyingKeepsWhatEveryPyarrowLayoutMeans(t *testing.T) {
 	assert.Greater(t, compared, 20)
 }
 
-func copyAll(t *testing.T, data []byte) []byte {
-	c := arrowCopier{budget: 1 << 30}
-	require.NoError(t, c.reader.Open(data))
-	sources, err := c.reader.Schema().Columns()
+func TestCopyingKeepsEveryType(t *testing.T) {
+	record := []byte(fixture(t, "../../testdata/types.pyarrow.arrows"))
+	var reader arrowipc.Reader
+	require.NoError(t, reader.Open(record))
+	sources, err := reader.Schema().Columns()
 	require.NoError(t, err)
-	var picks []pick
-	for i, source := range sources {
-		picks = append(picks, pick{source.Name, i})
+	var names []string
+	for _, source := range sources {
+		names = append(names, source.Name)
 	}
-	built, rows, err := c.copyRows(sources, picks, -1, 0, false)
-	require.NoError(t, err)
-	record, err := writeRecord(built, rows, map[string]string{"pandas": c.reader.Schema().Pandas})
+	assert.Equal(t, measured(t, reading.Settings{}, names, [][]byte{record}), measured(t, reading.Settings{}, names, [][]byte{copyAll(t, record)}))
+}
+
+func copyAll(t *testing.T, data []byte) []byte {
+	record, err := withoutArrowRows(data, 0)
 	require.NoError(t, err)
 	return record
 }

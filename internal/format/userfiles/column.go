@@ -3,7 +3,7 @@ package userfiles
 import (
 	"bytes"
 	"encoding/binary"
-	"math"
+	"fmt"
 	"slices"
 
 	"github.com/apache/arrow/go/v17/arrow"
@@ -105,59 +105,6 @@ func (c *column) addNull() {
 	c.end(false)
 }
 
-var arrowTypes = [...]arrow.DataType{
-	textKind: arrow.BinaryTypes.String, misfitKind: arrow.BinaryTypes.Binary, boolKind: arrow.FixedWidthTypes.Boolean,
-	intKind: arrow.PrimitiveTypes.Int64, float32Kind: arrow.PrimitiveTypes.Float32, floatKind: arrow.PrimitiveTypes.Float64,
-	timeKind: arrow.FixedWidthTypes.Timestamp_us,
-}
-
-func columnFor(name string, v *value) *column {
-	t := arrowTypes[v.kind]
-	for range v.depth {
-		t = arrow.ListOf(t)
-	}
-	return newColumn(arrow.Field{Name: name, Type: t})
-}
-
-// add takes a null, or a value of the type that the column was made for.
-func (c *column) add(v *value) {
-	switch {
-	case v.kind == nullKind:
-		c.addNull()
-		return
-	case v.depth > 1:
-		for i := range v.items {
-			c.children[0].add(&v.items[i])
-		}
-	case v.depth == 1:
-		elements := c.children[0]
-		for _, x := range v.numbers {
-			elements.data = appendNumber(elements.data, v.kind, x)
-		}
-		elements.endMany(len(v.numbers))
-	case v.kind == textKind || v.kind == misfitKind:
-		c.data = append(c.data, v.text...)
-	case v.kind == boolKind:
-		c.data = appendBit(c.data, c.length, v.bits != 0)
-	case v.kind == float32Kind:
-		c.data = appendNumber(c.data, v.kind, math.Float64frombits(v.bits))
-	default:
-		c.data = le.AppendUint64(c.data, v.bits)
-	}
-	c.end(true)
-}
-
-func appendNumber(data []byte, k kind, x float64) []byte {
-	switch k {
-	case float32Kind:
-		return le.AppendUint32(data, math.Float32bits(float32(x)))
-	case intKind:
-		return le.AppendUint64(data, uint64(int64(x)))
-	default:
-		return le.AppendUint64(data, math.Float64bits(x))
-	}
-}
-
 func (c *column) arrayData() arrow.ArrayData {
 	buffers := []*memory.Buffer{nil}
 	if c.nulls > 0 && c.field.Type.ID() != arrow.NULL {
@@ -177,10 +124,10 @@ func (c *column) arrayData() arrow.ArrayData {
 }
 
 func writeRecord(columns []*column, rows int, metadata map[string]string) (_ []byte, err error) {
-	// Arrow Go panics at a type that it dislikes, and a client chooses the types.
+	// Arrow Go panics at a type that it dislikes, and a file chooses the types.
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = unfit("its columns cannot be written as Arrow: %v", cause)
+			err = fmt.Errorf("its columns cannot be written as Arrow: %v", cause)
 		}
 	}()
 	fields, arrays := make([]arrow.Field, len(columns)), make([]arrow.Array, len(columns))

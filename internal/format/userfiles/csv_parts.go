@@ -20,7 +20,7 @@ func readCSV(text io.Reader, named bool, columns Columns, visit func(part []byte
 	if err != nil || file.names == nil {
 		return err
 	}
-	picks, err := columns.plan(file.names, true)
+	picks, err := columns.plan(file.names)
 	if err != nil {
 		return fmt.Errorf("line %d: %w", file.headerLine, err)
 	}

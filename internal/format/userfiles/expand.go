@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
 // Expand gives the files that paths and globs name, in the order of the
@@ -78,7 +80,7 @@ func isHidden(path string) bool {
 
 func compareNaturally(a, b string) int {
 	for x, y := a, b; x != "" && y != ""; {
-		m, n := leadingDigits(x), leadingDigits(y)
+		m, n := spelling.LeadingDigits(x), spelling.LeadingDigits(y)
 		order := cmp.Compare(x[0], y[0])
 		if m > 0 && n > 0 {
 			p, q := strings.TrimLeft(x[:m], "0"), strings.TrimLeft(y[:n], "0")
@@ -90,11 +92,4 @@ func compareNaturally(a, b string) int {
 		x, y = x[max(m, 1):], y[max(n, 1):]
 	}
 	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
-}
-
-func leadingDigits(text string) (n int) {
-	for n < len(text) && text[n] >= '0' && text[n] <= '9' {
-		n++
-	}
-	return n
 }

@@ -1,291 +1,188 @@
 package userfiles
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"math"
-	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/format/arrowipc"
-	"github.com/fedstreamer/streamer/internal/format/textfile"
+	"github.com/apache/arrow/go/v17/arrow"
+
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/jsonrows"
+	"github.com/fedstreamer/streamer/internal/format/reading"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-const (
-	// Nodes are members and lists. A number in a list is too small to count.
-	maxValueNodes = 1 << 19
-	maxFileNodes  = math.MaxInt
-	maxNameLength = 1024
-	maxJSONDepth  = 32
-	endOfInput    = -1
-)
+// maxJSONRecord leaves room for a stamp.
+const maxJSONRecord = jsonrows.MaxSize - 1<<20
 
-var jsonStart = regexp.MustCompile(`^(\s|(#|//|\x60{3})[^\r\n]*[\r\n])*(\{|\[\s*[{\]])`)
+// jsonCutter makes records of a file's rows, which stay as they were written.
+type jsonCutter struct {
+	out    *output
+	record []byte
+	last   upload
+	// rows has those of the record, to hold it to a topic's limits. A row that is past
+	// them by itself is read into large.
+	rows, large cell.Rows
 
-func startsJSON(head []byte) bool { return jsonStart.Match(head[:min(len(head), 4096)]) }
-
-// jsonReader reads objects, alone or in arrays, as rows. Unlike encoding/json
-// it takes the NaN that Python writes, counts lines, and packs lists of numbers.
-type jsonReader struct {
-	input *bufio.Reader
-	line  int
-	// nodes is how many more may be read.
-	nodes int
-	// numbers counts those in all lists. maxMembers is for each row.
-	numbers, maxNumbers, maxMembers int
-	// spaced lets spaces separate a list's items.
-	spaced  bool
-	token   []byte
-	failure error
+	// roles is for the last row's names.
+	names []string
+	roles map[string]int
 }
 
-func newJSONReader(input *bufio.Reader, nodes int) *jsonReader {
-	return &jsonReader{input: input, line: 1, nodes: nodes, maxNumbers: math.MaxInt, maxMembers: math.MaxInt}
+func newJSONCutter(out *output) *jsonCutter {
+	return &jsonCutter{out: out, large: cell.Rows{Unlimited: true}}
 }
 
-func (j *jsonReader) next() int {
-	b, err := j.input.ReadByte()
-	if err == nil {
-		return int(b)
-	}
-	if !errors.Is(err, io.EOF) {
-		j.failure = err
-	}
-	return endOfInput
-}
-
-// peek gives the next byte after any spaces, comments and byte order marks.
-func (j *jsonReader) peek() int {
-	for previous, inComment := 0, false; ; {
-		b := j.next()
-		switch {
-		case b == endOfInput:
-			return b
-		case b == '\r' || b == '\n':
-			inComment = false
-			if previous != '\r' || b == '\r' {
-				j.line++
-			}
-		case inComment, b == ' ', b == '\t', b == 0, b == 0x1a, b == 0x1e:
-		case b == '#', b == '`', b == '/' && j.skip("/"):
-			inComment = true
-		case b == 0xef && j.skip("\xbb\xbf"), b == 0xc2 && j.skip("\xa0"):
-		default:
-			if j.input.UnreadByte() != nil {
-				return '/' // looked past, and not JSON in any case
-			}
-			return b
+func (c *jsonCutter) add(text []byte, line int) error {
+	if len(c.record)+len(text) > maxJSONRecord || (jsonrows.Decoder{}).Decode(text, &c.rows) != nil {
+		if len(c.record) == 0 {
+			return c.addLarge(text, line)
 		}
-		previous = b
+		return c.addToNext(text, line)
 	}
-}
-
-func (j *jsonReader) skip(text string) bool {
-	if ahead, _ := j.input.Peek(len(text)); string(ahead) != text {
-		return false
-	}
-	_, _ = j.input.Discard(len(text))
-	return true
-}
-
-func (j *jsonReader) take(b int) bool { return j.peek() == b && j.next() == b }
-
-func (j *jsonReader) expected(what string) error {
-	if j.failure != nil {
-		return j.failure
-	}
-	if j.peek() == endOfInput {
-		return fmt.Errorf("the JSON is cut short where %s should be", what)
-	}
-	return fmt.Errorf("the JSON is damaged where %s should be", what)
-}
-
-func (j *jsonReader) eachRow(visit func(row) error) error {
-	for inArray := false; ; {
-		switch {
-		case j.take(','):
-		case !inArray && j.take('['), inArray && j.take(']'):
-			inArray = !inArray
-		case !inArray && j.peek() == endOfInput:
-			return j.failure
-		case j.peek() != '{':
-			return atLine(j.line, j.expected(`a row, which starts with "{",`))
-		default:
-			r := row{line: j.line}
-			if err := j.members(&r, "", 0); err != nil {
-				return atLine(r.line, err)
-			}
-			if err := visit(r); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (j *jsonReader) enter(depth int) error {
-	j.nodes--
-	if j.nodes < 0 {
-		return tooLarge("the JSON has more than %d objects, members and lists; send Arrow", maxValueNodes)
-	}
-	if depth > maxJSONDepth {
-		return tooLarge("the JSON nests more than %d deep", maxJSONDepth)
-	}
-	return nil
-}
-
-// members adds an object to a row, with "/" between the names of nested ones.
-func (j *jsonReader) members(r *row, prefix string, depth int) error {
-	if err := j.enter(depth); err != nil {
+	next, err := c.examine(c.rows.Row(c.rows.Len()-1), line)
+	if err != nil {
 		return err
 	}
-	for j.next(); !j.take('}'); {
-		if j.peek() != '"' {
-			return j.expected("a name in double quotes")
-		}
-		name, err := j.text()
-		if err != nil {
-			return err
-		}
-		name = prefix + strings.TrimSpace(name)
-		if len(name) > maxNameLength {
-			return tooLarge("the name %s has more than %d bytes", arrowipc.Quote(name), maxNameLength)
-		}
-		// Long names repeat in every member below them.
-		j.nodes -= len(prefix) / 64
-		if !j.take(':') {
-			return j.expected(`a ":"`)
-		}
-		if j.peek() == '{' {
-			err = j.members(r, name+"/", depth+1)
-		} else {
-			var cell value
-			cell, err = j.value(depth + 1)
-			r.names, r.cells = append(r.names, name), append(r.cells, cell)
-		}
-		if err != nil {
-			return err
-		}
-		if len(r.names) > j.maxMembers {
-			return tooLarge("a row has more than %d columns", j.maxMembers)
-		}
-		if !j.take(',') && j.peek() != '}' {
-			return j.expected(`a "," or "}"`)
-		}
+	if len(c.record) >= recordSize && !c.last.continuedBy(next) {
+		return c.addToNext(text, line)
 	}
+	c.record, c.last = append(append(c.record, text...), '\n'), next
 	return nil
 }
 
-func (j *jsonReader) value(depth int) (value, error) {
-	if err := j.enter(depth); err != nil {
-		return value{}, err
+func (c *jsonCutter) addToNext(text []byte, line int) error {
+	if err := c.flush(); err != nil {
+		return err
 	}
-	switch j.peek() {
-	case '"':
-		text, err := j.text()
-		return textValue(text), err
-	case '[':
-		return j.list(depth)
-	case '{':
-		return textValue("{...}"), j.members(new(row), "", depth)
-	default:
-		return j.word()
-	}
+	return c.add(text, line)
 }
 
-func (j *jsonReader) text() (string, error) {
-	j.token = append(j.token[:0], byte(j.next()))
-	for escaped := false; ; {
-		b := j.next()
-		if b == endOfInput || b == '\n' || b == '\r' {
-			return "", j.expected("a closing quote")
+// examine notes a row's time, and gives its upload. The file's first row must fit the settings.
+func (c *jsonCutter) examine(cells []cell.Cell, line int) (upload, error) {
+	if first := c.roles == nil; first || !slices.EqualFunc(cells, c.names, func(a cell.Cell, name string) bool { return a.Field.Name == name }) {
+		c.names = namesOf(cells)
+		c.roles = c.out.columns.roles(c.names)
+		// With privacy, no device's row may decide whether the others count.
+		if first && !c.out.columns.Private {
+			if _, err := c.out.columns.plan(c.names); err != nil {
+				return upload{}, fmt.Errorf("line %d: %w", line, err)
+			}
 		}
-		j.token = append(j.token, byte(b))
-		if b == '"' && !escaped {
-			break
+	}
+	role := func(name string) *cell.Value {
+		if place, found := c.roles[name]; found {
+			return &cells[place].Value
 		}
-		escaped = b == '\\' && !escaped
+		return &noValue
 	}
-	text := textfile.String(j.token)
-	if bytes.IndexByte(j.token, '\\') < 0 {
-		return text[1 : len(text)-1], nil
+	if c.out.learnsDates() {
+		c.out.sawTime(role(timeName), "line", line)
 	}
-	if json.Unmarshal([]byte(text), &text) != nil {
-		return "", errors.New("a JSON string has a wrong escape")
-	}
-	return text, nil
+	return upload{idText(role(clientIDName)), idText(role(updateIDName))}, nil
 }
 
-func (j *jsonReader) word() (value, error) {
-	j.token = j.token[:0]
-	for b := j.next(); b != endOfInput; b = j.next() {
-		if b <= ' ' || b == ',' || b == ']' || b == '}' {
-			_ = j.input.UnreadByte()
-			break
-		}
-		j.token = append(j.token, byte(b))
+var noValue cell.Value
+
+func namesOf(cells []cell.Cell) []string {
+	names := make([]string, len(cells))
+	for i := range cells {
+		names[i] = cells[i].Field.Name
 	}
-	word := string(j.token)
-	if number, ok := plainNumber(word); ok && !isPadded(word) {
-		return number, nil
-	}
-	if truth, ok := readBool(word); ok {
-		return boolValue(truth), nil
-	}
-	if word == "null" || word == "None" {
-		return value{}, nil
-	}
-	if digits := strings.TrimPrefix(word, "-"); digits != "" && leadingDigits(digits) == len(digits) {
-		return textValue(word), nil
-	}
-	return value{}, j.expected("a value")
+	return names
 }
 
-// list gives numbers, or lists of them. Any other list is no variable and no
-// key, and becomes a short text.
-func (j *jsonReader) list(depth int) (value, error) {
-	list := value{kind: floatKind, depth: 1}
-	others, uneven := 0, false
-	for j.next(); !j.take(']'); {
-		item, err := j.value(depth + 1)
-		if err != nil {
-			return value{}, err
-		}
-		if item.kind == textKind && !isPadded(item.text) {
-			if quoted, ok := plainNumber(item.text); ok {
-				item = quoted
-			}
-		}
-		if x, ok := item.number(); ok || item.kind == nullKind {
-			if !ok {
-				x = math.NaN() // as JavaScript writes it
-			}
-			list.numbers = append(list.numbers, x)
-			j.nodes++
-			j.numbers++
-			if j.numbers > j.maxNumbers {
-				return value{}, tooLarge("the JSON's lists have more than %d numbers; send Arrow", j.maxNumbers)
-			}
-		} else if item.depth > 0 {
-			uneven = uneven || (list.items != nil && list.depth != item.depth+1)
-			list.items, list.depth = append(list.items, item), item.depth+1
-		} else {
-			others++
-			uneven = uneven || item.kind == misfitKind
-		}
-		if !j.take(',') && j.peek() != ']' && !j.spaced {
-			return value{}, j.expected(`a "," or "]"`)
+func (c *jsonCutter) flush() error {
+	record := c.record
+	c.record = nil
+	c.rows.Reset()
+	if len(record) == 0 {
+		return nil
+	}
+	return c.out.add(record)
+}
+
+// addLarge sends a row as Arrow, whose limits are far wider.
+func (c *jsonCutter) addLarge(text []byte, line int) error {
+	c.rows.Reset()
+	defer c.large.Reset()
+	scanner := jsonrows.NewScanner(text)
+	if _, err := scanner.Next(&c.large); err != nil {
+		return fmt.Errorf("line %d: %w", line, err)
+	}
+	if _, err := c.examine(c.large.Row(0), line); err != nil {
+		return err
+	}
+	var columns []*column
+	for _, member := range c.large.Row(0) {
+		columns = append(columns, columnOf(member.Field.Name, &member.Value))
+	}
+	record, err := writeRecord(columns, 1, nil)
+	if err != nil {
+		return err
+	}
+	return c.out.add(record)
+}
+
+// columnOf makes a column of one value of JSON, with the same meaning in every role.
+func columnOf(name string, v *cell.Value) *column {
+	field, data := arrow.Field{Name: name, Type: arrow.BinaryTypes.String}, v.Bytes
+	switch v.Kind {
+	case cell.Null:
+		c := newColumn(field)
+		c.addNull()
+		return c
+	case cell.List:
+		return listColumn(name, v.List)
+	case cell.Bool:
+		field.Type, data = arrow.FixedWidthTypes.Boolean, []byte{byte(v.Bits)}
+	case cell.Other:
+		field.Type = arrow.BinaryTypes.Binary
+	case cell.Numeral:
+		x, _ := spelling.PlainNumber(v.Text())
+		field.Type, data = arrow.PrimitiveTypes.Float64, le.AppendUint64(nil, math.Float64bits(x))
+		if n, err := strconv.ParseInt(v.Text(), 10, 64); err == nil && math.Abs(x) >= 1<<53 {
+			field.Type, data = arrow.PrimitiveTypes.Int64, le.AppendUint64(nil, uint64(n))
 		}
 	}
-	switch {
-	case others > 0 && !uneven && list.numbers == nil && list.items == nil:
-		return textValue("[...]"), nil
-	case others > 0 || uneven || (list.numbers != nil && list.items != nil):
-		return misfitValue("[...]"), nil
-	default:
-		return list, nil
+	c := newColumn(field)
+	c.data = data
+	c.end(true)
+	return c
+}
+
+// listColumn keeps no items of a list that is no tensor, since only its type can matter.
+func listColumn(name string, items *cell.Items) *column {
+	element := map[cell.Kind]arrow.DataType{
+		cell.Float64: arrow.PrimitiveTypes.Float64, cell.Int: arrow.PrimitiveTypes.Int64, cell.Text: arrow.BinaryTypes.String, cell.Other: arrow.BinaryTypes.Binary,
+	}[items.Kind]
+	field, isTensor := arrow.Field{Name: name, Type: arrow.LargeListOf(element)}, items.Kind == cell.Float64 || items.Kind == cell.Int
+	if isTensor && len(items.Shape) > 1 {
+		field.Metadata = arrow.NewMetadata([]string{"shape"}, []string{strings.ReplaceAll(fmt.Sprint(items.Shape), " ", ",")})
 	}
+	c := newColumn(field)
+	if isTensor {
+		elements := c.children[0]
+		elements.data = make([]byte, 0, 8*len(items.Words))
+		for _, word := range items.Words {
+			elements.data = le.AppendUint64(elements.data, word)
+		}
+		elements.endMany(len(items.Words))
+	}
+	c.end(true)
+	return c
+}
+
+func withoutJSONRows(record []byte, skip int) ([]byte, error) {
+	stamp, rows := reading.CutStamp(record)
+	scanner := jsonrows.NewScanner(rows)
+	for range skip {
+		if _, err := scanner.Next(nil); err != nil {
+			return nil, err
+		}
+	}
+	return reading.OnJSON(stamp, rows[scanner.Offset():]), nil
 }

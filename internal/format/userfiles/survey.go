@@ -1,13 +1,14 @@
 package userfiles
 
 import (
+	"errors"
+	"fmt"
 	"io"
-	"math"
 	"slices"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/format/arrowipc"
-	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
 // maxTracked bounds the values of a column, and the rounds, that are told apart.
@@ -47,88 +48,56 @@ func (s *Survey) Column(name string) *ColumnSurvey {
 
 // TakeSurvey reads a whole file as Convert does.
 func TakeSurvey(r io.Reader, name string, columns Columns) (*Survey, error) {
-	s := surveyor{Survey: Survey{RoundRows: map[int64]int{}}, byName: map[string]*ColumnSurvey{}, decoder: schemas.NewDecoder()}
-	s.decoder.SetTabular(true)
-	return &s.Survey, Convert(r, name, columns, s.add)
-}
-
-type surveyor struct {
-	Survey
-	byName  map[string]*ColumnSurvey
-	reader  arrowipc.Reader
-	decoder *schemas.Decoder
-}
-
-func (s *surveyor) add(record []byte) error {
-	s.reader.Scratch.Reset()
-	if err := s.reader.Open(record); err != nil || s.reader.Rows() == 0 {
-		return err
-	}
-	sources, err := s.reader.Schema().Columns()
-	if err != nil {
-		return err
-	}
-	s.Rows += s.reader.Rows()
-	for _, source := range sources {
-		c := s.byName[source.Name]
-		if c == nil {
-			c = &ColumnSurvey{Name: source.Name, distinct: map[string]bool{}}
-			s.Columns, s.byName[source.Name] = append(s.Columns, c), c
-		}
-		for row := range s.reader.Rows() {
-			if a, i, err := source.Locate(s.reader.Row(row)); err == nil && a != nil {
-				s.addCell(c, a, i)
+	s := &Survey{RoundRows: map[int64]int{}}
+	var planned []string
+	var picks []pick
+	return s, EachRow(r, name, columns, func(names []string, cells []cell.Value, layout cell.Layout) (err error) {
+		if s.Rows == 0 || !slices.Equal(names, planned) {
+			if picks, err = columns.plan(names); err != nil && s.Rows == 0 {
+				return err
 			}
+			planned = names
 		}
-	}
-	return s.addTimes(record)
+		s.Rows++
+		for _, p := range picks {
+			s.addCell(p.name, &cells[p.from], layout)
+		}
+		return nil
+	})
 }
 
-func (s *surveyor) addCell(c *ColumnSurvey, a *arrowipc.Array, i int) {
-	switch field := a.Field; {
-	case field.Kind == arrowipc.Instant:
-		c.Dates++
-	case field.IsList() && !field.Innermost().Text:
+func (s *Survey) addCell(name string, v *cell.Value, layout cell.Layout) {
+	c := s.Column(name)
+	if v.Kind == cell.Null {
+		return
+	} else if c == nil {
+		c = &ColumnSurvey{Name: name, distinct: map[string]bool{}}
+		s.Columns = append(s.Columns, c)
+	}
+	text := textOf(v)
+	number, isNumber := spelling.ReadNumeral(text)
+	_, isBool := spelling.ReadBool(text)
+	t, _, err := spelling.ReadTime(text, layout.DateOrder)
+	switch typed := v.Kind == cell.Text || name == clientIDName; {
+	case v.Kind == cell.List && v.List.Kind != cell.Text, !typed && spelling.StartsList(text):
 		c.Lists++
-	case field.IsNumber() || field.Kind == arrowipc.Bool:
+	case !typed && (isNumber || isBool):
 		c.Numbers++
-		if x := a.Float(i); c.Name == roundName && x == math.Trunc(x) && math.Abs(x) < exactLimit {
-			if round := int64(x); len(s.RoundRows) < maxTracked || s.RoundRows[round] > 0 {
-				s.RoundRows[round]++
-			}
+		if round := int64(number.Value); name == roundName && (len(s.RoundRows) < maxTracked || s.RoundRows[round] > 0) {
+			s.RoundRows[round]++
 		}
-	case field.IsBytes():
-		text, _ := a.Bytes(i)
-		if len(c.distinct) < maxTracked && len(text) <= maxNameLength {
-			c.distinct[string(text)] = true
+		for t = time.Unix(int64(number.Value), 0); t.Unix() >= 1e11; {
+			t = time.UnixMilli(t.Unix())
 		}
-		// Reading a date is slow, and the first hundred cells tell.
-		if c.Texts+c.Dates >= 100 && c.Dates > c.Texts || c.Texts+c.Dates < 100 && isDate(string(text)) {
-			c.Dates++
-		} else {
-			c.Texts++
+	case !errors.Is(err, spelling.ErrNoTime):
+		c.Dates++
+	case typed || !spelling.IsMissing(text):
+		c.Texts++
+		if len(c.distinct) < maxTracked {
+			c.distinct[text] = true
 		}
 	}
-}
-
-func isDate(text string) bool {
-	cell, ambiguous := new(dateReader).read(text)
-	return ambiguous != nil || cell.kind == timeKind
-}
-
-func (s *surveyor) addTimes(record []byte) error {
-	s.decoder.Recycle()
-	rows, err := s.decoder.Decode(nil, record)
-	if err != nil {
-		return err
-	}
-	times := make([]int64, rows)
-	s.decoder.Times(0, times)
-	for _, milliseconds := range times {
-		if milliseconds == schemas.NoTime {
-			continue
-		}
-		t := time.UnixMilli(milliseconds).UTC()
+	if name == timeName && !t.IsZero() {
 		if s.First.IsZero() || t.Before(s.First) {
 			s.First = t
 		}
@@ -137,5 +106,19 @@ func (s *surveyor) addTimes(record []byte) error {
 		}
 		s.Disorder = max(s.Disorder, s.Last.Sub(t))
 	}
-	return nil
+}
+
+func textOf(v *cell.Value) string {
+	switch v.Kind {
+	case cell.Int, cell.Uint, cell.Bool:
+		return fmt.Sprint(int64(v.Bits))
+	case cell.Float32, cell.Float64:
+		return fmt.Sprint(v.Float())
+	case cell.Decimal:
+		return string(v.AppendDecimal(nil))
+	case cell.Time, cell.Date:
+		return v.Time().Format(time.RFC3339Nano)
+	default:
+		return string(v.Bytes)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 
@@ -12,6 +13,8 @@ import (
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -20,9 +23,7 @@ const clean = "client_id,time,region,level\n007,2026-03-14 09:58:00,Zürich,1234
 func TestEveryWayToSaveATableReadsTheSame(t *testing.T) {
 	columns := Columns{Names: []string{"region", "level"}, Text: []string{"region"}}
 	want := read(t, "a.csv", clean, columns)
-	require.Len(t, want, 2)
-	assert.JSONEq(t, `{"client_id":"007","time":"2026-03-14T09:58:00Z","region":"Zürich","level":1234.5}`, want[0])
-	assert.JSONEq(t, `{"client_id":"b","time":"2026-04-03T00:00:00Z","region":"NA","level":-2}`, want[1])
+	require.Equal(t, []string{"007 2026-03-14T09:58:00Z Zürich 1234.5", "b 2026-04-03T00:00:00Z NA -2"}, want)
 
 	with := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
 	dates := func(a, b string) string { return with("2026-03-14 09:58:00", a, "2026-04-03 00:00:00", b) }
@@ -68,13 +69,13 @@ func TestEveryWayToSaveATableReadsTheSame(t *testing.T) {
 
 func TestTheHeaderIsToldFromNotesAndData(t *testing.T) {
 	for content, want := range map[string]string{
-		"dev,kind,x\na,weight,\nb,time,2\nc,weight,3\n": `{"dev":"a","kind":"weight"}`,
-		"Round,3\ndev,x,y\na,1,2\nb,3,4\n":              `{"dev":"a","x":1,"y":2}`,
-		"Report, by Ann, March\ndev;x\na;1,5\nb;2,5\n":  `{"dev":"a","x":1.5}`,
-		"dev,0,1,2\na,4,5,6\n":                          `{"dev":"a","0":4,"1":5,"2":6}`,
-		"client_id,2025\na,4\n":                         `{"client_id":"a","2025":4}`,
+		"dev,kind,x\na,weight,\nb,time,2\nc,weight,3\n": `{"dev":"a","kind":"weight","x":null}`,
+		"Round,3\ndev,x,y\na,1,2\nb,3,4\n":              `{"dev":"a","x":"1","y":"2"}`,
+		"Report, by Ann, March\ndev;x\na;1,5\nb;2,5\n":  `{"dev":"a","x":"1,5"}`,
+		"dev,0,1,2\na,4,5,6\n":                          `{"dev":"a","0":"4","1":"5","2":"6"}`,
+		"client_id,2025\na,4\n":                         `{"client_id":"a","2025":"4"}`,
 	} {
-		rows := read(t, "a.csv", content, Columns{})
+		rows := asJSON(t, records(t, "a.csv", content, Columns{})...)
 		require.NotEmpty(t, rows, content)
 		assert.JSONEq(t, want, rows[0], content)
 	}
@@ -86,14 +87,32 @@ func TestAmbiguityNamesTheLineAndTheSetting(t *testing.T) {
 	assert.Contains(t, read(t, "a.csv", dates, Columns{DateOrder: "dmy"})[1], "2026-04-03")
 	assert.Contains(t, read(t, "a.csv", dates, Columns{DateOrder: "mdy"})[1], "2026-03-04")
 	assert.Contains(t, read(t, "a.csv", dates+"c,25/04/2026\n", Columns{})[1], "2026-04-03", "a later row settles it")
-	assert.Regexp(t, `line 5: .*not in the order dmy`, failure(t, "a.csv", dates+"c,25/04/2026\nd,04/25/2026\n", Columns{}))
+	assert.Regexp(t, `line 5: .*in the order that other rows`, failure(t, "a.csv", dates+"c,25/04/2026\nd,04/25/2026\n", Columns{}))
 
 	numbers := "client_id;x\na;1,234\n"
 	assert.Regexp(t, `^a.csv: line 2: .*1,234.*source.columns.decimal`, failure(t, "a.csv", numbers, Columns{}))
-	assert.Contains(t, read(t, "a.csv", numbers, Columns{Decimal: "point"})[0], `"x":1234`)
-	assert.Contains(t, read(t, "a.csv", numbers, Columns{Decimal: "comma"})[0], `"x":1.234`)
-	assert.Contains(t, read(t, "a.csv", numbers+"b;0,5\n", Columns{})[0], `"x":1.234`)
-	assert.Contains(t, read(t, "a.csv", "client_id,x\na,1.234\n", Columns{})[0], `"x":1.234`)
+	x := []string{"x"}
+	assert.Equal(t, "a 1234", read(t, "a.csv", numbers, Columns{Decimal: "point", Names: x})[0])
+	assert.Equal(t, "a 1.234", read(t, "a.csv", numbers, Columns{Decimal: "comma", Names: x})[0])
+	assert.Equal(t, "a 1.234", read(t, "a.csv", numbers+"b;0,5\n", Columns{Names: x})[0])
+	assert.Equal(t, "a 1.234", read(t, "a.csv", "client_id,x\na,1.234\n", Columns{Names: x})[0])
+
+	objects := `{"time":"2026-01-01"}` + "\n" + `{"time":"03/04/2026"}` + "\n"
+	assert.Regexp(t, `^-: line 2: .*"03/04/2026".*source.columns.date_order`, failure(t, "-", objects, Columns{}))
+	filler := strings.Repeat(`{"time":1}`, recordSize/10)
+	assert.Equal(t, "key 2026-03-04T00:00:00Z", read(t, "-", objects+filler+`{"time":"04/25/2026"}`, Columns{})[1], "a later record settles it")
+}
+
+func TestWithPrivacyNoRowChangesAnother(t *testing.T) {
+	columns := Columns{Names: []string{"x", "zip"}, Text: []string{"zip"}, Private: true}
+	honest := "client_id,time,x,zip\n" + strings.Repeat("a,46115,1.234,7\nb,03/04/2026,1,NA\n", 50)
+	want := []string{"a 1970-01-01T12:48:35Z 1.234 7", "b unfit 1 NA"}
+	for _, odd := range []string{"", `z,25/04/2026,"0,5",007`, "z,46115,x,TRUE"} {
+		assert.Equal(t, want, read(t, "a.csv", honest+odd, columns)[:2], odd)
+	}
+	// The layout that a producer guessed does not count either.
+	guessed := records(t, "a.csv", honest+`z,25/04/2026,"0,5",007`, Columns{})
+	assert.Equal(t, want, measured(t, settingsOf(columns), columns.Names, guessed)[:2])
 }
 
 func TestADamagedFileStopsWithItsLine(t *testing.T) {
@@ -115,7 +134,7 @@ func TestADamagedFileStopsWithItsLine(t *testing.T) {
 
 // outcomes gives each row's client and values, or the reason that it is rejected.
 func outcomes(t *testing.T, records [][]byte) (all []string) {
-	decoder := schemas.NewDecoder()
+	decoder := schemas.NewDecoderFor(reading.Settings{})
 	for _, record := range records {
 		rows, err := decoder.Decode(nil, record)
 		require.NoError(t, err)
@@ -142,41 +161,58 @@ func TestABadCellHarmsOnlyItsRow(t *testing.T) {
 }
 
 func TestABadCellDoesNotCutItsUpload(t *testing.T) {
-	all := records(t, "a.csv", "client_id,update_id,time,x\na,u,1,1\na,u,2,oops\na,u,3,3\na,v,4,4\n", Columns{})
-	require.Len(t, all, 3)
-	assert.Equal(t, []string{
-		`{"client_id":"a","update_id":"u","time":1,"x":1}`, `{"client_id":"a","update_id":"u","time":3,"x":3}`,
-	}, asJSON(t, all[0]))
-	assert.Len(t, asJSON(t, all...), 4)
+	all := records(t, "a.csv", "client_id,update_id,time,x\na,u,1,1\na,u,2,oops\na,u,3,3\n", Columns{})
+	require.Len(t, all, 1)
+	assert.Equal(t, []string{"a 1970-01-01T00:00:01Z 1", "a 1970-01-01T00:00:02Z unfit", "a 1970-01-01T00:00:03Z 3"},
+		measured(t, reading.Settings{Numbers: []string{"x"}}, []string{"x"}, all))
 }
 
 func TestKeysStayAsWritten(t *testing.T) {
 	content := "client_id,firmware,zip,ok,id\n1.0,4.10,02134,TRUE,9007199254740993\n2,NA,90210,FALSE,1\n"
-	rows := read(t, "a.csv", content, Columns{Text: []string{"firmware", "ok"}})
-	assert.Equal(t, []string{
-		`{"client_id":"1.0","firmware":"4.10","zip":"02134","ok":"true","id":9007199254740993}`,
-		`{"client_id":"2","zip":"90210","ok":"false","id":1}`,
-	}, rows)
+	names := []string{"firmware", "zip", "ok", "id"}
+	assert.Equal(t, []string{"1.0 4.10 02134 true 9007199254740993", "2 NA 90210 false 1"}, read(t, "a.csv", content, Columns{Names: names, Text: names[:3]}))
 }
 
-func TestALongFileIsCutIntoRecordsOfOneType(t *testing.T) {
-	var content strings.Builder
-	content.WriteString("client_id,time,update_id,x\n")
-	const rows, upload = 60_000, 7000
-	for i := range rows - 1 {
-		fmt.Fprintf(&content, "c,%d,u%d,%d\n", 1_800_000_000+i, i/upload, i)
+func TestALongFileIsCutBetweenUploads(t *testing.T) {
+	const rows, upload = 40_000, 7000
+	for header, format := range map[string]string{"client_id,time,update_id\n": "c,%d,u%d\n", "": `{"time":%d,"update_id":%d}`} {
+		content := []byte(header)
+		for i := range rows {
+			content = fmt.Appendf(content, format, 1_800_000_000+i, i/upload)
+		}
+		all := records(t, "-", string(content), Columns{})
+		require.Greater(t, len(all), 1)
+		assert.Equal(t, all, records(t, "-", string(content), Columns{}))
+		decoder, total := schemas.NewDecoder(), 0
+		for _, record := range all {
+			assert.Less(t, len(record), 2*recordSize)
+			assert.Zero(t, total%upload, "an update_id is never cut in two")
+			n, err := decoder.Decode(nil, record)
+			require.NoError(t, err)
+			total += n
+		}
+		assert.Equal(t, rows, total)
 	}
-	fmt.Fprintf(&content, "c,1900000000,u%d,0.5\n", rows/upload)
-	all := records(t, "a.csv", content.String(), Columns{})
-	require.Greater(t, len(all), 2)
-	assert.Equal(t, all, records(t, "a.csv", content.String(), Columns{}))
-	decoder, total := schemas.NewDecoder(), 0
-	for _, record := range all {
-		assert.Less(t, len(record), 2*recordSize)
-		assert.Zero(t, total%upload, "an update_id is never cut in two")
-		n, err := decoder.Decode(nil, record)
+}
+
+func TestAJSONRowPastATopicsLimitsIsStillRead(t *testing.T) {
+	half := "[" + strings.Repeat("0,", cell.MaxItems/2) + "2.5]"
+	small := `{"client_id":"a","w":1}`
+	all := records(t, "-", small+`{"Client ID":7,"weight":"3","note":["x"],"gap":null,"ok":true,"w":[`+half+","+half+"]}"+small, Columns{})
+	require.Len(t, all, 3)
+	var u schemas.Update
+	decoder := schemas.NewDecoder()
+	_, err := decoder.Decode(nil, all[1])
+	require.NoError(t, err)
+	require.NoError(t, decoder.Row(0, &u))
+	assert.Equal(t, "7 3 [ok w] [2 1048577]", fmt.Sprint(string(u.ClientID), " ", u.Weight, u.Columns.Variables, u.Variables[1].Shape))
+	assert.Equal(t, 2.5, math.Float64frombits(le.Uint64(u.Variables[1].Data[8*(cell.MaxItems+1):])))
+}
+
+func TestWithoutRowsKeepsTheLayout(t *testing.T) {
+	for _, content := range []string{"client_id;time\na;25/04/2026\nb;03/04/2026\n", `{"time":"25/04/2026"}{"client_id":"b","time":"03/04/2026"}`} {
+		rest, err := WithoutRows(records(t, "-", content, Columns{})[0], 1)
 		require.NoError(t, err)
-		total += n
+		assert.Equal(t, []string{"b 2026-04-03T00:00:00Z"}, measured(t, reading.Settings{}, nil, [][]byte{rest}))
 	}
-	assert.Equal(t, rows, total)
 }

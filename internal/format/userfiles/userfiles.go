@@ -1,5 +1,6 @@
-// Package userfiles turns the files that users have into Arrow update records.
-// It reads Arrow, Parquet, CSV, TSV and JSON, as people really save them.
+// Package userfiles turns the files that users have into records. It reads Arrow,
+// Parquet, CSV, TSV and JSON, as people really save them. Columns keep their names and
+// cells their values: what those mean is for schemas.Decoder to say.
 package userfiles
 
 import (
@@ -9,58 +10,61 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/jsonrows"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
-	"github.com/fedstreamer/streamer/schemas"
 )
 
 const (
 	// recordSize is about the most that a record of several rows holds.
 	recordSize = 512 << 10
-	// maxJSONValue is the most bytes of JSON that ConvertValue takes.
-	maxJSONValue = 16 << 20
+	// maxUploadSize bounds a record of Arrow that is kept whole for its update_id.
+	maxUploadSize = 64 << 20
+	maxNameLength = cell.MaxName
 )
-
-// valueLimits bound what one record of a topic may grow to.
-type valueLimits struct {
-	// numbers counts those in lists, and cells is rows times columns.
-	numbers, columns, cells int
-	// expansion is in bytes, for Arrow whose columns are mapped.
-	expansion int
-}
-
-func limitsFor(size int, admitted bool) valueLimits {
-	if admitted {
-		return valueLimits{numbers: math.MaxInt, columns: math.MaxInt, cells: 1 << 22}
-	}
-	return valueLimits{numbers: 1 << 21, columns: 1 << 14, cells: min(1<<16+8*size, 1<<21), expansion: 32<<20 + size}
-}
 
 // ErrUnreadable marks an input that is no table at all, or is damaged Arrow.
 var ErrUnreadable = errors.New("not a readable Arrow, Parquet, CSV, TSV or JSON file")
 
-// Convert reads a file of any format, which may be gzipped, and emits its rows
-// in order. The same input gives the same records, and emit may keep them. An
-// Arrow file that needs no change is emitted as it is. An error of emit is
-// returned as it is, and any other starts with name.
+// Convert reads a file of any format, which may be gzipped, and emits its rows in
+// order, as records of JSON if it is that and otherwise of Arrow. Each is within the
+// limits of a topic's record, and is valid until emit returns. The same input gives the
+// same records. An Arrow file that needs no change is emitted as it is. An error of emit
+// is returned as it is, and any other starts with name.
 func Convert(r io.Reader, name string, columns Columns, emit func(record []byte) error) error {
 	var stopped error
-	err := convert(r, strings.ToLower(name), columns, func(record []byte) error {
+	out := newOutput(columns, func(record []byte) error {
 		stopped = emit(record)
 		return stopped
 	})
+	arrow, json := &arrowCutter{out: out, reader: arrowipc.Reader{FromFile: true}}, newJSONCutter(out)
+	defer arrow.reader.Close()
+	err := readFile(r, name, columns, visitor{arrow.add, json.add})
+	for _, finish := range []func() error{arrow.flush, json.flush, out.finish} {
+		if err == nil {
+			err = finish()
+		}
+	}
 	if err == nil || stopped != nil {
 		return stopped
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-func convert(r io.Reader, name string, columns Columns, emit func([]byte) error) error {
+// visitor takes a file's content in one of two forms.
+type visitor struct {
+	arrow func(part []byte, layout cell.Layout) error
+	json  func(row []byte, line int) error
+}
+
+func (v visitor) typed(part []byte) error { return v.arrow(part, cell.Layout{}) }
+
+func readFile(r io.Reader, path string, columns Columns, visit visitor) error {
 	input := bufio.NewReaderSize(r, 64<<10)
 	head, err := input.Peek(8)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -73,120 +77,49 @@ func convert(r io.Reader, name string, columns Columns, emit func([]byte) error)
 		if err != nil {
 			return err
 		}
-		return convert(expanded, strings.TrimSuffix(name, ".gz"), columns, emit)
+		if strings.EqualFold(filepath.Ext(path), ".gz") {
+			path = path[:len(path)-len(".gz")]
+		}
+		return readFile(expanded, path, columns, visit)
 	case arrowipc.Starts(head):
-		return convertArrow(r, input, columns, emit)
+		err := readArrow(r, input, visit.typed)
+		if _, damaged := errors.AsType[*arrowipc.Error](err); damaged {
+			return fmt.Errorf("%w: %w", ErrUnreadable, err)
+		}
+		return err
+	case starts("PAR1"):
+		return readParquet(r, input, path, visit.typed)
 	case starts("PK\x03\x04"), starts("\xd0\xcf\x11\xe0"):
 		return fmt.Errorf("%w: it is an archive or a workbook; unpack it, or save the sheet as CSV", ErrUnreadable)
+	default:
+		return readText(input, strings.ToLower(filepath.Ext(path)), columns, visit)
 	}
-	rows := newTyper(columns, &batcher{emit: emit, mapped: columns.renames()})
-	if starts("PAR1") {
-		err = readParquetRows(r, input, rows.add)
-	} else {
-		err = readText(input, name, rows)
-	}
-	if err != nil {
-		return err
-	}
-	return rows.finish()
 }
 
-func readText(input io.Reader, name string, rows *typer) error {
+func readText(input io.Reader, extension string, columns Columns, visit visitor) error {
 	text, _ := textfile.NewReader(input)
 	head, err := text.Peek(text.Size())
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	extension := filepath.Ext(name)
-	isTable := slices.Contains([]string{".csv", ".tsv", ".tab"}, extension)
+	isTable, telling := slices.Contains([]string{".csv", ".tsv", ".tab"}, extension), head
+	if columns.Private {
+		telling, _, _ = bytes.Cut(head, []byte("\n"))
+	}
 	switch {
-	case bytes.Count(bytes.TrimRight(head, "\x00"), []byte{0}) > 1+len(head)/1000:
+	case bytes.Count(bytes.TrimRight(telling, "\x00"), []byte{0}) > 1+len(telling)/1000:
 		return fmt.Errorf("%w: it is binary data of another kind", ErrUnreadable)
-	case startsJSON(head), !isTable && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension):
-		return newJSONReader(text, maxFileNodes).eachRow(rows.add)
+	case jsonrows.Starts(head), !isTable && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension):
+		return jsonrows.EachRow(text, visit.json)
 	default:
-		return readCSVRows(text, isTable, rows)
+		return readCSV(text, isTable, columns, visit.arrow)
 	}
 }
 
-// ConvertValue turns one record of a topic, JSON or Arrow, into one Arrow
-// record, which is the value itself if that needs no change. It is safe on any
-// bytes, and its errors are *schemas.Rejection.
-func ConvertValue(value []byte, columns Columns) (record []byte, err error) {
-	return convertValue(value, columns, limitsFor(len(value), false))
-}
-
-// ConvertAdmitted is ConvertValue with the widest limits that a round ever had.
-func ConvertAdmitted(value []byte, columns Columns) (record []byte, err error) {
-	return convertValue(value, columns, limitsFor(len(value), true))
-}
-
-func convertValue(value []byte, columns Columns, limits valueLimits) (record []byte, err error) {
-	columns.lenient = true
-	record = value
-	if IsJSON(value) {
-		record, err = convertJSONValue(value, columns, limits)
-	} else if columns.Maps() {
-		copier := arrowCopier{reader: arrowipc.Reader{MaxExpansion: limits.expansion}}
-		err = copier.convert(value, columns, false, func(converted []byte) error {
-			record = converted
-			return nil
-		})
+// WithoutRows drops the first rows of a record that Convert gave, which has more than those.
+func WithoutRows(record []byte, skip int) ([]byte, error) {
+	if arrowipc.Starts(record) {
+		return withoutArrowRows(record, skip)
 	}
-	if err != nil {
-		return nil, rejectionOf(err)
-	}
-	return record, nil
-}
-
-// IsJSON reports whether a record's value starts as JSON rows do.
-func IsJSON(value []byte) bool {
-	return !arrowipc.Starts(value) && startsJSON(bytes.TrimPrefix(value, []byte("\uFEFF")))
-}
-
-func convertJSONValue(value []byte, columns Columns, limits valueLimits) (record []byte, err error) {
-	if len(value) > maxJSONValue {
-		return nil, tooLarge("the JSON has %d bytes, and the limit is %d; send Arrow", len(value), maxJSONValue)
-	}
-	rows := newTyper(columns, &batcher{whole: true, limits: limits, emit: func(converted []byte) error {
-		record = converted
-		return nil
-	}})
-	text := bufio.NewReaderSize(bytes.NewReader(value), min(len(value), 4096))
-	reader := newJSONReader(text, maxValueNodes)
-	reader.maxNumbers, reader.maxMembers = limits.numbers, limits.columns
-	if err := reader.eachRow(rows.add); err != nil {
-		return nil, err
-	}
-	if err := rows.finish(); err != nil {
-		return nil, err
-	}
-	if record == nil {
-		return nil, errors.New("the JSON has no rows")
-	}
-	return record, nil
-}
-
-// unfitError is about input that is sound but cannot serve.
-type unfitError struct {
-	reason schemas.Reason
-	error
-}
-
-func unfit(format string, args ...any) error {
-	return unfitError{schemas.ReasonSchema, fmt.Errorf(format, args...)}
-}
-
-func tooLarge(format string, args ...any) error {
-	return unfitError{schemas.ReasonTooLarge, fmt.Errorf(format, args...)}
-}
-
-func rejectionOf(err error) *schemas.Rejection {
-	reason := schemas.ReasonMalformed
-	if known, ok := errors.AsType[unfitError](err); ok {
-		reason = known.reason
-	} else if ipc, ok := errors.AsType[*arrowipc.Error](err); ok {
-		reason = schemas.Reason(ipc.Cause)
-	}
-	return schemas.Reject(reason, "%v", err)
+	return withoutJSONRows(record, skip)
 }

@@ -19,7 +19,9 @@ var ErrNoRoom = errors.New("no room to join a chunked value")
 // Joined is a chunked value in one piece. A large one is backed by a file.
 type Joined struct {
 	Key, Value []byte
-	free       func()
+	// Timestamp is that of the earliest chunk in the log.
+	Timestamp int64
+	free      func()
 }
 
 // Close frees the value.
@@ -106,7 +108,7 @@ func fill(ctx context.Context, joined *Joined, scanner *Scanner, offsets []int64
 		}
 		if i == 0 {
 			info, _, _ := chunk.Find(record.Headers)
-			joined.Key, stated = bytes.Clone(record.Key), info.CRC
+			joined.Key, joined.Timestamp, stated = bytes.Clone(record.Key), record.Timestamp, info.CRC
 		}
 		return record.Value, nil
 	}

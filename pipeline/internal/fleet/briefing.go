@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -18,9 +19,10 @@ import (
 
 // briefing is a round as workers know it.
 type briefing struct {
-	stage  Stage
-	rounds rounds.Settings
-	form   executor.Form
+	stage   Stage
+	rounds  rounds.Settings
+	form    executor.Form
+	reading reading.Settings
 	// maxExpansion is that of fold.Limits.
 	maxExpansion int
 	// summarizers holds *summarizer. A check depends only on the settings and
@@ -59,7 +61,7 @@ func (a *assignment) briefing(ctx context.Context, stage Stage, anyRound bool) (
 	if b.rounds, err = (&ledger.Entry{Round: stage.Round, Rounds: brief.Settings.Rounds}).Settings(); err != nil {
 		return nil, err
 	}
-	if b.form, err = a.formOf(brief); err != nil {
+	if err := a.learnRule(b, brief); err != nil {
 		return nil, fmt.Errorf("round %d's brief: %w", stage.Round, err)
 	}
 	executor.Arithmetic{Version: brief.Settings.Arithmetic, Goal: b.rounds.Goal}.Apply(b.form)
@@ -104,20 +106,26 @@ func (a *assignment) findBrief(ctx context.Context, stage Stage, anyRound bool) 
 	}
 }
 
-func (a *assignment) formOf(brief message) (executor.Form, error) {
+// learnRule fills in what follows from a brief's rule.
+func (a *assignment) learnRule(b *briefing, brief message) error {
 	if brief.Settings.Arithmetic != executor.ArithmeticVersion {
-		return nil, fmt.Errorf("the coordinator has arithmetic version %d and this worker %d: run one release on both",
+		return fmt.Errorf("the coordinator has arithmetic version %d and this worker %d: run one release on both",
 			brief.Settings.Arithmetic, executor.ArithmeticVersion)
+	}
+	if brief.Settings.Reading != reading.Version {
+		return fmt.Errorf("the coordinator reads rows by version %d and this worker by %d: run one release on both", brief.Settings.Reading, reading.Version)
 	}
 	rule, err := a.env.Rule.WithSettings(brief.Settings.Rule)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	divisible, err := Divisible(rule)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return divisible.BriefedForm(brief.body, brief.Stage.Round)
+	b.reading = a.env.ReadingFor(rule)
+	b.form, err = divisible.BriefedForm(brief.body, brief.Stage.Round)
+	return err
 }
 
 // Divisible refuses a rule whose rounds cannot be folded in parts.
@@ -137,7 +145,7 @@ func (a *assignment) summarize(ctx context.Context, stage Stage, use func(*summa
 	}
 	free, _ := b.summarizers.Get().(*summarizer)
 	if free == nil {
-		free = &summarizer{decoder: schemas.NewDecoder(), checker: executor.NewChecker(b.form), ignored: a.env.NoteIgnored}
+		free = &summarizer{decoder: schemas.NewDecoderFor(b.reading), checker: executor.NewChecker(b.form), ignored: a.env.NoteIgnored}
 		_, tabular := b.form.(executor.Tabular)
 		free.decoder.SetTabular(tabular)
 		free.decoder.SetMaxExpansion(b.maxExpansion)

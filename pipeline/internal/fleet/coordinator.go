@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -133,7 +134,8 @@ func (c *Coordinator) brief(state executor.State, round int64) (err error) {
 	stage := Stage{Pipeline: c.options.Claim.Pipeline, Term: c.options.Claim.Position, Round: round, BriefAt: c.briefsEnd}
 	env := c.options.Env
 	brief := message{Kind: kindBrief, Stage: stage, body: c.rule.Brief(state), Settings: &settings{
-		Rule: setup.RuleJSON(c.rule), Rounds: setup.JSON(env.Rounds), Columns: setup.JSON(env.Columns), Arithmetic: executor.ArithmeticVersion,
+		Rule: setup.RuleJSON(c.rule), Rounds: setup.JSON(env.Rounds), Columns: setup.JSON(env.Columns),
+		Arithmetic: executor.ArithmeticVersion, Reading: reading.Version,
 	}}
 	if state != nil {
 		brief.Settings.MaxExpansion = fold.LimitsFor(state.Specs(), true).Expansion

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
@@ -29,6 +30,8 @@ type partialFolder interface {
 type grantFolder struct {
 	*fold.Folder
 	site *partialSite
+	// term is a stage of the term whose reading the folder has.
+	term Stage
 }
 
 // partialSite is the fold.Site of a worker, whose sums end as partial aggregates.
@@ -43,23 +46,27 @@ func (s *partialSite) Begin(start fold.Start) (_ fold.Sum, err error) {
 	return fold.LocalSum{Fold: s.sum}, err
 }
 
-func newGrantFolder(local executor.Executor, log feed.Log) grantFolder {
+func newGrantFolder(local executor.Executor, log feed.Log) *grantFolder {
 	site := &partialSite{Local: fold.Local{Executor: local}}
-	return grantFolder{fold.New(site, log, false), site}
+	return &grantFolder{Folder: fold.New(site, log, reading.Settings{}, false), site: site}
 }
 
-func (f grantFolder) open(b *briefing) error {
+func (f *grantFolder) open(b *briefing) error {
+	if f.site.sum == nil || !f.term.sameTerm(b.stage) {
+		f.SetReading(b.reading)
+		f.term = b.stage
+	}
 	f.Open(b, cut.NewGranted(b.rounds, b.stage.Round), fold.Strict{})
 	return f.Begin()
 }
 
-func (f grantFolder) trustChecks(passed bool) {
+func (f *grantFolder) trustChecks(passed bool) {
 	if f.site.sum != nil {
 		f.site.sum.TrustChecks(passed)
 	}
 }
 
-func (f grantFolder) fold(ctx context.Context, positions *ledger.Admitted) error {
+func (f *grantFolder) fold(ctx context.Context, positions *ledger.Admitted) error {
 	err := f.Admitted(ctx, positions)
 	// Each grant reads its own batches, since reading is what says if they were checked.
 	f.CloseScanners()
@@ -69,7 +76,7 @@ func (f grantFolder) fold(ctx context.Context, positions *ledger.Admitted) error
 	return f.Flush()
 }
 
-func (f grantFolder) partial(partition sources.Partition) (any, error) {
+func (f *grantFolder) partial(partition sources.Partition) (any, error) {
 	return f.site.sum.Partial(fold.Lane(partition))
 }
 

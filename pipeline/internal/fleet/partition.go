@@ -129,7 +129,7 @@ func (w *partitionWorker) join(ctx context.Context, order message) error {
 		if err != nil {
 			return nil, err
 		}
-		return s.appendRows(make([]byte, summaryPrefix), joined.Key, joined.Value)
+		return s.appendRows(make([]byte, summaryPrefix), joined.Key, joined.Value, joined.Timestamp)
 	})
 	return w.answer(order, atOnce, summary, err)
 }

@@ -101,6 +101,7 @@ type settings struct {
 	Rounds     json.RawMessage `json:"rounds"`
 	Columns    json.RawMessage `json:"columns"`
 	Arithmetic int             `json:"arithmetic"`
+	Reading    int             `json:"reading"`
 	// MaxExpansion is that of fold.Limits.
 	MaxExpansion int `json:"max_expansion"`
 }

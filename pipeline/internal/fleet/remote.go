@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
@@ -23,7 +24,9 @@ import (
 var ErrCutAgain = errors.New("a worker cannot fold the round")
 
 // Decoder reads summaries, whose rows have no values to be summed together.
-func (c *Coordinator) Decoder() (decoder fold.Decoder, maxRun int) { return &c.decoder, 1 }
+func (c *Coordinator) Decoder(reading.Settings) (decoder fold.Decoder, maxRun int) {
+	return &c.decoder, 1
+}
 
 // Begin starts a round on the workers, whose partials are merged here.
 func (c *Coordinator) Begin(start fold.Start) (fold.Sum, error) {

@@ -74,7 +74,7 @@ func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, erro
 		err, headers := record.Fault, record.Headers
 		plain := err == nil && !chunked && badHeaders == nil
 		if plain {
-			s.value, err = s.appendRows(s.value, record.Key, record.Value)
+			s.value, err = s.appendRows(s.value, record.Key, record.Value, record.Timestamp)
 			plain, headers = err == nil, nil
 		}
 		s.allSound = s.allSound && plain
@@ -99,8 +99,9 @@ func appendEnvelope(out, key []byte, headers []sources.Header, fault error) ([]b
 	return appendRejection(out, rejection), err
 }
 
-func (s *summarizer) appendRows(out, key, value []byte) ([]byte, error) {
+func (s *summarizer) appendRows(out, key, value []byte, timestamp int64) ([]byte, error) {
 	defer s.decoder.Recycle()
+	s.decoder.SetTimestamp(timestamp)
 	rows, err := s.decoder.Decode(key, value)
 	if err != nil {
 		return out, err

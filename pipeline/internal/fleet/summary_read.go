@@ -137,6 +137,7 @@ func (d *summaryDecoder) Times(first int, times []int64) {
 func (d *summaryDecoder) Run(first, _ int, u *schemas.Update) (int, error) { return 1, d.Row(first, u) }
 func (d *summaryDecoder) HasUpdateIDs() bool                               { return true }
 func (d *summaryDecoder) SetTabular(bool)                                  {}
+func (d *summaryDecoder) SetTimestamp(int64)                               {}
 func (d *summaryDecoder) SetMaxExpansion(int)                              {}
 func (d *summaryDecoder) Recycle()                                         {}
 func (d *summaryDecoder) Held() int                                        { return 0 }

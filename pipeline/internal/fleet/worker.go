@@ -72,7 +72,7 @@ func (a *assignment) run(ctx context.Context) error {
 	a.answers = newOutbox(a.link, store.Reports)
 	a.tasks.Go(func() error { return a.answers.run(ctx) })
 	partitions := map[sources.Partition]*partitionWorker{}
-	source := a.env.Updates()
+	source := a.env.Source
 	for _, partition := range a.Partitions {
 		w := &partitionWorker{assignment: a, partition: partition, cache: &cache{source: source}, orders: make(chan message, 256)}
 		input := feed.Direct{Source: folderSource{source, w}, SpoolDir: a.env.SpoolDir}

@@ -6,6 +6,7 @@ import (
 	"unique"
 	"unsafe"
 
+	"github.com/fedstreamer/streamer/internal/format/firstreading"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -42,7 +43,7 @@ type valueID struct {
 
 // decode makes a value's rows readable. It costs nothing for the value that the
 // decoder is on, whose rows may fall in many rounds.
-func (f *Folder) decode(at ledger.Position, key, value []byte) (rows int, err error) {
+func (f *Folder) decode(at ledger.Position, key, value []byte, timestamp int64) (rows int, err error) {
 	v, id := &f.value, valueID{at.Partition, at.Offset, unsafe.SliceData(value)}
 	v.noRunsBefore = 0
 	if id == v.id {
@@ -53,6 +54,15 @@ func (f *Folder) decode(at ledger.Position, key, value []byte) (rows int, err er
 		if err := f.freeExpansion(); err != nil {
 			return 0, err
 		}
+	}
+	if f.reading.First && at.Chunks == nil {
+		if value, err = firstreading.Convert(value, &f.reading, f.limits == noLimits); err != nil {
+			return 0, err
+		}
+		f.Retire(len(value), nil)
+	}
+	if f.reading.RecordTime {
+		v.decoder.SetTimestamp(timestamp)
 	}
 	if v.rows, err = v.decoder.Decode(key, value); err != nil {
 		return 0, err
@@ -69,7 +79,7 @@ func (f *Folder) decodeChunked(ctx context.Context, at ledger.Position) (rows in
 	if err != nil {
 		return 0, err
 	}
-	if rows, err = f.decode(at, joined.Key, joined.Value); err != nil {
+	if rows, err = f.decode(at, joined.Key, joined.Value, joined.Timestamp); err != nil {
 		f.rereader.Drop(at)
 	}
 	return rows, err

@@ -8,6 +8,7 @@ import (
 	"errors"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -62,6 +63,7 @@ type Folder struct {
 	rereader *feed.Rereader
 	value    decodedValue
 	retired  retiredMemory
+	reading  reading.Settings
 	tabular  bool
 	limits   Limits
 
@@ -78,12 +80,21 @@ type Folder struct {
 
 // New gives a folder that reads a log. If tabular, its rows are measurements and
 // not models.
-func New(site Site, log feed.Log, tabular bool) *Folder {
+func New(site Site, log feed.Log, settings reading.Settings, tabular bool) *Folder {
 	f := &Folder{site: site, log: log, tabular: tabular}
 	f.rereader = feed.NewRereader(log, f.Retire)
-	f.value.decoder, f.value.siteMaxRun = site.Decoder()
-	f.value.decoder.SetTabular(tabular)
+	f.SetReading(settings)
 	return f
+}
+
+// SetReading drops any round in progress, and says how the next ones' rows are read.
+func (f *Folder) SetReading(settings reading.Settings) {
+	decoder, maxRun := f.site.Decoder(settings)
+	decoder.SetTabular(f.tabular)
+	if f.value.decoder != nil {
+		f.dropSum()
+	}
+	f.reading, f.value = settings, decodedValue{decoder: decoder, siteMaxRun: maxRun}
 }
 
 // Open drops any round in progress, and starts another.
@@ -144,7 +155,7 @@ func (f *Folder) dropSum() {
 // or feed.ErrNoRoom.
 func (f *Folder) offer(ctx context.Context, at ledger.Position, end int, record *sources.Record) (next, rows int, err error) {
 	if at.Chunks == nil {
-		rows, err = f.decode(at, record.Key, record.Value)
+		rows, err = f.decode(at, record.Key, record.Value, record.Timestamp)
 	} else {
 		rows, err = f.decodeChunked(ctx, at)
 	}

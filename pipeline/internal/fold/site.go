@@ -2,6 +2,7 @@ package fold
 
 import (
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -10,7 +11,7 @@ import (
 // Site is where updates are decoded and summed: in this process, or on workers.
 type Site interface {
 	// Decoder also gives the most rows that the site can sum at once.
-	Decoder() (decoder Decoder, maxRun int)
+	Decoder(reading.Settings) (decoder Decoder, maxRun int)
 	Begin(Start) (Sum, error)
 }
 
@@ -22,6 +23,7 @@ type Decoder interface {
 	Times(first int, times []int64)
 	HasUpdateIDs() bool
 	SetTabular(bool)
+	SetTimestamp(milliseconds int64)
 	SetMaxExpansion(bytes int)
 	Recycle()
 	Held() int
@@ -40,7 +42,9 @@ type Sum interface {
 type Local struct{ Executor executor.Executor }
 
 // Decoder implements Site.
-func (Local) Decoder() (Decoder, int) { return schemas.NewDecoder(), schemas.MaxRun }
+func (Local) Decoder(settings reading.Settings) (Decoder, int) {
+	return schemas.NewDecoderFor(settings), schemas.MaxRun
+}
 
 // Begin implements Site.
 func (l Local) Begin(start Start) (Sum, error) {

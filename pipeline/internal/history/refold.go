@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
@@ -26,10 +27,15 @@ type Refolder struct {
 	// Tracer, unless nil, follows the rows of the next round.
 	Tracer fold.Tracer
 
-	// folder is kept for as long as rounds have the same goal and columns.
-	folder  *fold.Folder
-	goal    int
-	columns json.RawMessage
+	// folder is kept for as long as rounds are alike.
+	folder *fold.Folder
+	kind   roundKind
+}
+
+// roundKind is what a folder depends on.
+type roundKind struct {
+	goal, reading int
+	columns, rule string
 }
 
 // Close frees what has been read.
@@ -90,6 +96,10 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has versions 1 to %d: use the Streamer that wrote it",
 			entry.Round, entry.Arithmetic, executor.ArithmeticVersion)
 	}
+	if entry.Reading > reading.Version {
+		return fmt.Errorf("round %d was read by version %d and this Streamer has versions 1 to %d: use the Streamer that wrote it",
+			entry.Round, entry.Reading, reading.Version)
+	}
 	rules, err := entry.Settings()
 	if err != nil {
 		return err
@@ -140,7 +150,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	if err != nil {
 		return Server{}, nil, err
 	}
-	if err := r.chooseFolder(rules.Goal, entry.Columns); err != nil {
+	if err := r.chooseFolder(rules.Goal, rule, entry); err != nil {
 		return Server{}, nil, err
 	}
 	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
@@ -163,12 +173,13 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	return next, judge.Resends, err
 }
 
-func (r *Refolder) chooseFolder(goal int, columns json.RawMessage) error {
-	if r.folder != nil && goal == r.goal && bytes.Equal(columns, r.columns) {
+func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entry) error {
+	kind := roundKind{goal, entry.Reading, string(entry.Columns), string(rule.Settings())}
+	if r.folder != nil && kind == r.kind {
 		return nil
 	}
 	r.Close()
-	env, err := r.Env.WithColumns(columns)
+	env, err := r.Env.WithColumns(entry.Columns)
 	if err != nil {
 		return err
 	}
@@ -176,7 +187,9 @@ func (r *Refolder) chooseFolder(goal int, columns json.RawMessage) error {
 	if err != nil {
 		return err
 	}
-	r.folder, r.goal, r.columns = fold.New(fold.Local{Executor: local}, env.Log(), false), goal, columns
+	then := *env
+	then.ReadingVersion = entry.Reading
+	r.folder, r.kind = fold.New(fold.Local{Executor: local}, env.Log(), then.ReadingFor(rule), false), kind
 	return nil
 }
 

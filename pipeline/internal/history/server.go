@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/schemas"
@@ -80,6 +81,7 @@ func RolledBack(rule executor.Rule, state executor.State, entry *ledger.Entry, n
 func (s Server) Describe(entry *ledger.Entry) {
 	entry.Digest = ledger.Digest(s.Value())
 	entry.Schema, entry.Rule, entry.Arithmetic = s.State.Specs(), setup.RuleJSON(s.Rule), executor.ArithmeticVersion
+	entry.Reading = reading.Version
 	entry.Privacy, entry.Stats = s.Budget.Record(), map[string]any{}
 	for _, leaf := range schemas.Flatten(s.Stats) {
 		if leaf.Path[0] != "rejected" {

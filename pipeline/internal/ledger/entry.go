@@ -75,6 +75,8 @@ type Entry struct {
 	Rule       json.RawMessage          `json:"rule,omitempty"`
 	Columns    json.RawMessage          `json:"columns,omitempty"`
 	Arithmetic int                      `json:"arithmetic,omitempty"`
+	// Reading is the reading.Version of a round. Version 1 wrote none.
+	Reading int `json:"reading,omitempty"`
 
 	// ReadWith is a hash of the settings under which progress was made.
 	ReadWith string `json:"read_with,omitempty"`

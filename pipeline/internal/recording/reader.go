@@ -56,6 +56,7 @@ func Open(path string) (*Reader, error) {
 	if err != nil {
 		return nil, errors.Join(err, archive.Close())
 	}
+	r.Converted = r.Converted || r.Version == 1
 	return r, nil
 }
 

@@ -10,11 +10,12 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 const (
 	format  = "streamer-recording"
-	version = 1
+	version = 2
 
 	manifestName   = "manifest.json"
 	checkpointName = "checkpoint"
@@ -31,6 +32,10 @@ type Manifest struct {
 	First      int64  `json:"first_round"`
 	Last       int64  `json:"last_round"`
 	Partitions []Part `json:"partitions"`
+	// Columns serves the rounds whose entries have none.
+	Columns convert.Columns `json:"columns,omitzero"`
+	// Converted is that of setup.Env. It holds for all of version 1.
+	Converted bool `json:"converted,omitempty"`
 }
 
 // Part is the recorded offsets of a partition.
@@ -52,9 +57,10 @@ type Writer struct {
 	size     int
 }
 
-// NewWriter starts a recording of those rounds.
-func NewWriter(w io.Writer, first, last int64) *Writer {
-	return &Writer{archive: zip.NewWriter(w), manifest: Manifest{Format: format, Version: version, First: first, Last: last}}
+// NewWriter starts a recording. It fills in the manifest's format, version and partitions.
+func NewWriter(w io.Writer, manifest Manifest) *Writer {
+	manifest.Format, manifest.Version = format, version
+	return &Writer{archive: zip.NewWriter(w), manifest: manifest}
 }
 
 // Checkpoint writes the state before the first round.

@@ -14,6 +14,8 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -43,11 +45,13 @@ type Env struct {
 	LastRound                        int64
 	Logger                           *slog.Logger
 
-	// Converted says that the source's records have been converted already, as a
-	// recording's have.
+	// Formats are read beside Arrow and JSON.
+	Formats []cell.Format
+	// Converted says that version 1 of reading takes the source's records as they are, since
+	// those of its time were stored with their columns mapped.
 	Converted bool
-	// ArithmeticVersion is today's, except in a trial of older rounds.
-	ArithmeticVersion int
+	// ArithmeticVersion and ReadingVersion are today's, except for older rounds.
+	ArithmeticVersion, ReadingVersion int
 	// OnSink is told a sink's newest round, and why it is failing, if it is.
 	OnSink  func(name string, highest int64, failure error)
 	Now     func() time.Time
@@ -66,7 +70,7 @@ func (e Env) Complete() (*Env, error) {
 	if err := e.Rounds.Check(); err != nil {
 		return nil, err
 	}
-	if err := e.Columns.Check(); err != nil {
+	if err := e.completeColumns(); err != nil {
 		return nil, err
 	}
 	for name, tensor := range e.Model {
@@ -79,7 +83,7 @@ func (e Env) Complete() (*Env, error) {
 	e.CheckpointEvery = cmp.Or(e.CheckpointEvery, 5*time.Second)
 	e.IncompleteAfter = cmp.Or(e.IncompleteAfter, time.Hour)
 	e.Now, e.Retrier.Logger, e.Retrier.Sleep = time.Now, e.Logger, wait.For
-	e.ArithmeticVersion, e.warned = executor.ArithmeticVersion, new(warnings)
+	e.ArithmeticVersion, e.ReadingVersion, e.warned = executor.ArithmeticVersion, reading.Version, new(warnings)
 	if e.Rule == nil {
 		var err error
 		if e.Rule, err = training.New(training.Settings{}); err != nil {
@@ -100,7 +104,7 @@ func (e Env) Complete() (*Env, error) {
 
 // CheckRule refuses a rule that cannot keep its promises in the rounds.
 func (e *Env) CheckRule() error {
-	if err := e.CheckWindows(); err != nil {
+	if err := cmp.Or(e.CheckWindows(), e.checkLayout()); err != nil {
 		return err
 	}
 	if counted, ok := e.Rule.(roundsChecker); ok {

@@ -101,7 +101,7 @@ func (t *Term) open() (err error) {
 		return err
 	}
 	t.site, t.chunks = site, feed.NewChunkSets(h.Book.Unfinished(), now)
-	t.folder = fold.New(site, feed.Log{Input: site, Retrier: t.env.Retrier}, rules.Mode == rounds.Window)
+	t.folder = fold.New(site, feed.Log{Input: site, Retrier: t.env.Retrier}, t.env.ReadingFor(t.env.Rule), rules.Mode == rounds.Window)
 	t.feed, err = feed.Open(t.ctx, feed.Options{
 		Input: site, Cursors: h.Book.Cursors(), Bounds: bounds, UntilEnd: t.env.UntilEnd,
 		SkipDeleted: t.env.SkipDeleted, Inline: t.process.Env.Inline, Retire: t.folder.Retire, Logger: t.env.Logger,

@@ -1,11 +1,16 @@
 package gateway
 
 import (
+	"bytes"
+	"compress/gzip"
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
+
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 const (
@@ -130,4 +135,33 @@ func (s *store) receive(c *call, limit int64, use func(data []byte) error) error
 		return err
 	}
 	return use(data)
+}
+
+const gzipMagic = "\x1f\x8b\x08"
+
+// gunzip expands a body into another, whose limits then apply.
+func gunzip(into *body, data []byte) ([]byte, error) {
+	reader, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, damagedGzip(err)
+	}
+	if _, err := io.Copy(into, damageMarker{reader}); err != nil {
+		return nil, err
+	}
+	return into.bytes()
+}
+
+// damageMarker tells the sender's fault from the gateway's, such as a full disk.
+type damageMarker struct{ gzipped io.Reader }
+
+func (m damageMarker) Read(p []byte) (int, error) {
+	n, err := m.gzipped.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = damagedGzip(err)
+	}
+	return n, err
+}
+
+func damagedGzip(cause error) error {
+	return schemas.Reject(schemas.ReasonMalformed, "the body's gzip is damaged: %v", cause)
 }

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -24,7 +26,8 @@ const (
 
 // checker refuses at once what the pipeline would reject in any round.
 type checker struct {
-	rule executor.Rule
+	rule    executor.Rule
+	reading reading.Settings
 	// form is nil if the variables are not known in advance.
 	form    executor.Form
 	tabular bool
@@ -35,7 +38,7 @@ type checker struct {
 
 func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
 	rule, model := intake.Rule, intake.Model
-	c := &checker{rule: rule, ignores: intake.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
+	c := &checker{rule: rule, reading: intake.Columns.Reading(rule), ignores: intake.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
 	state, err := rule.Start(model)
 	if err != nil {
 		return nil, err
@@ -55,8 +58,10 @@ func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
 type findings struct {
 	// key is the client, or that of the first row if none was given.
 	key string
-	// needsID is set if the pipeline could not tell a retry from a new update.
-	needsID bool
+	// unnamed lists the rows whose retry the pipeline could not tell from a new update.
+	unnamed []int32
+	// hasIDs is set if the body has a column for update_id all the same.
+	hasIDs bool
 }
 
 // check reads every row. If the call has a client, all must be that client's.
@@ -77,7 +82,8 @@ func (c *checker) check(call *call, data []byte, limit int64) (found findings, e
 
 func (c *checker) checkRows(data []byte, client string) (findings, error) {
 	found := findings{key: client}
-	decoder := schemas.NewDecoder()
+	decoder := schemas.NewDecoderFor(c.reading)
+	decoder.SetTimestamp(time.Now().UnixMilli())
 	decoder.SetTabular(c.tabular)
 	checkUpdate := c.checkUnknown
 	if c.form != nil {
@@ -104,9 +110,12 @@ func (c *checker) checkRows(data []byte, client string) (findings, error) {
 		if row == 0 {
 			found.key = string(update.ClientID)
 		}
-		found.needsID = found.needsID || (len(update.UpdateID) == 0 && (update.Round == 0 || c.tabular))
+		if len(update.UpdateID) == 0 && (update.Round == 0 || c.tabular) {
+			found.unnamed = append(found.unnamed, int32(row))
+		}
 		decoder.Recycle()
 	}
+	found.hasIDs = decoder.HasUpdateIDs()
 	return found, nil
 }
 

@@ -1,12 +1,10 @@
 package gateway
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
-	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -14,7 +12,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/audit"
@@ -31,16 +28,23 @@ func (s *Server) postUpdate(c *call) error {
 }
 
 // submit is the only way onto the updates topic, and sees each update whole.
-func (s *Server) submit(c *call, data []byte) error {
+func (s *Server) submit(c *call, data []byte) (err error) {
+	if bytes.HasPrefix(data, []byte(gzipMagic)) {
+		expanded := s.store.newBody(s.maxBody, c.share.spool)
+		defer expanded.close()
+		if data, err = gunzip(expanded, data); err != nil {
+			return err
+		}
+	}
 	found, err := s.checker.check(c, data, s.maxBody)
 	if err != nil {
 		return err
 	}
-	if found.needsID {
+	if len(found.unnamed) > 0 {
 		// The copy cannot stall, and a body of any size must have room for it.
 		named := s.store.newBody(schemas.MaxRecordSize, semaphore.NewWeighted(schemas.MaxRecordSize))
 		defer named.close()
-		if data, err = s.addUpdateID(c, named, data); err != nil {
+		if data, err = s.addUpdateID(c, named, data, found); err != nil {
 			return err
 		}
 	}
@@ -66,32 +70,6 @@ func (s *Server) submit(c *call, data []byte) error {
 	c.Header().Set("Location", gatewayapi.ReceiptsPath+receipt)
 	return c.answer(http.StatusAccepted, gatewayapi.Receipt{Receipt: receipt, Topic: s.intake.UpdatesTopic, Partition: partition, Offset: offset})
 }
-
-// addUpdateID names the rows after the body's hash, so that the pipeline knows a
-// retry when it sees one.
-func (s *Server) addUpdateID(c *call, named *body, data []byte) ([]byte, error) {
-	sum, step := sha256.Sum256(data), int64(1)
-	if s.checker.tabular {
-		// A window takes a record's rows together, and need remember only one id.
-		step = 0
-	}
-	if err := arrowipc.AppendCounter(named, data, "update_id", int64(binary.BigEndian.Uint64(sum[:])>>2), step); err != nil {
-		return nil, err
-	}
-	rewritten, err := named.bytes()
-	if err != nil {
-		return nil, err
-	}
-	// What is published is what was checked.
-	_, err = s.checker.check(c, rewritten, schemas.MaxRecordSize)
-	if _, rejected := errors.AsType[*schemas.Rejection](err); rejected {
-		return nil, errNoRetryKey
-	}
-	return rewritten, err
-}
-
-var errNoRetryKey = schemas.Reject(schemas.ReasonSchema,
-	"a row has a null update_id, so a retry could count twice; fill it in, or leave the column out")
 
 func (s *Server) getFate(c *call) error {
 	return withSemaphore(c.ctx(), c.share.lookingUp, 1, func() error { return s.lookUpFate(c) })

@@ -2,6 +2,8 @@ package gateway_test
 
 import (
 	"bytes"
+	"compress/gzip"
+	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -14,9 +16,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/gateway"
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 func TestReceiptsTellEachDeviceItsOwnFate(t *testing.T) {
@@ -47,6 +52,36 @@ func TestReceiptsTellEachDeviceItsOwnFate(t *testing.T) {
 	}
 }
 
+func zipped(t *testing.T, data []byte) []byte {
+	var compressed bytes.Buffer
+	writer := gzip.NewWriter(&compressed)
+	_, err := writer.Write(data)
+	require.NoError(t, errors.Join(err, writer.Close()))
+	return compressed.Bytes()
+}
+
+func TestJSONWithItsOwnColumnNames(t *testing.T) {
+	r := newRig(t, filled(0, 2), "rounds: {goal: 2}")
+	r = rigOn(t, r.Project, "source.columns={client_id: device, weight: n}")
+	mapped := func(c *pipeline.Config) { c.Columns = convert.Columns{ClientID: "device", Weight: "n"} }
+	a, body := r.device("a"), []byte(`{"Device": "a", "n": 3, "w": [4, 4]}`)
+	a.post("/v1/updates", []byte(`{"device": "b", "w": [1, 1]}`)).refused(http.StatusForbidden, "forbidden", "another client")
+	first := a.with("Content-Encoding", "gzip").post("/v1/updates", zipped(t, body)).accepted()
+	r.device("b").post("/v1/updates", []byte(`[{"w": [8, 8]}]`)).accepted()
+	r.Run(mapped)
+	again := a.post("/v1/updates", body).accepted()
+	r.Run(mapped)
+	assert.Equal(t, filled(5, 2), r.Newest().Model)
+	assert.Equal(t, "counted 1", a.fate(first))
+	assert.Contains(t, a.fate(again), "duplicate", "the gateway has named the body")
+
+	rigOn(t, r.Project).device("a").post("/v1/updates", []byte(`{"device": "b", "w": [1, 1]}`)).
+		refused(http.StatusForbidden, "forbidden", "another client")
+	other := r.Config("source.columns={client_id: n}")
+	_, err := gateway.Open(r.Context, other, r.Logger())
+	assert.ErrorContains(t, err, "source.columns: has changed")
+}
+
 func TestBadUpdatesAreRefusedAtOnceAndNeverStored(t *testing.T) {
 	r := newRig(t, filled(0, 2), "rounds: {goal: 1}", "gateway.max_body=2MB")
 	a, sound := r.device("a"), encode(t, update(1, 1))
@@ -54,7 +89,10 @@ func TestBadUpdatesAreRefusedAtOnceAndNeverStored(t *testing.T) {
 	require.NoError(t, err)
 
 	a.post("/v1/updates", nil).refused(http.StatusBadRequest, "malformed", "empty")
-	a.post("/v1/updates", []byte(`{"w": [1, 2]}`)).refused(http.StatusBadRequest, "malformed", "JSON")
+	a.post("/v1/updates", []byte(`{"w": [1, 2}`)).refused(http.StatusBadRequest, "malformed", "JSON")
+	a.post("/v1/updates", []byte(`{"w": [1, 2], "update_id": null}`)).refused(http.StatusBadRequest, "schema", "null update_id")
+	a.post("/v1/updates", zipped(t, sound)[:40]).refused(http.StatusBadRequest, "malformed", "gzip")
+	a.post("/v1/updates", zipped(t, make([]byte, 3e6))).refused(http.StatusRequestEntityTooLarge, "too_large", "2000000")
 	a.post("/v1/updates", sound[:len(sound)-20]).refused(http.StatusBadRequest, "malformed", "cut short")
 	a.send(update(1, float32(math.NaN()))).refused(http.StatusBadRequest, "non_finite", `"w"`)
 	a.send(update(1, 1), update(2, float32(math.Inf(1)))).refused(http.StatusBadRequest, "non_finite", "row 1")

@@ -1,4 +1,4 @@
-package userfiles
+package firstreading
 
 import (
 	"math"
@@ -9,15 +9,12 @@ type kind uint8
 
 const (
 	nullKind kind = iota
-	// rawKind is a CSV cell that has no type yet.
-	rawKind
 	textKind
 	// misfitKind is text where numbers belong. It is written as binary, which
 	// rejects a row that needs the number, where text would be ignored.
 	misfitKind
 	boolKind
 	intKind
-	float32Kind
 	floatKind
 	// timeKind is in Unix microseconds.
 	timeKind
@@ -52,7 +49,7 @@ func (v *value) number() (x float64, ok bool) {
 	switch {
 	case v.depth > 0:
 		return 0, false
-	case v.kind == floatKind || v.kind == float32Kind:
+	case v.kind == floatKind:
 		return math.Float64frombits(v.bits), true
 	default:
 		return float64(int64(v.bits)), v.kind == intKind || v.kind == boolKind
@@ -68,10 +65,9 @@ func (v *value) size() int {
 	return size
 }
 
-// row is one row of a file. The visitor that gets it owns it. Rows with the
+// row is one row of a record. The visitor that gets it owns it. Rows with the
 // same columns may share names.
 type row struct {
-	line  int
 	names []string
 	cells []value
 }

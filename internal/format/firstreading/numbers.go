@@ -1,7 +1,6 @@
-package userfiles
+package firstreading
 
 import (
-	"bufio"
 	"errors"
 	"math"
 	"regexp"
@@ -25,8 +24,6 @@ const (
 // numeral is a number as someone wrote it.
 type numeral struct {
 	value value
-	// shows is the decimal mark that the spelling proves.
-	shows marks
 	// grouped is the other reading of 1,234 or 1.234, and mark is its mark.
 	grouped *float64
 	mark    marks
@@ -64,7 +61,6 @@ func readNumeral(text string) (n numeral, ok bool) {
 		}
 	case pointNumber.MatchString(text):
 		n.value, ok = plainNumber(fromPoint.Replace(text))
-		n.shows = pointMark
 	}
 	return n, ok
 }
@@ -87,8 +83,6 @@ func (n *numeral) weigh(text string, symbol byte, mark marks) {
 		len(digits) == lead+4 && digits[lead] == symbol && leadingDigits(digits[lead+1:]) == 3 {
 		grouped, _ := strconv.ParseFloat(strings.Replace(text, string(symbol), "", 1), 64)
 		n.grouped, n.mark = &grouped, mark
-	} else {
-		n.shows = mark
 	}
 }
 
@@ -131,23 +125,9 @@ func isMissing(text string) bool {
 	return false
 }
 
-var listStart = regexp.MustCompile(`^\[[\s\[]*([-+.\d\]]|(?i:nan|inf|null|true|false)\b)`)
-
-func startsList(text string) bool {
-	return strings.HasPrefix(text, "[") && listStart.MatchString(text[:min(len(text), 256)])
-}
-
-// readList reads a list as JSON, Python or NumPy prints it.
-func readList(text string) value {
-	plain := text
-	if strings.Contains(text, ";") {
-		plain = strings.NewReplacer(",", ".", ";", ",").Replace(text)
+func leadingDigits(text string) (n int) {
+	for n < len(text) && text[n] >= '0' && text[n] <= '9' {
+		n++
 	}
-	reader := newJSONReader(bufio.NewReaderSize(strings.NewReader(plain), 256), maxFileNodes)
-	reader.spaced = true
-	list, err := reader.value(0)
-	if err != nil || reader.peek() != endOfInput || list.depth == 0 {
-		return misfitValue(text)
-	}
-	return list
+	return n
 }

@@ -1,8 +1,7 @@
-package userfiles
+package firstreading
 
 import (
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,26 +14,6 @@ import (
 type dateReader struct {
 	// order is "dmy", "mdy" or not yet known.
 	order string
-	// These count the numbers that look like a spreadsheet's days, and the rest.
-	dayCounts, otherNumbers int
-}
-
-// A spreadsheet counts days from 1899. As Unix times, the days of 2000 to 2049
-// would all fall within five hours of 1 January 1970.
-const (
-	dayOf1970 = 25569
-	dayOf2000 = 36526
-	dayOf2050 = 54789
-)
-
-func (d *dateReader) learnDays(cell *value) {
-	if number, ok := readNumeral(cell.text); ok && cell.kind == rawKind {
-		if x, _ := number.value.number(); x >= dayOf2000 && x < dayOf2050 {
-			d.dayCounts++
-		} else if !math.IsNaN(x) {
-			d.otherNumbers++
-		}
-	}
 }
 
 // learn takes the order from a date that can be read only one way.
@@ -54,9 +33,6 @@ func (d *dateReader) read(text string) (value, error) {
 		return timeValue(t), nil
 	}
 	if number, ok := readNumeral(text); ok {
-		if days, _ := number.value.number(); d.dayCounts > 0 && d.otherNumbers == 0 && days > 0 && days < 2*dayOf2050 {
-			return timeValue(time.UnixMilli(int64(math.Round((days - dayOf1970) * secondsPerDay * 1000)))), nil
-		}
 		return number.value, nil
 	}
 	s, ok := splitTime(text)

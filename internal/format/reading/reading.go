@@ -1,0 +1,137 @@
+// Package reading holds all that the meaning of a row depends on beside the row: the
+// settings, and the stamp that a file puts on its records. schemas.Decoder applies them.
+package reading
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/spelling"
+)
+
+// Version changes whenever a row that could count would be read differently. Each
+// round's entry holds it, or none for version 1.
+const Version = 2
+
+// Settings say how to read rows. The zero value takes columns by their standard names.
+type Settings struct {
+	Mapping
+	// Decimal and DateOrder are as in cell.Layout.
+	Decimal, DateOrder string
+	// RecordTime takes each row's time from its record's timestamp.
+	RecordTime bool
+	// Private ignores the layout that a file's other rows may have suggested.
+	Private bool
+	// Numbers and Texts are the columns that queries read as such, if that is known.
+	Numbers, Texts []string
+	// Formats are read beside Arrow and JSON.
+	Formats []cell.Format
+	// First asks for version 1, in which package firstreading makes each record Arrow and
+	// maps its columns before it is decoded.
+	First bool
+}
+
+// Queried reports whether a query names a column.
+func (s *Settings) Queried(name string) bool {
+	return slices.Contains(s.Numbers, name) || slices.Contains(s.Texts, name)
+}
+
+// Wants gives the function of cell.Rows. It may want too much, and never too little.
+func (s *Settings) Wants() func(name string) bool {
+	m, named := s.Mapping, slices.Concat(s.Numbers, s.Texts)
+	if named == nil && m.Use == nil {
+		return nil
+	}
+	queried := named != nil
+	for _, role := range m.Roles() {
+		named = append(named, role.Name, role.Source)
+	}
+	named = append(named, m.Use...)
+	for i := range named {
+		named[i] = spelling.Fold(named[i])
+	}
+	return func(name string) bool {
+		inside := spelling.Fold(name) + "/"
+		return (!queried && m.Uses(name)) || slices.ContainsFunc(named, func(wanted string) bool {
+			fixed, _, isPattern := strings.Cut(wanted+"/", "*")
+			return strings.HasPrefix(fixed, inside) || (isPattern && !queried && strings.HasPrefix(inside, fixed))
+		})
+	}
+}
+
+// Stamped gives the mapping and the layout of a record that has a stamp.
+func (s *Settings) Stamped(stamp Stamp) (Mapping, cell.Layout) {
+	mapping, layout := s.Mapping, stamp.Layout
+	if stamp.Columns != nil {
+		mapping = *stamp.Columns
+	}
+	if mapping.Use == nil {
+		mapping.Use = s.Use
+	}
+	if s.Private {
+		layout = cell.Layout{Untyped: layout.Untyped}
+	}
+	layout.Decimal, layout.DateOrder = cmp.Or(layout.Decimal, s.Decimal), cmp.Or(layout.DateOrder, s.DateOrder)
+	return mapping, layout
+}
+
+// Source is a source of records that knows how they are read.
+type Source interface{ Reading() Settings }
+
+// Stamp is what a record says of the file that it came from. It comes before the settings.
+type Stamp struct {
+	cell.Layout
+	// Columns is the mapping that the file was read with, if any.
+	Columns *Mapping `json:"columns,omitempty"`
+}
+
+// maxStamp bounds the work that a stamp can ask for. One that is longer is not read.
+const maxStamp = 1 << 20
+
+// maxStampedUse bounds Mapping.Use, whose every pattern is tried on every column.
+const maxStampedUse = 256
+
+// ParseStamp takes a text that it cannot read for no stamp.
+func ParseStamp(text []byte) (stamp Stamp) {
+	if len(text) == 0 || len(text) > maxStamp || json.Unmarshal(text, &stamp) != nil {
+		return Stamp{}
+	}
+	if stamp.Columns != nil && len(strings.Join(stamp.Columns.Use, ",")) > maxStampedUse {
+		stamp.Columns.Use = nil
+	}
+	return stamp
+}
+
+// Text is empty for a stamp that says nothing.
+func (s Stamp) Text() []byte {
+	text, _ := json.Marshal(s) // strings and bools always encode
+	if string(text) == "{}" {
+		return nil
+	}
+	return text
+}
+
+// jsonMark starts the comment that holds the stamp of a record of JSON.
+const jsonMark = "//streamer "
+
+// OnJSON gives a record of JSON with the text of a stamp, unless that is empty.
+func OnJSON(stamp, rows []byte) []byte {
+	if len(stamp) == 0 {
+		return rows
+	}
+	return slices.Concat([]byte(jsonMark), stamp, []byte("\n"), rows)
+}
+
+// CutStamp splits a record of JSON into the text of its stamp, if any, and its rows.
+func CutStamp(value []byte) (stamp, rows []byte) {
+	rest, stamped := bytes.CutPrefix(value, []byte(jsonMark))
+	if !stamped {
+		return nil, value
+	}
+	stamp, rows, _ = bytes.Cut(rest, []byte("\n"))
+	return stamp, rows
+}
