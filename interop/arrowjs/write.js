@@ -1,5 +1,5 @@
-// Builds a table with Arrow JS, and writes it as a stream and as a file.
-// Standard input has {"columns": [{"name", "type", "values"}], "batchRows", "stream", "file"}.
+// Builds a table with Arrow JS, and writes it as a "stream" or a "file".
+// Standard input has {"columns": [{"name", "type", "values"}], "batchRows", "format", "path"}.
 import { readFileSync, writeFileSync } from "node:fs";
 import * as arrow from "apache-arrow";
 
@@ -14,6 +14,7 @@ const types = {
   category: () => new arrow.Dictionary(new arrow.Utf8(), new arrow.Int32()),
   milliseconds: () => new arrow.TimestampMillisecond("UTC"),
   floats: () => listOf(new arrow.Float32()),
+  texts: () => listOf(new arrow.Utf8()),
 };
 
 const request = JSON.parse(readFileSync(0, "utf8"));
@@ -26,6 +27,4 @@ const batches = [];
 for (let first = 0; first < whole.numRows; first += request.batchRows) {
   batches.push(...whole.slice(first, first + request.batchRows).batches);
 }
-for (const format of ["stream", "file"]) {
-  writeFileSync(request[format], arrow.tableToIPC(new arrow.Table(batches), format));
-}
+writeFileSync(request.path, arrow.tableToIPC(new arrow.Table(batches), request.format));
