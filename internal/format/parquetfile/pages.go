@@ -138,6 +138,15 @@ func (c *chunk) decompress(data []byte, size int) ([]byte, error) {
 	return parquet.LookupCompressionCodec(c.metadata.Codec).Decode(room, data)
 }
 
+// decompressWhole also lets go of the page as it was stored.
+func (c *chunk) decompressWhole(data []byte, size int) ([]byte, error) {
+	data, err := c.decompress(data, size)
+	last := len(c.page) - 1
+	c.memory.release(c.page[:last])
+	c.page = c.page[last:]
+	return data, err
+}
+
 // declaredSize is what a codec would allocate before it has read anything.
 func declaredSize(codec format.CompressionCodec, data []byte) (size uint64) {
 	var frame zstd.Header
@@ -150,7 +159,7 @@ func declaredSize(codec format.CompressionCodec, data []byte) (size uint64) {
 }
 
 func (c *chunk) readDictionary(header *format.DictionaryPageHeader, data []byte, size int) error {
-	data, err := c.decompress(data, size)
+	data, err := c.decompressWhole(data, size)
 	if err != nil {
 		return err
 	}
@@ -161,7 +170,7 @@ func (c *chunk) readDictionary(header *format.DictionaryPageHeader, data []byte,
 }
 
 func (c *chunk) readVersion1(header *format.DataPageHeader, data []byte, size int) error {
-	data, err := c.decompress(data, size)
+	data, err := c.decompressWhole(data, size)
 	if err != nil {
 		return err
 	}

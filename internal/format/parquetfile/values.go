@@ -100,7 +100,7 @@ func newValues(t parquet.Type, encoding format.Encoding, data []byte, count int,
 		return plainValues(t, data), nil
 	case encoding == format.RLE && t.Kind() == parquet.Boolean:
 		return values{dictionary: bools, indexes: runs{data: data[4:], width: 1}}, nil
-	case encoding == format.PlainDictionary || encoding == format.RLEDictionary:
+	case encoding == format.PlainDictionary || encoding == format.RLEDictionary: //nolint:staticcheck // writers still use the old name
 		if dictionary == nil {
 			return values{}, errors.New("its dictionary is missing")
 		}
