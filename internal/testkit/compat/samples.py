@@ -293,6 +293,26 @@ def json_columns(p: Pipeline) -> None:
     p.send_later(text(3, 1), table(3, 2), text(2, 5), text(4, 2, 3))
 
 
+def first_reading(p: Pipeline) -> None:
+    """Closed windows of JSON that later releases read differently, and open ones of JSON that they read alike."""
+
+    def events(minute: int, **cells: Any) -> list[Record]:
+        rows = [{"device": f"c{client}", "time": START + minute * MINUTE} | cells for client in range(4)]
+        return [Record(client % PARTITIONS, "relay", json.dumps(row).encode()) for client, row in enumerate(rows)]
+
+    p.configure(
+        source={"columns": {"client_id": "device"}},
+        rounds={"mode": "window", "window": "1h", "grace": "70m"},
+        queries=[{"name": "load", "select": ["count", "sum(v)"], "group_by": ["firmware"]}],
+    )
+    p.send(*events(5, V=7, Firmware="4.10"), *events(6, v=1, firmware=["a", "b"]))
+    p.mark_expendable()
+    p.send(*events(65, v=2, firmware=1234567.5), *events(66, v=3, firmware="2026-03-01 09:58:00"))
+    p.send(*events(140, v=4, firmware="4.10"), *events(195, v=5, firmware="4.2"))
+    assert p.run(rounds=2)["round"] == 2
+    p.send_later(*events(175, v=6, firmware="4.10"), *events(250, v=7, firmware="4.2"))
+
+
 def files(p: Pipeline) -> None:
     """A source of files with its own names for the columns. Later one file grows and another appears."""
     header = "device,epoch,examples,unused,metrics/loss,w\n"
@@ -310,7 +330,16 @@ def files(p: Pipeline) -> None:
     p.further_text = {"input-1.csv": rows(3, 0, 1), "input-2.csv": header + rows(2, 5) + rows(4, 1, 2)}
 
 
-SAMPLES: list[Callable[[Pipeline], None]] = [training, large, asynchronous, private, windows, json_columns, files]
+SAMPLES: list[Callable[[Pipeline], None]] = [
+    training,
+    large,
+    asynchronous,
+    private,
+    windows,
+    json_columns,
+    first_reading,
+    files,
+]
 
 
 def write_sample(binary: Path, make: Callable[[Pipeline], None], target: Path) -> None:
