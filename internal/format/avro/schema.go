@@ -1,0 +1,64 @@
+// Package avro reads Avro's binary encoding as rows, and its container files.
+//
+// It uses no Avro library. Those build every field of a datum, whether it is read or not.
+// They also check defaults, which a writer's schema does not need, in time that doubles
+// with each level of a 3 kB schema, and any device can send a schema in a container.
+package avro
+
+import (
+	"reflect"
+
+	"github.com/fedstreamer/streamer/internal/format/cell"
+)
+
+// encoding is how a value is written.
+type encoding uint8
+
+const (
+	asNull encoding = iota
+	asBoolean
+	asVarint
+	asFloat
+	asDouble
+	asBytes
+	asFixed
+	asEnum
+	asArray
+	asMap
+	asRecord
+	asUnion
+)
+
+// node is a type. A recursive type leads back to its own node.
+type node struct {
+	encoding encoding
+	// kind and scale are those of the cell that a varint, bytes or a fixed gives.
+	kind  cell.Kind
+	scale int32
+	// ownScale marks a big-decimal, each of whose values states its scale.
+	ownScale bool
+	// size is that of a fixed.
+	size int
+	// names has a record's fields or an enum's symbols.
+	names [][]byte
+	// parts has a record's fields, a union's branches, or the items of an array or a map.
+	parts []*node
+}
+
+// Schema is a writer's schema. Goroutines share it.
+type Schema struct{ root *node }
+
+// ReadsAs reports whether two schemas give the same rows for all data.
+func (s *Schema) ReadsAs(other *Schema) bool { return reflect.DeepEqual(s.root, other.root) }
+
+func (n *node) holdsRows() bool {
+	if n.encoding != asArray && n.encoding != asUnion {
+		return n.encoding == asRecord || n.encoding == asMap
+	}
+	for _, part := range n.parts {
+		if part.holdsRows() {
+			return true
+		}
+	}
+	return false
+}
