@@ -12,7 +12,9 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/internal/system/plural"
+	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // Report describes a valid config.
@@ -50,6 +52,9 @@ func (c *Config) Check() (Report, error) {
 // check gives the initial model, if there is one.
 func (c *Config) check() (schemas.Model, error) {
 	if _, err := c.cluster(); err != nil {
+		return nil, err
+	}
+	if err := c.openSchemas(new(pipeline.Config)); err != nil {
 		return nil, err
 	}
 	if _, err := c.secret(); err != nil {
@@ -117,6 +122,12 @@ func (c *Config) describe(model schemas.Model) (lines []Line) {
 		c.describeQueries(line)
 	} else {
 		c.describeTraining(model, line)
+	}
+	if from := c.describeSchemas(); from != "" {
+		line("schemas", "%s", from)
+	}
+	if c.start != (sources.Start{}) {
+		line("start", "%s, if the pipeline is new", c.start)
 	}
 	if budget := c.privacy.Describe(); budget != "" {
 		line("privacy", "%s", budget)

@@ -18,7 +18,7 @@ import (
 // settings against each other.
 func (c *Config) complete() error {
 	for _, step := range []func() error{
-		c.completeFiles, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic,
+		c.completeFiles, c.completeRegistry, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic,
 		c.completeXLA, c.completeReleases, c.completeGateway, c.completeHTTP,
 	} {
 		if err := step(); err != nil {

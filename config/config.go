@@ -19,6 +19,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
 
@@ -28,7 +29,10 @@ type Config struct {
 	// Each of these has its keys declared under settings, with their types and defaults.
 	name        string
 	kafka       kafkaSection
+	start       sources.Start
 	skipDeleted bool
+	registry    *registrySection
+	schema      *schemaSection
 	// paths is nil for a source of topics. Each is absolute, or "-".
 	paths        []string
 	columns      convert.Columns

@@ -130,7 +130,7 @@ func (c *Connection) openTopics(ctx context.Context, parts *pipeline.Config, ins
 	if parts.Stores, err = c.topicStores(ctx, instance, readOnly); err != nil {
 		return err
 	}
-	parts.Columns = c.config.columns
+	parts.Start, parts.Columns = c.config.start, c.config.columns
 	return c.config.checkTopicColumns(ctx, *parts)
 }
 

@@ -34,6 +34,8 @@ func TestErrorsGiveFileLineAndASuggestion(t *testing.T) {
 		{minimal + "x-a: &a [*a]", "c.yaml:4: values are nested more than 32 deep, or an alias refers to itself"},
 		{minimal + "state: {<<: 3}", "c.yaml:4: << merges mappings only"},
 
+		{minimal + "source: {start: yesterday}", `source.start: "yesterday" is not earliest, latest or a time`},
+		{minimal + "source: {start: latest, files: {paths: a.csv}}", "source.start: cannot be used with source.files"},
 		{minimal + "optimiser: {}", `c.yaml:4: unknown key "optimiser"; did you mean optimizer?`},
 		{minimal + "optimizer:\n  learning-rate: 1", `c.yaml:5: optimizer: unknown key "learning-rate"; did you mean learning_rate?`},
 		{minimal + "deadline: 5s", `c.yaml:4: unknown key "deadline"; did you mean rounds.deadline?`},

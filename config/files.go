@@ -13,6 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store/file"
+	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/files"
 )
 
@@ -41,6 +42,7 @@ func (c *Config) filesSettings() []*setting {
 			scalar("round", &columns.Round, anyText, "The column of the round that an update is for.").implying("`round`"),
 			scalar("weight", &columns.Weight, anyText, "The column of an update's weight.").implying("`weight`"),
 			scalar("time", &columns.Time, anyText, "The column of a row's time.").implying("`time`"),
+			scalar("record_time", &columns.RecordTime, boolean, "Take each row's time from [its record's timestamp](registry.md#the-records-time), and not from a column.").withDefault("false"),
 			scalars("use", &columns.Use, anyText, "The other columns to keep.").implying("all"),
 			scalar("date_order", &columns.DateOrder, choice("dmy", "mdy"), "How to read a date such as 03/04/2026.").implying("as the dates show"),
 			scalar("decimal", &columns.Decimal, choice("point", "comma"), "The decimal mark, for a number such as 1,234.").implying("as the numbers show"),
@@ -66,6 +68,9 @@ func (c *Config) completeFiles() error {
 		if c.written(key) {
 			return c.Errorf(key, "cannot be used with source.files; a pipeline reads topics or files, and `streamer produce` puts files on a topic")
 		}
+	}
+	if c.start != (sources.Start{}) {
+		return c.Errorf("source.start", "cannot be used with source.files, which are read whole")
 	}
 	if c.executor.Distributed {
 		return c.Errorf("executor.distributed", "cannot be used with source.files, since workers share topics; `streamer produce` puts files on a topic")

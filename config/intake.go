@@ -39,6 +39,9 @@ func (in *Intake) open(ctx context.Context) (err error) {
 	if c.readsFiles() {
 		return c.Errorf("source.files", "the gateway puts updates on a topic, and this pipeline reads files; use source.kafka")
 	}
+	if c.schema != nil {
+		return c.Errorf("source.schema", "cannot be used with the gateway, whose Arrow and JSON would be read with that schema too")
+	}
 	if in.Model, err = c.model(); err != nil {
 		return err
 	}

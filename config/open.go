@@ -71,6 +71,9 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 	if p.Config.Secret, err = c.secret(); err != nil {
 		return err
 	}
+	if err := c.openSchemas(&p.Config); err != nil {
+		return err
+	}
 	if c.needsBroker() {
 		if err := p.connect(ctx); err != nil {
 			return err

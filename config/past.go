@@ -54,6 +54,10 @@ func (p *Past) open(ctx context.Context, options Options) (err error) {
 	} else if p.Config.Model, err = c.model(); err != nil {
 		return err
 	}
+	if err := c.openSchemas(&p.Config); err != nil {
+		// The ledger has the schemas of all that it has read.
+		p.logger.Warn("going on with the recorded schemas alone", "error", err)
+	}
 	folder, err := c.openStateDir(true)
 	if err != nil {
 		return err

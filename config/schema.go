@@ -20,10 +20,11 @@ func (c *Config) settings() []*setting {
 	path := pathFrom(c.dir)
 	return slices.Concat([]*setting{
 		scalar("name", &c.name, pipelineName, "The pipeline's name, which starts the names of its topics and its consumer group. Letters, digits, `.`, `_` and `-`.").mandatory(),
-		section("source", "Where updates come from.", append([]*setting{
+		section("source", "Where updates come from.", slices.Concat([]*setting{
 			section("kafka", "", c.kafkaSettings(path)...),
+			scalar("start", &c.start, startPoint, "Where a new pipeline [begins](kafka.md#where-a-new-pipeline-starts): `earliest`, `latest`, or a time such as `2026-03-14T09:00:00Z`.").withDefault("earliest"),
 			scalar("skip_deleted", &c.skipDeleted, boolean, "Go on, with a warning, past unread offsets that have been deleted. Otherwise they stop the pipeline.").withDefault("false"),
-		}, c.filesSettings()...)...),
+		}, c.registrySettings(), c.filesSettings())...),
 		section("rounds", "When a round closes, and which updates it takes.", c.roundSettings()...),
 		section("model", "The model, and what an update says about it.",
 			scalar("init", &c.initialModel, path, "The initial model, as safetensors, NumPy `.npz` or an Arrow release. It goes out as release 0. Without it the first admitted update gives the variables, which start at zero."),
@@ -54,12 +55,7 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 		scalar("listen", &k.Listen, listenAddress, "Where the embedded broker listens, on loopback only. Port 0 takes a free port.").withDefault(broker.DefaultListen),
 		scalar("data", &k.Data, path, "The embedded broker's folder, which must lie outside `state.dir`.").withDefault(broker.DefaultData),
 		optionalSection("tls", &k.TLS, "Turns on TLS. `tls: true` trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
-			return []*setting{
-				scalar("ca_file", &t.CAFile, path, "PEM certificates of the authorities to trust.").implying("the system's"),
-				scalar("cert_file", &t.CertFile, path, "A PEM client certificate, for mutual TLS."),
-				scalar("key_file", &t.KeyFile, path, "Its unencrypted PEM key."),
-				scalar("server_name", &t.ServerName, anyText, "The name to expect in the brokers' certificates.").implying("each broker's host"),
-			}
+			return clientTLSSettings(t, path, "the brokers' certificates", "each broker's host")
 		}),
 		optionalSection("sasl", &k.SASL, "Turns on SASL.", func(s *cluster.SASL) []*setting {
 			return []*setting{
@@ -68,6 +64,15 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 				scalar("password", &s.Password, anyText, "The password, best given as `${VAR}`. It is never printed.").mandatory().hidden(),
 			}
 		}),
+	}
+}
+
+func clientTLSSettings(t *tlsfiles.Files, path valueType[string], certificates, defaultName string) []*setting {
+	return []*setting{
+		scalar("ca_file", &t.CAFile, path, "PEM certificates of the authorities to trust.").implying("the system's"),
+		scalar("cert_file", &t.CertFile, path, "A PEM client certificate, for mutual TLS."),
+		scalar("key_file", &t.KeyFile, path, "Its unencrypted PEM key."),
+		scalar("server_name", &t.ServerName, anyText, "The name to expect in "+certificates+".").implying(defaultName),
 	}
 }
 

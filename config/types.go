@@ -17,6 +17,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 var (
@@ -59,6 +60,8 @@ var (
 
 	brokerList    = valueType[string]{name: "host:port", parse: func(text string) (string, error) { _, err := kafka.ParseBrokers(text); return text, err }}
 	listenAddress = valueType[string]{name: "host:port", parse: func(text string) (string, error) { return text, broker.CheckListen(text) }}
+
+	startPoint = valueType[sources.Start]{name: "text", parse: sources.ParseStart}
 
 	countOrDuration = valueType[period]{name: "count or duration", parse: func(text string) (period, error) {
 		if count, err := integer[int](1).parse(text); err == nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
+	"github.com/fedstreamer/streamer/sources/registry"
 )
 
 // Config wires a pipeline. Only Source and Rounds.Goal are required. The
@@ -30,7 +31,15 @@ type Config struct {
 	// the ledger. From then on the zero value stands for that mapping, and any other
 	// is refused. A source of files gives its own.
 	Columns convert.Columns
-	Rounds  Rounds
+	// Registry gives the schemas of records in Confluent's frame. Schema, in its place, is
+	// that of every record, and they have no frame. The ledger records the schemas that
+	// are used, so workers and replays need neither.
+	Registry registry.Registry
+	Schema   *registry.Schema
+	// Start says where a new pipeline begins to read. The ledger records the offsets
+	// that it stood for, and once a round is committed it has no effect.
+	Start  sources.Start
+	Rounds Rounds
 	// Model is the initial model. Without one, the first admitted update
 	// gives the variables, which start at zero, and there is no release 0.
 	Model schemas.Model
@@ -80,7 +89,8 @@ type Output = sinks.Output
 // ForReplay gives the part of the config that package replay takes.
 func (c Config) ForReplay() replay.Config {
 	return replay.Config{
-		Source: c.Source, Columns: c.Columns, Ledger: c.Ledger, Checkpoints: c.Checkpoints, Rounds: c.Rounds,
+		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
+		Ledger: c.Ledger, Checkpoints: c.Checkpoints, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, OnTrouble: c.OnTrouble, Logger: c.Logger,
 	}
@@ -88,7 +98,8 @@ func (c Config) ForReplay() replay.Config {
 
 func (c Config) env() (*setup.Env, error) {
 	env, err := setup.Env{
-		Source: c.Source, Columns: c.Columns, Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
+		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
+		Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
 		Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
 		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
 		OnSink: c.Monitor.setSink, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},

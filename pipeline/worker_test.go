@@ -62,6 +62,10 @@ func (c *crew) addWorker() crewWorker {
 	c.workers = append(c.workers, worker)
 	// A worker's own settings count for nothing.
 	config := pipeline.Config{Source: c.source, Rounds: pipeline.Rounds{Goal: 1}, Exchange: worker.exchangeClient, SpoolDir: c.config.SpoolDir, Logger: quietLogger}
+	if c.config.Rounds.Window > 0 {
+		// The kind of rule is the exception.
+		config.Rule = c.config.Rule
+	}
 	c.running.Go(func() { assert.NoError(c.t, pipeline.RunWorker(ctx, config)) })
 	return worker
 }

@@ -128,6 +128,9 @@ func (d *Decoder) open(value []byte) error {
 		}
 	}
 	if err := d.reader.Open(value); err != nil {
+		if len(value) > 5 && value[0] == 0 {
+			return Reject(reasonFor(err), "%v; if the record has a schema's id in Confluent's frame, set source.registry", err)
+		}
 		return Reject(reasonFor(err), "%v", err)
 	}
 	if d.reader.Rows() == 0 {

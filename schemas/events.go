@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/jsonrows"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 )
 
 // builtIn lists the formats, beside Arrow and JSON, that need no setting.
-var builtIn []cell.Format
+var builtIn = []cell.Format{avro.Containers{}}
 
 // maxHeaderColumns bounds the columns of all the headers that are remembered.
 const maxHeaderColumns = 1 << 15

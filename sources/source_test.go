@@ -70,6 +70,21 @@ func TestReadGivesRecordsFromAnOffset(t *testing.T) {
 	})
 }
 
+func TestStartGivesEachPartitionsFirstOffset(t *testing.T) {
+	forEachSource(t, func(t *testing.T, f fixture) {
+		f.add(t, []byte("a"))
+		f.add(t, []byte("b"))
+		empty := sources.Partition{Topic: f.partition.Topic}
+		for text, want := range map[string]int64{"earliest": 0, "latest": 2, "1970-01-01": 0, "2200-01-01T00:00:00+01:00": 2} {
+			start, err := sources.ParseStart(text)
+			require.NoError(t, err)
+			offsets, err := start.Offsets(t.Context(), f.Source)
+			require.NoError(t, err)
+			require.Equal(t, map[sources.Partition]int64{empty: 0, f.partition: want}, offsets, text)
+		}
+	})
+}
+
 func TestMaxBytesIsSoft(t *testing.T) {
 	forEachSource(t, func(t *testing.T, f fixture) {
 		for range 4 {

@@ -26,7 +26,7 @@ func newProduceCommand(app *app) *cobra.Command {
 	p := &producer{app: app, decoder: schemas.NewDecoder()}
 	command := &cobra.Command{
 		Use:   "produce [FILE...]",
-		Short: "Send Arrow, Parquet, CSV or JSON files to a topic",
+		Short: "Send Arrow, Parquet, Avro, CSV or JSON files to a topic",
 		Long: `Send the rows of each file or glob as records. With no FILE, or with -, send standard input.
 With --config, source.columns says how to read the columns. Timestamps rise from file to file, so the
 pipeline sees them in this order. A record that it would reject gets a warning and is still sent.`,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
@@ -23,12 +24,12 @@ type Bounds = cluster.Bounds
 // Bounds gives the bounds of each partition that a topic has now.
 // It leaves Held at 0.
 func (c *Client) Bounds(ctx context.Context, topic string) (map[int32]Bounds, error) {
-	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic, c.boundsAt) })
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return askLeaders(ctx, c, topic, c.boundsAt) })
 }
 
 // BoundsWithHeld is Bounds with one more request to each leader, which gives Held.
 func (c *Client) BoundsWithHeld(ctx context.Context, topic string) (map[int32]Bounds, error) {
-	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return c.bounds(ctx, topic, c.boundsWithHeldAt) })
+	return retryBriefly(ctx, c.passingFor(topic), func() (map[int32]Bounds, error) { return askLeaders(ctx, c, topic, c.boundsWithHeldAt) })
 }
 
 // boundsWithHeldAt asks for the high watermarks first, so that a write in between does not seem held.
@@ -45,7 +46,8 @@ func (c *Client) boundsWithHeldAt(ctx context.Context, led ...*leader) (map[int3
 	return all, err
 }
 
-func (c *Client) bounds(ctx context.Context, topic string, ask func(context.Context, ...*leader) (map[int32]Bounds, error)) (map[int32]Bounds, error) {
+// askLeaders asks each broker about the partitions of a topic that it leads.
+func askLeaders[T any](ctx context.Context, c *Client, topic string, ask func(context.Context, ...*leader) (map[int32]T, error)) (map[int32]T, error) {
 	leaders, err := c.lookUp(ctx, topic)
 	if err != nil {
 		return nil, err
@@ -57,15 +59,15 @@ func (c *Client) bounds(ctx context.Context, topic string, ask func(context.Cont
 		}
 		byBroker[head.address] = append(byBroker[head.address], head)
 	}
-	bounds := make(map[int32]Bounds, len(leaders))
+	answers := make(map[int32]T, len(leaders))
 	for _, led := range byBroker {
 		some, err := ask(ctx, led...)
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(bounds, some)
+		maps.Copy(answers, some)
 	}
-	return bounds, nil
+	return answers, nil
 }
 
 // boundsAt gives the bounds of a topic's partitions that one broker leads. A new leader
@@ -85,6 +87,17 @@ func (c *Client) boundsAt(ctx context.Context, led ...*leader) (map[int32]Bounds
 		head.settled.Store(true)
 	}
 	return bounds, nil
+}
+
+// OffsetsAt gives each partition's first record with a timestamp at or after a time,
+// and leaves out a partition that has none.
+func (c *Client) OffsetsAt(ctx context.Context, topic string, at time.Time) (map[int32]int64, error) {
+	ask := func(ctx context.Context, led ...*leader) (map[int32]int64, error) {
+		return c.listOffsets(ctx, led, at.UnixMilli(), readCommitted)
+	}
+	offsets, err := retryBriefly(ctx, c.passingFor(topic), func() (map[int32]int64, error) { return askLeaders(ctx, c, topic, ask) })
+	maps.DeleteFunc(offsets, func(_ int32, offset int64) bool { return offset < 0 })
+	return offsets, err
 }
 
 func (c *Client) listOffsets(ctx context.Context, led []*leader, timestamp int64, isolation int8) (map[int32]int64, error) {
@@ -107,7 +120,8 @@ func (c *Client) listOffsets(ctx context.Context, led []*leader, timestamp int64
 		}
 	}
 	for _, head := range led {
-		if offset, listed := offsets[head.Index]; !listed || offset < 0 {
+		// A search by time gives -1 if no record is that late.
+		if offset, listed := offsets[head.Index]; !listed || (offset < 0 && timestamp < 0) {
 			return nil, unavailable("the broker gave no offset for %s", head)
 		}
 	}

@@ -61,7 +61,7 @@ func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 	if err != nil {
 		return fmt.Errorf("creating topic %s: %w", topic.Name, err)
 	}
-	_, err = retryFor(ctx, createTimeout, isPassingOrNew, func() (map[int32]Bounds, error) { return c.bounds(ctx, topic.Name, c.boundsAt) })
+	_, err = retryFor(ctx, createTimeout, isPassingOrNew, func() (map[int32]Bounds, error) { return askLeaders(ctx, c, topic.Name, c.boundsAt) })
 	return err
 }
 

@@ -22,13 +22,17 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
+	"github.com/fedstreamer/streamer/sources/registry"
 )
 
 // Config is the part of a pipeline.Config that its past needs, and that type
 // describes the fields. Its method ForReplay gives one.
 type Config struct {
 	Source          sources.Source
+	Start           sources.Start
 	Columns         convert.Columns
+	Registry        registry.Registry
+	Schema          *registry.Schema
 	Ledger          store.Ledger
 	Checkpoints     []store.ProgramStateManager
 	Rounds          rounds.Settings
@@ -56,7 +60,8 @@ func (c Config) env(round *ledger.Entry) (env *setup.Env, err error) {
 		}
 	}
 	return setup.Env{
-		Source: c.Source, Columns: c.Columns, Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints}, Rounds: c.Rounds,
+		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
+		Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints}, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, Retrier: retry.Retrier{OnTrouble: c.OnTrouble}, Logger: c.Logger,
 	}.Complete()
@@ -95,13 +100,14 @@ func chainOf(entries store.Ledger, logger *slog.Logger) ledger.Log {
 }
 
 // Source gives the pipeline's source for audit.FindUpdates, which then reads its records
-// with the columns that the ledger has.
+// with the columns and schemas that the ledger has.
 func Source(ctx context.Context, config Config) (sources.Source, error) {
 	env, err := config.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return knownSource{env.Source, env.ReadingFor(env.Rule)}, nil
+	recorded, err := env.Chain().NewestSchemas(ctx, ledger.Tip{}, nil)
+	return knownSource{env.Source, env.WithSchemas(recorded).ReadingFor(env.Rule)}, err
 }
 
 type knownSource struct {

@@ -25,9 +25,13 @@ func OpenRecording(path string) (*Recording, error) {
 		return nil, err
 	}
 	r := &Recording{file: file}
-	err = file.Entries(func(data []byte) (err error) {
-		if r.last, err = ledger.Decode(data); err != nil {
+	err = file.Entries(func(data []byte) error {
+		entry, err := ledger.Decode(data)
+		if err != nil {
 			return err
+		}
+		if entry.Kind == ledger.Round {
+			r.last = entry
 		}
 		return r.ledger.Append(context.Background(), data)
 	})

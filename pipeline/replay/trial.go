@@ -86,7 +86,7 @@ func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, er
 		return trial, true, err
 	}
 	return &refolded{
-		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env}, history: start, wanted: r.span.restored,
+		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env}, history: start, production: r.production, wanted: r.span.restored,
 		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
 	}, false, nil
 }
@@ -114,6 +114,8 @@ type refolded struct {
 	rule     executor.Rule
 	refolder history.Refolder
 	history  history.History
+	// production has also followed the entries between rounds, and the schemas that they hold.
+	production *history.History
 	// restorable holds the trial's own servers of the rounds that production
 	// rolls back to.
 	wanted     map[int64]bool
@@ -128,7 +130,7 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 		rule = production.Rule
 	}
 	step = transition{before: h.Server, notes: newTreatments()}
-	t.refolder.Tracer = step.notes
+	t.refolder.Tracer, h.RecordSchemas = step.notes, t.production.RecordSchemas
 	if entry.Restored != nil {
 		step.after, err = t.rollBack(rule, entry, production)
 	} else {

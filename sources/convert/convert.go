@@ -42,6 +42,8 @@ func (c Columns) Check() error {
 		roles[name] = mapped[0]
 	}
 	switch {
+	case c.RecordTime && c.Time != "":
+		return schemas.BadSetting("source.columns.record_time", "cannot be used with source.columns.time; keep one of the two")
 	case !slices.Contains([]string{"", "dmy", "mdy"}, c.DateOrder):
 		return schemas.BadSetting("source.columns.date_order", "must be dmy or mdy")
 	case !slices.Contains([]string{"", "point", "comma"}, c.Decimal):

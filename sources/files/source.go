@@ -1,4 +1,4 @@
-// Package files makes Arrow, Parquet, CSV and JSON files a sources.Source. Each row
+// Package files makes Arrow, Parquet, Avro, CSV and JSON files a sources.Source. Each row
 // is converted once, into an append-only spool, so that it keeps its offset and
 // can be read again whatever becomes of its file.
 package files

@@ -3,7 +3,6 @@ package userfiles
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,20 +19,16 @@ const maxJSONRecord = jsonrows.MaxSize - 1<<20
 
 // jsonCutter makes records of a file's rows, which stay as they were written.
 type jsonCutter struct {
-	out    *output
+	examiner
 	record []byte
 	last   upload
 	// rows has those of the record, to hold it to a topic's limits. A row that is past
 	// them by itself is read into large.
 	rows, large cell.Rows
-
-	// roles is for the last row's names.
-	names []string
-	roles map[string]int
 }
 
 func newJSONCutter(out *output) *jsonCutter {
-	return &jsonCutter{out: out, large: cell.Rows{Unlimited: true}}
+	return &jsonCutter{examiner: examiner{out: out}, large: cell.Rows{Unlimited: true}}
 }
 
 func (c *jsonCutter) add(text []byte, line int) error {
@@ -43,7 +38,7 @@ func (c *jsonCutter) add(text []byte, line int) error {
 		}
 		return c.addToNext(text, line)
 	}
-	next, err := c.examine(c.rows.Row(c.rows.Len()-1), line)
+	next, err := c.examine(c.rows.Row(c.rows.Len()-1), "line", line)
 	if err != nil {
 		return err
 	}
@@ -59,40 +54,6 @@ func (c *jsonCutter) addToNext(text []byte, line int) error {
 		return err
 	}
 	return c.add(text, line)
-}
-
-// examine notes a row's time, and gives its upload. The file's first row must fit the settings.
-func (c *jsonCutter) examine(cells []cell.Cell, line int) (upload, error) {
-	if first := c.roles == nil; first || !slices.EqualFunc(cells, c.names, func(a cell.Cell, name string) bool { return a.Field.Name == name }) {
-		c.names = namesOf(cells)
-		c.roles = c.out.columns.roles(c.names)
-		// With privacy, no device's row may decide whether the others count.
-		if first && !c.out.columns.Private {
-			if _, err := c.out.columns.plan(c.names); err != nil {
-				return upload{}, fmt.Errorf("line %d: %w", line, err)
-			}
-		}
-	}
-	role := func(name string) *cell.Value {
-		if place, found := c.roles[name]; found {
-			return &cells[place].Value
-		}
-		return &noValue
-	}
-	if c.out.learnsDates() {
-		c.out.sawTime(role(timeName), "line", line)
-	}
-	return upload{idText(role(clientIDName)), idText(role(updateIDName))}, nil
-}
-
-var noValue cell.Value
-
-func namesOf(cells []cell.Cell) []string {
-	names := make([]string, len(cells))
-	for i := range cells {
-		names[i] = cells[i].Field.Name
-	}
-	return names
 }
 
 func (c *jsonCutter) flush() error {
@@ -113,7 +74,7 @@ func (c *jsonCutter) addLarge(text []byte, line int) error {
 	if _, err := scanner.Next(&c.large); err != nil {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
-	if _, err := c.examine(c.large.Row(0), line); err != nil {
+	if _, err := c.examine(c.large.Row(0), "line", line); err != nil {
 		return err
 	}
 	var columns []*column

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/jsonrows"
 )
@@ -31,15 +32,31 @@ func EachRow(r io.Reader, name string, columns Columns, visit RowVisitor) error 
 			if _, err := scanner.Next(rows); err != nil {
 				return err
 			}
-			var cells []cell.Value
-			for _, member := range rows.Row(0) {
-				cells = append(cells, member.Value)
+			return eachEventRow(rows, visit)
+		},
+		avro: func(datum avro.Datum) error {
+			rows.Reset()
+			if err := datum.Decode(rows); err != nil {
+				return err
 			}
-			return visit(namesOf(rows.Row(0)), cells, cell.Layout{})
+			return eachEventRow(rows, visit)
 		},
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func eachEventRow(rows *cell.Rows, visit RowVisitor) error {
+	for row := range rows.Len() {
+		var cells []cell.Value
+		for _, member := range rows.Row(row) {
+			cells = append(cells, member.Value)
+		}
+		if err := visit(namesOf(rows.Row(row)), cells, cell.Layout{}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

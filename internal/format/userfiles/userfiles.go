@@ -1,5 +1,5 @@
 // Package userfiles turns the files that users have into records. It reads Arrow,
-// Parquet, CSV, TSV and JSON, as people really save them. Columns keep their names and
+// Parquet, Avro, CSV, TSV and JSON, as people really save them. Columns keep their names and
 // cells their values: what those mean is for schemas.Decoder to say.
 package userfiles
 
@@ -15,8 +15,10 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/jsonrows"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
@@ -32,7 +34,7 @@ const (
 var ErrUnreadable = errors.New("not a readable Arrow, Parquet, CSV, TSV or JSON file")
 
 // Convert reads a file of any format, which may be gzipped, and emits its rows in
-// order, as records of JSON if it is that and otherwise of Arrow. Each is within the
+// order, as records of JSON or Avro if it is that, and otherwise of Arrow. Each is within the
 // limits of a topic's record, and is valid until emit returns. The same input gives the
 // same records. An Arrow file that needs no change is emitted as it is. An error of emit
 // is returned as it is, and any other starts with name.
@@ -44,8 +46,9 @@ func Convert(r io.Reader, name string, columns Columns, emit func(record []byte)
 	})
 	arrow, json := &arrowCutter{out: out, reader: arrowipc.Reader{FromFile: true}}, newJSONCutter(out)
 	defer arrow.reader.Close()
-	err := readFile(r, name, columns, visitor{arrow.add, json.add})
-	for _, finish := range []func() error{arrow.flush, json.flush, out.finish} {
+	datums := &avroCutter{examiner: examiner{out: out}}
+	err := readFile(r, name, columns, visitor{arrow.add, json.add, datums.add})
+	for _, finish := range []func() error{arrow.flush, json.flush, datums.flush, out.finish} {
 		if err == nil {
 			err = finish()
 		}
@@ -56,10 +59,11 @@ func Convert(r io.Reader, name string, columns Columns, emit func(record []byte)
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-// visitor takes a file's content in one of two forms.
+// visitor takes a file's content in one of three forms.
 type visitor struct {
 	arrow func(part []byte, layout cell.Layout) error
 	json  func(row []byte, line int) error
+	avro  func(avro.Datum) error
 }
 
 func (v visitor) typed(part []byte) error { return v.arrow(part, cell.Layout{}) }
@@ -87,6 +91,8 @@ func readFile(r io.Reader, path string, columns Columns, visit visitor) error {
 			return fmt.Errorf("%w: %w", ErrUnreadable, err)
 		}
 		return err
+	case starts(avro.Magic):
+		return avro.EachDatum(input, visit.avro)
 	case starts("PAR1"):
 		return readParquet(r, input, path, visit.typed)
 	case starts("PK\x03\x04"), starts("\xd0\xcf\x11\xe0"):
@@ -120,6 +126,9 @@ func readText(input io.Reader, extension string, columns Columns, visit visitor)
 func WithoutRows(record []byte, skip int) ([]byte, error) {
 	if arrowipc.Starts(record) {
 		return withoutArrowRows(record, skip)
+	}
+	if stamp, rest := reading.CutStamp(record); bytes.HasPrefix(rest, []byte(avro.Magic)) {
+		return withoutAvroRows(stamp, rest, skip)
 	}
 	return withoutJSONRows(record, skip)
 }

@@ -102,6 +102,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, updatesGone 
 	entry.Kind, entry.Round, entry.Time = ledger.Round, c.History.Tip.Round+1, ledger.Stamp(c.Env.Now())
 	entry.Rounds, entry.Columns = setup.JSON(c.Env.Rounds), setup.JSON(c.Env.Columns)
 	entry.Rejected, entry.SchemaFrom = c.rejects.takeCounts(), c.Round.SchemaFrom()
+	entry.RecordSchemas = c.unrecordedSchemas()
 	next, err := c.Round.Conclude(result, entry)
 	if err != nil {
 		// The next start may have other settings, so spare it the old rounds.

@@ -42,6 +42,7 @@ func (c *Committer) Progress(entry *ledger.Entry) error {
 	c.progress = progress{now, min(2*c.progress.pause, longestProgressPause)}
 	entry.Kind, entry.Round = ledger.Progress, c.History.Tip.Round
 	entry.Rejected, entry.ReadWith = maps.Clone(c.rejects.counts), readWith(c.Env)
+	entry.RecordSchemas = c.unrecordedSchemas()
 	if err := c.History.AddProgress(entry); err != nil {
 		return err
 	}
@@ -53,7 +54,11 @@ func (c *Committer) Progress(entry *ledger.Entry) error {
 
 // readWith identifies the settings that decide what becomes of a record.
 func readWith(env *setup.Env) string {
-	return ledger.Hash(setup.JSON([]any{env.Rounds, env.Columns, setup.RuleJSON(env.Rule)}))
+	settings := []any{env.Rounds, env.Columns, setup.RuleJSON(env.Rule)}
+	if env.Registry != nil || env.Schema != nil {
+		settings = append(settings, env.Schema)
+	}
+	return ledger.Hash(setup.JSON(settings))
 }
 
 // mustReadAgain reports whether a pipeline's settings were changed before its first

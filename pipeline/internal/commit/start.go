@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/pipeline/internal/cut"
-	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -62,6 +61,10 @@ func (c *Committer) claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	taken, err := catalog.WithFile(entry.SchemasAfter(h.RecordSchemas), env.Schema, h.Tip.Round > 0)
+	if err != nil {
+		return err
+	}
 	server := h.Server
 	if entry.Kind == ledger.Origin {
 		server.Initial = env.Model
@@ -87,6 +90,7 @@ func (c *Committer) claim(ctx context.Context) error {
 	}
 	maps.Copy(c.rejects.counts, h.Rejected)
 	c.ResetProgress()
+	env = env.WithCatalog(taken, h.Book.Cursors())
 	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.Arithmetic())
 	return nil
 }
@@ -94,8 +98,8 @@ func (c *Committer) claim(ctx context.Context) error {
 // claimEntry gives an origin if the pipeline starts here.
 func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledger.Entry, error) {
 	if h.Tip.Empty() {
-		bounds, err := env.Log().Bounds(ctx)
-		return origin(env, feed.Start(bounds)), err
+		entry := origin(env)
+		return entry, startAsConfigured(ctx, env, entry)
 	}
 	// Until round 1 commits, a pipeline with no model may still be given one.
 	givenModel := h.Tip.Round == 0 && h.Initial == "" && env.Model != nil
@@ -104,32 +108,23 @@ func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledge
 			return nil, err
 		}
 	}
-	if !givenModel && !mustReadAgain(env, h) {
-		return &ledger.Entry{Kind: ledger.Claim}, env.VerifySource(ctx, h.Book.Cursors())
-	}
-	cursors, err := rewind(ctx, env, h.Book)
+	entry := &ledger.Entry{Kind: ledger.Claim}
 	if givenModel {
-		return origin(env, cursors), err
+		entry = origin(env)
 	}
-	return &ledger.Entry{Kind: ledger.Claim, Resume: ledger.Resume{Cursors: cursors}}, err
+	switch {
+	case h.Tip.Round == 0 && h.Start != startText(env.Start):
+		return entry, startAsConfigured(ctx, env, entry)
+	case givenModel || mustReadAgain(env, h):
+		return entry, rewind(ctx, env, h, entry)
+	case h.Start != startText(env.Start):
+		env.Logger.Info("source.start applies only to a new pipeline; going on from the ledger's offsets", "round", h.Tip.Round)
+	}
+	return entry, env.VerifySource(ctx, h.Book.Cursors())
 }
 
-// rewind moves a book's cursors back to the start of the log. One that retention has
-// overtaken stays, so that the feed reports the gap.
-func rewind(ctx context.Context, env *setup.Env, book *cut.Book) (rewound []ledger.Cursor, err error) {
-	bounds, err := env.Log().Bounds(ctx)
-	earliest := book.Earliest()
-	for _, cursor := range book.Cursors() {
-		if needed := earliest[cursor.Partition]; needed < min(cursor.Offset, bounds[cursor.Partition].Start) {
-			env.Logger.Warn("retention removed updates that were waiting for round 1", "partition", cursor.String(), "from", needed)
-		}
-		rewound = append(rewound, ledger.Cursor{Partition: cursor.Partition, Offset: min(cursor.Offset, bounds[cursor.Partition].Start)})
-	}
-	return rewound, err
-}
-
-func origin(env *setup.Env, cursors []ledger.Cursor) *ledger.Entry {
-	return &ledger.Entry{Kind: ledger.Origin, Resume: ledger.Resume{Cursors: cursors}, Digest: history.ModelDigest(env.Model), Schema: env.Model.Specs()}
+func origin(env *setup.Env) *ledger.Entry {
+	return &ledger.Entry{Kind: ledger.Origin, Digest: history.ModelDigest(env.Model), Schema: env.Model.Specs()}
 }
 
 // startState gives the state that a term's first round starts from, under the term's
@@ -152,7 +147,7 @@ func startState(env *setup.Env, server history.Server, facts history.Facts) (exe
 }
 
 // Rehearse gives a committer that only moves a copy of a history on: it has no
-// ledger, and writes to no store or output. An empty history starts where the log does.
+// ledger, and writes to no store or output. An empty history starts at source.start.
 func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals *Totals) (*Committer, error) {
 	if err := env.CheckWindows(); err != nil {
 		return nil, err
@@ -161,15 +156,20 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	if err != nil {
 		return nil, err
 	}
+	taken, err := schemasToRehearse(ctx, env, &from)
+	if err != nil {
+		return nil, err
+	}
+	unrecorded := from.Tip.Empty()
 	switch {
-	case from.Tip.Empty():
-		var bounds map[sources.Partition]sources.Bounds
-		if bounds, err = env.Log().Bounds(ctx); err == nil {
-			err = from.Originate(origin(env, feed.Start(bounds)), ledger.Tip{}, env.Model)
+	case unrecorded:
+		entry := origin(env)
+		if err = startAsConfigured(ctx, env, entry); err == nil {
+			err = from.Originate(entry, ledger.Tip{}, env.Model)
 		}
 	case mustReadAgain(env, &from):
 		claim := new(ledger.Entry)
-		claim.Resume.Cursors, err = rewind(ctx, env, from.Book)
+		err = rewind(ctx, env, &from, claim)
 		from.AddClaim(claim, from.Tip)
 	default:
 		from.Book, err = from.Book.Save().Open()
@@ -182,6 +182,10 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 		return nil, err
 	}
 	rehearsal := *env
+	if !unrecorded {
+		rehearsal.Registry = nil
+	}
+	rehearsal, from.RecordSchemas = *rehearsal.WithCatalog(taken, from.Book.Cursors()), taken
 	rehearsal.Stores, rehearsal.Inline = store.Stores{}, true
 	// A rehearsal's secret is its own, so its noise needs no pipeline id.
 	from.Server.Budget.Pipeline = ""

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/reading"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -23,6 +25,8 @@ type briefing struct {
 	rounds  rounds.Settings
 	form    executor.Form
 	reading reading.Settings
+	// schemas is nil if records have none.
+	schemas *catalog.Table
 	// maxExpansion is that of fold.Limits.
 	maxExpansion int
 	// summarizers holds *summarizer. A check depends only on the settings and
@@ -124,6 +128,9 @@ func (a *assignment) learnRule(b *briefing, brief message) error {
 		return err
 	}
 	b.reading = a.env.ReadingFor(rule)
+	if brief.Settings.Schemas {
+		b.schemas, b.reading.Formats = a.schemas.Table, []cell.Format{a.schemas.Table}
+	}
 	b.form, err = divisible.BriefedForm(brief.body, brief.Stage.Round)
 	return err
 }
@@ -145,7 +152,7 @@ func (a *assignment) summarize(ctx context.Context, stage Stage, use func(*summa
 	}
 	free, _ := b.summarizers.Get().(*summarizer)
 	if free == nil {
-		free = &summarizer{decoder: schemas.NewDecoderFor(b.reading), checker: executor.NewChecker(b.form), ignored: a.env.NoteIgnored}
+		free = &summarizer{decoder: schemas.NewDecoderFor(b.reading), checker: executor.NewChecker(b.form), ignored: a.env.NoteIgnored, schemas: b.schemas}
 		_, tabular := b.form.(executor.Tabular)
 		free.decoder.SetTabular(tabular)
 		free.decoder.SetMaxExpansion(b.maxExpansion)

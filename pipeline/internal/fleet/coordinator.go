@@ -103,6 +103,7 @@ func Coordinate(ctx context.Context, options CoordinatorOptions) (*Coordinator, 
 		c.Close()
 		return nil, err
 	}
+	c.sendSchemas()
 	// Later rounds have states of their own, and this one may be large.
 	c.options.State = nil
 	return c, nil
@@ -135,7 +136,7 @@ func (c *Coordinator) brief(state executor.State, round int64) (err error) {
 	env := c.options.Env
 	brief := message{Kind: kindBrief, Stage: stage, body: c.rule.Brief(state), Settings: &settings{
 		Rule: setup.RuleJSON(c.rule), Rounds: setup.JSON(env.Rounds), Columns: setup.JSON(env.Columns),
-		Arithmetic: executor.ArithmeticVersion, Reading: reading.Version,
+		Arithmetic: executor.ArithmeticVersion, Reading: reading.Version, Schemas: env.Catalog != nil,
 	}}
 	if state != nil {
 		brief.Settings.MaxExpansion = fold.LimitsFor(state.Specs(), true).Expansion
@@ -177,6 +178,7 @@ func (c *Coordinator) hear(m message) error {
 	case m.Kind == kindPartial && fold != nil:
 		fold.receive(m)
 	case m.Kind == kindHello:
+		c.sendSchemas()
 		c.orders.post(atOnce, again...)
 		if fold != nil {
 			fold.repeat(m.Partitions)
@@ -203,7 +205,7 @@ func (c *Coordinator) openQuestions(partitions []sources.Partition) (open []mess
 func (c *Coordinator) ask(ctx context.Context, m message, within time.Duration) ([]byte, error) {
 	q := &question{answer: make(chan message, 1)}
 	c.mutex.Lock()
-	m.Stage, m.Question = c.stage, rand.Text()
+	m.Stage, m.Question, m.SchemaCount = c.stage, rand.Text(), c.schemaCount()
 	q.message, c.questions[m.Question] = m, q
 	c.mutex.Unlock()
 	defer func() {

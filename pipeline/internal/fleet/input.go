@@ -28,6 +28,24 @@ func (c *Coordinator) Bounds(ctx context.Context) (map[sources.Partition]sources
 
 // Read has a worker read, and gives its summaries.
 func (c *Coordinator) Read(ctx context.Context, r sources.Request) (*sources.Batch, error) {
+	for catalog := c.options.Env.Catalog; ; {
+		batch, err := c.read(ctx, r)
+		if err != nil || catalog == nil {
+			return batch, err
+		}
+		found, err := catalog.Settle(ctx, r, batch, reportedLacking)
+		if err != nil {
+			return nil, err
+		}
+		if !found {
+			return batch, nil
+		}
+		batch.Release()
+		c.sendSchemas()
+	}
+}
+
+func (c *Coordinator) read(ctx context.Context, r sources.Request) (*sources.Batch, error) {
 	data, err := c.ask(ctx, message{Kind: kindRead, Partition: r.Partition, Offset: r.Offset, MaxBytes: r.MaxBytes, WaitMS: r.Wait.Milliseconds(), Admitted: r.Admitted},
 		r.Wait+answerWithin)
 	if err != nil {

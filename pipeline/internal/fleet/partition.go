@@ -96,7 +96,7 @@ func (w *partitionWorker) summarizeBatch(ctx context.Context, order message) ([]
 	}
 	w.end.Store(batch.End)
 	return w.summarize(ctx, order.Stage, func(s *summarizer) ([]byte, error) {
-		summaries, err := s.appendBatch(make([]byte, 0, 64*len(batch.Records)+32), batch)
+		summaries, err := s.appendBatch(make([]byte, 0, 64*len(batch.Records)+32), w.partition, batch)
 		if kept != nil && len(batch.Records) == len(kept.Records) {
 			kept.sound.Store(err == nil && s.allSound)
 		}

@@ -34,6 +34,8 @@ const (
 	// A grant adds positions to a fold. The closing one asks for its partial.
 	kindGrant   = "grant"
 	kindPartial = "partial"
+	// A list of schemas is for every worker.
+	kindSchemas = "schemas"
 	// A hello asks for everything about some partitions again.
 	kindHello = "hello"
 )
@@ -82,6 +84,10 @@ type message struct {
 
 	Settings *settings `json:"settings,omitempty"`
 
+	// SchemaCount is how many of the term's Schemas an order needs.
+	SchemaCount int                   `json:"schema_count,omitempty"`
+	Schemas     []ledger.RecordSchema `json:"schemas,omitempty"`
+
 	body any
 }
 
@@ -102,6 +108,8 @@ type settings struct {
 	Columns    json.RawMessage `json:"columns"`
 	Arithmetic int             `json:"arithmetic"`
 	Reading    int             `json:"reading"`
+	// Schemas says that records may have them.
+	Schemas bool `json:"schemas,omitempty"`
 	// MaxExpansion is that of fold.Limits.
 	MaxExpansion int `json:"max_expansion"`
 }

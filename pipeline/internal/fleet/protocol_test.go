@@ -44,7 +44,7 @@ func TestSummariesReadBackWholeOrNotAtAll(t *testing.T) {
 		schemas.ClientUpdate{ClientID: "good", Round: 7, Variables: model}, schemas.ClientUpdate{ClientID: "bad", Round: 7, Variables: model})
 	require.NoError(t, err)
 	s := summarizer{decoder: schemas.NewDecoder(), checker: refuser{}, ignored: func([]string) {}}
-	data, err := s.appendBatch(nil, &sources.Batch{Next: 12, End: 20, Records: []sources.Record{
+	data, err := s.appendBatch(nil, sources.Partition{}, &sources.Batch{Next: 12, End: 20, Records: []sources.Record{
 		{Offset: 10, Timestamp: 5, Value: value}, {Offset: 11, Timestamp: 3, Key: []byte("k"), Value: []byte("junk")},
 	}})
 	require.NoError(t, err)
@@ -86,7 +86,7 @@ func TestTheLayoutOfSummariesChangesOnlyWithTheVersion(t *testing.T) {
 	require.NoError(t, err)
 	fault := schemas.Reject(schemas.ReasonMalformed, "no")
 	s := summarizer{decoder: schemas.NewDecoder(), checker: refuser{}, ignored: func([]string) {}}
-	data, err := s.appendBatch(nil, &sources.Batch{Next: 13, End: 20, Records: []sources.Record{
+	data, err := s.appendBatch(nil, sources.Partition{}, &sources.Batch{Next: 13, End: 20, Records: []sources.Record{
 		{Offset: 10, Timestamp: 5, Key: []byte("k"), Headers: []sources.Header{{Key: []byte("h")}}, Fault: fault},
 		{Offset: 11, Timestamp: 3, Value: value},
 		{Offset: 12, Timestamp: 4, Fault: fault},

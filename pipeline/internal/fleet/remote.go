@@ -138,7 +138,10 @@ func (f *remoteFold) post(linger time.Duration, wanted func(*share) bool) {
 	for _, partition := range slices.SortedFunc(maps.Keys(f.shares), sources.Partition.Compare) {
 		if s := f.shares[partition]; wanted(s) {
 			positions := s.unsent
-			grants = append(grants, message{Kind: kindGrant, Stage: f.stage, Partition: partition, Before: s.sent, Positions: &positions, Closing: f.closing})
+			grants = append(grants, message{
+				Kind: kindGrant, Stage: f.stage, Partition: partition, Before: s.sent, Positions: &positions, Closing: f.closing,
+				SchemaCount: f.coordinator.schemaCount(),
+			})
 			s.unsent, s.sent = ledger.Admitted{Partition: partition}, s.sent+positions.Count()
 		}
 	}

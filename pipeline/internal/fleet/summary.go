@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -44,6 +45,8 @@ type Checker interface {
 type summarizer struct {
 	decoder *schemas.Decoder
 	checker Checker
+	// schemas is nil if records have none.
+	schemas *catalog.Table
 	update  schemas.Update
 	// ignored is told of columns that are not numbers.
 	ignored func([]string)
@@ -54,7 +57,7 @@ type summarizer struct {
 
 // appendBatch writes the batch's bounds and kind of time, then each record's offset, timestamp and
 // summary. One that has no rows to show also has its key, headers and rejection.
-func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, error) {
+func (s *summarizer) appendBatch(out []byte, partition sources.Partition, batch *sources.Batch) ([]byte, error) {
 	var brokerTime int64
 	if batch.BrokerTime {
 		brokerTime = 1
@@ -71,7 +74,7 @@ func (s *summarizer) appendBatch(out []byte, batch *sources.Batch) ([]byte, erro
 			hash = feed.Direct{}.Hash(record)
 		}
 		s.value = binary.LittleEndian.AppendUint32(s.value, hash)
-		err, headers := record.Fault, record.Headers
+		err, headers := reportLacking(s.schemas, partition, record), record.Headers
 		plain := err == nil && !chunked && badHeaders == nil
 		if plain {
 			s.value, err = s.appendRows(s.value, record.Key, record.Value, record.Timestamp)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -56,6 +57,8 @@ type assignment struct {
 	store.Shift
 	link    link
 	answers *outbox
+	// schemas is changed only by the listener for orders.
+	schemas schemaCopy
 	// backlogReads counts the reads under way that need not wait for updates.
 	backlogReads atomic.Int64
 	// closings counts the closing grants that have yet to be carried out.
@@ -69,7 +72,7 @@ type assignment struct {
 
 func (a *assignment) run(ctx context.Context) error {
 	a.tasks, ctx = errgroup.WithContext(ctx)
-	a.answers = newOutbox(a.link, store.Reports)
+	a.answers, a.schemas.Table = newOutbox(a.link, store.Reports), catalog.NewTable(nil)
 	a.tasks.Go(func() error { return a.answers.run(ctx) })
 	partitions := map[sources.Partition]*partitionWorker{}
 	source := a.env.Source
@@ -81,7 +84,11 @@ func (a *assignment) run(ctx context.Context) error {
 	}
 	a.tasks.Go(func() error {
 		return a.link.listen(ctx, store.Orders, func() error { return a.hello(ctx, a.Partitions...) }, func(order message) error {
+			ready := a.schemas.follow(order)
 			if w := partitions[order.Partition]; w != nil {
+				if !ready {
+					return a.hello(ctx, order.Partition)
+				}
 				if order.Closing {
 					a.closings.Add(1)
 				}

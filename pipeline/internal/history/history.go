@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
@@ -37,6 +38,11 @@ type Facts struct {
 	// once a round has recorded it.
 	Rounds  json.RawMessage `json:"rounds,omitempty"`
 	Columns json.RawMessage `json:"columns,omitempty"`
+	// RecordSchemas has every schema that the ledger has recorded.
+	RecordSchemas []ledger.RecordSchema `json:"record_schemas,omitempty"`
+	// Start is the source.start that the pipeline began with, and StartedAt the offsets that it stood for.
+	Start     string          `json:"start,omitempty"`
+	StartedAt []ledger.Cursor `json:"started_at,omitempty"`
 	// These come from the newest progress entry, and Rejected counts towards the next round.
 	ReadWith string                   `json:"read_with,omitempty"`
 	Rejected map[schemas.Reason]int64 `json:"rejected,omitempty"`
@@ -54,7 +60,15 @@ func (h *History) Originate(entry *ledger.Entry, tip ledger.Tip, model schemas.M
 		Server: Server{Initial: model, Budget: Budget{Pipeline: tip.Pipeline}},
 		Book:   cut.NewBook(entry),
 	}
+	h.noteStart(entry)
 	return nil
+}
+
+func (h *History) noteStart(entry *ledger.Entry) {
+	h.Start, h.StartedAt = entry.Start, nil
+	if entry.Start != "" {
+		h.StartedAt = slices.Clone(entry.Resume.Cursors)
+	}
 }
 
 // ErrInitialModel marks a configured initial model that is not the ledger's.
@@ -77,15 +91,17 @@ func CheckInitial(recorded string, model schemas.Model) error {
 
 // AddClaim takes in a claim. One that has cursors has the log read again from them.
 func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) {
-	h.Tip = tip
+	h.Tip, h.RecordSchemas = tip, entry.SchemasAfter(h.RecordSchemas)
 	if entry.Resume.Cursors != nil {
 		h.Book, h.ReadWith, h.Rejected = cut.NewBook(entry), "", nil
+		h.noteStart(entry)
 	}
 }
 
 // AddProgress takes in a progress entry, and leaves the tip alone.
 func (h *History) AddProgress(entry *ledger.Entry) error {
 	h.ReadWith, h.Rejected = entry.ReadWith, entry.Rejected
+	h.RecordSchemas = entry.SchemasAfter(h.RecordSchemas)
 	return h.Book.AddProgress(entry)
 }
 
@@ -97,6 +113,7 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 		return err
 	}
 	h.Tip.Round, h.Opened, h.Closed, h.Rounds, h.Server = entry.Round, h.Closed, entry.Time, entry.Rounds, next
+	h.RecordSchemas = entry.SchemasAfter(h.RecordSchemas)
 	if entry.Cause != ledger.Rollback {
 		h.ReadWith, h.Rejected = "", nil
 	}

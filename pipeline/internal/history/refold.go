@@ -28,8 +28,9 @@ type Refolder struct {
 	Tracer fold.Tracer
 
 	// folder is kept for as long as rounds are alike.
-	folder *fold.Folder
-	kind   roundKind
+	folder  *fold.Folder
+	kind    roundKind
+	schemas []ledger.RecordSchema
 }
 
 // roundKind is what a folder depends on.
@@ -150,7 +151,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	if err != nil {
 		return Server{}, nil, err
 	}
-	if err := r.chooseFolder(rules.Goal, rule, entry); err != nil {
+	if err := r.chooseFolder(rules.Goal, rule, entry, entry.SchemasAfter(h.RecordSchemas)); err != nil {
 		return Server{}, nil, err
 	}
 	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
@@ -173,9 +174,9 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	return next, judge.Resends, err
 }
 
-func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entry) error {
+func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entry, recorded []ledger.RecordSchema) error {
 	kind := roundKind{goal, entry.Reading, string(entry.Columns), string(rule.Settings())}
-	if r.folder != nil && kind == r.kind {
+	if r.folder != nil && kind == r.kind && ledger.SameSchemas(recorded, r.schemas) {
 		return nil
 	}
 	r.Close()
@@ -187,9 +188,10 @@ func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entr
 	if err != nil {
 		return err
 	}
-	then := *env
+	then := env.WithSchemas(recorded)
 	then.ReadingVersion = entry.Reading
 	r.folder, r.kind = fold.New(fold.Local{Executor: local}, env.Log(), then.ReadingFor(rule), false), kind
+	r.schemas = recorded
 	return nil
 }
 

@@ -78,6 +78,11 @@ type Entry struct {
 	// Reading is the reading.Version of a round. Version 1 wrote none.
 	Reading int `json:"reading,omitempty"`
 
+	// RecordSchemas has those that were taken since the entry before.
+	RecordSchemas []RecordSchema `json:"record_schemas,omitempty"`
+	// Start is the source.start that gave an origin's or a claim's cursors, unless that is earliest.
+	Start string `json:"start,omitempty"`
+
 	// ReadWith is a hash of the settings under which progress was made.
 	ReadWith string `json:"read_with,omitempty"`
 

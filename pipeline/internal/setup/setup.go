@@ -18,6 +18,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -25,12 +26,16 @@ import (
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
+	"github.com/fedstreamer/streamer/sources/registry"
 )
 
 // Env is a pipeline's environment. Fields with no comment are pipeline.Config's.
 type Env struct {
 	Source   sources.Source
+	Start    sources.Start
 	Columns  convert.Columns
+	Registry registry.Registry
+	Schema   *registry.Schema
 	Rounds   rounds.Settings
 	Model    schemas.Model
 	Rule     executor.Rule
@@ -47,6 +52,8 @@ type Env struct {
 
 	// Formats are read beside Arrow and JSON.
 	Formats []cell.Format
+	// Catalog is nil outside a term, and in one whose records have no schemas.
+	Catalog *catalog.Catalog
 	// Converted says that version 1 of reading takes the source's records as they are, since
 	// those of its time were stored with their columns mapped.
 	Converted bool
@@ -71,6 +78,9 @@ func (e Env) Complete() (*Env, error) {
 		return nil, err
 	}
 	if err := e.completeColumns(); err != nil {
+		return nil, err
+	}
+	if err := e.checkSchema(); err != nil {
 		return nil, err
 	}
 	for name, tensor := range e.Model {

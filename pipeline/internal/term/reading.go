@@ -67,7 +67,7 @@ func (t *Term) chooseSite() (site, error) {
 	if err != nil {
 		return nil, err
 	}
-	local := localSite{t.env.Log().Input, fold.Local{Executor: executor}}
+	local := localSite{t.env.Input(), fold.Local{Executor: executor}}
 	switch {
 	case t.env.Exchange == nil:
 		return local, nil

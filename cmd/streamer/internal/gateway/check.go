@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/reading"
+	"github.com/fedstreamer/streamer/internal/format/recordschema"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -82,6 +83,10 @@ func (c *checker) check(call *call, data []byte, limit int64) (found findings, e
 
 func (c *checker) checkRows(data []byte, client string) (findings, error) {
 	found := findings{key: client}
+	if _, framed := recordschema.ID(data); framed {
+		// With a registry, the pipeline would read other rows in it than are checked here.
+		return found, schemas.Reject(schemas.ReasonMalformed, "the body starts as a Schema Registry's frame does, and the gateway takes only Arrow and JSON")
+	}
 	decoder := schemas.NewDecoderFor(c.reading)
 	decoder.SetTimestamp(time.Now().UnixMilli())
 	decoder.SetTabular(c.tabular)

@@ -93,6 +93,7 @@ func TestBadUpdatesAreRefusedAtOnceAndNeverStored(t *testing.T) {
 	a.post("/v1/updates", []byte(`{"w": [1, 2], "update_id": null}`)).refused(http.StatusBadRequest, "schema", "null update_id")
 	a.post("/v1/updates", zipped(t, sound)[:40]).refused(http.StatusBadRequest, "malformed", "gzip")
 	a.post("/v1/updates", zipped(t, make([]byte, 3e6))).refused(http.StatusRequestEntityTooLarge, "too_large", "2000000")
+	a.post("/v1/updates", append([]byte{0}, sound...)).refused(http.StatusBadRequest, "malformed", "Schema Registry")
 	a.post("/v1/updates", sound[:len(sound)-20]).refused(http.StatusBadRequest, "malformed", "cut short")
 	a.send(update(1, float32(math.NaN()))).refused(http.StatusBadRequest, "non_finite", `"w"`)
 	a.send(update(1, 1), update(2, float32(math.Inf(1)))).refused(http.StatusBadRequest, "non_finite", "row 1")
