@@ -12,6 +12,7 @@ from pathlib import Path
 
 import against
 import draining
+import events
 import in_memory
 import latency
 import peak_memory
@@ -31,7 +32,7 @@ def machine() -> str:
 
 def main() -> None:
     rows = [row for group in GROUPS for row in group.ROWS]
-    names = [row.name for row in rows] + ["growth"]
+    names = [row.name for row in rows] + ["events", "growth"]
     # The script that starts this one looks for --against in full.
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__, allow_abbrev=False)
     parser.add_argument("--against", metavar="COMMIT", help="measure beside this commit, in place of the peers")
@@ -44,8 +45,8 @@ def main() -> None:
     if options.turns is not None and options.turns < 1:
         parser.error("--turns must be 1 or more")
     chosen = [row for row in rows if row.name in options.only]
-    if options.against and options.only is not names and "growth" in options.only:
-        parser.error("growth compares sizes and not versions, so it does not go with --against")
+    if options.against and options.only is not names and {"events", "growth"} & set(options.only):
+        parser.error("events and growth compare formats and sizes, not versions, so they do not go with --against")
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 
@@ -61,7 +62,10 @@ def main() -> None:
         versions = dict.fromkeys(text for group in groups for text in group.versions(setting))
         print("; ".join([machine(), *versions]) + ".")
         print("Costs are the median and range of the turns. The ratio is the best peer's over Streamer's.\n")
-        print(HEADING, flush=True)
+        if "events" in options.only:
+            events.compare(setting, options.turns or (1 if options.quick else 3))
+        if chosen:
+            print(HEADING, flush=True)
         for row in chosen:
             with row.field(setting) as field:
                 costs = measure(field, options.turns or (1 if options.quick else row.turns))
