@@ -27,7 +27,7 @@ func newInitCommand(app *app) *cobra.Command {
 		Use:   "init [FILE]",
 		Short: "Write a starter config, or one for your own data or model",
 		Long: "Write a config to FILE, which defaults to " + defaultConfigName + `. An existing file is never replaced.
-With --from, the config suits that file: training for updates or a model, and windows for a table with times.`,
+With --from, the config suits that file: training for updates or a model, and a query for any other table.`,
 		Example: `  streamer init
   streamer init --from readings.csv
   streamer init --from model.safetensors pipelines/keyboard.yaml

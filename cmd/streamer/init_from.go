@@ -9,9 +9,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
@@ -28,8 +29,8 @@ func configFrom(path, dir string, given userfiles.Columns) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	g, err := guessColumns(path, given)
-	if errors.Is(err, userfiles.ErrUnreadable) || isRelease(g.survey) {
+	s, err := surveyFile(path, given)
+	if errors.Is(err, userfiles.ErrUnreadable) || (s != nil && s.isRelease()) {
 		if _, notModel := modelfile.Read(path); notModel == nil {
 			return strings.Replace(starterConfig, starterInit, "init: "+yamlText(shown), 1), nil
 		} else if err != nil {
@@ -39,27 +40,35 @@ func configFrom(path, dir string, given userfiles.Columns) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	g.dir = dir
-	var text strings.Builder
-	fmt.Fprintf(&text, "name: %s\nsource:\n  files:\n    paths: [%s]  # or a glob, for more files like it\n", nameFor(path), yamlText(shown))
-	if g.trains {
-		err = g.writeTraining(&text)
-	} else {
-		err = g.writeWindows(&text)
-	}
+	g, err := guessColumns(s, path, given)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
+		return "", err
 	}
-	return text.String(), nil
+	g.dir = dir
+	settings, err := g.settings()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("name: %s\nsource:\n  files:\n    paths: [%s]  # or a glob, for more files like it\n%s", nameFor(path), yamlText(shown), settings), nil
+}
+
+// settings gives the config from source.columns on.
+func (g *guess) settings() (string, error) {
+	if g.trains() {
+		text, err := g.training()
+		// A table that makes no rounds can be queried, unless it is surely of updates.
+		holdsModel := g.hasTensors() || g.first(isOfModel) != nil
+		if !errors.Is(err, errNoRounds) || (holdsModel && (g.time == nil || g.round != nil)) {
+			return text, err
+		}
+	}
+	if g.time == nil {
+		return g.wholeTable(), nil
+	}
+	return g.windows()
 }
 
 const starterInit = "# init: model.safetensors       # without this, the first update gives the variables"
-
-// isRelease tells a model in Arrow from one client's update.
-func isRelease(s *userfiles.Survey) bool {
-	return s != nil && s.Rows == 1 && s.Column("client_id") == nil && s.Column("round") != nil &&
-		findFirst(s.Columns, func(c *userfiles.ColumnSurvey) bool { return strings.HasPrefix(c.Name, "model/") }) != ""
-}
 
 func pathFromFolder(dir, path string) (string, error) {
 	path, err := filepath.Abs(path)
@@ -81,71 +90,81 @@ func nameFor(path string) string {
 	return yamlText(cmp.Or(name, "example"))
 }
 
-func (g guess) writeColumns(text *strings.Builder) {
-	c, heading := g.columns, "  columns:  # guessed from the file, so check them\n"
+// columnsSection takes any further settings as whole lines.
+func columnsSection(c userfiles.Columns, more ...string) string {
+	var lines []string
 	for _, setting := range [][2]string{
 		{"client_id", c.ClientID}, {"round", c.Round}, {"weight", c.Weight}, {"time", c.Time}, {"date_order", c.DateOrder}, {"decimal", c.Decimal},
 	} {
 		if setting[1] != "" {
-			fmt.Fprintf(text, "%s    %s: %s\n", heading, setting[0], yamlText(setting[1]))
-			heading = ""
+			lines = append(lines, setting[0]+": "+yamlText(setting[1]))
 		}
 	}
 	if c.Use != nil {
-		fmt.Fprintf(text, "%s    use: %s\n", heading, yamlList(c.Use))
+		lines = append(lines, "use: "+yamlList(c.Use))
 	}
+	if lines = append(lines, more...); len(lines) == 0 {
+		return ""
+	}
+	return "  columns:  # guessed from the file, so check them\n    " + strings.Join(lines, "\n    ") + "\n"
 }
 
-// others gives the columns that are not reserved.
-func (g guess) others(reserved ...string) []*userfiles.ColumnSurvey {
-	return slices.DeleteFunc(slices.Clone(g.survey.Columns), func(c *userfiles.ColumnSurvey) bool {
-		return slices.Contains(reserved, c.Name) || slices.Contains([]string{"client_id", "update_id", "time", ""}, c.Name)
+func (g *guess) columnSettings() userfiles.Columns {
+	columns := g.given
+	columns.ClientID, columns.Time = source(g.client, "client_id"), source(g.time, "time")
+	return columns
+}
+
+// others gives the columns that have no role.
+func (g *guess) others(roles ...*columnSurvey) []*columnSurvey {
+	return slices.DeleteFunc(slices.Clone(g.columns), func(c *columnSurvey) bool {
+		return slices.Contains(roles, c) || c == g.time || slices.Contains([]string{"client_id", "update_id", "time", ""}, c.name) ||
+			strings.HasPrefix(c.name, "__index_level_")
 	})
 }
 
-func (g guess) writeTraining(text *strings.Builder) error {
+func (g *guess) training() (string, error) {
+	columns := g.columnSettings()
+	columns.Round, columns.Weight = source(g.round, "round"), source(g.weight, "weight")
+	others := g.others(g.client, g.round, g.weight)
 	var variables []string
-	needsPicking := false
-	for _, c := range g.others("round", "weight") {
-		if (isNumber(c) && !endsInID(c)) || isList(c) {
-			variables = append(variables, c.Name)
-		} else {
-			needsPicking = true
+	for _, c := range others {
+		if (c.isNumber() && !endsInID(c)) || c.isList() {
+			variables = append(variables, c.name)
 		}
 	}
+	if len(variables) < len(others) {
+		columns.Use = variables
+	}
 	if len(variables) == 0 {
-		return errors.New("it has no numbers to average and no times to count rows by; if a column holds times, give it with --time")
+		return "", fmt.Errorf("%s: %w: it has no numbers to average", g.path, errNoRounds)
 	}
-	if needsPicking {
-		g.columns.Use = variables
+	if g.round != nil && g.round.hasZero {
+		return "", fmt.Errorf("%s: column %q starts at 0, but rounds count from 1; add 1 to it", g.path, g.round.name)
 	}
-	if g.survey.RoundRows[0] > 0 {
-		return fmt.Errorf("column %q starts at 0, but rounds count from 1; add 1 to it", cmp.Or(g.columns.Round, "round"))
+	sizes, err := roundSizes(g.path, columns)
+	if errors.Is(err, errNoRounds) {
+		return "", fmt.Errorf("%s: %w", g.path, err)
+	} else if err != nil {
+		return "", err
 	}
-	goal, least := g.survey.Rows, g.survey.Rows
-	if sizes := slices.Collect(maps.Values(g.survey.RoundRows)); len(sizes) > 0 {
-		goal, least = slices.Max(sizes), slices.Min(sizes)
-	} else if clients := g.survey.Column("client_id"); clients != nil && clients.Distinct() > 0 {
-		goal, least = clients.Distinct(), 1
+	counts := slices.Collect(maps.Values(sizes))
+	rounds := fmt.Sprintf("rounds:\n  goal: %d  # this many updates close a round at once\n", slices.Max(counts))
+	if least := slices.Min(counts); least < slices.Max(counts) {
+		rounds += fmt.Sprintf("  min: %d  # and this many do after the deadline, or at the end of the file\n  deadline: 60s\n", least)
 	}
-	g.writeColumns(text)
-	fmt.Fprintf(text, "rounds:\n  goal: %d  # this many updates close a round at once\n", goal)
-	if least < goal {
-		fmt.Fprintf(text, "  min: %d  # and this many do after the deadline, or at the end of the file\n  deadline: 60s\n", least)
-	}
-	text.WriteString(`model:
+	return columnsSection(columns) + rounds + `model:
   updates: values  # or deltas, or gradients
 aggregate: {method: mean}
 release:
   - csv: {path: ` + g.output("metrics.csv") + `}
     only: ["metrics/*", "stats/*"]  # a column is a metric if it is named like metrics/loss, and else a variable
   - safetensors: {dir: models}
-`)
-	return nil
+`, nil
 }
 
 // output keeps a release from landing on a file that is there, such as the data.
-func (g guess) output(name string) string {
+func (g *guess) output(name string) string {
 	for n, extension := 2, filepath.Ext(name); ; n++ {
 		if _, err := os.Lstat(filepath.Join(g.dir, name)); err != nil {
 			return name
@@ -160,33 +179,50 @@ const (
 	mostWindows  = 100
 )
 
-func (g guess) writeWindows(text *strings.Builder) error {
-	if g.survey.Last.IsZero() {
-		return fmt.Errorf("column %q holds no readable time; give another with --time", cmp.Or(g.columns.Time, "time"))
+func (g *guess) windows() (string, error) {
+	columns := g.columnSettings()
+	line, err := readTimeline(g.path, columns)
+	switch {
+	case err != nil:
+		return "", err
+	case 2*line.timed < g.rows:
+		return "", fmt.Errorf("%s: column %q holds no readable time in most rows; give another with --time", g.path, g.time.name)
+	case line.first.After(time.Now()):
+		return "", fmt.Errorf("%s: the times in column %q have not come yet, so no window would close; give another with --time", g.path, g.time.name)
 	}
-	g.writeColumns(text)
-	window := windowFor(g.survey.Last.Sub(g.survey.First))
-	fmt.Fprintf(text, "rounds:\n  mode: window\n  window: %s  # the file runs from %s to %s, in UTC\n",
-		shortDuration(window), g.survey.First.Format(time.DateTime), g.survey.Last.Format(time.DateTime))
-	if disorder := g.survey.Disorder; disorder > 0 {
-		fmt.Fprintf(text, "  grace: %s  # its rows are this far out of time order\n", shortDuration((disorder/window+1)*window))
+	window := windowFor(line.last.Sub(line.first))
+	rounds := fmt.Sprintf("rounds:\n  mode: window\n  window: %s  # the file runs from %s to %s, in UTC\n",
+		shortDuration(window), line.first.Format(time.DateTime), line.last.Format(time.DateTime))
+	if line.disorder > 0 {
+		rounds += fmt.Sprintf("  grace: %s  # its rows are this far out of time order\n", shortDuration((line.disorder/window+1)*window))
 	}
-	selected, key := []string{"count", "distinct(client_id)"}, ""
-	for _, c := range g.others() {
-		if isNumber(c) && !endsInID(c) && len(selected) < 2+3*mostMeasures {
+	return columnsSection(columns) + rounds + g.summary(), nil
+}
+
+func (g *guess) wholeTable() string {
+	return columnsSection(g.columnSettings(), "record_time: true  # the rows have no times, so each counts as of when it is read") +
+		"rounds:\n  mode: window\n  window: 24h  # one window holds the whole table\n" + g.summary()
+}
+
+// summary gives a query and its release.
+func (g *guess) summary() string {
+	selected, others := []string{"count"}, g.others()
+	if g.namesClients {
+		selected, others = append(selected, "distinct(client_id)"), g.others(g.client)
+	}
+	measures, groupBy := 0, ""
+	for _, c := range others {
+		values := len(c.distinct)
+		if c.isNumber() && !endsInID(c) && measures < mostMeasures {
+			measures++
 			for _, function := range []string{"mean", "min", "max"} {
-				selected = append(selected, function+"("+queryWord(c.Name)+")")
+				selected = append(selected, function+"("+queryWord(c.name)+")")
 			}
-		} else if key == "" && isText(c) && c.Distinct() <= mostGroups && c.Distinct() < c.Texts && !slices.Contains(resultColumns, c.Name) {
-			key = c.Name
+		} else if groupBy == "" && c.isText() && values <= mostGroups && values < c.filled && !slices.Contains(resultColumns, c.name) {
+			groupBy = fmt.Sprintf("    group_by: [%s]\n", yamlText(c.name))
 		}
 	}
-	fmt.Fprintf(text, "queries:\n  - name: summary\n    select: %s\n", yamlList(selected))
-	if key != "" {
-		fmt.Fprintf(text, "    group_by: [%s]\n", yamlText(key))
-	}
-	fmt.Fprintf(text, "release:\n  - csv: {path: %s}\n", g.output("results.csv"))
-	return nil
+	return fmt.Sprintf("queries:\n  - name: summary\n    select: %s\n%srelease:\n  - csv: {path: %s}\n", yamlList(selected), groupBy, g.output("results.csv"))
 }
 
 var resultColumns = []string{"round", "key", "query", "count", "window_start", "window_end"}
@@ -214,20 +250,22 @@ func shortDuration(d time.Duration) string {
 	return fmt.Sprintf("%dm", d/time.Minute)
 }
 
-var plainYAML = regexp.MustCompile(`^[\pL_/][\pL\pN_./()-]*$`)
-
-// yamlText also keeps "${" from naming an environment variable.
 func yamlText(text string) string {
-	if plainYAML.MatchString(text) && !strings.EqualFold(text, "null") {
-		return text
-	}
-	return strconv.Quote(strings.ReplaceAll(text, "${", "$${"))
+	list := yamlList([]string{text})
+	return list[1 : len(list)-1]
 }
 
+// yamlList also keeps "${" from naming an environment variable.
 func yamlList(texts []string) string {
-	items := make([]string, len(texts))
-	for i, text := range texts {
-		items[i] = yamlText(text)
+	list := yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+	for _, text := range texts {
+		item := new(yaml.Node)
+		item.SetString(strings.ReplaceAll(text, "${", "$${"))
+		if strings.ContainsAny(text, " \n") {
+			item.Style = yaml.DoubleQuotedStyle
+		}
+		list.Content = append(list.Content, item)
 	}
-	return "[" + strings.Join(items, ", ") + "]"
+	line, _ := yaml.Marshal(&list) // any strings can be written
+	return strings.TrimSpace(string(line))
 }

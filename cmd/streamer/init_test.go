@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -62,4 +63,69 @@ func TestInitAsksForWhatItCannotGuess(t *testing.T) {
 	assert.Contains(t, succeed(t, "init", "--from", dates, "--date-order", "dmy", "-"), "date_order: dmy")
 	assert.Contains(t, fail(t, exitWrongCall, "init", "--from", p.write("xy.csv", []byte("x,y\n1,2\n")), "-"), "--client-id")
 	assert.Contains(t, fail(t, exitFailure, "init", "--from", p.write("junk", []byte("hello")), "-"), "Nor is it a model")
+}
+
+func TestInitFromATableWithNoTimesOrRoundsQueriesAllOfIt(t *testing.T) {
+	t.Parallel()
+	for name, content := range map[string]string{
+		"no ids":            "kind,coast,mass\ngull,north,1\ngull,south,NA\ngull,south,3\ntern,north,8\n",
+		"ids that repeat":   "device,kind,mass\n1,gull,1\n1,gull,3\n1,gull,\n2,tern,8\n",
+		"steps that repeat": "device,step,kind,mass\n1,1,gull,1\n1,1,gull,3\n1,1,gull,\n2,1,tern,8\n",
+	} {
+		p := &project{t: t, dir: t.TempDir()}
+		succeed(t, "init", "--from", p.write("birds.csv", []byte(content)), p.dir)
+		assert.Contains(t, succeed(t, "run", p.path("streamer.yaml"), "--until-end"), "rejected 0", name)
+		assert.Equal(t, []string{"gull", "tern"}, column(t, p.path("results.csv"), "kind"), name)
+		assert.Equal(t, []string{"3", "1"}, column(t, p.path("results.csv"), "count"), name)
+		assert.Equal(t, []string{"2.0", "8.0"}, column(t, p.path("results.csv"), "mass_mean"), name)
+	}
+}
+
+func TestInitPrefersATimestampToADate(t *testing.T) {
+	t.Parallel()
+	p := &project{t: t, dir: t.TempDir()}
+	at := time.Date(2024, 4, 3, 9, 58, 0, 0, time.UTC)
+	var typed bytes.Buffer
+	require.NoError(t, schemas.Table{Columns: []schemas.TableColumn{
+		{Name: "device", Type: schemas.TextCell, Values: []any{"a"}},
+		{Name: "date", Type: schemas.TextCell, Values: []any{"03/04/2024"}},
+		{Name: "seen", Type: schemas.TimeCell, Values: []any{at}},
+	}}.WriteArrow(&typed))
+	for _, path := range []string{p.write("a.arrow", typed.Bytes()), p.write("a.csv", []byte("device,date,seen\na,03/04/2024,2024-04-03 09:58\n"))} {
+		assert.Contains(t, succeed(t, "init", "--from", path, "-"), "time: seen\n")
+	}
+}
+
+func TestInitSaysWhyAFileWouldGiveNothing(t *testing.T) {
+	t.Parallel()
+	p := &project{t: t, dir: t.TempDir()}
+	for content, want := range map[string]string{
+		"user,round,w\na,1,[1]\na,1,[2]\n":              `client "a" has several rows in round 1`,
+		"user,round,w\na,1,[1]\na,5,[2]\n":              "no row is for round 2",
+		"user,round,w\na,0,[1]\na,1,[2]\n":              "starts at 0",
+		"user,w\na,[1]\na,[2]\nb,[3]\na,[4]\n":          `add a column "round"`,
+		"user,time,x\na,2999-01-01 10:00,1\n":           "have not come yet",
+		"user,time,x\na,1700000000,1\nb,,1\nc,,1\nd,,1": "no readable time in most rows",
+	} {
+		assert.Contains(t, fail(t, exitFailure, "init", "--from", p.write("a.csv", []byte(content)), "-"), want)
+	}
+}
+
+func TestInitTakesCodesAndListsOfTextForNoNumbers(t *testing.T) {
+	t.Parallel()
+	p := &project{t: t, dir: t.TempDir()}
+	codes := succeed(t, "init", "--from", p.write("a.csv", []byte("user,time,zip\na,1700000000,02134\nb,1700000000,90210\nc,1700000000,90210\n")), "-")
+	assert.Contains(t, codes, "select: [count, distinct(client_id)]\n    group_by: [zip]\n")
+	tags := `{"user":"a","time":1700000000,"tags":[]}{"user":"b","time":1700000000,"tags":[]}{"user":"c","time":1700000000,"tags":["x"]}`
+	assert.Contains(t, succeed(t, "init", "--from", p.write("a.json", []byte(tags)), "-"), "mode: window")
+}
+
+func TestInitQuotesAnyName(t *testing.T) {
+	t.Parallel()
+	p := &project{t: t, dir: t.TempDir()}
+	data := p.write("a: [b].csv", []byte("device,time,null,\"a, #b: ${C}\"\na,1700000000,x,1\nb,1700000000,x,3\n"))
+	succeed(t, "init", "--from", data, p.dir)
+	succeed(t, "run", p.path("streamer.yaml"), "--until-end")
+	assert.Equal(t, []string{"x"}, column(t, p.path("results.csv"), "null"))
+	assert.Equal(t, []string{"2.0"}, column(t, p.path("results.csv"), "a, #b: ${C}_mean"))
 }
