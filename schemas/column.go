@@ -39,6 +39,26 @@ func (c *column) arrow() *arrowipc.Field {
 	return c.Field.Decoded()
 }
 
+// plain finds a value of one of Arrow's usual kinds, which most updates have and which
+// means what it is. It gives nil for a null or any other value, which cell then reads.
+func (c *column) plain(r *row, kind arrowipc.Kind) (*arrowipc.Array, int) {
+	if c.Field == nil || c.Field.Kind != kind || c.bfloat16 || c.Field.Extension != "" {
+		return nil, 0
+	}
+	a, i, _ := c.Locate(r.batch, r.index)
+	return a, i
+}
+
+// plainNumber is plain for integers and floats.
+func (c *column) plainNumber(r *row) (float64, bool) {
+	if c.Field != nil && c.Field.IsNumber() {
+		if a, i := c.plain(r, c.Field.Kind); a != nil {
+			return a.Float(i), true
+		}
+	}
+	return 0, false
+}
+
 // cell gives a row's value, which is valid until the next call.
 func (c *column) cell(r *row) (*cell.Value, *Rejection) {
 	d := r.decoder

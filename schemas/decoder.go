@@ -106,7 +106,8 @@ func (d *Decoder) Decode(key, value []byte) (rows int, err error) {
 	if d.header == nil && d.events != nil {
 		d.events.rows.Reset()
 	}
-	d.header, d.rows, d.key, d.withIDs, d.value = nil, 0, key, -1, cell.Value{}
+	d.header, d.rows, d.key, d.withIDs = nil, 0, key, -1
+	d.value.Bytes, d.value.List = nil, nil
 	d.allowance, d.total = arrowipc.Budget(len(value)), 0
 	if err := d.open(value); err != nil {
 		d.reader.Close()
@@ -122,7 +123,9 @@ func (d *Decoder) open(value []byte) error {
 	if len(value) > MaxRecordSize {
 		return Reject(ReasonTooLarge, "the record has %d bytes; the limit is %d", len(value), MaxRecordSize)
 	}
-	if (len(d.settings.Formats) > 0 || !arrowipc.Starts(value)) && !d.settings.First {
+	// Nearly all Arrow starts with this mark, which is quicker to test for.
+	isArrow := (len(value) >= 4 && string(value[:4]) == "\xff\xff\xff\xff") || arrowipc.Starts(value)
+	if (len(d.settings.Formats) > 0 || !isArrow) && !d.settings.First {
 		if claimed, err := d.openEvents(value); claimed {
 			return err
 		}
@@ -182,7 +185,10 @@ func (d *Decoder) Row(i int, u *Update) error {
 	if i < 0 || i >= d.rows {
 		return fmt.Errorf("schemas: no row %d in a record of %d", i, d.rows)
 	}
-	r := d.row(i)
+	r := row{decoder: d, number: i}
+	if d.header != nil {
+		r.batch, r.index = d.reader.Row(i)
+	}
 	if d.tabular {
 		if rejection := d.fillTabular(u, &r); rejection != nil {
 			return rejection
@@ -236,8 +242,10 @@ func (d *Decoder) fill(u *Update, r *row) (rejection *Rejection) {
 			return rejection
 		}
 	}
-	if u.Time, rejection = l.readTime(r, false); rejection != nil {
-		return rejection
+	if l.time != nil || d.settings.RecordTime {
+		if u.Time, rejection = l.readTime(r, false); rejection != nil {
+			return rejection
+		}
 	}
 	u.Metrics = u.Metrics[:0]
 	for _, metric := range l.metrics {

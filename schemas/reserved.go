@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
@@ -65,6 +66,11 @@ func (l *layout) appendClientID(text []byte, r *row) (_ []byte, rejection *Rejec
 }
 
 func (c *column) appendID(id []byte, r *row, role string) (_ []byte, present bool, _ *Rejection) {
+	if a, i := c.plain(r, arrowipc.Binary); a != nil {
+		if text, err := a.Bytes(i); err == nil && len(text) <= MaxIDLength {
+			return append(id, text...), true, nil
+		}
+	}
 	v, rejection := c.short(r)
 	if rejection != nil || v.Implicit {
 		return id, false, rejection
@@ -105,12 +111,12 @@ func (l *layout) readRound(u *Update, r *row) (rejection *Rejection) {
 }
 
 func (c *column) whole(r *row) (n int64, present bool, _ *Rejection) {
+	if a, i := c.plain(r, arrowipc.Int); a != nil {
+		return a.Int(i), true, nil
+	}
 	v, rejection := c.cell(r)
 	if rejection != nil || v.Implicit {
 		return 0, false, rejection
-	}
-	if v.Kind == cell.Int {
-		return int64(v.Bits), true, nil
 	}
 	err := settle(v, c.decimal)
 	if err == nil {
@@ -128,6 +134,10 @@ func (l *layout) readUpdateID(u *Update, r *row) (rejection *Rejection) {
 
 func (l *layout) readWeight(u *Update, r *row) *Rejection {
 	c := l.weight
+	if weight, isPlain := c.plainNumber(r); isPlain && weight > 0 && weight < maxWeight {
+		u.Weight = weight
+		return nil
+	}
 	v, rejection := c.cell(r)
 	if rejection != nil {
 		return rejection

@@ -22,6 +22,9 @@ const (
 // readMetric gives NaN for a null, and for text that is no number.
 func (c *column) readMetric(r *row) (float64, *Rejection) {
 	const need = "a metric is one number"
+	if value, isPlain := c.plainNumber(r); isPlain {
+		return value, nil
+	}
 	v, rejection := c.cell(r)
 	if rejection != nil {
 		return 0, rejection
