@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -59,7 +60,7 @@ func TestARecordThatANewLimitRefusesIsRejectedWhenItsWindowCloses(t *testing.T) 
 		require.NoError(t, err)
 		cutter.Tick(&cut.Tick{Wall: now, Progress: unread{}})
 
-		folder, rejected := New(Local{}, feed.Log{Input: feed.Direct{Source: source}}, true), &rejectedOffsets{}
+		folder, rejected := New(Local{}, feed.Log{Input: feed.Direct{Source: source}}, reading.Settings{}, true), &rejectedOffsets{}
 		folder.Open(rejected, cutter, rejected)
 		require.NoError(t, folder.Span(t.Context(), cutter.Ready().Span))
 		folder.Close()
