@@ -31,7 +31,7 @@ class Writer:
 
     @property
     def can_be_a_record(self) -> bool:
-        return self.is_json or self.format in ("arrow", "arrows")
+        return self.is_json or self.format in ("arrow", "arrows", "avro")
 
 
 def without_uuids(table: pa.Table) -> pa.Table:
@@ -60,6 +60,13 @@ def pyarrow_ipc(new_writer: Any, compression: str | None = None) -> Callable[[pa
 
 def polars(table: pa.Table) -> pl.DataFrame:
     return pl.DataFrame(without_uuids(table))
+
+
+def polars_avro(table: pa.Table, path: Path) -> None:
+    """Its Avro has neither categories nor zones, and it writes the decimal 428.79 as -226.57."""
+    frame = polars(table).cast({pl.Categorical: pl.String, pl.Decimal: pl.Float64})
+    in_utc = pl.col(pl.Datetime("us", "*")).dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    frame.with_columns(in_utc).write_avro(path, name="row")
 
 
 def pandas(table: pa.Table) -> Any:
@@ -134,6 +141,7 @@ WRITERS = [
     Writer("polars", "csv", lambda t, path: polars(t).write_csv(path), has_lists=False),
     Writer("polars", "json", lambda t, path: polars(t).write_json(path)),
     Writer("polars", "jsonl", lambda t, path: polars(t).write_ndjson(path)),
+    Writer("polars", "avro", polars_avro),
     Writer("duckdb", "arrows", duckdb_arrow),
     Writer("duckdb", "parquet", duckdb_copy("format parquet")),
     Writer("duckdb", "csv", duckdb_copy("format csv")),

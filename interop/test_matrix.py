@@ -116,6 +116,9 @@ class Analytics:
 
     def table_for(self, writer, _):
         table = self.table if writer.has_lists else self.table.drop_columns("tags")
+        if writer.format == "avro":
+            # The gateway gives a row with no round an id in Arrow and JSON, and refuses it in Avro.
+            table = table.append_column("update_id", pa.array(["upload"] * len(table)))
         return table.append_column("origin", pa.array([writer.name] * len(table)))
 
     def expected(self):
