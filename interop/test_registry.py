@@ -145,7 +145,7 @@ def test_a_registry_that_is_down_makes_the_pipeline_wait(name, registry, config,
                 status = json.load(answer)
         except urllib.error.URLError:
             return False
-        return not status["ready"] and any("schema registry" in problem for problem in status["problems"])
+        return not status["ready"] and any("schema registry" in problem for problem in status["problems"] or [])
 
     registry.down = True
     process = spawn("run", config, "--until-end", "--set", f"http.listen={address}")
