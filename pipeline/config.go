@@ -63,8 +63,9 @@ type Config struct {
 	// SpoolDir is where large chunked updates are joined. It defaults to the
 	// system's temporary folder.
 	SpoolDir string
-	// SkipDeleted goes on past unread offsets that have been deleted, with a
-	// warning. Otherwise they stop the pipeline.
+	// SkipDeleted goes on past unread offsets that have been deleted, and past rounds
+	// that have lost their updates and have no checkpoint, with a warning. Otherwise
+	// they stop the pipeline.
 	SkipDeleted bool
 	// UntilEnd stops at the end offsets seen at the start, which act as every
 	// round's deadline.

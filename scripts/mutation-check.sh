@@ -67,7 +67,7 @@ mutate "no progress at a clean stop" pipeline/internal/term/run.go \
   'did not record what it had read'
 
 mutate "no progress while a round stays open" pipeline/internal/term/term.go \
-  't.committer.ProgressDue()' 'false' \
+  't.committer.ProgressDue(t.feed.Cursors())' 'false' \
   'still waiting until .* is recorded'
 
 mutate "no open round in progress" pipeline/internal/cut/counted.go \

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -81,6 +83,25 @@ func (k *Kafka) Check(ctx context.Context, needs Needs) error {
 		logger.WarnContext(ctx, "the topic is compacted, so updates may be deleted before they count or are replayed", "topic", topic, "fix", fix)
 	}
 	return nil
+}
+
+// Retention implements Expiring. It gives the shortest retention.ms of the topics.
+func (k *Kafka) Retention(ctx context.Context) (shortest time.Duration, err error) {
+	for _, topic := range k.topics {
+		var settings kafka.Settings
+		if settings, err = k.client.TopicConfig(ctx, topic); err != nil {
+			return 0, err
+		}
+		millis, limited := settings.Limit("retention.ms")
+		// A Duration holds about 290 years.
+		if !limited || millis > math.MaxInt64/int64(time.Millisecond) {
+			continue
+		}
+		if period := time.Duration(millis) * time.Millisecond; shortest == 0 || period < shortest {
+			shortest = period
+		}
+	}
+	return shortest, nil
 }
 
 // Bounds implements Source. It asks the cluster each time, so it shows

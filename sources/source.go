@@ -30,6 +30,14 @@ type Checker interface {
 	Check(ctx context.Context, needs Needs) error
 }
 
+// Expiring is a Source that deletes records by their age. A pipeline asks it every few
+// seconds, so a Source that wraps one should pass the call on.
+type Expiring interface {
+	Source
+	// Retention is the least time for which a record is kept, or 0 if there is no such limit.
+	Retention(ctx context.Context) (time.Duration, error)
+}
+
 // Needs is what a pipeline relies on in its source.
 type Needs struct {
 	// Retention is how long a record may have to wait for its round to close.

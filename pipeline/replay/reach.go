@@ -29,15 +29,16 @@ func oldestRound(ctx context.Context, env *setup.Env, last int64) (int64, error)
 		return 0, err
 	}
 	// lost is the newest round that lacks updates, and start the first from there on
-	// whose state is stored: as a saved model in its entry, or in a checkpoint.
+	// whose state is stored: in an entry, or in a checkpoint.
 	var newest, lost, start int64
 	err = env.Chain().Follow(ctx, ledger.Tip{}, func(entry *ledger.Entry, _ ledger.Tip) error {
-		switch {
-		case entry.Round > last:
+		if entry.Round > last {
 			return ledger.ErrStop
-		case lacksUpdates(entry, bounds):
+		}
+		if lacksUpdates(entry, bounds) {
 			lost, start = entry.Round, math.MaxInt64
-		case entry.RestoresModel():
+		}
+		if entry.RestoresModel() || entry.Checkpoint != nil {
 			start = min(start, entry.Round)
 		}
 		newest = entry.Round

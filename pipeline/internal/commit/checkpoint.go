@@ -3,9 +3,11 @@ package commit
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -20,6 +22,9 @@ const (
 	maxQueued     = 32
 )
 
+// savesPerRetention keeps checkpoints close together on a topic with a short retention.
+const savesPerRetention = 100
+
 // saver saves checkpoints beside the later rounds and their writes.
 type saver struct {
 	stored *history.Checkpoints
@@ -30,10 +35,14 @@ type saver struct {
 	savingRound int64
 
 	// queued lists the saves that may not have ended, oldest first.
-	queued []write
+	queued []queuedSave
+	// lastCall is set when the term ends or falls idle.
+	lastCall atomic.Pointer[lastCall]
 	// small is set if the newest snapshot was.
 	small     bool
 	retention retention
+	// earliest is the lowest offsets that the rounds since the newest save have counted.
+	earliest history.Offsets
 
 	// A save sets these, so they may be read only while none is pending.
 	saved int64
@@ -41,19 +50,66 @@ type saver struct {
 	next, rested time.Time
 }
 
+type queuedSave struct {
+	write
+	since time.Time
+}
+
+// lastCall is the time from which no round before one is saved any more.
+type lastCall struct {
+	round int64
+	at    time.Time
+}
+
+// queuePatience leaves most of a stop's grace to the checkpoint that a restart needs.
+const queuePatience = 2 * time.Second
+
+// lag is how long the oldest save that has not ended has taken.
+func (s *saver) lag(now time.Time) time.Duration {
+	for _, queued := range s.queued {
+		if queued.pending() {
+			return now.Sub(queued.since)
+		}
+	}
+	return 0
+}
+
+func (s *saver) noteRound(entry *ledger.Entry) {
+	if s.earliest == nil {
+		s.earliest = history.Offsets{}
+	}
+	for _, admitted := range entry.Admitted {
+		if offset, noted := s.earliest[admitted.Partition]; !noted || admitted.Earliest() < offset {
+			s.earliest[admitted.Partition] = admitted.Earliest()
+		}
+	}
+}
+
 // checkpointIfDue saves by time, and also after a tenth of the rounds that are retained,
-// because a replay can start only at a checkpoint.
+// because a replay can start only at a checkpoint. For that reason, and for a recovery,
+// one also follows a round that has an old record.
 func (c *Committer) checkpointIfDue() {
 	s, now := &c.saver, c.Env.Now()
-	manyRounds := c.History.Tip.Round-s.savingRound >= max(1, s.retention.rounds(s.savingRound)/10)
+	manyRounds := c.History.Tip.Round-s.savingRound >= max(1, c.retainedRounds(now)/10)
 	switch {
 	case c.unsaved():
-		if !now.Before(s.next) || (manyRounds && (s.small || !now.Before(s.rested))) {
+		wanted := manyRounds || s.retention.hasOldRecord(s.earliest, c.History.Book.Cursors())
+		if !now.Before(s.next) || (wanted && (s.small || !now.Before(s.rested))) {
 			c.startCheckpoint()
 		}
 	case manyRounds && s.small && s.saving.pending() && s.hasRoom():
 		c.startCheckpoint()
 	}
+}
+
+// retainedRounds errs on the low side, since old updates take some rounds away early.
+func (c *Committer) retainedRounds(now time.Time) int64 {
+	s := &c.saver
+	rounds := s.retention.rounds(s.savingRound)
+	if period := s.retention.period(); period > 0 {
+		return min(rounds, s.savingRound-c.History.Timeline.RoundBefore(now.Add(-period/3*2)))
+	}
+	return rounds
 }
 
 func (s *saver) hasRoom() bool { return len(s.queued) < maxQueued || !s.queued[0].pending() }
@@ -73,6 +129,19 @@ func (c *Committer) Checkpoint() {
 	}
 }
 
+// StartLastCheckpoint is Checkpoint for a term that is ending. It does not wait, so that
+// slow saves hold up nothing else that must be stored.
+func (c *Committer) StartLastCheckpoint() { c.saveNewestWithin(queuePatience) }
+
+// saveNewestWithin drops the older saves that have not begun by then.
+func (c *Committer) saveNewestWithin(patience time.Duration) {
+	s, round := &c.saver, c.History.Tip.Round
+	s.lastCall.Store(&lastCall{round, c.Env.Now().Add(patience)})
+	if c.unsaved() || (s.saving.pending() && s.savingRound != round) {
+		c.startCheckpoint()
+	}
+}
+
 func (c *Committer) startCheckpoint() {
 	snapshot, proposed, released := c.History.Snapshot(), c.proposed, false
 	// Only the writes know the round's place in the ledger, and what the sinks held.
@@ -81,14 +150,17 @@ func (c *Committer) startCheckpoint() {
 		snapshot.Tip, snapshot.Outputs = c.tip, c.outputs.before
 	})
 	s, earlier := &c.saver, c.saver.saving
-	s.savingRound, s.small = c.History.Tip.Round, 8*c.elements()+snapshot.Book.Size() <= smallSnapshot
+	s.savingRound, s.small = c.History.Tip.Round, c.sizeOf(snapshot) <= smallSnapshot
+	clear(s.earliest)
 	c.saver.saving = c.writes.start(c.writes.unseen, func() {
 		earlier.wait()
-		if released {
+		last := s.lastCall.Load()
+		tooLate := last != nil && snapshot.Tip.Round < last.round && !c.Env.Now().Before(last.at)
+		if released && !tooLate {
 			c.save(snapshot)
 		}
 	})
-	s.queued = append(slices.DeleteFunc(s.queued, func(w write) bool { return !w.pending() }), s.saving)
+	s.queued = append(slices.DeleteFunc(s.queued, func(q queuedSave) bool { return !q.pending() }), queuedSave{s.saving, c.Env.Now()})
 }
 
 // save only warns of a failure, since the ledger already holds the round.
@@ -104,7 +176,16 @@ func (c *Committer) save(snapshot history.Snapshot) {
 	// A large state must not spend most of the time being saved.
 	ended := c.Env.Now()
 	rest := 4 * ended.Sub(began)
-	s.rested, s.next = ended.Add(rest), ended.Add(max(c.Env.CheckpointEvery, rest))
+	every := c.Env.CheckpointEvery
+	if period := s.retention.period(); period > 0 {
+		every = min(every, period/savesPerRetention)
+	}
+	s.rested, s.next = ended.Add(rest), ended.Add(max(every, rest))
+}
+
+// sizeOf estimates the bytes of a snapshot of the newest round.
+func (c *Committer) sizeOf(snapshot history.Snapshot) int {
+	return 8*c.elements() + snapshot.Book.Size()
 }
 
 // awaitLargeCheckpoint waits for a save that keeps an old, large state in memory.

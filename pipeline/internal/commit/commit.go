@@ -51,11 +51,13 @@ type Committer struct {
 	writes  *writes
 	rejects rejects
 	saver   saver
+	aging   aging
 	// These are the newest round's entry and its release, and the newest look at the ledger.
 	appending, committing, checking write
 	// releasedBefore is the newest round that an earlier term of this process released.
 	releasedBefore int64
 	progress       progress
+	activity       activity
 	// proposed counts the entries that History has been moved on by.
 	proposed int
 
@@ -95,9 +97,8 @@ func (c *Committer) AwaitEntry() error {
 }
 
 // Commit charges a closed round to the budget, plans the next, and starts the
-// round's writes. They end by calling released. If updates of the round are gone
-// from the log, its entry holds all that a recovery needs.
-func (c *Committer) Commit(round cut.Round, result executor.Result, updatesGone bool, released func()) error {
+// round's writes. They end by calling released.
+func (c *Committer) Commit(round cut.Round, result executor.Result, reading Reading, released func()) error {
 	entry := round.Entry
 	entry.Kind, entry.Round, entry.Time = ledger.Round, c.History.Tip.Round+1, ledger.Stamp(c.Env.Now())
 	entry.Rounds, entry.Columns = setup.JSON(c.Env.Rounds), setup.JSON(c.Env.Columns)
@@ -119,11 +120,10 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, updatesGone 
 	// past them, and nothing is released before the ledger holds it.
 	c.storeRejections()
 	c.proposed++
-	if updatesGone {
-		c.Env.Logger.Warn("retention removed an update before its round closed, so the ledger keeps the whole state; raise retention", "round", entry.Round)
-		snapshot := c.History.Snapshot()
-		c.writes.add(func(context.Context) error { return snapshot.PutIn(entry) })
-	}
+	c.embedIfNeeded(entry, reading)
+	c.noteReading(entry, entry.Time, reading.End())
+	c.findOvertaken()
+	c.saver.noteRound(entry)
 	c.ResetProgress()
 	facts := c.History.Facts
 	c.appending = c.writes.add(func(ctx context.Context) error {
@@ -193,6 +193,7 @@ func (c *Committer) Committing() bool { return c.committing.pending() || c.write
 // Poll starts a checkpoint if one is due, and gives the failure of any write.
 func (c *Committer) Poll() error {
 	c.writes.poll()
+	c.askRetentionIfDue()
 	c.checkpointIfDue()
 	return c.writes.err()
 }
@@ -218,9 +219,10 @@ func (c *Committer) CheckLedger() {
 	})
 }
 
-// Finish stores the last rejections, and waits for every write.
+// Finish stores the last rejections, and waits for every write and checkpoint.
 func (c *Committer) Finish() error {
 	c.storeRejections()
+	defer c.saver.saving.wait()
 	return c.writes.await()
 }
 
@@ -229,4 +231,5 @@ func (c *Committer) Close() {
 	c.writes.unseen.wait()
 	c.saver.saving.wait()
 	c.writes.fail(nil)
+	c.saver.retention.asking.wait()
 }

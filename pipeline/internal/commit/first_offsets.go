@@ -35,6 +35,7 @@ func startAsConfigured(ctx context.Context, env *setup.Env, entry *ledger.Entry)
 
 // rewind gives an entry a history's cursors, moved back to where the pipeline began or
 // the log now does. One that retention has overtaken stays, so that the feed reports the gap.
+// Waiting updates that retention has removed stay too, so that they are rejected in their turn.
 func rewind(ctx context.Context, env *setup.Env, h *history.History, entry *ledger.Entry) error {
 	bounds, err := env.Log().Bounds(ctx)
 	began := map[sources.Partition]int64{}
@@ -50,5 +51,6 @@ func rewind(ctx context.Context, env *setup.Env, h *history.History, entry *ledg
 		}
 		entry.Resume.Cursors = append(entry.Resume.Cursors, ledger.Cursor{Partition: cursor.Partition, Offset: first})
 	}
+	entry.Waiting = h.Book.WaitingBefore(entry.Resume.Cursors)
 	return err
 }

@@ -77,16 +77,20 @@ func (out *output) wire(env *setup.Env, manager sinks.ReleaseManager) sinks.Rele
 	return rewired
 }
 
-// restore puts the operators where they were before a checkpoint's round.
+// restore puts the outputs where they were before a checkpoint's round.
 func (o *Outputs) restore(from history.Checkpoint) {
 	for _, out := range o.all {
-		saved, known := from.Outputs[out.name]
-		if !known {
-			continue
+		if _, known := from.Outputs[out.name]; known {
+			out.assumeHeld(from.History.Tip.Round)
 		}
-		out.assumeHeld(from.History.Tip.Round)
+	}
+	o.restoreOperators(from.Outputs)
+}
+
+func (o *Outputs) restoreOperators(saved map[string]history.OutputState) {
+	for _, out := range o.all {
 		// An operator that was added or changed starts to count now.
-		states := saved.Operators
+		states := saved[out.name].Operators
 		for _, operator := range out.operators {
 			for i, state := range states {
 				if operator.Restore(state) == nil {
@@ -154,9 +158,8 @@ func (o *Outputs) checkNotAhead(tip ledger.Tip) error {
 func (o *Outputs) Release(ctx context.Context, facts history.Facts, server history.Server) error {
 	round := facts.Tip.Round
 	o.released = -1
-	o.before = make(map[string]history.OutputState, len(o.all))
+	o.before = o.state()
 	for _, out := range o.all {
-		o.before[out.name] = out.state()
 		for _, g := range out.gates {
 			g.newest = nil
 		}
@@ -199,6 +202,14 @@ func (o *Outputs) renew(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (o *Outputs) state() map[string]history.OutputState {
+	states := make(map[string]history.OutputState, len(o.all))
+	for _, out := range o.all {
+		states[out.name] = out.state()
+	}
+	return states
 }
 
 func (out *output) state() history.OutputState {

@@ -3,6 +3,7 @@ package commit
 import (
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -21,9 +22,33 @@ type progress struct {
 	pause time.Duration
 }
 
-// ProgressDue reports whether the last entry is old enough for Progress.
-func (c *Committer) ProgressDue() bool {
-	return !c.writes.unseen.pending() && c.Env.Now().Sub(c.progress.last) >= c.progress.pause
+// idleAfter is the longest that a pipeline with nothing to do keeps anything to itself.
+const idleAfter = 3 * time.Second
+
+// activity is how far a term had got when it was last seen to move.
+type activity struct {
+	seen    time.Time
+	round   int64
+	cursors []ledger.Cursor
+	// saved is set once this idle spell has had its checkpoint.
+	saved bool
+}
+
+// ProgressDue reports whether the last entry is old enough for Progress, or reading has
+// stood at those cursors for a while. Then it also saves the newest round, since a long
+// outage may follow.
+func (c *Committer) ProgressDue(cursors []ledger.Cursor) bool {
+	a, now := &c.activity, c.Env.Now()
+	if a.round != c.History.Tip.Round || !slices.Equal(a.cursors, cursors) {
+		*a = activity{seen: now, round: c.History.Tip.Round, cursors: cursors}
+	}
+	idle := now.Sub(a.seen) >= idleAfter
+	due := !c.writes.unseen.pending() && (idle || now.Sub(c.progress.last) >= c.progress.pause)
+	if idle && !a.saved {
+		a.saved = true
+		c.saveNewestWithin(0)
+	}
+	return due
 }
 
 // ResetProgress has the next record that is read recorded promptly.
@@ -33,7 +58,7 @@ func (c *Committer) ResetProgress() {
 
 // Progress records how far the log has been read, with no round. Retention may then
 // delete what has been settled, and a restart does not miss it.
-func (c *Committer) Progress(entry *ledger.Entry) error {
+func (c *Committer) Progress(entry *ledger.Entry, reading Reading) error {
 	if c.unsaved() {
 		// A trial starts from the state that a round left, so that is what is saved.
 		c.startCheckpoint()
@@ -46,6 +71,7 @@ func (c *Committer) Progress(entry *ledger.Entry) error {
 	if err := c.History.AddProgress(entry); err != nil {
 		return err
 	}
+	c.noteReading(entry, now, reading.End())
 	c.storeRejections()
 	c.proposed++
 	c.writes.add(func(ctx context.Context) error { return c.appendProposed(ctx, entry, now) })

@@ -1,7 +1,6 @@
 package commit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,27 +35,7 @@ func (c *Committer) recover(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return explainRecovery(c.crossGaps(ctx, c.recoverFrom(ctx, newest)))
-}
-
-// crossGaps goes on from a later rollback to a saved model, if catching up stopped for lack of updates.
-func (c *Committer) crossGaps(ctx context.Context, stopped error) error {
-	refolder := history.Refolder{Env: c.Env}
-	defer refolder.Close()
-	for errors.Is(stopped, rounds.ErrUpdatesGone) {
-		first := c.History.Tip.Round + 1
-		if crossed, err := refolder.CrossGap(ctx, c.History, math.MaxInt64); !crossed {
-			return cmp.Or(err, stopped)
-		}
-		c.tip = c.History.Tip
-		c.Env.Logger.Warn("going on from a rollback; a sink that lacks the rounds before it will have a gap",
-			"from", first, "goes_on_at", c.tip.Round, "cause", stopped)
-		if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {
-			return err
-		}
-		stopped = c.catchUp(ctx)
-	}
-	return stopped
+	return c.crossGaps(ctx, c.recoverFrom(ctx, newest))
 }
 
 // recoverBefore starts from an older checkpoint, which no sink is behind.
@@ -71,12 +50,16 @@ func (c *Committer) recoverBefore(ctx context.Context, newest ledger.Tip) error 
 	return c.recoverFrom(ctx, older)
 }
 
-func explainRecovery(err error) error {
+func (c *Committer) explainRecovery(err error) error {
 	_, mismatch := errors.AsType[*rounds.MismatchError](err)
 	switch {
+	case errors.Is(err, rounds.ErrUpdatesGone) && c.Env.Rounds.Mode == rounds.Window:
+		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, "+
+			"or set source.skip_deleted to go on after the windows that are committed", err)
 	case errors.Is(err, rounds.ErrUpdatesGone):
 		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, "+
-			"or go on from the newest released model with `streamer rollback CONFIG --model FILE`", err)
+			"or go on from the newest released model with `streamer rollback CONFIG --model FILE`, "+
+			"or set source.skip_deleted to go on from round %d's", err, c.History.Tip.Round)
 	case mismatch:
 		return fmt.Errorf("%w. The updates topic was probably re-created or changed. Restore it, "+
 			"or start afresh under another name with the newest released model as model.init", err)
@@ -107,13 +90,14 @@ func (c *Committer) recoverFrom(ctx context.Context, from history.Checkpoint) er
 
 // catchUp adopts and releases the rounds that other terms committed.
 func (c *Committer) catchUp(ctx context.Context) error {
-	refolder := history.Refolder{Env: c.Env}
+	refolder := history.Refolder{Env: c.Env, OnLoad: c.outputs.restoreOperators}
 	defer refolder.Close()
 	return c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		if err := refolder.ApplyOrLoad(ctx, c.History, entry, tip); err != nil {
 			return err
 		}
 		c.tip = tip
+		c.noteReading(entry, entry.Time, 0)
 		if entry.Kind == ledger.Claim || entry.Kind == ledger.Progress {
 			return nil
 		}

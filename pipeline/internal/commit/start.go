@@ -23,6 +23,8 @@ import (
 func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *Totals, released int64) (*Committer, error) {
 	c := newCommitter(ctx, env, lease, totals)
 	c.releasedBefore = released
+	c.askRetentionIfDue()
+	c.saver.retention.asking.wait()
 	if err := c.takeOver(c.Context()); err != nil {
 		c.writes.fail(err)
 		return nil, err
@@ -40,8 +42,8 @@ func (c *Committer) takeOver(ctx context.Context) error {
 		if _, lost := errors.AsType[*ledger.SupersededError](err); !lost {
 			return err
 		}
-		if err := c.catchUp(ctx); err != nil {
-			return explainRecovery(err)
+		if err := c.crossGaps(ctx, c.catchUp(ctx)); err != nil {
+			return err
 		}
 	}
 }
@@ -50,14 +52,7 @@ func (c *Committer) takeOver(ctx context.Context) error {
 // check, so that a process which cannot run disturbs none that can.
 func (c *Committer) claim(ctx context.Context) error {
 	h := c.History
-	if err := c.outputs.checkNotAhead(h.Tip); err != nil {
-		return err
-	}
-	env, err := c.Env.AdoptColumns(h.Columns)
-	if err != nil {
-		return err
-	}
-	entry, err := claimEntry(ctx, env, h)
+	env, entry, err := c.prepareClaim(ctx, h)
 	if err != nil {
 		return err
 	}
@@ -79,7 +74,9 @@ func (c *Committer) claim(ctx context.Context) error {
 	if err := c.append(ctx, entry, env.Now()); err != nil {
 		return err
 	}
-	h.AddClaim(entry, c.tip)
+	if err := h.AddClaim(entry, c.tip); err != nil {
+		return err
+	}
 	if entry.Kind == ledger.Origin {
 		if err := h.Originate(entry, c.tip, env.Model); err != nil {
 			return err
@@ -90,9 +87,23 @@ func (c *Committer) claim(ctx context.Context) error {
 	}
 	maps.Copy(c.rejects.counts, h.Rejected)
 	c.ResetProgress()
+	c.findOvertaken()
 	env = env.WithCatalog(taken, h.Book.Cursors())
 	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.Arithmetic())
 	return nil
+}
+
+// prepareClaim checks the sinks, the settings and the source against a history.
+func (c *Committer) prepareClaim(ctx context.Context, h *history.History) (*setup.Env, *ledger.Entry, error) {
+	if err := c.outputs.checkNotAhead(h.Tip); err != nil {
+		return nil, nil, err
+	}
+	env, err := c.Env.AdoptColumns(h.Columns)
+	if err != nil {
+		return nil, nil, err
+	}
+	entry, err := claimEntry(ctx, env, h)
+	return env, entry, err
 }
 
 // claimEntry gives an origin if the pipeline starts here.
@@ -169,8 +180,9 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 		}
 	case mustReadAgain(env, &from):
 		claim := new(ledger.Entry)
-		err = rewind(ctx, env, &from, claim)
-		from.AddClaim(claim, from.Tip)
+		if err = rewind(ctx, env, &from, claim); err == nil {
+			err = from.AddClaim(claim, from.Tip)
+		}
 	default:
 		from.Book, err = from.Book.Save().Open()
 	}
@@ -190,6 +202,8 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	// A rehearsal's secret is its own, so its noise needs no pipeline id.
 	from.Server.Budget.Pipeline = ""
 	c := newCommitter(ctx, &rehearsal, Unelected{}, totals)
+	// Nor does it follow retention, which would make its rounds depend on when it runs.
+	c.saver.retention.off = true
 	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret, env.Arithmetic())
 	return c, nil
 }

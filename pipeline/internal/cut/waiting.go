@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // waiting indexes the updates that were read before their round opened.
@@ -178,5 +179,21 @@ func (q *queue) progress(members blocks[ledger.Waiter], cursors []ledger.Cursor)
 	q.added, q.taken = members, q.taken-kept
 	change := q.close(cursors)
 	q.members, q.taken = kept+count, kept+count
+	return change
+}
+
+// WaitingBefore lists the waiting updates that reading again from some cursors would not find.
+func (b *Book) WaitingBefore(cursors []ledger.Cursor) (change ledger.WaitingChange) {
+	starts := map[sources.Partition]int64{}
+	for _, cursor := range cursors {
+		starts[cursor.Partition] = cursor.Offset
+	}
+	var before blocks[ledger.Waiter]
+	for waiter := range b.waiting.all() {
+		if waiter.Offset < starts[waiter.Partition.Value()] {
+			before.add(waiter)
+		}
+	}
+	change.Added, change.Devices = ledger.EncodeWaiters(before.values(), cursors)
 	return change
 }

@@ -188,6 +188,23 @@ func (f *Feed) HasLost(positions []*ledger.Admitted) bool {
 	})
 }
 
+// IsDeleted reports whether retention is known to have removed a position.
+func (f *Feed) IsDeleted(at ledger.Position) bool {
+	reader, read := f.Reader(at.Partition.Value())
+	return read && at.Earliest() < reader.start
+}
+
+// End is the sum of the newest end offsets seen.
+func (f *Feed) End() (sum int64) {
+	for _, reader := range f.readers {
+		sum += max(reader.end, reader.next)
+	}
+	for _, cursor := range f.dormant {
+		sum += cursor.Offset
+	}
+	return sum
+}
+
 // Finite reports whether the feed stops at the end offsets that it began with.
 func (f *Feed) Finite() bool { return f.options.UntilEnd }
 

@@ -72,8 +72,10 @@ func (s Snapshot) Tree() (map[string]any, error) {
 	return tree, err
 }
 
-// PutIn stores the snapshot in the entry of its round.
-func (s Snapshot) PutIn(entry *ledger.Entry) error {
+// PutIn stores the snapshot in the entry that leads to it, with the outputs as they are
+// before that entry.
+func (s Snapshot) PutIn(entry *ledger.Entry, outputs map[string]OutputState) error {
+	s.Outputs = outputs
 	tree, err := s.Tree()
 	if err != nil {
 		return err
@@ -89,6 +91,10 @@ func (r *Refolder) ApplyOrLoad(ctx context.Context, h *History, entry *ledger.En
 	if entry.Checkpoint == nil {
 		return r.Apply(ctx, h, entry, tip)
 	}
+	return r.load(h, entry, tip)
+}
+
+func (r *Refolder) load(h *History, entry *ledger.Entry, tip ledger.Tip) error {
 	tree, err := valuecodec.Read(entry.Checkpoint)
 	if err != nil {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
@@ -99,6 +105,9 @@ func (r *Refolder) ApplyOrLoad(ctx context.Context, h *History, entry *ledger.En
 	}
 	*h = *loaded.History
 	h.Tip = tip
+	if r.OnLoad != nil {
+		r.OnLoad(loaded.Outputs)
+	}
 	return nil
 }
 

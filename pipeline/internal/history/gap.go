@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,28 +11,47 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )
 
-// CrossGap moves a history whose next round has lost its updates on to the next rollback
-// to a saved model, by which an operator has given up the rounds between. It reports
-// whether there is one up to a round, and otherwise changes nothing.
+// CrossGap moves a history whose next round has lost its updates on to the next entry that
+// holds a checkpoint. Failing that, it goes to the next rollback to a saved model, by which an
+// operator has given up the rounds between. It reports whether there is either up to a round,
+// and otherwise changes nothing.
 func (r *Refolder) CrossGap(ctx context.Context, h *History, upTo int64) (crossed bool, err error) {
-	var rollback int64
-	err = r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, _ ledger.Tip) error {
+	rolledBack := false
+	err = r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		switch {
 		case entry.Round > upTo:
 			return ledger.ErrStop
-		case entry.RestoresModel():
-			rollback = entry.Round
-			return ledger.ErrStop
+		case entry.Checkpoint != nil:
+			crossed = true
+			return cmp.Or(r.load(h, entry, tip), ledger.ErrStop)
 		default:
+			rolledBack = rolledBack || entry.RestoresModel()
 			return nil
 		}
 	})
-	if err != nil || rollback == 0 {
+	if err != nil || crossed || !rolledBack {
+		return crossed && err == nil, err
+	}
+	skipped, err := h.clone()
+	if err == nil {
+		err = r.Skip(ctx, skipped)
+	}
+	if err != nil {
 		return false, err
 	}
-	err = r.Skip(ctx, h)
-	return err == nil, err
+	*h = *skipped
+	return true, nil
 }
+
+func (h *History) clone() (_ *History, err error) {
+	copied := *h
+	copied.Book, err = h.Book.Save().Open()
+	return &copied, err
+}
+
+// ErrParticipantsUnknown marks a round whose cost to each device only its updates could tell.
+var ErrParticipantsUnknown = errors.New("with privacy.max_participations each device has its own account, and only the updates say who took part. " +
+	"Restore the state folder or the updates topic, or set source.skip_deleted to charge the round to every device")
 
 // Skip follows the ledger without folding, through the next rollback to a saved model or
 // else to its end. The book and the budget keep up, but the rule's state is stale until a
@@ -39,7 +59,11 @@ func (r *Refolder) CrossGap(ctx context.Context, h *History, upTo int64) (crosse
 func (r *Refolder) Skip(ctx context.Context, h *History) error {
 	return r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		if entry.Kind == ledger.Round && entry.Restored == nil {
-			return r.skipRound(h, entry, tip)
+			budget, err := r.chargeUnread(h.Server.Budget, entry)
+			if err != nil {
+				return fmt.Errorf("round %d cannot be passed over: %w", entry.Round, err)
+			}
+			return h.skipRound(entry, tip, budget)
 		}
 		if err := r.Apply(ctx, h, entry, tip); err != nil || !entry.RestoresModel() {
 			return err
@@ -48,15 +72,13 @@ func (r *Refolder) Skip(ctx context.Context, h *History) error {
 	})
 }
 
-func (r *Refolder) skipRound(h *History, entry *ledger.Entry, tip ledger.Tip) error {
+func (h *History) skipRound(entry *ledger.Entry, tip ledger.Tip, budget Budget) error {
 	rules, err := entry.Settings()
 	if err != nil {
 		return err
 	}
 	next := h.Server
-	if next.Budget, err = r.chargeUnread(next.Budget, entry); err != nil {
-		return fmt.Errorf("round %d cannot be passed over: %w", entry.Round, err)
-	}
+	next.Budget = budget
 	if err := h.Advance(cut.Round{Entry: entry}, rules, next); err != nil {
 		return err
 	}
@@ -65,24 +87,37 @@ func (r *Refolder) skipRound(h *History, entry *ledger.Entry, tip ledger.Tip) er
 }
 
 // chargeUnread gives exactly the budget that a round left, without its updates.
-func (r *Refolder) chargeUnread(budget Budget, entry *ledger.Entry) (Budget, error) {
-	if entry.Privacy == nil {
+func (r *Refolder) chargeUnread(before Budget, entry *ledger.Entry) (Budget, error) {
+	budget, capped, err := r.chargeEveryone(before, entry)
+	switch {
+	case err != nil:
+		return Budget{}, err
+	case capped:
+		return Budget{}, ErrParticipantsUnknown
+	case entry.Privacy != nil && budget.Account.Spent() != privacy.Cost(entry.Privacy.Spent):
+		return Budget{}, errors.New("its settings do not give the privacy cost that the ledger records")
+	default:
 		return budget, nil
+	}
+}
+
+// chargeEveryone charges a round as if every device had taken part. That is more than it
+// cost only if it was capped.
+func (r *Refolder) chargeEveryone(budget Budget, entry *ledger.Entry) (_ Budget, capped bool, err error) {
+	if entry.Privacy == nil {
+		return budget, false, nil
 	}
 	rule, err := recordedRule(r.Env, entry.Rule, nil)
 	if err != nil {
-		return Budget{}, err
-	}
-	if settings := privacy.Of(rule); settings != nil && entry.Cause != ledger.Abandoned && entry.Stats["skipped"] != privacy.SkippedTooFew {
-		if settings.MaxParticipations > 0 {
-			return Budget{}, errors.New("with privacy.max_participations each device has its own account, and only the updates say who took part. " +
-				"Restore the state folder or the updates topic")
-		}
-		budget.Account = budget.Account.Open(*settings).Settle()
-	}
-	if budget.Account.Spent() != privacy.Cost(entry.Privacy.Spent) {
-		return Budget{}, errors.New("its settings do not give the privacy cost that the ledger records")
+		return Budget{}, false, err
 	}
 	budget.Secret = entry.Privacy.Secret
-	return budget, nil
+	settings := privacy.Of(rule)
+	if settings == nil || entry.Restored != nil || entry.Cause == ledger.Abandoned || entry.Stats["skipped"] == privacy.SkippedTooFew {
+		return budget, false, nil
+	}
+	uncapped := *settings
+	uncapped.MaxParticipations = 0
+	budget.Account = budget.Account.Open(uncapped).Settle()
+	return budget, settings.MaxParticipations > 0, nil
 }

@@ -46,6 +46,8 @@ type Facts struct {
 	// These come from the newest progress entry, and Rejected counts towards the next round.
 	ReadWith string                   `json:"read_with,omitempty"`
 	Rejected map[schemas.Reason]int64 `json:"rejected,omitempty"`
+	// Timeline is kept by owners. A history that is only folded again leaves it as it is.
+	Timeline Timeline `json:"timeline,omitzero"`
 }
 
 // Originate starts a history at an origin.
@@ -61,7 +63,7 @@ func (h *History) Originate(entry *ledger.Entry, tip ledger.Tip, model schemas.M
 		Book:   cut.NewBook(entry),
 	}
 	h.noteStart(entry)
-	return nil
+	return h.Book.AddProgress(entry)
 }
 
 func (h *History) noteStart(entry *ledger.Entry) {
@@ -90,12 +92,14 @@ func CheckInitial(recorded string, model schemas.Model) error {
 }
 
 // AddClaim takes in a claim. One that has cursors has the log read again from them.
-func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) {
+func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) error {
 	h.Tip, h.RecordSchemas = tip, entry.SchemasAfter(h.RecordSchemas)
-	if entry.Resume.Cursors != nil {
-		h.Book, h.ReadWith, h.Rejected = cut.NewBook(entry), "", nil
-		h.noteStart(entry)
+	if entry.Resume.Cursors == nil {
+		return nil
 	}
+	h.Book, h.ReadWith, h.Rejected, h.Timeline = cut.NewBook(entry), "", nil, Timeline{}
+	h.noteStart(entry)
+	return h.Book.AddProgress(entry)
 }
 
 // AddProgress takes in a progress entry, and leaves the tip alone.

@@ -26,6 +26,8 @@ type Refolder struct {
 	Env *setup.Env
 	// Tracer, unless nil, follows the rows of the next round.
 	Tracer fold.Tracer
+	// OnLoad, unless nil, is given the outputs of each checkpoint that is taken from an entry.
+	OnLoad func(map[string]OutputState)
 
 	// folder is kept for as long as rounds are alike.
 	folder  *fold.Folder
@@ -83,12 +85,14 @@ func (r *Refolder) applyUpTo(ctx context.Context, h *History, round int64) error
 // Apply moves a history on by an entry of the ledger. It folds a round again, with
 // the settings recorded for it, and checks the digest.
 func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, tip ledger.Tip) error {
+	if entry.LostFrom > 0 {
+		return r.load(h, entry, tip)
+	}
 	switch entry.Kind {
 	case ledger.Origin:
 		return h.Originate(entry, tip, r.Env.Model)
 	case ledger.Claim:
-		h.AddClaim(entry, tip)
-		return nil
+		return h.AddClaim(entry, tip)
 	case ledger.Progress:
 		h.Tip = tip
 		return h.AddProgress(entry)

@@ -89,9 +89,12 @@ type Entry struct {
 	// Privacy is set in every round from the first that spent any.
 	Privacy *Privacy `json:"privacy,omitempty"`
 
-	// Checkpoint is the history after a round that could never be folded again, because
-	// retention had removed an update before it closed.
+	// Checkpoint is the history after this entry, if retention has removed or may soon
+	// remove updates that it follows from.
 	Checkpoint []byte `json:"checkpoint,omitempty"`
+	// LostFrom is the first of the rounds before this entry that were given up, since they
+	// could not be folded again. Only its Checkpoint then says what the history is.
+	LostFrom int64 `json:"lost_from,omitempty"`
 
 	// Restored is set in a rollback.
 	Restored *Restored `json:"restored,omitempty"`
@@ -123,7 +126,7 @@ const SavedModel = -1
 type Restored struct {
 	// Round is SavedModel if the state was made from a model file.
 	Round int64  `json:"round"`
-	State []byte `json:"state"`
+	State []byte `json:"state,omitempty"`
 }
 
 // Resume is where reading goes on after an entry.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+	"slices"
 	"unique"
 
 	"github.com/fedstreamer/streamer/internal/format/cursor"
@@ -98,4 +99,12 @@ func readWaiters(data, devices []byte, cursors []Cursor, yield func(Waiter) bool
 		}
 	}
 	return !in.Failed()
+}
+
+// Earliest is the lowest offset that the row is read from.
+func (p Position) Earliest() int64 {
+	if p.Chunks != nil {
+		return slices.Min(p.Chunks.Offsets)
+	}
+	return p.Offset
 }

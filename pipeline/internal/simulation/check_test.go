@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
@@ -21,6 +22,7 @@ func (w *world) check() {
 	}
 	released := map[int64]release{}
 	w.checkSink(w.modelTopic, models, released)
+	w.addUnreleased(released)
 	oracle, checkRounds := newAdmission(w), w.checkTraining
 	if w.plan.windows {
 		checkRounds = w.checkWindows
@@ -30,6 +32,7 @@ func (w *world) check() {
 	for _, m := range w.machines {
 		w.checkSink(m.file, w.fileRounds(m.file, counted), released)
 	}
+	w.checkGaps(counted)
 	w.checkReplay(rounds, counted, released)
 	for _, s := range w.stops {
 		w.checkStop(s, counted, oracle.account)
@@ -50,6 +53,7 @@ func (w *world) checkSink(sink *sinkStore, want []int64, released map[int64]rele
 			got = append(got, r.round)
 		}
 	}
+	got, want = slices.DeleteFunc(got, sink.mayLack), slices.DeleteFunc(slices.Clone(want), sink.mayLack)
 	w.require(slices.Equal(got, want), "the %s holds rounds %v, not %v", sink.name, got, want)
 }
 
@@ -58,12 +62,15 @@ func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
 	// A machine that joins late starts at a checkpoint.
 	w.require(len(file.releases) > 0, "a file is empty")
 	next := file.releases[0].round
-	w.require(next == 1 || (next > 1 && len(w.machines) > 1), "the only file starts at round %d", next)
+	w.require(next == 1 || file.mayLack(next-1) || (next > 1 && len(w.machines) > 1), "the only file starts at round %d", next)
 	for _, r := range file.releases {
 		if r.round > next && slices.Contains(file.gapsBefore, r.round) {
 			w.require(slices.ContainsFunc(counted[:r.round+1], w.retention.deleted.lacksAny), "a file has a gap before round %d, though no update is gone", r.round)
 			w.counts["gap in a file"]++
 			next = r.round
+		}
+		for next < r.round && file.mayLack(next) {
+			next++
 		}
 		rounds = append(rounds, next)
 		next++
@@ -115,16 +122,30 @@ func (w *world) checkTraining(oracle *admission, released map[int64]release) [][
 
 func near(a, b float64) bool { return math.Abs(a-b) <= 1e-9*(1+math.Abs(a)) }
 
+// sparseRounds does not count the rounds that were given up, from then on.
 func (w *world) sparseRounds() (rounds []int64) {
-	entries, after := w.ledger.rounds, w.plan.after
-	if len(entries) <= after {
-		return nil
+	type operators struct {
+		seen  int
+		since time.Time
 	}
-	since := entries[after-1].Time
-	for i, e := range entries[after:] {
-		if every := w.plan.every; (every > 0 && (i+1)%every == 0) || (every == 0 && e.Time.Sub(since) >= w.plan.period) {
-			rounds, since = append(rounds, e.Round), e.Time
+	after, now := []operators{{}}, operators{}
+	for _, e := range w.ledger.chain[1:] {
+		if e.LostFrom > 0 {
+			now = after[e.LostFrom-1]
+			after[len(after)-1] = now
 		}
+		if e.Kind != "round" {
+			continue
+		}
+		now.seen++
+		passed, every := now.seen-w.plan.after+1, w.plan.every
+		if passed == 1 {
+			now.since = w.ledger.rounds[e.Round-1].Time
+		}
+		if passed > 0 && ((every > 0 && passed%every == 0) || (every == 0 && e.Time.Sub(now.since) >= w.plan.period)) {
+			rounds, now.since = append(rounds, e.Round), e.Time
+		}
+		after = append(after, now)
 	}
 	return rounds
 }

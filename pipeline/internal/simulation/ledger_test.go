@@ -38,8 +38,10 @@ type entry struct {
 		Taken int
 		Added []byte
 	}
-	Restored *struct{ Round int64 }
-	Windows  struct {
+	Restored   *struct{ Round int64 }
+	LostFrom   int64 `json:"lost_from"`
+	Checkpoint []byte
+	Windows    struct {
 		Closed int64
 		Done   []int64
 		Late   []period
@@ -57,6 +59,8 @@ type entry struct {
 	// retention had removed by then.
 	skipped []skip
 	deleted offsets
+	// covered is the newest round with a checkpoint that the writer could have used.
+	covered int64
 }
 
 type setName struct {
@@ -212,7 +216,7 @@ func (p *process) propose(e *entry) {
 		return
 	}
 	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
-	e.rejections, p.rejected = p.rejected, nil
+	e.rejections, p.rejected, e.covered = p.rejected, nil, p.covered()
 	p.checkEntryOrder(e)
 }
 

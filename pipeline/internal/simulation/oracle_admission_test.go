@@ -39,13 +39,16 @@ type admission struct {
 	joined map[position]map[int]int64
 	// skippedRows lists the rows of the whole records that were skipped.
 	skippedRows []row
-	account     *account
+	// readBy is the entry that first read each record.
+	readBy  map[position]*entry
+	account *account
 }
 
 func newAdmission(w *world) *admission {
 	return &admission{
 		world: w, previous: w.ledger.rounds[0], lastRound: w.ledger.rounds[0], tally: map[string]int{}, account: newAccount(w),
 		parts: map[*message]map[int]int64{}, recorded: map[setName]chunkSet{}, joined: map[position]map[int]int64{},
+		readBy: map[position]*entry{},
 	}
 }
 
@@ -75,6 +78,7 @@ type audit struct {
 
 // next checks an entry, and gives the updates that count if it is a round.
 func (a *admission) next(e *entry) (counted []row) {
+	a.giveUp(e)
 	switch {
 	case e.Kind == "claim":
 		a.claim(e)
@@ -124,8 +128,11 @@ func (a *admission) claim(e *entry) (again bool) {
 			"%v has the log read again from %v", e, cursor)
 	}
 	a.counts["log read again"]++
+	// What retention has removed is not read again, and waits to be rejected.
+	gone := slices.DeleteFunc(a.waiting, func(r row) bool { return r.at.Offset >= e.cursor(r.at.Partition).Offset })
+	readBy := a.readBy
 	*a = *newAdmission(a.world)
-	a.previous = e
+	a.previous, a.waiting, a.readBy = e, gone, readBy
 	return true
 }
 
@@ -199,7 +206,13 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 			// It may have been read again just before it was deleted.
 			allowed = append(allowed, schemas.ReasonExpired)
 		}
+		overtaken := r.waited() && a.mayBeOvertaken(e, r.at.Partition, r.needs)
+		if overtaken {
+			allowed = append(allowed, schemas.ReasonExpired)
+		}
 		switch fate := a.demand(claims, r, allowed...); {
+		case overtaken && fate == schemas.ReasonExpired && !e.deleted.lacks(r):
+			a.counts["update that was overtaken"]++
 		case r.memberOf > 0 && fate == schemas.ReasonExpired:
 			a.counts["member that expired"]++
 		case r.memberOf > 0:
@@ -214,6 +227,12 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 		counted[i].turn = 1
 	}
 	return counted
+}
+
+// mayBeOvertaken allows the loss of a record only after more than two rounds and a fortieth of the retention.
+func (a *admission) mayBeOvertaken(e *entry, partition int32, offset int64) bool {
+	read := a.readBy[position{partition, offset, 0}]
+	return a.plan.kept > 0 && e.open()-1-read.Round > 2 && e.Time.Sub(read.Time) >= a.plan.kept/40
 }
 
 func (r row) is(other row) bool { return r.at == other.at }
@@ -393,6 +412,7 @@ func (a *admission) read(claims *audit) (rows []row) {
 				a.expire(claims, partition)
 			}
 			whole := position{partition, offset, 0}
+			a.readBy[whole] = cmp.Or(a.readBy[whole], claims.entry)
 			if a.wasSkipped(claims.entry, whole) {
 				a.skip(r, whole, resumed)
 				continue
@@ -409,7 +429,8 @@ func (a *admission) read(claims *audit) (rows []row) {
 			if offset == from.Offset {
 				unread.Row = from.Row
 			}
-			if r.part > 0 && needs < claims.deleted[partition] && claims.rejected[unread] == schemas.ReasonIncomplete {
+			tooOld := needs < claims.deleted[partition] || a.mayBeOvertaken(claims.entry, partition, needs)
+			if r.part > 0 && tooOld && claims.rejected[unread] == schemas.ReasonIncomplete {
 				a.counts["value that lost a chunk"]++
 				delete(claims.rejected, unread)
 				continue

@@ -46,6 +46,7 @@ func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
 }
 
 func (o *windows) next(e *entry) (counted []row) {
+	o.giveUp(e)
 	if e.Kind == "claim" {
 		if o.claim(e) {
 			*o = windows{admission: o.admission, shut: map[int64]bool{}}

@@ -11,6 +11,8 @@ type account struct {
 	rounds   map[string]int
 	// spent is the most that a device has lost after each round, from the origin on.
 	spent []float64
+	// capped has an element for each round, which is zero unless it had a cap.
+	capped []charged
 	// shown is the newest release's ε.
 	shown float64
 }
@@ -25,6 +27,14 @@ func (a *account) atCap(s settings, client string) bool {
 	return s.maxParticipations > 0 && a.rounds[client] >= s.maxParticipations
 }
 
+func (a *account) most() float64 {
+	spent := a.everyone
+	for _, cost := range a.costs {
+		spent = max(spent, a.everyone+cost)
+	}
+	return spent
+}
+
 // charge adds what a round costs, and checks the ε that it released.
 func (a *account) charge(e *entry, rows []row, r release) {
 	shown, private := r.leaf("stats/epsilon").(float64)
@@ -33,6 +43,7 @@ func (a *account) charge(e *entry, rows []row, r release) {
 		return
 	}
 	s, devices, free := e.settings, devicesOf(rows), false
+	a.capped = append(a.capped, charged{})
 	switch {
 	case e.Cause == "rollback":
 		a.counts["private rollback"]++
@@ -45,15 +56,13 @@ func (a *account) charge(e *entry, rows []row, r release) {
 		a.everyone += s.cost()
 	default:
 		a.counts["private round with a cap"]++
+		a.capped[len(a.capped)-1] = charged{s.cost(), devices}
 		for client := range devices {
 			a.rounds[client]++
 			a.costs[client] += s.cost()
 		}
 	}
-	spent := a.everyone
-	for _, cost := range a.costs {
-		spent = max(spent, a.everyone+cost)
-	}
+	spent := a.most()
 	a.require(free || spent <= s.allowance, "round %d takes the cost to %v, past the budget of %v", e.Round, spent, s.allowance)
 	low := epsilonOf(spent, delta)
 	high := low

@@ -38,18 +38,23 @@ func (w *world) noteStop(p *process) {
 		w.t.Errorf("violation: %s stopped: %v", p.name, p.err)
 		return
 	}
-	s := stop{process: p, round: w.ledger.round(), deleted: maps.Clone(w.retention.deleted), covered: -1}
-	for _, listed := range p.listed {
-		for _, saved := range listed {
-			if saved.sound() && (p.target == nil || saved.round <= *p.target) {
-				s.covered = max(s.covered, saved.round)
-			}
-		}
-	}
+	s := stop{process: p, round: w.ledger.round(), deleted: maps.Clone(w.retention.deleted), covered: p.covered()}
 	w.stops = append(w.stops, s)
 	if strings.HasPrefix(p.name, "run") {
 		w.operator.remedy(p.err)
 	}
+}
+
+func (p *process) covered() int64 {
+	covered := int64(-1)
+	for _, listed := range p.listed {
+		for _, saved := range listed {
+			if saved.sound() && (p.target == nil || saved.round <= *p.target) {
+				covered = max(covered, saved.round)
+			}
+		}
+	}
+	return covered
 }
 
 // checkStop lists all that may stop a pipeline, and when.
@@ -66,6 +71,9 @@ func (w *world) checkStop(s stop, counted [][]row, budget *account) {
 		round, err := strconv.ParseInt(named[1], 10, 64)
 		w.must(err)
 		justified = round > s.covered && s.deleted.lacksAny(counted[round]) && !s.mustGoOn
+		// Only a rollback, a replay or windows with a cap may fail for this in spite of skip_deleted.
+		cappedWindows := w.plan.windows && w.plan.maxParticipations > 0
+		justified = justified && (cappedWindows || s.target != nil || !s.settings.skipDeleted || s.sinks[0].name == "replay")
 	case isGoneOnWorker(s.err):
 		w.counts["stop for an update that a worker lost"]++
 		justified = len(s.deleted) > 0 && !s.mustGoOn

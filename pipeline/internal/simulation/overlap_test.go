@@ -60,8 +60,9 @@ func (p *process) checkCheckpointOrder(round int64) {
 }
 
 func (p *process) checkReleased(round int64, act string) {
+	p.tellSinksOfGaps()
 	for _, sink := range p.everyRound {
-		p.world.require(round == 0 || sink.highest() >= round, "%s %s before the %s held round %d", p.name, act, sink.name, round)
+		p.world.require(round == 0 || sink.mayLack(round) || sink.highest() >= round, "%s %s before the %s held round %d", p.name, act, sink.name, round)
 	}
 }
 

@@ -28,6 +28,8 @@ type plan struct {
 	// windows makes rounds of event time in place of training, and retention
 	// deletes old records.
 	windows, private, retention bool
+	// kept is the retention that the source names, or 0. Deletions do not keep to it.
+	kept time.Duration
 	// brokerTime stamps records with their arrival, in place of their devices' clocks.
 	brokerTime bool
 	// maxParticipations is the cap that a private pipeline starts with, or 0.
@@ -47,6 +49,9 @@ func (w *world) newPlan() plan {
 	p.windows, p.private, p.retention = w.chance(0.25), w.chance(0.3), w.chance(0.3)
 	p.brokerTime = w.chance(0.5)
 	p.slow = pick(w, "", "", saving, saving, committing)
+	if p.retention {
+		p.kept = pick(w, 0, 4*time.Second, 20*time.Second)
+	}
 	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()
 	}

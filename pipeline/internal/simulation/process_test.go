@@ -48,6 +48,9 @@ type process struct {
 	// listed is what each store of checkpoints held when it last looked.
 	listed map[*checkpointStore][]*checkpoint
 	log    warnings
+	// sinks lists all that it releases to, and toldSinks how many of its crossings they know of.
+	sinks     []*sinkStore
+	toldSinks int
 	progress
 }
 
@@ -89,9 +92,18 @@ func (p *process) end() {
 	}
 }
 
+func (p *process) tellSinksOfGaps() {
+	crossed := p.log.crossings()
+	for _, sink := range p.sinks {
+		sink.crossed = append(sink.crossed, crossed[p.toldSinks:]...)
+	}
+	p.toldSinks = len(crossed)
+}
+
 // reap checks how processes have ended.
 func (w *world) reap() {
 	w.processes = slices.DeleteFunc(w.processes, func(p *process) bool {
+		p.tellSinksOfGaps()
 		select {
 		case <-p.ended:
 		default:

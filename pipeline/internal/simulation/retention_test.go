@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
@@ -104,4 +106,8 @@ func (r *retention) readRestored(request sources.Request) *sources.Batch {
 		}
 	}
 	return nil
+}
+
+func (c sourceClient) Retention(context.Context) (time.Duration, error) {
+	return c.world.plan.kept, nil
 }

@@ -92,6 +92,7 @@ func mustHappen() []string {
 
 		"deletion", "skipped record", "rejected as expired", "row that expired", "value that lost a chunk", "gap in a file",
 		"stop for deleted offsets", "stop for a round that is gone", "replay after deletions",
+		"gap crossed", "rounds given up by a round", "rounds given up by a claim",
 
 		"progress", "progress in a window", "progress after progress", "crash after progress", "crash before progress is recorded",
 		"clean stop before retention", "rollback after progress", "log read again", "member judged again", "member that expired",

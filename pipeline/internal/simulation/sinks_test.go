@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -15,6 +16,12 @@ type sinkStore struct {
 	releases []release
 	// gapsBefore lists the rounds at which a process has warned that it goes on after a gap.
 	gapsBefore []int64
+	// crossed lists the rounds that its writers have warned that they pass over.
+	crossed []gap
+}
+
+func (s *sinkStore) mayLack(round int64) bool {
+	return slices.ContainsFunc(s.crossed, func(g gap) bool { return g.has(round) })
 }
 
 type release struct {
@@ -53,6 +60,7 @@ type sinkClient struct {
 }
 
 func newSinkClient(p *process, store *sinkStore) *sinkClient {
+	p.sinks = append(p.sinks, store)
 	return &sinkClient{process: p, store: store}
 }
 

@@ -15,7 +15,13 @@ type warnings struct {
 	mutex      sync.Mutex
 	skipped    []skip
 	gapsBefore []int64
+	crossed    []gap
 }
+
+// gap is the rounds that a process went on without folding, up to the one before next.
+type gap struct{ first, next int64 }
+
+func (g gap) has(round int64) bool { return g.first <= round && round < g.next }
 
 // skip is a range of deleted records, ends included, that a process went on without.
 type skip struct {
@@ -39,6 +45,8 @@ func (w *warnings) Handle(_ context.Context, record slog.Record) error {
 		w.skipped = append(w.skipped, skip{values["partition"].String(), values["from"].Int64(), values["to"].Int64()})
 	case "a sink will have a gap":
 		w.gapsBefore = append(w.gapsBefore, values["goes_on_at"].Int64())
+	case "going on from a state in the ledger; a sink that lacks the rounds before it will have a gap":
+		w.crossed = append(w.crossed, gap{values["from"].Int64(), values["goes_on_at"].Int64()})
 	}
 	return nil
 }
@@ -57,4 +65,10 @@ func (w *warnings) gaps() []int64 {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	return slices.Clone(w.gapsBefore)
+}
+
+func (w *warnings) crossings() []gap {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return slices.Clone(w.crossed)
 }

@@ -174,7 +174,7 @@ func (t *Term) Finish() error {
 	if err := t.committer.Await(); err != nil {
 		return err
 	}
-	t.committer.Checkpoint()
+	t.committer.StartLastCheckpoint()
 	if err := t.recordProgress(); err != nil {
 		return err
 	}

@@ -40,7 +40,23 @@ func (t *Term) takeWaiter(waiter *ledger.Waiter) error {
 	if !t.isRead(waiter.Partition.Value()) {
 		return t.folder.Reject(waiter.Position(), nil, waiter.Round, schemas.Reject(schemas.ReasonExpired, "its topic left the source while it waited"))
 	}
+	if expired := t.checkAge(waiter.Position()); expired != nil {
+		return t.folder.Reject(waiter.Position(), nil, waiter.Round, expired)
+	}
 	return t.folder.Waiter(t.ctx, waiter, t.cutter.Upcoming)
+}
+
+// checkAge rejects an update with which a round could soon not be folded again. The
+// record may still be in memory when the log has lost it.
+func (t *Term) checkAge(at ledger.Position) error {
+	switch {
+	case t.committer.Overtaken(at):
+		return schemas.Reject(schemas.ReasonExpired, "it waited for over a fortieth of the topic's retention while rounds of newer updates closed")
+	case t.feed.IsDeleted(at):
+		return schemas.Reject(schemas.ReasonExpired, "retention removed it while it waited")
+	default:
+		return nil
+	}
 }
 
 func (t *Term) takeSpan(span *cut.Span) error {
@@ -106,6 +122,13 @@ func (t *Term) takeChunk(head *feed.Reader, info chunk.Info) error {
 	}
 	at := head.Position()
 	at.Size, at.Chunks = 0, whole
+	if head.Row == 0 && t.committer.Overtaken(at) {
+		forget()
+		why := schemas.Reject(schemas.ReasonIncomplete, "its chunks took over a fortieth of the topic's retention to arrive, while rounds of newer updates closed")
+		err := t.folder.Reject(at, head.Record().Key, 0, why)
+		t.feed.Advance(head)
+		return err
+	}
 	done, err := t.takeRows(head, at)
 	if done {
 		forget()

@@ -123,7 +123,7 @@ func (t *Term) maintain() error {
 	if err := t.expireChunks(); err != nil {
 		return err
 	}
-	if t.committer.ProgressDue() {
+	if t.committer.ProgressDue(t.feed.Cursors()) {
 		if err := t.recordProgress(); err != nil {
 			return err
 		}
@@ -146,7 +146,7 @@ func (t *Term) recordProgress() error {
 		return nil
 	}
 	entry.Unfinished = t.chunks.Changes()
-	return t.committer.Progress(entry)
+	return t.committer.Progress(entry, t.feed)
 }
 
 // commit hands the closed round to the committer, and opens the next.
@@ -170,7 +170,7 @@ func (t *Term) commit() error {
 	round := t.cutter.Close(cursors)
 	round.Entry.Unfinished = t.chunks.Changes()
 	offsets := t.offsets(cursors)
-	err = t.committer.Commit(round, result, t.feed.HasLost(round.Entry.Admitted), func() { t.lease.ShowProgress(offsets) })
+	err = t.committer.Commit(round, result, t.feed, func() { t.lease.ShowProgress(offsets) })
 	t.openRound()
 	return err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/topiclog"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/pipeline/store/internal/shared"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // Config says where a pipeline keeps its records on Kafka.
@@ -68,7 +69,7 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	ledger := &topiclog.Ledger{Log: topiclog.Log{Client: s.client, Topic: config.Name + ".ledger"}, MayBeAbsent: config.ReadOnly}
 	s.Ledger = ledger
 	if config.ReadOnly {
-		s.Ledger = shared.ReadOnlyLedger{Ledger: ledger, Name: "topic " + ledger.Topic}
+		s.Ledger = readOnlyLedger{shared.ReadOnlyLedger{Ledger: ledger, Name: "topic " + ledger.Topic}, ledger.Log}
 	} else if err := ensureLastingTopic(ctx, s.client, ledger.Topic, 1, config.Logger); err != nil {
 		return err
 	}
@@ -126,4 +127,14 @@ func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string,
 	}
 	_, err = client.CheckTopic(ctx, topic, kafka.Needs{Lasting: true}, logger)
 	return err
+}
+
+// readOnlyLedger still tells where its newest records are.
+type readOnlyLedger struct {
+	shared.ReadOnlyLedger
+	log topiclog.Log
+}
+
+func (l readOnlyLedger) Tail(ctx context.Context, from int64, count int) (sources.Bounds, error) {
+	return l.log.Tail(ctx, from, count)
 }
