@@ -2,7 +2,7 @@
 # Kills a pipeline and its Apache Kafka brokers under load, on loopback, and then
 # audits what they left. Runs every part, or the named ones: soak.sh [one|three|workers|life]
 # SOAK_KILLS (200), SOAK_PORT (23092), and for life SOAK_PERIODS (100) and
-# SOAK_RETENTION (4s), change the defaults. A busy machine needs a longer retention.
+# SOAK_RETENTION (6s), change the defaults. The brokers also use the ports from SOAK_PORT + 100.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -57,7 +57,7 @@ log.segment.delete.delay.ms=1000
 quota.window.num=2
 group.initial.rebalance.delay.ms=0
 SETTINGS
-  KAFKA_SETTINGS=$work/life.properties soak 1 -periods "${SOAK_PERIODS:-100}" -retention "${SOAK_RETENTION:-4s}"
+  KAFKA_SETTINGS=$work/life.properties soak 1 -periods "${SOAK_PERIODS:-100}" -retention "${SOAK_RETENTION:-6s}"
 }
 
 go build -o "$work/" ./cmd/streamer ./internal/testkit/soak

@@ -49,8 +49,7 @@ type life struct {
 	training, windows *job
 	senders           *senders
 	tally             tally
-	// keptAll is how long retention has been suspended.
-	keptAll time.Duration
+	suspension        suspension
 	// journal says when each event began, for reading the logs of a run that failed.
 	journal bytes.Buffer
 }
@@ -60,6 +59,7 @@ type life struct {
 type job struct {
 	*soak
 	owner, visitor *machine
+	backlog        *backlog
 }
 
 func (j *job) updates() string { return j.name + ".updates" }
@@ -70,7 +70,7 @@ func runLife(ctx context.Context, o options) error {
 		return err
 	}
 	defer client.Close()
-	l := &life{options: o, beat: (o.retention / 8).Truncate(time.Millisecond)}
+	l := &life{options: o, beat: (o.retention / 12).Truncate(time.Millisecond)}
 	if l.training, err = l.newJob(ctx, client, "training", trainingConfig); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func runLife(ctx context.Context, o options) error {
 
 // newJob lets the pipeline create its topics, so that they have its own settings.
 func (l *life) newJob(ctx context.Context, client *kafka.Client, kind, config string) (j *job, err error) {
-	j = &job{soak: &soak{options: l.options, name: fmt.Sprint(kind, "-", time.Now().UnixMilli()), client: client}}
+	j = &job{soak: &soak{options: l.options, name: fmt.Sprint(kind, "-", time.Now().UnixMilli()), client: client}, backlog: newBacklog()}
 	config = fmt.Sprintf(config, j.name, l.brokers, l.partitions, l.beat, momentum)
 	if j.owner, err = configureMachine(j.soak, kind, "run", config); err != nil {
 		return nil, err
@@ -126,10 +126,11 @@ func (l *life) live(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	var background sync.WaitGroup
-	for _, task := range []func(context.Context) error{l.senders.run, l.senders.follow, l.watchDeletions} {
+	tasks := []step{l.senders.run, l.senders.follow, l.watchDeletions, l.guardBacklog, l.training.followLedger, l.windows.followLedger}
+	for _, task := range tasks {
 		background.Go(func() { cancel(task(ctx)) })
 	}
-	err := l.runEvents(ctx)
+	err := inOrder(l.runEvents, l.suspendRetention)(ctx)
 	// A send that is cut short would leave a record that the audit does not know.
 	l.senders.pause()
 	if err != nil {
@@ -165,9 +166,6 @@ func (l *life) watchDeletions(ctx context.Context) error {
 
 // finish settles every update, and every window that has begun.
 func (l *life) finish(ctx context.Context) error {
-	if err := l.broker.retain(ctx, time.Hour, l.beat); err != nil {
-		return err
-	}
 	if err := l.senders.flush(ctx); err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -24,8 +23,7 @@ type event struct {
 }
 
 // events lists one cycle. Each event begins and ends with the pipelines running
-// and the devices sending. Updates that nobody has read are lost by design if
-// they outlive retention, so no outage is that long while devices send.
+// and the devices sending, and retention in force. Steps that would race retention suspend it.
 func (l *life) events() []event {
 	on := func(do func(context.Context, *job) error) step {
 		return func(ctx context.Context) error { return l.both(ctx, do) }
@@ -45,8 +43,8 @@ func (l *life) events() []event {
 	stop := count(cleanStops, on(func(ctx context.Context, j *job) error { return j.owner.stop(ctx) }))
 	killNow, killAtCommit := count(kills, on(kill)), count(kills, on(killUponCommit))
 	// The last windows close by the clock, and then come records that make no round.
-	fallSilent := inOrder(l.pause, beats(4), l.senders.straggle, beats(1))
-	idle, outage := count(idleSpells, on(awaitEmpty)), count(outages, beats(2))
+	fallSilent := inOrder(l.pause, l.senders.closeLastRound, on(awaitSettled), l.senders.straggle, on(l.senders.awaitStraggler))
+	idle, outage := count(idleSpells, inOrder(on(awaitSettled), l.resumeRetention, on(awaitEmpty))), count(outages, beats(2))
 	return []event{
 		{"an idle spell, then a clean restart", 1, []step{fallSilent, idle, stop, begin, l.resume}},
 		{"an idle spell, then a kill", 1, []step{fallSilent, idle, killNow, begin, l.resume}},
@@ -56,8 +54,9 @@ func (l *life) events() []event {
 		{"an outage after a clean stop", 1, []step{stop, outage, begin}},
 		{"a kill", 3, []step{killNow, begin}},
 		{"a kill upon a commit", 3, []step{killAtCommit, begin}},
-		{"a replay and a rollback", 2, []step{l.keepingAll(beats(1), on(l.replay))}},
-		{"a quota, with a kill", 1, []step{outlastQuotaWindow, l.keepingAll(count(quotaSpells, l.throttled(killNow, launch)), catchUp, beats(3))}},
+		{"a replay and a rollback", 2, []step{l.awaitWholePeriod, l.suspendRetention, beats(1), on(l.replay)}},
+		{"a look at the reach", 3, []step{l.awaitWholePeriod, l.suspendRetention, beats(1), on(l.checkReach)}},
+		{"a quota, with a kill", 1, []step{outlastQuotaWindow, l.suspendRetention, count(quotaSpells, l.throttled(killNow, launch)), catchUp, beats(3)}},
 	}
 }
 
@@ -79,7 +78,10 @@ func (l *life) runEvents(ctx context.Context) error {
 		cycle = append(cycle, slices.Repeat([]event{e}, e.times)...)
 	}
 	began, periods := time.Now(), 0.0
-	defer func() { l.tally.add(periodsLived, periods) }()
+	defer func() {
+		l.tally.add(periodsLived, periods)
+		l.tally.add(secondsSuspended, l.suspension.soFar().Seconds())
+	}()
 	for i := 0; i < len(cycle) || periods < float64(l.periods); i++ {
 		if i%len(cycle) == 0 {
 			rand.Shuffle(len(cycle), func(a, b int) { cycle[a], cycle[b] = cycle[b], cycle[a] })
@@ -94,10 +96,13 @@ func (l *life) runEvents(ctx context.Context) error {
 		if err == nil {
 			err = l.both(ctx, l.awaitCaughtUp)
 		}
+		if err == nil {
+			err = l.resumeRetention(ctx)
+		}
 		if err != nil {
 			return fmt.Errorf("in %s: %w", e.name, err)
 		}
-		periods = float64(time.Since(began)-l.keptAll) / float64(l.retention)
+		periods = float64(time.Since(began)-l.suspension.soFar()) / float64(l.retention)
 	}
 	return nil
 }
@@ -160,22 +165,6 @@ func (l *life) awaitCaughtUp(ctx context.Context, j *job) error {
 	})
 }
 
-// keepingAll suspends retention for steps that would race it. That time does not
-// count towards the periods.
-func (l *life) keepingAll(steps ...step) step {
-	return func(ctx context.Context) error {
-		began := time.Now()
-		if err := l.broker.retain(ctx, time.Hour, l.beat); err != nil {
-			return err
-		}
-		if err := inOrder(steps...)(ctx); err != nil {
-			return err
-		}
-		l.keptAll += time.Since(began)
-		return l.broker.retain(ctx, l.retention, l.beat)
-	}
-}
-
 // quota is less than what the pipelines read, in bytes for each beat.
 const quota = 20_000
 
@@ -194,69 +183,4 @@ func (l *life) throttled(steps ...step) step {
 		return func(ctx context.Context) error { return l.broker.limit(ctx, rate) }
 	}
 	return inOrder(limit(quota/l.beat.Seconds()), measure, inOrder(steps...), measure, limit(0))
-}
-
-// replay checks every round within reach, with no state folder. In training it then
-// rolls back as far as it can.
-func (l *life) replay(ctx context.Context, j *job) error {
-	rounds, _, err := j.readLedger(ctx)
-	if err != nil {
-		return err
-	}
-	bounds, err := j.client.Bounds(ctx, j.updates())
-	if err != nil {
-		return err
-	}
-	newest, retained := len(rounds), 0
-	for _, e := range slices.Backward(rounds) {
-		if slices.ContainsFunc(e.positions(), func(at position) bool { return at.Offset < bounds[at.Partition].Start }) {
-			break
-		}
-		retained++
-	}
-	// The running pipeline thins its checkpoints, so the reach can move on after status
-	// has named it. Nothing else excuses a failure.
-	failedAt := -1
-	for {
-		var status struct {
-			Oldest int `json:"oldest_round"`
-		}
-		if err := j.visitor.ask(ctx, &status, "status"); err != nil {
-			return err
-		}
-		if status.Oldest <= failedAt || (err != nil && !strings.Contains(err.Error(), "have been removed")) {
-			return err
-		}
-		err = l.goBack(ctx, j, status.Oldest, newest)
-		if err == nil {
-			l.tally.add(roundsRetained, float64(retained))
-			l.tally.add(roundsReplayed, float64(max(newest-status.Oldest+1, 0)))
-			return nil
-		}
-		failedAt = status.Oldest
-	}
-}
-
-func (l *life) goBack(ctx context.Context, j *job, oldest, newest int) error {
-	if oldest <= newest {
-		var replayed struct {
-			Outcome string
-			Rounds  int
-		}
-		if err := j.visitor.ask(ctx, &replayed, "replay", "--from", fmt.Sprint(oldest), "--to", fmt.Sprint(newest)); err != nil {
-			return err
-		}
-		if replayed.Outcome != "matches" || replayed.Rounds != newest-oldest+1 {
-			return fmt.Errorf("a replay of rounds %d to %d of %s gave %+v", oldest, newest, j.name, replayed)
-		}
-		l.tally.add(replays, 1)
-	}
-	if j != l.training {
-		return nil
-	}
-	if err := j.visitor.command(ctx, "rollback", "--to", fmt.Sprint(max(oldest-1, 1))); err != nil {
-		return err
-	}
-	l.tally.add(rollbacks, 1)
-	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -42,10 +43,12 @@ type senders struct {
 	spells map[string]int
 	spell  int
 	rows   map[position]row
+	// newest is the last record sent to each pipeline.
+	newest map[*job]position
 }
 
 func newSenders(l *life) *senders {
-	return &senders{life: l, updates: map[position]*update{}, spells: map[string]int{}, rows: map[position]row{}}
+	return &senders{life: l, updates: map[position]*update{}, spells: map[string]int{}, rows: map[position]row{}, newest: map[*job]position{}}
 }
 
 func (s *senders) follow(ctx context.Context) error {
@@ -110,15 +113,50 @@ func (s *senders) sendUnlessPaused(ctx context.Context) error {
 	return s.sendRow(ctx, device, 0)
 }
 
-// straggle sends an update that is too few for a round, and an update and a row that
-// are long overdue. Devices must be paused.
+// closeLastRound waits until every sound update since the last idle spell has counted, and
+// sends another whenever one is left alone in the open round. Devices must be paused.
+func (s *senders) closeLastRound(ctx context.Context) error {
+	return await(ctx, "every sound update has counted", func() (bool, error) {
+		left := s.uncounted()
+		if left == 1 {
+			return false, s.sendUpdate(ctx, lifeDevices-1, 0)
+		}
+		return left == 0, nil
+	})
+}
+
+func (s *senders) uncounted() (count int) {
+	counted := map[string]bool{}
+	for at, u := range s.updates {
+		if u.round == 0 && s.spells[u.id] == s.spell {
+			counted[u.id] = counted[u.id] || s.training.backlog.hasAdmitted(at)
+		}
+	}
+	for _, done := range counted {
+		if !done {
+			count++
+		}
+	}
+	return count
+}
+
+// awaitStraggler waits until a pipeline has read the last record, which it must reject.
+func (s *senders) awaitStraggler(ctx context.Context, j *job) error {
+	return await(ctx, j.name+" has read a straggler", func() (bool, error) {
+		rejected, err := j.readRejects(ctx)
+		return rejected[s.newest[j]] != "", errors.Join(err, j.owner.checkAlive(), wait.For(ctx, 50*time.Millisecond))
+	})
+}
+
+// straggle sends an update that is too few for a round, and an update and a row whose
+// rounds have been released. Devices must be paused.
 func (s *senders) straggle(ctx context.Context) error {
 	for _, round := range []int64{0, 1} {
 		if err := s.sendUpdate(ctx, lifeDevices-1, round); err != nil {
 			return err
 		}
 	}
-	return s.sendRow(ctx, lifeDevices-1, time.Hour)
+	return s.sendRow(ctx, lifeDevices-1, time.Since(s.windows.backlog.newestWindowEnd())+s.beat/2)
 }
 
 // flush opens every round that an update waits for. Devices must be paused.
@@ -146,28 +184,35 @@ func (s *senders) sendUpdate(ctx context.Context, device int, round int64) error
 		return err
 	}
 	s.spells[u.id] = s.spell
-	return s.send(ctx, s.training, device, value, func(at position) { s.updates[at] = u })
+	return s.send(ctx, s.training, device, value, func(at *sentRecord) { s.updates[at.position] = u })
 }
 
 func (s *senders) sendRow(ctx context.Context, device int, age time.Duration) error {
 	s.serial++
 	r := row{id: fmt.Sprint(s.serial), device: fmt.Sprint("device", device), time: time.Now().Add(s.skews[device] - age).UnixMilli(), level: rand.Int64N(1e9)}
 	value := fmt.Appendf(nil, `{"client_id": %[1]q, "device": %[1]q, "update_id": %q, "time": %d, "level": %d}`, r.device, r.id, r.time, r.level)
-	return s.send(ctx, s.windows, device, value, func(at position) {
-		r.sound = s.skews[device] == 0 && time.Now().UnixMilli() < s.windowOf(r)+2*s.beat.Milliseconds()
-		s.rows[at] = r
+	return s.send(ctx, s.windows, device, value, func(at *sentRecord) {
+		r.sound = s.skews[device] == 0 && age == 0 && time.Now().UnixMilli() < s.windowOf(r)+2*s.beat.Milliseconds()
+		s.rows[at.position] = r
+		if r.sound {
+			at.inWindow = time.UnixMilli(r.time)
+		}
 	})
 }
 
 // send stamps a record by the device's clock, and sends one in ten twice.
-func (s *senders) send(ctx context.Context, j *job, device int, value []byte, sent func(position)) error {
+func (s *senders) send(ctx context.Context, j *job, device int, value []byte, note func(*sentRecord)) error {
 	partition := int32(device % s.partitions)
 	for range 1 + rand.IntN(10)/9 {
+		began := time.Now()
 		offset, err := j.client.Produce(ctx, j.updates(), partition, kafka.Message{Value: value, Timestamp: time.Now().Add(s.skews[device]).UnixMilli()})
 		if err != nil {
 			return err
 		}
-		sent(position{partition, offset})
+		record := sentRecord{position: position{partition, offset}, sent: began}
+		note(&record)
+		j.backlog.add(record)
+		s.newest[j] = record.position
 		if s.skews[device] != 0 {
 			s.tally.add(wrongClocks, 1)
 		}

@@ -45,7 +45,7 @@ func main() {
 	flag.StringVar(&o.farListener, "far-listener", "", "with workers, a second listener of the broker")
 	flag.StringVar(&o.farAddress, "far-address", "", "the loopback address that it advertises, which this command serves and cuts")
 	flag.IntVar(&o.periods, "periods", 0, "run the long life in place of all that, for at least this many retention periods")
-	flag.DurationVar(&o.retention, "retention", 4*time.Second, "the long life's retention, which all its other times follow")
+	flag.DurationVar(&o.retention, "retention", 6*time.Second, "the long life's retention, which all its other times follow")
 	flag.Parse()
 	if o.streamer == "" || o.dir == "" || o.kafkaDir == "" || o.brokers == "" {
 		flag.Usage()

@@ -53,11 +53,20 @@ type entry struct {
 	Stats        struct {
 		WindowEnd time.Time `json:"window_end"`
 	}
-	Restored *struct{ Round int }
-	Admitted []struct {
+	Restored   *struct{ Round int }
+	Checkpoint present
+	Admitted   []struct {
 		Partition int32
 		Runs      [][4]int64
 	}
+}
+
+// present is set if a member is there at all.
+type present bool
+
+func (p *present) UnmarshalJSON([]byte) error {
+	*p = true
+	return nil
 }
 
 func (e entry) positions() (positions []position) {
@@ -74,23 +83,15 @@ func (e entry) positions() (positions []position) {
 // readLedger gives the entries that won rounds 1 and later, and counts all by kind.
 // A round's entry repeats the rejections of the progress before it.
 func (s *soak) readLedger(ctx context.Context) (rounds []entry, kinds map[string]int, err error) {
-	tip, kinds := "", map[string]int{}
-	err = s.client.ReadValues(ctx, s.name+".ledger", 0, 0, false, func(value kafka.Value) error {
-		var e entry
-		if err := json.Unmarshal(value.Data, &e); err != nil {
-			return err
-		}
-		if e.Parent != tip {
-			kinds["lost"]++
-			return nil
-		}
-		sum := sha256.Sum256(value.Data)
-		tip = hex.EncodeToString(sum[:16])
+	kinds = map[string]int{}
+	err = s.eachEntry(ctx, false, func(e entry) {
 		kinds[e.Kind]++
 		if e.Kind == "round" {
 			rounds = append(rounds, e)
 		}
-		return nil
+		if e.Checkpoint {
+			kinds["with a checkpoint"]++
+		}
 	})
 	if err == nil && len(rounds) == 0 {
 		return nil, nil, fmt.Errorf("the ledger of %s has no rounds", s.name)
@@ -98,9 +99,28 @@ func (s *soak) readLedger(ctx context.Context) (rounds []entry, kinds map[string
 	return rounds, kinds, err
 }
 
+// eachEntry visits the ledger's entries. Those that do not count have the kind "lost".
+func (s *soak) eachEntry(ctx context.Context, follow bool, visit func(entry)) error {
+	tip := ""
+	return s.client.ReadValues(ctx, s.name+".ledger", 0, 0, follow, func(value kafka.Value) error {
+		var e entry
+		if err := json.Unmarshal(value.Data, &e); err != nil {
+			return err
+		}
+		if e.Parent != tip {
+			visit(entry{Kind: "lost"})
+			return nil
+		}
+		sum := sha256.Sum256(value.Data)
+		tip = hex.EncodeToString(sum[:16])
+		visit(e)
+		return nil
+	})
+}
+
 func printKinds(kinds map[string]int) {
-	fmt.Printf("the ledger holds %d terms, %d entries of progress, and %d entries that lost\n",
-		kinds["origin"]+kinds["claim"], kinds["progress"], kinds["lost"])
+	fmt.Printf("the ledger holds %d terms, %d entries of progress, %d with a checkpoint, and %d entries that lost\n",
+		kinds["origin"]+kinds["claim"], kinds["progress"], kinds["with a checkpoint"], kinds["lost"])
 }
 
 // readRejects gives the last reason for which each record was rejected.
