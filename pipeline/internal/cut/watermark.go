@@ -69,10 +69,10 @@ func (w *watermark) note(partition unique.Handle[sources.Partition], seen sighti
 	return isNew
 }
 
-// isLive reports whether a device has sent a row in that row's own time.
-func (w *watermark) isLive(device uint64) bool {
+// wasLiveAfter reports whether a device has sent a row that is later than t, in that row's own time.
+func (w *watermark) wasLiveAfter(device uint64, t int64) bool {
 	i, known := w.overall.index[device]
-	return known && w.overall.devices[i].live
+	return known && w.overall.devices[i].live > t
 }
 
 // isSettled reports whether so many rows have been heard that their devices stand for the fleet.
@@ -111,7 +111,8 @@ type deviceClock struct {
 	heard          int
 	// time is that of its last row, highest that of any, and step the longest from one row to the next.
 	time, highest, step int64
-	live                bool
+	// live is that of its newest row that arrived in its own time, or never.
+	live int64
 }
 
 func newQuorum(needed int, saved ledger.Recent) *quorum {
@@ -123,10 +124,13 @@ func (q *quorum) note(seen sighting) (isNew bool) {
 	q.summary = nil
 	i, known := q.index[seen.device]
 	if !known {
-		i = q.add(deviceClock{device: seen.device, lowest: seen.passed, newest: never, time: seen.time, highest: seen.time})
+		i = q.add(deviceClock{device: seen.device, lowest: seen.passed, newest: never, time: seen.time, highest: seen.time, live: never})
 	}
 	clock := &q.devices[i]
-	clock.heard, clock.live = q.heard, clock.live || seen.live
+	clock.heard = q.heard
+	if seen.live {
+		clock.live = max(clock.live, seen.time)
+	}
 	if seen.backfill && seen.time < clock.time {
 		return false
 	}

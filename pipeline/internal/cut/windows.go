@@ -122,8 +122,10 @@ func (w *windows) windowFor(start int64, device uint64, t, arrived int64) (*open
 	case slow:
 		return nil, errSlowClock
 	}
-	wasLive := start < arrived && !w.isLive(start, arrived) && w.watermark.isLive(device)
-	return w.open.begin(start, device, behind || wasLive, w.now), nil
+	// A device that goes back before its live rows is loading a history. One that goes on
+	// from them was only delayed, and its windows keep their order.
+	goesBack := start < arrived && !w.isLive(start, arrived) && w.watermark.wasLiveAfter(device, t)
+	return w.open.begin(start, device, behind || goesBack, w.now), nil
 }
 
 func (w *windows) device(u *schemas.Update) uint64 { return max(w.hasher.device(u.ClientID).Lo, 1) }
