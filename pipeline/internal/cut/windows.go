@@ -80,7 +80,7 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if err != nil {
 		return reject(first, err)
 	}
-	window.live = window.live || live
+	window.Live = window.Live || live
 	w.passing.noteRow(window, at)
 	// The rows after the first that share its window are noted with it.
 	times = times[:countWithin(times, start, start+w.open.size)]
@@ -248,7 +248,7 @@ func (w *windows) sureUntil() int64 {
 	if len(w.open.starts) == 0 || w.watermark.isSettled() || 2*len(w.open.byStart) >= w.rules.MaxWaiting {
 		return math.MaxInt64
 	}
-	if oldest := w.open.byStart[w.open.starts[0]]; oldest.live {
+	if oldest := w.open.byStart[w.open.starts[0]]; oldest.Live {
 		return oldest.Start + w.open.size
 	}
 	return never
@@ -272,6 +272,10 @@ func (w *windows) due(finite bool) (until int64, cause ledger.Cause) {
 // isAheadOfHistory reports whether a window lies beyond where a history has got to.
 func (w *windows) isAheadOfHistory(end int64) bool {
 	if end <= max(w.liveUntil, w.open.closed) {
+		return false
+	}
+	if window := w.open.byStart[end-w.open.size]; window != nil && window.Live {
+		// Its rows came before a restart.
 		return false
 	}
 	return w.isAhead(w.watermark.overall, end-w.open.size)

@@ -61,8 +61,6 @@ type openWindows struct {
 type openWindow struct {
 	ledger.Window
 	activity
-	// live says that a row is known to have arrived in the window's own time.
-	live bool
 }
 
 // activity is when a device other than the last one acted, so that one device
@@ -289,7 +287,7 @@ func (w *openWindows) nextClosed() *openWindow {
 	if window.Device == 0 {
 		heap.Pop(&w.shared)
 	}
-	if window.live {
+	if window.Live {
 		w.skipTo(window.Start)
 	}
 	return window

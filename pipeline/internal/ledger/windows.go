@@ -53,6 +53,8 @@ type Window struct {
 	Device uint64 `json:"device,omitempty"`
 	// Backfill says that it opened when devices had passed it already.
 	Backfill bool `json:"backfill,omitempty"`
+	// Live says that a row arrived in the window's own time.
+	Live bool `json:"live,omitempty"`
 }
 
 // Part is a window's rows on one partition.

@@ -13,6 +13,9 @@ import (
 // maxPlain is how many windows are listed as JSON, which takes ten times the bytes of packing.
 const maxPlain = 1000
 
+// The flags of a packed window.
+const packedBackfill, packedLive = 1, 2
+
 // PackedWindows is a long list of windows, as one record with a row in each can open.
 type PackedWindows struct {
 	// Data has varints, in the order in which pack writes them. They refer to
@@ -63,11 +66,14 @@ func (p *PackedWindows) put(numbers ...int64) {
 }
 
 func (p *PackedWindows) pack(w Window) {
-	var backfill int64
+	var flags int64
 	if w.Backfill {
-		backfill = 1
+		flags |= packedBackfill
 	}
-	p.put(w.Start-p.last.Start, int64(w.Device^p.last.Device), backfill, int64(w.Rows), int64(len(w.Parts)))
+	if w.Live {
+		flags |= packedLive
+	}
+	p.put(w.Start-p.last.Start, int64(w.Device^p.last.Device), flags, int64(w.Rows), int64(len(w.Parts)))
 	p.last = Window{Start: w.Start, Device: w.Device}
 	for _, part := range w.Parts {
 		if !slices.Contains(p.Partitions, part.Partition) {
@@ -96,7 +102,9 @@ func (p *PackedWindows) unpack(in *cursor.Cursor, last Window) (w Window, ok boo
 	next := func() int64 { return int64(in.Uvarint()) }
 	// Each item takes a byte at least, which bounds what a damaged count can allocate.
 	count := func() int { return int(min(in.Uvarint(), uint64(in.Len()))) }
-	w = Window{Start: last.Start + next(), Device: last.Device ^ in.Uvarint(), Backfill: next() == 1, Rows: int(next())}
+	w = Window{Start: last.Start + next(), Device: last.Device ^ in.Uvarint()}
+	flags := next()
+	w.Backfill, w.Live, w.Rows = flags&packedBackfill != 0, flags&packedLive != 0, int(next())
 	w.Parts = make([]Part, count())
 	for i := range w.Parts {
 		partition := in.Uvarint()
