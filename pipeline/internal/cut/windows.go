@@ -245,7 +245,7 @@ func (w *windows) closeDue(progress Progress) (moved bool) {
 // sureUntil is the time up to which the devices heard so far may close windows, with
 // more of the log unread. They cannot close a live window early, whoever they are.
 func (w *windows) sureUntil() int64 {
-	if len(w.open.starts) == 0 || w.watermark.isSettled() || 2*len(w.open.byStart) >= w.rules.MaxWaiting {
+	if len(w.open.starts) == 0 || w.watermark.isSettled() || w.open.isCrowded(w.finite) {
 		return math.MaxInt64
 	}
 	if oldest := w.open.byStart[w.open.starts[0]]; oldest.Live {

@@ -169,6 +169,13 @@ func (w *openWindows) check(start int64, device uint64, arrived int64, finite bo
 	}
 }
 
+// isCrowded reports whether keeping more windows open could soon cost a device rows, or
+// the releases their order.
+func (w *openWindows) isCrowded(finite bool) bool {
+	lone := len(w.starts) - len(w.shared)
+	return 2*len(w.byStart) >= w.rules.MaxWaiting || (2*lone >= deferAlone && !finite)
+}
+
 func (w *openWindows) isTooFarAhead(start, now int64) bool {
 	return (start-now+w.size-1)/w.size > w.rules.MaxAhead
 }
