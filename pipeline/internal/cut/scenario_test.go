@@ -78,6 +78,7 @@ type scenario struct {
 	now        time.Time
 	ended      bool
 	committing bool
+	busy       bool
 
 	log     [partitions][]scriptedRecord
 	records int
@@ -243,7 +244,7 @@ func partition(index int) sources.Partition {
 }
 
 func (s *scenario) Finite() bool    { return s.ended }
-func (s *scenario) Idle() bool      { return true }
+func (s *scenario) Idle() bool      { return !s.busy }
 func (s *scenario) Partitions() int { return partitions }
 
 func (s *scenario) AtEnd() bool { return s.ended && allCaughtUp(s, 0) }

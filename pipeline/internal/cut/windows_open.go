@@ -40,9 +40,9 @@ type openWindows struct {
 	// alone counts the others by device.
 	shared earliestFirst
 	alone  map[uint64]int
-	// deferred has the starts of closed windows that wait until there is nothing else
+	// deferred has the closed windows that wait until there is nothing else
 	// to do, oldest first, and deferring counts them by device.
-	deferred  []int64
+	deferred  []deferredWindow
 	deferring map[uint64]int
 	// opening follows the opening of windows whose time has already passed.
 	opening activity
@@ -61,6 +61,12 @@ type openWindows struct {
 type openWindow struct {
 	ledger.Window
 	activity
+}
+
+// deferredWindow names the device that had the window alone when it closed.
+type deferredWindow struct {
+	start  int64
+	device uint64
 }
 
 // activity is when a device other than the last one acted, so that one device
@@ -130,12 +136,11 @@ func (w *openWindows) endBackfill(from int64) {
 	}
 }
 
+// isClosed is false for backfill that is deferred. A restart would open it again, and its
+// spans might then come to hold a row that was rejected.
 func (w *openWindows) isClosed(start int64) bool {
 	if window := w.byStart[start]; window != nil {
-		if window.Backfill {
-			return w.backfill[start] == nil
-		}
-		return start < w.closed
+		return !window.Backfill && start < w.closed
 	}
 	return w.late.has(start)
 }
@@ -271,16 +276,16 @@ func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed boo
 		if finite || (w.alone[window.Device] < deferAlone && w.deferring[window.Device] == 0) {
 			return w.remove(window), true
 		}
-		w.deferred = append(w.deferred, window.Start)
+		w.deferred = append(w.deferred, deferredWindow{window.Start, window.Device})
 		w.deferring[window.Device]++
 	}
 	if len(w.deferred) == 0 || !idle {
 		return ledger.Window{}, false
 	}
-	window := w.byStart[w.deferred[0]]
+	oldest := w.deferred[0]
 	w.deferred = w.deferred[1:]
-	decrement(w.deferring, window.Device)
-	return w.remove(window), true
+	decrement(w.deferring, oldest.device)
+	return w.remove(w.byStart[oldest.start]), true
 }
 
 func (w *openWindows) nextClosed() *openWindow {

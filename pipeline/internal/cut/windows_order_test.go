@@ -37,3 +37,22 @@ func TestASparseBacklogIsReleasedWholeAndInOrder(t *testing.T) {
 	}
 	assert.Equal(t, want, got)
 }
+
+// The ledger does not say that such a window has closed, so a restart opens it again.
+func TestARowForADeferredWindowOfAHistoryHasOneFate(t *testing.T) {
+	s := &scenario{t: t, busy: true}
+	for _, line := range []string{"rounds mode=window window=1s idle=1m", "wait 24h", "send a at=24h", "wait 1m"} {
+		s.play(line)
+	}
+	for i := range deferAlone {
+		s.play(fmt.Sprintf("send x at=%ds", i))
+	}
+	for _, line := range []string{"wait 1m", "send b at=999s", "progress", "restart", "send c at=999s"} {
+		s.play(line)
+	}
+	s.busy = false
+	s.play("wait 1m")
+	transcript := s.transcript.String()
+	assert.Equal(t, 1, strings.Count(transcript, "b counts")+strings.Count(transcript, "b is rejected"))
+	assert.Equal(t, 1, strings.Count(transcript, "c counts"))
+}
