@@ -293,7 +293,7 @@ func FuzzEvents(f *testing.F) {
 		for row := range min(rows, 100) {
 			var u, measurement schemas.Update
 			decoder.SetTabular(false)
-			all = append(all, fmt.Sprint(decoder.Row(row, &u), u.ClientID, u.Weight, u.Columns, u.Variables, u.Metrics))
+			all = append(all, fmt.Sprint(decoder.Row(row, &u), string(u.ClientID), u.Weight, u.Columns, u.Variables, u.Metrics))
 			decoder.SetTabular(true)
 			all = append(all, fmt.Sprint(decoder.Row(row, &measurement), keyOf(measurement.Rows, "region")))
 		}

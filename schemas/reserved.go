@@ -177,7 +177,7 @@ func (l *layout) readTime(r *row, needed bool) (time.Time, *Rejection) {
 		return time.Time{}, rejection
 	}
 	harmless := !needed && (isText(v) || (l.time.Field != nil && l.time.Field.Innermost().Text))
-	t, err := timeOf(v, &l.header.layout, l.time.decimal)
+	t, err := timeOf(v, &l.layout, l.time.decimal)
 	if err == nil || harmless {
 		return t, nil
 	}

@@ -24,10 +24,12 @@ func describe(v *cell.Value) string {
 		element := cell.Value{Kind: v.List.Kind, Bytes: []byte("other")}
 		text := fmt.Sprint(element.TypeName(), v.List.Shape)
 		for _, word := range v.List.Words {
+			var number any = math.Float64frombits(word)
 			if v.List.Kind == cell.Int {
-				text += fmt.Sprint(" ", int64(word))
-			} else if v.List.Kind == cell.Float64 {
-				text += fmt.Sprint(" ", math.Float64frombits(word))
+				number = int64(word)
+			}
+			if v.List.Kind != cell.Text && v.List.Kind != cell.Other {
+				text += fmt.Sprint(" ", number)
 			}
 		}
 		return text
