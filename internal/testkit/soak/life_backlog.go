@@ -115,6 +115,16 @@ func (l *life) resumeRetention(ctx context.Context) error {
 	return l.broker.retain(ctx, l.retention, l.beat)
 }
 
+// awaitNotice gives the pipelines time to learn that retention has fallen from an hour to
+// seconds. Until then they save as seldom as an hour allows.
+func (l *life) awaitNotice(ctx context.Context) error {
+	s := &l.suspension
+	s.mutex.Lock()
+	ended := s.ended
+	s.mutex.Unlock()
+	return wait.For(ctx, time.Until(ended.Add(l.retention/2)))
+}
+
 // awaitWholePeriod waits until the rounds of the last suspension are gone. The pipelines
 // spaced those rounds' checkpoints for a retention of an hour.
 func (l *life) awaitWholePeriod(ctx context.Context) error {

@@ -38,7 +38,7 @@ func (l *life) events() []event {
 		return func(ctx context.Context) error { return wait.For(ctx, n*l.beat) }
 	}
 	begin, catchUp := on(start), on(l.awaitCaughtUp)
-	// A start under the quota can take minutes, so the spell does not wait for it.
+	// The spell has its own length, so it does not wait for the start.
 	launch := on(func(_ context.Context, j *job) error { return j.owner.start() })
 	stop := count(cleanStops, on(func(ctx context.Context, j *job) error { return j.owner.stop(ctx) }))
 	killNow, killAtCommit := count(kills, on(kill)), count(kills, on(killUponCommit))
@@ -77,6 +77,7 @@ func (l *life) runEvents(ctx context.Context) error {
 	for _, e := range l.events() {
 		cycle = append(cycle, slices.Repeat([]event{e}, e.times)...)
 	}
+	catchUp := func(ctx context.Context) error { return l.both(ctx, l.awaitCaughtUp) }
 	began, periods := time.Now(), 0.0
 	defer func() {
 		l.tally.add(periodsLived, periods)
@@ -92,14 +93,7 @@ func (l *life) runEvents(ctx context.Context) error {
 			return err
 		}
 		fmt.Fprintln(&l.journal, time.Now().Format("15:04:05.000"), e.name)
-		err := inOrder(e.steps...)(ctx)
-		if err == nil {
-			err = l.both(ctx, l.awaitCaughtUp)
-		}
-		if err == nil {
-			err = l.resumeRetention(ctx)
-		}
-		if err != nil {
+		if err := inOrder(inOrder(e.steps...), catchUp, l.resumeRetention, l.awaitNotice)(ctx); err != nil {
 			return fmt.Errorf("in %s: %w", e.name, err)
 		}
 		periods = float64(time.Since(began)-l.suspension.soFar()) / float64(l.retention)
