@@ -14,6 +14,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/registrytest"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
+	replaying "github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -104,6 +105,31 @@ func TestARegistryThatIsDownClosesNoWindowEarly(t *testing.T) {
 		assert.False(t, troubled.Load())
 		assert.Equal(t, map[int]float64{0: 111}, sums(t, memory.Values()))
 	})
+}
+
+func TestToolsReadRecordsWhoseSchemaIsNotRecordedYet(t *testing.T) {
+	config, known := withRegistry(hourly(t, 0), 1)
+	runToEnd(t, config)
+	unkeyed := event(1, "a", 1, 1)
+	unkeyed.Key = nil
+	config.Source.(*sources.Memory).Append(0, unkeyed)
+	found := func() (count int) {
+		source, err := replaying.Source(t.Context(), config.ForReplay())
+		require.NoError(t, err)
+		require.NoError(t, pipeline.FindUpdates(t.Context(), source, "a", 0, func(pipeline.Sighting) { count++ }))
+		return count
+	}
+
+	status, err := pipeline.Inspect(t.Context(), config)
+	require.NoError(t, err)
+	assert.Empty(t, status.TotalRejected)
+	assert.Equal(t, 1, status.Admitted+status.Waiting)
+	assert.Equal(t, 1, found())
+
+	known.SetDown(true)
+	_, err = pipeline.Inspect(t.Context(), config)
+	assert.ErrorContains(t, err, "reading waits at a record with a new schema id")
+	assert.Zero(t, found())
 }
 
 func TestARegistryMayBeAddedBeforeRoundOne(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -100,14 +101,23 @@ func chainOf(entries store.Ledger, logger *slog.Logger) ledger.Log {
 }
 
 // Source gives the pipeline's source for audit.FindUpdates, which then reads its records
-// with the columns and schemas that the ledger has.
+// with the ledger's columns, and with schemas from the ledger or else the registry.
 func Source(ctx context.Context, config Config) (sources.Source, error) {
 	env, err := config.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	recorded, err := env.Chain().NewestSchemas(ctx, ledger.Tip{}, nil)
-	return knownSource{env.Source, env.WithSchemas(recorded).ReadingFor(env.Rule)}, err
+	env.Registry = catalog.Impatient(env.Registry, func(message string) error {
+		env.Logger.Warn("a record with a new schema id is known only by its key", "error", message)
+		return registry.ErrUnknown
+	})
+	env = env.WithCatalog(recorded, nil)
+	source := env.Source
+	if env.Catalog != nil {
+		source = env.Catalog.Source(source)
+	}
+	return knownSource{source, env.ReadingFor(env.Rule)}, err
 }
 
 type knownSource struct {

@@ -171,9 +171,8 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	if err != nil {
 		return nil, err
 	}
-	unrecorded := from.Tip.Empty()
 	switch {
-	case unrecorded:
+	case from.Tip.Empty():
 		entry := origin(env)
 		if err = startAsConfigured(ctx, env, entry); err == nil {
 			err = from.Originate(entry, ledger.Tip{}, env.Model)
@@ -193,11 +192,8 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	if err != nil {
 		return nil, err
 	}
-	rehearsal := *env
-	if !unrecorded {
-		rehearsal.Registry = nil
-	}
-	rehearsal, from.RecordSchemas = *rehearsal.WithCatalog(taken, from.Book.Cursors()), taken
+	rehearsal := *env.WithCatalog(taken, from.Book.Cursors())
+	from.RecordSchemas = taken
 	rehearsal.Stores, rehearsal.Inline = store.Stores{}, true
 	// A rehearsal's secret is its own, so its noise needs no pipeline id.
 	from.Server.Budget.Pipeline = ""

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -18,6 +19,10 @@ import (
 func Rehearse(ctx context.Context, env setup.Env, from *history.History) (*Term, error) {
 	clock := &recordClock{began: time.Now()}
 	env.Now = func() time.Time { return clock.now }
+	if !from.Tip.Empty() {
+		// Ids are then judged as the pipeline judged them.
+		env.Registry = nil
+	}
 	return rehearse(ctx, env, from, clock)
 }
 
@@ -51,6 +56,9 @@ func (t *Term) NextRound(tracer fold.Tracer) (closed bool, err error) {
 // Inspect reads on from a history until the round is full or the log ends, and writes
 // nothing. It never ticks, so nothing closes by time.
 func Inspect(ctx context.Context, env setup.Env, from *history.History) (Status, error) {
+	env.Registry = catalog.Impatient(env.Registry, func(message string) error {
+		return errors.New("reading waits at a record with a new schema id: " + message)
+	})
 	t, err := rehearse(ctx, env, from, wallClock(env.Now))
 	if err != nil {
 		return Status{}, err
