@@ -43,6 +43,7 @@ func (c *Committer) goOnAfterGap(ctx context.Context, first int64, cause error) 
 	}
 	c.Env.Logger.Warn("going on from a state in the ledger; a sink that lacks the rounds before it will have a gap",
 		"from", first, "goes_on_at", next, "cause", cause)
+	c.outputs.afterGap = true
 	if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {
 		return err
 	}

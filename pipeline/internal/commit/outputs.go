@@ -22,6 +22,8 @@ type Outputs struct {
 	// every output has it.
 	before   map[string]history.OutputState
 	released int64
+	// afterGap is set from passing over rounds until the next release.
+	afterGap bool
 	// renewAt is when to look next for sinks that have lost that round.
 	renewAt time.Time
 }
@@ -167,6 +169,13 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 	value := server.Value()
 	if value == nil {
 		return nil
+	}
+	if o.afterGap {
+		// What these sinks held is no measure for another machine's, which must learn of its gap too.
+		for name, state := range o.before {
+			o.before[name] = history.OutputState{Operators: state.Operators}
+		}
+		o.afterGap = false
 	}
 	group, ctx := errgroup.WithContext(sinks.WithOccasion(ctx, sinks.Occasion{Time: facts.Closed, Since: facts.Opened, Initial: round == 0}))
 	if o.env.Inline {
