@@ -19,6 +19,13 @@ const defaultSchedules = 300
 
 func TestSchedules(t *testing.T) { playSchedules(t, 0, defaultSchedules, mustHappen()) }
 
+// In these schedules one machine gives rounds up, and another's file lacks them too.
+func TestEveryMachineWarnsOfRoundsThatWereGivenUp(t *testing.T) {
+	for _, seed := range []uint64{321, 432, 740, 1073} {
+		play(t, seed, 0)
+	}
+}
+
 // TestSeedsRepeatTheirSchedules cannot demand every seed. The scheduler is
 // deterministic, but Go picks at random when a select has several cases ready.
 func TestSeedsRepeatTheirSchedules(t *testing.T) {
