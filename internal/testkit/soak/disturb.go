@@ -58,7 +58,7 @@ func (s *soak) killRepeatedly(ctx context.Context, kills int) error {
 			return err
 		}
 	}
-	return errors.Join(m.awaitLog(ctx, owning), s.awaitReleases(ctx, m))
+	return inOrder(with(m.awaitLog, owning), with(s.awaitReleases, m))(ctx)
 }
 
 // killOnce strikes during the start, at any time after it, or right upon a
@@ -67,13 +67,13 @@ func (s *soak) killOnce(ctx context.Context, m *machine) error {
 	defer m.kill()
 	aim := rand.IntN(4)
 	if aim == 0 {
-		return errors.Join(wait.For(ctx, rand.N(80*time.Millisecond)), m.checkAlive())
+		return inOrder(with(wait.For, rand.N(80*time.Millisecond)), plain(m.checkAlive))(ctx)
 	}
 	if err := m.awaitLog(ctx, owning); err != nil {
 		return err
 	}
 	if aim == 1 {
-		return errors.Join(wait.For(ctx, rand.N(250*time.Millisecond)), m.checkAlive())
+		return inOrder(with(wait.For, rand.N(250*time.Millisecond)), plain(m.checkAlive))(ctx)
 	}
 	round, err := s.awaitCommit(ctx)
 	if err := errors.Join(err, m.checkAlive()); err != nil {
@@ -130,8 +130,10 @@ func (s *soak) kafka(ctx context.Context, command string, node int) error {
 
 // restartBroker demands that the running pipeline rides it out.
 func (s *soak) restartBroker(ctx context.Context, how string) error {
-	if err := errors.Join(s.kafka(ctx, how, 1), s.kafka(ctx, "start", 1)); err != nil {
-		return err
+	for _, command := range []string{how, "start"} {
+		if err := s.kafka(ctx, command, 1); err != nil {
+			return err
+		}
 	}
 	return s.awaitReleases(ctx, s.machines[0])
 }
@@ -180,7 +182,7 @@ func (s *soak) failOver(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := errors.Join(wait.For(ctx, standbyJoins+rand.N(time.Second)), standby.markLog(), owner.markLog()); err != nil {
+		if err := inOrder(with(wait.For, standbyJoins+rand.N(time.Second)), plain(standby.markLog), plain(owner.markLog))(ctx); err != nil {
 			return err
 		}
 		if err := s.replace(ctx, owner, standby, i%2 == 1); err != nil {
@@ -211,5 +213,8 @@ func (s *soak) replace(ctx context.Context, owner, standby *machine, pause bool)
 	if err := s.awaitReleases(ctx, standby); err != nil || !pause {
 		return err
 	}
-	return errors.Join(owner.signal(syscall.SIGCONT), owner.awaitLog(ctx, standingDown))
+	if err := owner.signal(syscall.SIGCONT); err != nil {
+		return err
+	}
+	return owner.awaitLog(ctx, standingDown)
 }

@@ -62,7 +62,7 @@ func (f *fleet) close() {
 
 // disturb times single faults, overlaps the rest, and ends with the cuts.
 func (f *fleet) disturb(ctx context.Context) error {
-	if err := errors.Join(f.machines[0].start(), f.awaitCalm(ctx, f.machines[0])); err != nil {
+	if err := inOrder(plain(f.machines[0].start), with(f.awaitCalm, f.machines[0]))(ctx); err != nil {
 		return err
 	}
 	for i := range timedFaults {
@@ -106,7 +106,7 @@ func (f *fleet) awaitShares(ctx context.Context, workers []*machine) error {
 }
 
 func (f *fleet) awaitCalm(ctx context.Context, coordinator *machine) error {
-	if err := errors.Join(f.awaitShares(ctx, f.workers), f.awaitReleases(ctx, coordinator)); err != nil {
+	if err := inOrder(with(f.awaitShares, f.workers), with(f.awaitReleases, coordinator))(ctx); err != nil {
 		return err
 	}
 	return wait.For(ctx, time.Second+rand.N(time.Second))
@@ -138,7 +138,7 @@ func (f *fleet) timeMove(ctx context.Context, victim int, pause bool) error {
 	if took > moveWithin {
 		return fmt.Errorf("partitions must move within %s", moveWithin)
 	}
-	return errors.Join(f.awaitReleases(ctx, f.machines[0]), revive(), f.awaitCalm(ctx, f.machines[0]))
+	return inOrder(with(f.awaitReleases, f.machines[0]), plain(revive), with(f.awaitCalm, f.machines[0]))(ctx)
 }
 
 // burst fails every worker, and perhaps the coordinator, within a few seconds.
@@ -158,13 +158,13 @@ func (f *fleet) burst(ctx context.Context, killCoordinator bool) error {
 			if err != nil {
 				return err
 			}
-			return errors.Join(wait.For(ctx, away), revive())
+			return inOrder(with(wait.For, away), plain(revive))(ctx)
 		})
 	}
 	coordinator := f.machines[0]
 	if killCoordinator {
 		faults.Go(func() error {
-			if err := errors.Join(wait.For(ctx, rand.N(spread)), coordinator.checkAlive()); err != nil {
+			if err := inOrder(with(wait.For, rand.N(spread)), plain(coordinator.checkAlive))(ctx); err != nil {
 				return err
 			}
 			coordinator.kill()
@@ -186,16 +186,16 @@ func (f *fleet) cutOff(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := errors.Join(far.markLog(), near.stop(ctx), far.awaitLog(ctx, owning), near.start(), wait.For(ctx, standbyJoins), f.awaitCalm(ctx, far)); err != nil {
+	if err := inOrder(plain(far.markLog), near.stop, with(far.awaitLog, owning), plain(near.start), with(wait.For, standbyJoins), with(f.awaitCalm, far))(ctx); err != nil {
 		return err
 	}
 	mend, began := f.link.cut(), time.Now()
-	err := errors.Join(near.awaitLog(ctx, owning), f.awaitShares(ctx, f.workers[:workerCount-1]), f.awaitReleases(ctx, near))
+	err := inOrder(with(near.awaitLog, owning), with(f.awaitShares, f.workers[:workerCount-1]), with(f.awaitReleases, near))(ctx)
 	fmt.Printf("releases went on %.1f s after the coordinator and a worker were cut off\n", time.Since(began).Seconds())
 	err = errors.Join(err, wait.For(ctx, rand.N(longestPause)))
 	mend()
 	if err != nil {
 		return err
 	}
-	return errors.Join(far.awaitLog(ctx, standingDown), f.awaitCalm(ctx, near))
+	return inOrder(with(far.awaitLog, standingDown), with(f.awaitCalm, near))(ctx)
 }

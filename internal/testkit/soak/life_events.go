@@ -13,9 +13,6 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/wait"
 )
 
-// step is a part of an event.
-type step = func(context.Context) error
-
 type event struct {
 	name  string
 	times int
@@ -57,17 +54,6 @@ func (l *life) events() []event {
 		{"a replay and a rollback", 2, []step{l.awaitWholePeriod, l.suspendRetention, beats(1), on(l.replay)}},
 		{"a look at the reach", 3, []step{l.awaitWholePeriod, l.suspendRetention, beats(1), on(l.checkReach)}},
 		{"a quota, with a kill", 1, []step{outlastQuotaWindow, l.suspendRetention, count(quotaSpells, l.throttled(killNow, launch)), catchUp, beats(3)}},
-	}
-}
-
-func inOrder(steps ...step) step {
-	return func(ctx context.Context) error {
-		for _, do := range steps {
-			if err := do(ctx); err != nil {
-				return err
-			}
-		}
-		return nil
 	}
 }
 
