@@ -66,6 +66,10 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 	}
 	for n := range l.variables {
 		column, v := &l.variables[n], &u.Variables[n]
+		// Measuring a text scans it, and many rows may share a long one.
+		if column.tensor == nil && column.textSize(r)*d.rows > allowance && d.totalCost(l, allowance) > allowance {
+			return rejectExpansion(allowance)
+		}
 		a, i, cost, err := column.measure(&d.tensors, r)
 		if err != nil {
 			return rejectColumn(&column.Column, err)
@@ -74,7 +78,7 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 		// the verdict never depends on which rows were read before.
 		spent += cost
 		if (spent > allowance || spent*d.rows > allowance) && d.totalCost(l, allowance) > allowance {
-			return Reject(ReasonTooLarge, "the record's variables expand to more than %d bytes, the limit for its size", allowance)
+			return rejectExpansion(allowance)
 		}
 		if limit := d.reader.MaxExpansion; l.copies && limit > 0 && spent+d.reader.Decompressed() > limit {
 			return Reject(ReasonTooLarge, "the row's variables expand to more than %d bytes, which is far more than the model", limit)
@@ -108,6 +112,10 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 		u.Columns = l.subset(d.has)
 	}
 	return nil
+}
+
+func rejectExpansion(allowance int) *Rejection {
+	return Reject(ReasonTooLarge, "the record's variables expand to more than %d bytes, the limit for its size", allowance)
 }
 
 // maxSubsetNames bounds the memory of a layout's subsets.
@@ -152,6 +160,19 @@ func (column *variableColumn) measure(tensors *arrowipc.Tensors, r *row) (a *arr
 		cost += cost / column.dtype.Size() * Float32.Size()
 	}
 	return a, i, cost, nil
+}
+
+// textSize is the least that measure gives for Arrow's text, and 0 for any other cell.
+func (column *variableColumn) textSize(r *row) int {
+	if column.Field == nil {
+		return 0
+	}
+	a, i, _ := column.Locate(r.batch, r.index)
+	if a == nil || !a.Field.Text {
+		return 0
+	}
+	text, _ := a.Bytes(i)
+	return len(text)
 }
 
 // spelledCost allows for each number in a text to be gathered, moved and copied.

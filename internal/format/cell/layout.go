@@ -6,7 +6,7 @@ type Layout struct {
 	// Untyped says that the format has no types, so a text may be a number or a list.
 	Untyped bool `json:"untyped,omitempty"`
 	// Decimal is "point" or "comma", and DateOrder is "dmy" or "mdy". Each is empty
-	// if the file does not show it. The settings come before either.
+	// if neither the file nor the settings that it was read with show it.
 	Decimal   string `json:"decimal,omitempty"`
 	DateOrder string `json:"date_order,omitempty"`
 	// Decimals has the columns whose decimal mark is not Decimal, by the file's names.

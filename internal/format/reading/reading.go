@@ -100,7 +100,14 @@ func ParseStamp(text []byte) (stamp Stamp) {
 	if len(text) == 0 || len(text) > maxStamp || json.Unmarshal(text, &stamp) != nil {
 		return Stamp{}
 	}
-	if stamp.Columns != nil && len(strings.Join(stamp.Columns.Use, ",")) > maxStampedUse {
+	if stamp.Columns == nil {
+		return stamp
+	}
+	// Each of these names is looked for again in every row that has new fields.
+	if slices.ContainsFunc(stamp.Columns.Roles(), func(role Role) bool { return len(role.Source) > cell.MaxName }) {
+		return Stamp{}
+	}
+	if len(strings.Join(stamp.Columns.Use, ",")) > maxStampedUse {
 		stamp.Columns.Use = nil
 	}
 	return stamp

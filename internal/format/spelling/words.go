@@ -37,7 +37,7 @@ var failedFormula = regexp.MustCompile(`^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|
 
 // IsFailedFormula recognises what a spreadsheet shows for a number that it could not compute.
 func IsFailedFormula(text string) bool {
-	return strings.HasPrefix(text, "#") && failedFormula.MatchString(text)
+	return strings.HasPrefix(text, "#") && len(text) <= 256 && failedFormula.MatchString(text)
 }
 
 // Fold gives the form that a column's name shares with its respellings.
