@@ -80,7 +80,7 @@ func TestLimits(t *testing.T) {
 	}
 	for want, value := range map[string]string{
 		"numbers": `{"w":[` + strings.Repeat("0,", cell.MaxItems) + `0]}`, "fields": wide.String(), "cells": strings.Repeat("{}", cell.MaxCells+1),
-		"deep": `{"w":` + strings.Repeat("[", 100), "send Arrow": "{}" + strings.Repeat(" ", MaxSize), "name": `{"` + strings.Repeat("n", 1025) + `":1}`,
+		"send Arrow": "{}" + strings.Repeat(" ", MaxSize), "name": `{"` + strings.Repeat("n", 1025) + `":1}`,
 	} {
 		rows := new(cell.Rows)
 		for range 2 {

@@ -12,7 +12,11 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-const endOfInput = -1
+// What peek and peekValue give in place of a byte.
+const (
+	endOfInput = -1
+	tooDeep    = -2
+)
 
 // plainStart marks the bytes that start no space and no comment.
 var plainStart = func() (table [256]bool) {
@@ -74,21 +78,48 @@ func (s *Scanner) expected(what string) error {
 	return fmt.Errorf("the JSON is damaged where %s should be", what)
 }
 
-var errDeep = cell.TooLarge("the JSON nests more than %d deep", cell.MaxDepth)
+var nestedTooDeep = cell.OfBytes(cell.Other, fmt.Appendf(nil, "value that is nested more than %d deep", cell.MaxDepth))
+
+// peekValue is peek for a value in an object or list at some depth. It passes over
+// one that would nest too deep, with no more check than that it ends, and gives tooDeep.
+func (s *Scanner) peekValue(depth int) (next int, err error) {
+	next = s.peek()
+	if depth < cell.MaxDepth || (next != '{' && next != '[') {
+		return next, nil
+	}
+	for open := 0; ; {
+		switch s.peek() {
+		case endOfInput:
+			return tooDeep, s.expected("the end of a nested value")
+		case '"':
+			if _, _, err := s.quoted(); err != nil {
+				return tooDeep, err
+			}
+			continue
+		case '{', '[':
+			open++
+		case '}', ']':
+			open--
+		}
+		s.at++
+		if open == 0 {
+			return tooDeep, nil
+		}
+	}
+}
 
 // object sets a field's members. With no field it only checks them.
 func (s *Scanner) object(field *cell.Field, depth int) error {
-	if depth > cell.MaxDepth {
-		return errDeep
-	}
 	for s.at++; !s.take('}'); {
 		member, err := s.name(field)
 		if err != nil {
 			return err
 		}
 		var value cell.Value
-		next := s.peek()
+		next, err := s.peekValue(depth)
 		switch next {
+		case tooDeep:
+			value = nestedTooDeep
 		case '{':
 			err = s.object(member, depth+1)
 		case '[':
@@ -229,16 +260,16 @@ func (s *Scanner) word(value *cell.Value) error {
 	return nil
 }
 
-func (s *Scanner) list(wanted bool, depth int) (list cell.Value, err error) {
-	if depth > cell.MaxDepth {
-		return list, errDeep
-	}
+func (s *Scanner) list(wanted bool, depth int) (list cell.Value, _ error) {
 	if wanted {
 		s.rows.OpenList()
 	}
 	for s.at++; !s.take(']'); {
-		item, next := objectItem, s.peek()
+		item := objectItem
+		next, err := s.peekValue(depth)
 		switch next {
+		case tooDeep:
+			item = nestedTooDeep
 		case '{':
 			err = s.object(nil, depth+1)
 		case '[':

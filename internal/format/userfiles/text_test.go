@@ -167,6 +167,12 @@ func TestABadCellDoesNotCutItsUpload(t *testing.T) {
 		measured(t, reading.Settings{Numbers: []string{"x"}}, []string{"x"}, all))
 }
 
+func TestJSONThatNestsTooDeepCostsOnlyARowThatReadsIt(t *testing.T) {
+	deep := strings.Repeat(`[{"a":`, 1000) + `"]"` + strings.Repeat("}]", 1000)
+	content := `{"client_id":"a","x":1,"y":` + deep + `}{"client_id":"b","x":` + deep + `}{"client_id":"c","x":3}`
+	assert.Equal(t, []string{"a 1", "b unfit", "c 3"}, read(t, "a.json", content, Columns{Names: []string{"x"}}))
+}
+
 func TestKeysStayAsWritten(t *testing.T) {
 	content := "client_id,firmware,zip,ok,id\n1.0,4.10,02134,TRUE,9007199254740993\n2,NA,90210,FALSE,1\n"
 	names := []string{"firmware", "zip", "ok", "id"}
