@@ -44,10 +44,7 @@ type Layout struct {
 	padded      bool
 }
 
-var (
-	separatorLine = regexp.MustCompile(`^[\r\n]*"?(?i:sep)=([^\w\s"[:^ascii:][:cntrl:]]|\t)"?[,;\t]* *[\r\n]`)
-	loneCR        = regexp.MustCompile(`^([^"\r\n]|"[^"]*")*\r+([^\r\n]|$)`)
-)
+var separatorLine = regexp.MustCompile(`^[\r\n]*"?(?i:sep)=([^\w\s"[:^ascii:][:cntrl:]]|\t)"?[,;\t]* *[\r\n]`)
 
 // Open finds the header of text from textfile.NewReader, and reads from there on.
 func Open(text io.Reader, options Options) (*Reader, Layout, error) {
@@ -55,22 +52,10 @@ func Open(text io.Reader, options Options) (*Reader, Layout, error) {
 	if err != nil {
 		return nil, Layout{}, err
 	}
-	if loneCR.Match(head) {
-		head, text = bytes.ReplaceAll(head, []byte("\r"), []byte("\n")), crToLF{text}
-	}
 	layout := findLayout(head, options)
 	reader := newReader(io.MultiReader(bytes.NewReader(head), text), layout.Separator)
 	reader.from, reader.unread.limit = layout.Line, options.MaxRow
 	return reader, layout, nil
-}
-
-// crToLF serves text whose lines end in CR alone, which encoding/csv does not know.
-type crToLF struct{ io.Reader }
-
-func (r crToLF) Read(text []byte) (int, error) {
-	n, err := r.Reader.Read(text)
-	copy(text, bytes.ReplaceAll(text[:n], []byte("\r"), []byte("\n")))
-	return n, err
 }
 
 func findLayout(head []byte, options Options) Layout {

@@ -1,6 +1,7 @@
 package csvtable
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/csv"
 	"errors"
@@ -41,7 +42,9 @@ func (b *limitedBuffer) Write(text []byte) (int, error) {
 
 func newReader(text io.Reader, separator byte) *Reader {
 	r := new(Reader)
-	r.rows = csv.NewReader(io.TeeReader(text, &r.unread))
+	mended := &mender{text: bufio.NewReader(text)}
+	r.rows = csv.NewReader(io.TeeReader(mended, &r.unread))
+	mended.dialect = r.rows
 	// Lazy quotes are for 5" and ="007". Trimming a tab would drop an empty cell.
 	r.rows.Comma, r.rows.LazyQuotes, r.rows.TrimLeadingSpace = rune(separator), true, separator != '\t'
 	r.rows.FieldsPerRecord, r.rows.ReuseRecord = -1, true
@@ -68,7 +71,7 @@ func allBlank(cells []string) bool {
 }
 
 func (r *record) quoteError() error {
-	return fmt.Errorf("line %d: a quote is never closed, or its cell goes on after it; close or remove it", r.line)
+	return fmt.Errorf("line %d: a quote is never closed; close or remove it", r.line)
 }
 
 // Next gives the cells of a row that is not empty and their first line, or io.EOF.

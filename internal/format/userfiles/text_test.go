@@ -222,3 +222,14 @@ func TestWithoutRowsKeepsTheLayout(t *testing.T) {
 		assert.Equal(t, []string{"b 2026-04-03T00:00:00Z"}, measured(t, reading.Settings{}, nil, [][]byte{rest}))
 	}
 }
+
+func TestQuotesAndLineEndsOfHandEditedFiles(t *testing.T) {
+	for content, want := range map[string][]string{
+		"client_id,x\n\"a\" ,1\n\"b, c\" , \"2\" \n":      {"a 1", "b, c 2"},
+		"client_id\tx\na\t\"big\" one\nb\t\"5\" by 3\"":   {"a big one", `b 5 by 3"`},
+		"client_id,x\n\"say \"hi\" now\",1\nb,\"\"\"\"\n": {`say hi" now" 1`, `b "`},
+		"client_id,x\r\na,1\rb,\"2\r3\"\rc,4\n":           {"a 1", "b 2\n3", "c 4"},
+	} {
+		assert.Equal(t, want, read(t, "a.csv", content, Columns{Names: []string{"x"}, Text: []string{"x"}}), content)
+	}
+}
