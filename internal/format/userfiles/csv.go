@@ -76,7 +76,8 @@ func (f *csvFile) eachRow(visit func(csvRow) error) error {
 		} else if err != nil {
 			return err
 		}
-		if first && isUnits(cells) {
+		// With privacy, whether a row counts may not depend on another's following it.
+		if (first && isUnits(cells)) || (f.private && isTotal(cells)) {
 			continue
 		}
 		if total.cells != nil {

@@ -107,3 +107,10 @@ func TestHiveFoldersAreColumns(t *testing.T) {
 	}))
 	assert.Equal(t, `{"client_id":"a","kind":"x","w":[1,2],"Region":"são paulo","os":null}`, asJSON(t, parts...)[0])
 }
+
+func TestWithPrivacyARowsPlaceDoesNotMatter(t *testing.T) {
+	columns := Columns{Names: []string{"x"}, Private: true}
+	assert.Equal(t, []string{"a 1"}, read(t, "a.csv", "client_id,x\na,1\nsum,5\n", columns))
+	assert.Equal(t, []string{"a 1", "z 2"}, read(t, "a.csv", "client_id,x\na,1\nsum,5\nz,2\n", columns))
+	assert.Equal(t, []string{"{z} 2", "a 1"}, read(t, "a.csv", "# client_id,x\n{z},2\na,1\n", columns))
+}

@@ -115,7 +115,7 @@ func readText(input io.Reader, extension string, columns Columns, visit visitor)
 	switch {
 	case bytes.Count(bytes.TrimRight(telling, "\x00"), []byte{0}) > 1+len(telling)/1000:
 		return fmt.Errorf("%w: it is binary data of another kind", ErrUnreadable)
-	case jsonrows.Starts(head), !isTable && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension):
+	case jsonrows.Starts(telling), !isTable && (jsonrows.Starts(head) || slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension)):
 		return jsonrows.EachRow(text, visit.json)
 	default:
 		return readCSV(text, isTable, columns, visit.arrow)
