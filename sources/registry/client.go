@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"strings"
@@ -161,8 +162,10 @@ func (c *Client) mayRead(ctx context.Context, topic string) bool {
 // IDs implements Registry. It takes one request for each of the topic's subjects,
 // and one for each version that is new.
 func (c *Client) IDs(ctx context.Context, topic string) (ids []int32, err error) {
+	answered := false
 	for _, subject := range c.subjects(topic) {
 		versions, err := c.versions(ctx, subject)
+		answered = answered || err == nil || errors.Is(err, ErrUnknown)
 		if errors.Is(err, ErrUnknown) || errors.Is(err, errForbidden) || errors.Is(err, errNoSuchPath) {
 			// Nothing says that the topic uses this subject.
 			continue
@@ -176,6 +179,12 @@ func (c *Client) IDs(ctx context.Context, topic string) (ids []int32, err error)
 			} else if !errors.Is(err, ErrUnknown) && !errors.Is(err, ErrUnusable) {
 				return nil, err
 			}
+		}
+	}
+	if !answered {
+		// Either subjects are hidden from this user, or a proxy answers for a registry that is down.
+		if _, err := c.Schema(ctx, topic, math.MaxInt32); errors.Is(err, retry.ErrUnavailable) {
+			return nil, err
 		}
 	}
 	return ids, nil

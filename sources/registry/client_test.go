@@ -170,3 +170,21 @@ func TestLoginOverTLS(t *testing.T) {
 	require.ErrorContains(t, err, "check the username and the password")
 	assert.NotContains(t, err.Error(), "mistyped")
 }
+
+func TestOnlyAWorkingRegistryGivesAnEmptyListing(t *testing.T) {
+	for _, status := range []int{http.StatusOK, http.StatusForbidden, http.StatusNotFound} {
+		proxy := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			fmt.Fprint(w, "<html>")
+		})
+		_, err := clientOf(t, proxy).IDs(t.Context(), "events")
+		require.ErrorIs(t, err, sources.ErrUnavailable, status)
+
+		onlyByID := http.NewServeMux()
+		onlyByID.Handle("/", proxy)
+		onlyByID.Handle("/api/schemas/", readSample(t))
+		ids, err := clientOf(t, onlyByID).IDs(t.Context(), "events")
+		require.NoError(t, err, status)
+		assert.Empty(t, ids)
+	}
+}
