@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
+
+	"github.com/fedstreamer/streamer/internal/format/avro"
 )
 
 // content is the first bytes of an open file.
@@ -27,10 +29,11 @@ func (c content) isUTF16() bool {
 	return mark == "\xff\xfe" || mark == "\xfe\xff"
 }
 
-// isPlainText tells text of one byte a unit from Arrow, Parquet and UTF-16.
+// isPlainText tells text of one byte a unit from Arrow, Parquet, Avro, gzip and UTF-16.
 func (c content) isPlainText() bool {
 	head := c.bytes(0, 4096)
-	return bytes.IndexByte(head, 0) < 0 && !bytes.HasPrefix(head, []byte("PAR1")) && !bytes.HasPrefix(head, []byte("\x1f\x8b")) && !c.isUTF16()
+	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
+	return bytes.IndexByte(head, 0) < 0 && !starts("PAR1") && !starts(avro.Magic) && !starts("\x1f\x8b") && !c.isUTF16()
 }
 
 // endOfLastLine is 0 if no line has ended.

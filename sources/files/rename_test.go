@@ -1,9 +1,11 @@
 package files_test
 
 import (
+	"encoding/binary"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,4 +66,17 @@ func clientsIn(t *testing.T, options files.Options) (clients string) {
 		}
 	}
 	return clients
+}
+
+func TestAnAvroFileWithALongSchemaMayGrow(t *testing.T) {
+	text := func(s string) string { return string(binary.AppendVarint(nil, int64(len(s)))) + s }
+	schema := `{"type": "record", "name": "R", "doc": "` + strings.Repeat("d", 5000) + `", "fields": [{"name": "client_id", "type": "string"}]}`
+	marker, path := strings.Repeat("s", 16), filepath.Join(t.TempDir(), "a.avro")
+	options := files.Options{Dir: t.TempDir(), Paths: []string{path}}
+	content, want := "Obj\x01\x02"+text("avro.schema")+text(schema)+"\x00"+marker, ""
+	for _, client := range []string{"a", "b"} {
+		content, want = content+"\x02"+text(text(client))+marker, want+client
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o666))
+		require.Equal(t, want, clientsIn(t, options))
+	}
 }
