@@ -70,7 +70,7 @@ func (d *containerDecoder) Decode(value []byte, rows *cell.Rows) error {
 		d.text, d.schema = string(h.schema), schema
 	}
 	// The blocks share one count of values, or each would bring freeValues more.
-	r := reader{in, rows}
+	r := reader{input: in, rows: rows}
 	for len(r.data) > 0 {
 		datums, size := r.varint(), r.varint()
 		end := int64(len(r.data)) - size

@@ -37,6 +37,8 @@ type input struct {
 
 func newInput(data []byte) input { return input{data: data, size: len(data)} }
 
+func (in *input) consumed() int { return in.size - len(in.data) }
+
 func (in *input) fail(err error) {
 	if in.err == nil {
 		in.data, in.err = nil, err
@@ -119,7 +121,7 @@ var failed = &node{encoding: asNull}
 // begin counts a value, and gives its type, which for a union is the branch taken.
 func (in *input) begin(n *node) *node {
 	in.values++
-	if in.values > freeValues+valuesPerByte*(in.size-len(in.data)) {
+	if in.values > freeValues+valuesPerByte*in.consumed() {
 		in.fail(errManyValues)
 	}
 	if n.encoding == asUnion {

@@ -124,8 +124,11 @@ func (p *parser) union(branches []any, namespace string, depth int) (*node, erro
 
 func (p *parser) addPart(n *node, tree any, namespace string, depth int) error {
 	part, err := p.parse(tree, namespace, depth)
-	n.parts = append(n.parts, part)
-	return err
+	if err != nil {
+		return err
+	}
+	n.parts, n.hasNumbers = append(n.parts, part), n.hasNumbers || part.mayBeNumber()
+	return nil
 }
 
 func (p *parser) object(from object, namespace string, depth int) (*node, error) {

@@ -12,7 +12,7 @@ import (
 
 // Decode adds the rows of one datum, which must fill the data.
 func (s *Schema) Decode(data []byte, rows *cell.Rows) error {
-	r := reader{newInput(data), rows}
+	r := reader{input: newInput(data), rows: rows}
 	r.datum(s.root)
 	if len(r.data) > 0 {
 		return fmt.Errorf("the Avro data goes on for %d bytes after its schema ends", len(r.data))
@@ -24,13 +24,26 @@ func (s *Schema) Decode(data []byte, rows *cell.Rows) error {
 type reader struct {
 	input
 	rows *cell.Rows
+	// begun counts the rows, and names the bytes of the full names that were looked up.
+	begun, names int
 }
 
-var errNoRow = errors.New("the Avro data holds a value that is no record where a row should be")
+// A schema states a name once, and the data can have it looked up for each value.
+const freeNames, namesPerByte = 4 * MaxSchemaSize, 512
+
+var (
+	errNoRow     = errors.New("the Avro data holds a value that is no record where a row should be")
+	errManyRows  = cell.TooLarge("the Avro data holds more rows than bytes")
+	errLongNames = cell.TooLarge("the names of the Avro data's values take more than %d MiB and %d bytes for each byte", freeNames>>20, namesPerByte)
+)
 
 func (r *reader) datum(n *node) {
 	switch n = r.begin(n); n.encoding {
 	case asRecord, asMap:
+		if r.begun > r.consumed() {
+			r.fail(errManyRows)
+		}
+		r.begun++
 		r.members(n, r.rows.Begin())
 	case asArray:
 		r.each(func() { r.datum(n.parts[0]) })
@@ -49,14 +62,22 @@ func (r *reader) checkLimits() {
 // members reads a record or a map that has been begun.
 func (r *reader) members(n *node, parent *cell.Field) {
 	if n.encoding == asMap {
-		r.each(func() { r.member(n.parts[0], parent.Member(r.bytes())) })
+		r.each(func() { r.member(n.parts[0], r.field(parent, r.bytes())) })
 		return
 	}
 	r.enter()
 	for i := 0; i < len(n.parts) && r.err == nil; i++ {
-		r.member(n.parts[i], parent.Member(n.names[i]))
+		r.member(n.parts[i], r.field(parent, n.names[i]))
 	}
 	r.depth--
+}
+
+func (r *reader) field(parent *cell.Field, name []byte) *cell.Field {
+	r.names += len(parent.Name) + len(name)
+	if r.names > freeNames+namesPerByte*r.consumed() {
+		r.fail(errLongNames)
+	}
+	return parent.Member(name)
 }
 
 func (r *reader) member(n *node, field *cell.Field) {
@@ -66,7 +87,11 @@ func (r *reader) member(n *node, field *cell.Field) {
 	case n.encoding == asRecord || n.encoding == asMap:
 		r.members(n, field)
 	case n.encoding == asArray:
-		r.rows.Set(field, r.list(n))
+		list := r.list(n)
+		if !n.hasNumbers {
+			list.NoTensor()
+		}
+		r.rows.Set(field, list)
 	default:
 		r.rows.Set(field, r.scalar(n))
 	}

@@ -151,3 +151,33 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestRowsAndNamesAreInProportionToTheData(t *testing.T) {
+	arrayOf := func(fields string) string {
+		return `{"type": "array", "items": {"type": "record", "name": "R", "fields": [` + fields + `]}}`
+	}
+	_, err := decode(t, arrayOf(""), datum(1000, 0), new(cell.Rows))
+	require.ErrorIs(t, err, errManyRows)
+
+	flag, long := `{"name": "b", "type": "boolean"}`, `, {"name": "`+strings.Repeat("n", 1000)+`", "type": "null"}`
+	_, err = decode(t, arrayOf(flag+strings.Repeat(long, 10)), datum(1000, make([]byte, 1000), 0), celltest.Wanting())
+	require.ErrorIs(t, err, errLongNames)
+	_, err = decode(t, arrayOf(flag), datum(1000, make([]byte, 1000), 0), celltest.Wanting())
+	require.NoError(t, err)
+}
+
+func TestAListOfTextIsNoTensorWhateverItHolds(t *testing.T) {
+	for _, test := range []struct {
+		items string
+		data  []byte
+		want  cell.Kind
+	}{
+		{`"string"`, datum(0), cell.Text}, {`["null", "string"]`, datum(1, 1, "404", 0), cell.Text}, {`"R"`, datum(0), cell.Text},
+		{`{"type": "array", "items": "string"}`, datum(0), cell.Text}, {`["null", "double"]`, datum(0), cell.Float64},
+	} {
+		var rows cell.Rows
+		_, err := decode(t, withField(`{"type": "array", "items": `+test.items+`}`), datum(test.data, 1), &rows)
+		require.NoError(t, err)
+		assert.Equal(t, test.want, rows.Row(0)[0].List.Kind, test.items)
+	}
+}

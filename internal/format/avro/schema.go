@@ -37,6 +37,8 @@ type node struct {
 	scale int32
 	// ownScale marks a big-decimal, each of whose values states its scale.
 	ownScale bool
+	// hasNumbers marks an array or a union that may hold numbers, outside any record or map.
+	hasNumbers bool
 	// size is that of a fixed.
 	size int
 	// names has a record's fields or an enum's symbols.
@@ -61,4 +63,15 @@ func (n *node) holdsRows() bool {
 		}
 	}
 	return false
+}
+
+func (n *node) mayBeNumber() bool {
+	switch n.encoding {
+	case asArray, asUnion:
+		return n.hasNumbers
+	case asBoolean, asFloat, asDouble:
+		return true
+	default:
+		return n.kind == cell.Int || n.kind == cell.Decimal
+	}
 }

@@ -18,6 +18,14 @@ type Items struct {
 	Words []uint64
 }
 
+// NoTensor marks a list whose declared items are no numbers. It is then none even if it is
+// empty or its texts spell some, as in Arrow.
+func (v *Value) NoTensor() {
+	if v.Kind == List {
+		v.List.Kind = Text
+	}
+}
+
 // lists gathers the lists of a record.
 type lists struct {
 	done   []Items

@@ -192,3 +192,13 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAListOfTextIsNoTensorWhateverItHolds(t *testing.T) {
+	text := withFields(proto3, "repeated string a = 1; repeated string b = 2; repeated E c = 3; repeated M d = 4; repeated double e = 5;")
+	var rows cell.Rows
+	_, err := decode(t, text, encode(t, text, `b: "404"`), &rows)
+	require.NoError(t, err)
+	for i, want := range []cell.Kind{cell.Text, cell.Text, cell.Text, cell.Text, cell.Float64} {
+		assert.Equal(t, want, rows.Row(0)[i].List.Kind, i)
+	}
+}

@@ -62,6 +62,9 @@ func (d *Decoder) field(f *field, found *slot, data []byte, into *cell.Field) {
 		d.each(f, found, data, func(value written) { d.items(f, &value) })
 		// CloseList itself adds an inner list to the outer one.
 		if list := d.rows.CloseList(); into != nil {
+			if !f.mayBeNumber() {
+				list.NoTensor()
+			}
 			d.put(into, list)
 		}
 	case found.count == 0:

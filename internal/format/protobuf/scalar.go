@@ -133,3 +133,10 @@ func (f *field) defaultOf(value protoreflect.Value) cell.Value {
 		return cell.Value{}
 	}
 }
+
+func (f *field) mayBeNumber() bool {
+	if f.message != nil {
+		return f.message.wrapper || f.message.name == confluentDecimal
+	}
+	return f.kind != 0 && f.kind != protoreflect.StringKind && f.kind != protoreflect.BytesKind && f.kind != protoreflect.EnumKind
+}

@@ -8,7 +8,10 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/cell"
 )
 
-const nullValue = "google.protobuf.NullValue"
+const (
+	nullValue        = "google.protobuf.NullValue"
+	confluentDecimal = "confluent.type.Decimal"
+)
 
 // isBuiltIn reports whether registries take an import for granted.
 func isBuiltIn(name string) bool {
@@ -62,7 +65,7 @@ var combiners = map[string]func(parts) cell.Value{
 	"google.type.TimeOfDay": func(p parts) cell.Value {
 		return ticks(cell.TimeOfDay, 3600*p.int(0)+60*p.int(1)+p.int(2), p.int(3))
 	},
-	"confluent.type.Decimal": func(p parts) cell.Value { return cell.OfDecimal(p[0].Bytes, int32(p.int(2))) },
+	confluentDecimal: func(p parts) cell.Value { return cell.OfDecimal(p[0].Bytes, int32(p.int(2))) },
 }
 
 func (m *Message) noteWellKnown() {
