@@ -64,7 +64,7 @@ func (c *column) cell(r *row) (*cell.Value, *Rejection) {
 	d := r.decoder
 	v := &d.value
 	if c.Field == nil {
-		*v = d.events.rows.Row(r.number)[c.place].Value
+		*v = d.events.row(r.number)[c.place].Value
 		return v, nil
 	}
 	a, i, err := c.Locate(r.batch, r.index)

@@ -105,6 +105,7 @@ func (d *Decoder) Decode(key, value []byte) (rows int, err error) {
 	}
 	if d.header == nil && d.events != nil {
 		d.events.rows.Reset()
+		d.events.index.close()
 	}
 	d.header, d.rows, d.key, d.withIDs = nil, 0, key, -1
 	d.value.Bytes, d.value.List = nil, nil
@@ -157,7 +158,10 @@ func (d *Decoder) openEvents(value []byte) (claimed bool, err error) {
 	if d.reader.Rows() > 0 {
 		d.reader.Close()
 	}
-	d.rows = d.events.rows.Len()
+	d.rows = d.events.count()
+	if d.events.index.current != nil {
+		d.useIndex()
+	}
 	return true, nil
 }
 

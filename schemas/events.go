@@ -27,6 +27,7 @@ type events struct {
 	plain, stamped cell.Rows
 	stampText      string
 	stamp          reading.Stamp
+	index          eventIndex
 
 	// headers are found by the fields of a row, of which last had those in key.
 	headers      map[string]*header
@@ -47,19 +48,53 @@ func newEvents(settings *reading.Settings) *events {
 
 // open reports false for a value that no format claims. Its error is a *Rejection.
 func (e *events) open(value []byte) (claimed bool, _ error) {
-	decoders := e.decoders
-	if arrowipc.Starts(value) {
-		// A format that the settings name may start with any bytes.
-		decoders = decoders[:len(e.settings.Formats)]
+	decoder, stamp, rows := e.claim(value)
+	if decoder == nil {
+		return false, nil
 	}
-	stamp, value := reading.CutStamp(value)
-	for _, decoder := range decoders {
+	e.useStamp(stamp)
+	if e.index.reopen(decoder, value, rows) {
+		return true, nil
+	}
+	return true, e.decode(decoder, rows)
+}
+
+// claim finds a value's decoder, and what that is to read.
+func (e *events) claim(value []byte) (_ cell.Decoder, stamp, rows []byte) {
+	// A format that the settings name may start with any bytes. It takes no stamp, which
+	// would hide its frame from the gateway and from the catalog of schemas.
+	named := len(e.settings.Formats)
+	for _, decoder := range e.decoders[:named] {
 		if decoder.Claims(value) {
-			e.useStamp(stamp)
-			return true, e.decode(decoder, value)
+			return decoder, nil, value
 		}
 	}
-	return false, nil
+	if arrowipc.Starts(value) {
+		return nil, nil, nil
+	}
+	stamp, rows = reading.CutStamp(value)
+	for _, decoder := range e.decoders[named:] {
+		if decoder.Claims(rows) {
+			return decoder, stamp, rows
+		}
+	}
+	return nil, nil, nil
+}
+
+// count gives the number of rows.
+func (e *events) count() int {
+	if e.index.readRow != nil {
+		return len(e.index.current.offsets)
+	}
+	return e.rows.Len()
+}
+
+// row gives a row's cells.
+func (e *events) row(number int) []cell.Cell {
+	if e.index.readRow != nil {
+		number = e.index.load(number, e.rows)
+	}
+	return e.rows.Row(number)
 }
 
 func (e *events) useStamp(text []byte) {
@@ -92,7 +127,7 @@ func (e *events) decode(decoder cell.Decoder, value []byte) error {
 
 // headerOf gives the same header for rows with the same fields, for as long as it remembers that.
 func (e *events) headerOf(row int) *header {
-	cells, key := e.rows.Row(row), e.nextKey[:0]
+	cells, key := e.row(row), e.nextKey[:0]
 	for i := range cells {
 		number := 2 * uint64(cells[i].Field.Number)
 		if cells[i].Kind == cell.List {
@@ -117,7 +152,7 @@ func (e *events) headerOf(row int) *header {
 }
 
 func (e *events) sameFields(row, other int) bool {
-	return slices.EqualFunc(e.rows.Row(row), e.rows.Row(other), func(a, b cell.Cell) bool {
+	return slices.EqualFunc(e.row(row), e.row(other), func(a, b cell.Cell) bool {
 		return a.Field == b.Field && (a.Kind == cell.List) == (b.Kind == cell.List)
 	})
 }

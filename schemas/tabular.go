@@ -102,6 +102,10 @@ func (d *Decoder) HasUpdateIDs() bool {
 
 // Times gives the time of each tabular row from first on, in Unix milliseconds.
 func (d *Decoder) Times(first int, times []int64) {
+	if known := d.indexedTimes(); known != nil {
+		copy(times, known[first:])
+		return
+	}
 	for len(times) > 0 {
 		part := times[:d.alike(first, len(times))]
 		d.tabularLayout(first).times(d.row(first), part)

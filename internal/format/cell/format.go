@@ -14,3 +14,10 @@ type Decoder interface {
 	// ErrTooLarge, with its own reason if it is a *schemas.Rejection, and otherwise as malformed.
 	Decode(value []byte, rows *Rows) error
 }
+
+// Seeker is a Decoder that can read single rows. Its Decode tells Rows.Locate of each
+// row, or of none.
+type Seeker interface {
+	// Reopen takes a value that Decode has read with no error. Its result adds the row at an offset.
+	Reopen(value []byte) func(offset int, rows *Rows)
+}

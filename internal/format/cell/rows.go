@@ -3,6 +3,7 @@ package cell
 import (
 	"errors"
 	"fmt"
+	"math"
 )
 
 // Limits on what one record hands over.
@@ -111,6 +112,7 @@ type Rows struct {
 	record            int
 	cells             []Cell
 	starts            []int
+	offsets           []int32
 	kept              []byte
 	lists             lists
 	fields, longNames int
@@ -124,6 +126,7 @@ func (r *Rows) Reset() {
 	}
 	clear(r.cells)
 	r.cells, r.starts, r.kept = emptied(r.cells), emptied(r.starts), emptied(r.kept)
+	r.offsets = emptied(r.offsets)
 	r.lists.reset()
 	r.fields, r.longNames, r.err = 0, 0, nil
 	r.record++
@@ -161,6 +164,16 @@ func (r *Rows) Begin() *Field {
 	}
 	return r.root
 }
+
+// Locate says where the row that was begun last starts in its value.
+func (r *Rows) Locate(offset int) {
+	if r.err == nil && offset <= math.MaxInt32 {
+		r.offsets = append(r.offsets, int32(offset))
+	}
+}
+
+// Offsets gives what Locate was told.
+func (r *Rows) Offsets() []int32 { return r.offsets }
 
 // Set gives a field its value in the row that was begun last.
 func (r *Rows) Set(field *Field, value Value) {

@@ -44,6 +44,15 @@ func (Decoder) Decode(value []byte, rows *cell.Rows) error {
 		} else if err != nil {
 			return err
 		}
+		rows.Locate(s.start)
+	}
+}
+
+// Reopen implements cell.Seeker.
+func (Decoder) Reopen(value []byte) func(offset int, rows *cell.Rows) {
+	return func(offset int, rows *cell.Rows) {
+		s := Scanner{data: value, at: offset}
+		_, _ = s.Next(rows) // Decode has read it
 	}
 }
 
