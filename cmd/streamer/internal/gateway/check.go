@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/recordschema"
@@ -40,6 +41,7 @@ type checker struct {
 func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
 	rule, model := intake.Rule, intake.Model
 	c := &checker{rule: rule, reading: intake.Columns.Reading(rule), ignores: intake.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
+	c.reading.Private = privacy.Of(rule) != nil
 	state, err := rule.Start(model)
 	if err != nil {
 		return nil, err

@@ -192,3 +192,10 @@ func TestPartsCannotCarryWhatOneRequestCouldNot(t *testing.T) {
 	assert.Zero(t, summary.Admitted+int64(summary.Unfinished))
 	assert.Empty(t, summary.Rejected)
 }
+
+func TestWithPrivacyAStampsLayoutCountsAsLittleAsInThePipeline(t *testing.T) {
+	r := newRig(t, filled(0, 2), "rounds: {goal: 100}", "model.updates=deltas", "aggregate.clip.norm=1",
+		"privacy={noise_multiplier: 2, epsilon: 8, delta: 1e-6, secret_file: noise}")
+	body := `//streamer {"decimal":"point"}` + "\n" + `{"round": "1,000", "w": [1, 1]}`
+	r.device("a").post("/v1/updates", []byte(body)).refused(http.StatusBadRequest, "schema", "decimals or thousands")
+}
