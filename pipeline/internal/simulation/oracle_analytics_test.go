@@ -18,8 +18,6 @@ type windows struct {
 	*admission
 	// pending holds the rows that wait for their window, and heard all that ever did.
 	pending, heard []row
-	// unsettled holds the pending rows and those that the entry at hand has read.
-	unsettled []row
 	// closed is the time that windows have closed up to, and shut has the starts of
 	// those that take no more rows.
 	closed time.Time
@@ -56,7 +54,6 @@ func (o *windows) next(e *entry) (counted []row) {
 	claims, closed := o.newAudit(e), e.closedUntil()
 	o.require(!closed.Before(o.closed), "%v opens the windows from %v again", e, closed)
 	read := o.read(claims)
-	o.unsettled = slices.Concat(o.pending, read)
 	for i, r := range read {
 		o.place(claims, r)
 		if i > 0 && read[i-1].at.Partition == r.at.Partition && !r.time.IsZero() && r.window().Before(read[i-1].window()) {
@@ -90,9 +87,22 @@ func (o *windows) next(e *entry) (counted []row) {
 	o.require(e.settles(start), "round %d releases the window from %v, and leaves it open", e.Round, start)
 	if start.Before(o.lastRound.Stats.WindowStart) {
 		o.counts["window after a later one"]++
+		o.require(o.mayHaveOpenedBehind(start), "round %d releases the window from %v after a later one, though its rows came first", e.Round, start)
 	}
 	o.lastRound = e
 	return counted
+}
+
+// mayPrecede reports whether a row can have been read before another.
+func (r row) mayPrecede(other row) bool {
+	return r.at.Partition != other.at.Partition || r.at.before(other.at)
+}
+
+// mayHaveOpenedBehind reports whether a later window's row can have been read before all of a window's.
+func (o *windows) mayHaveOpenedBehind(start time.Time) bool {
+	return slices.ContainsFunc(o.heard, func(later row) bool {
+		return later.window().After(start) && !slices.ContainsFunc(o.heard, func(r row) bool { return r.window().Equal(start) && !later.mayPrecede(r) })
+	})
 }
 
 // noteShut demands that a window closes once, and that one which closes by itself is over.
@@ -111,23 +121,22 @@ func (o *windows) noteShut(e *entry) {
 	}
 }
 
-// mayBeLate reports whether a row's window has closed by the end of an entry, with no
-// release before it, or its device may have a slow clock.
+// mayBeLate reports whether an entry closes a row's window with no release, or its
+// device may have a slow clock.
 func (o *windows) mayBeLate(e *entry, r row) bool {
-	inWindow := func(other row) bool { return other.window().Equal(r.window()) }
+	unreleased := e.settles(r.window()) && !r.window().Equal(e.Stats.WindowStart)
 	inLull := func(lull period) bool { return lull.Start <= r.time.UnixMilli() && r.time.UnixMilli() < lull.End }
 	slow := slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
 		return rejection.ClientID == r.client && strings.Contains(rejection.Detail, "same distance behind")
 	})
-	return e.settles(r.window()) || slices.ContainsFunc(e.Windows.Late, inLull) || (slow && r.window().Add(windowLength).Before(r.arrived)) ||
-		(r.window().Before(e.closedUntil()) && slices.ContainsFunc(o.unsettled, inWindow))
+	return unreleased || slices.ContainsFunc(e.Windows.Late, inLull) || (slow && r.window().Add(windowLength).Before(r.arrived))
 }
 
-// devicesPast counts the devices that have sent a time on some partitions.
-func (o *windows) devicesPast(t time.Time, on func(partition int32) bool) int {
+// devicesPast counts the devices that have sent a time in some rows.
+func (o *windows) devicesPast(t time.Time, among func(row) bool) int {
 	devices := map[string]bool{}
 	for _, r := range o.heard {
-		if on(r.at.Partition) && !r.time.Before(t) {
+		if among(r) && !r.time.Before(t) {
 			devices[r.client] = true
 		}
 	}
@@ -207,7 +216,8 @@ func (o *windows) settle(claims *audit, rows []row) (counted []row) {
 			want = schemas.ReasonDuplicate
 		}
 		rules := claims.settings.rounds
-		if claims.rejected[r.at] == schemas.ReasonLate && o.devicesPast(r.window().Add(windowLength+rules.Grace), anyPartition) >= rules.Min {
+		earlier := func(other row) bool { return other.mayPrecede(r) }
+		if claims.rejected[r.at] == schemas.ReasonLate && o.devicesPast(r.window().Add(windowLength+rules.Grace), earlier) >= rules.Min {
 			// Devices had passed its window, which waited for the backlog to be read.
 			want = schemas.ReasonLate
 		}
@@ -232,7 +242,9 @@ func (o *windows) expired(e *entry, r row) bool {
 // checkClosing demands a cause for closing every window that ends by some time.
 func (o *windows) checkClosing(e *entry, end time.Time) {
 	rules, due := e.settings.rounds, end.Add(e.settings.rounds.Grace)
-	passed := func(on func(partition int32) bool) bool { return o.devicesPast(due, on) >= rules.Min }
+	passed := func(on func(partition int32) bool) bool {
+		return o.devicesPast(due, func(r row) bool { return on(r.at.Partition) }) >= rules.Min
+	}
 	fits := map[string]bool{
 		"watermark": !e.Time.Before(due) && passed(anyPartition),
 		"deadline":  !e.Time.Before(due) && !e.settings.untilEnd,
