@@ -24,6 +24,9 @@ func (c *avroCutter) add(datum avro.Datum) error {
 	if c.record.Size() > 0 && (err != nil || !c.record.Fits(datum)) {
 		return c.addToNext(datum, first)
 	}
+	if c.rows.Err() != nil {
+		return c.addLarge(datum)
+	}
 	if err != nil {
 		return fmt.Errorf("row %d: %w", c.before+first+1, err)
 	}
@@ -38,6 +41,22 @@ func (c *avroCutter) add(datum avro.Datum) error {
 		c.last = next
 	}
 	c.record.Add(datum)
+	return nil
+}
+
+// addLarge takes a datum that is past a topic's limits by itself.
+func (c *avroCutter) addLarge(datum avro.Datum) error {
+	c.rows.Reset()
+	large := &cell.Rows{Unlimited: true}
+	if err := datum.Decode(large); err != nil {
+		return fmt.Errorf("row %d: %w", c.before+1, err)
+	}
+	for row := range large.Len() {
+		c.before++
+		if err := c.addAsArrow(large.Row(row), "row", c.before); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

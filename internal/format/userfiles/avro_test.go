@@ -1,6 +1,7 @@
 package userfiles
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/schemas"
@@ -64,4 +66,32 @@ func TestAnAvroBlockIsCutBetweenUploadsAndWithinATopicsLimits(t *testing.T) {
 	counts := rowsOfEach(avroFile(count, func(int) string { return "u" }, ""))
 	require.Len(t, counts, 2)
 	assert.Equal(t, count, counts[0]+counts[1])
+}
+
+func TestAnAvroRowPastATopicsLimitsIsStillRead(t *testing.T) {
+	text := func(s string) string { return string(binary.AppendVarint(nil, int64(len(s)))) + s }
+	const count = cell.MaxItems + 1
+	schema := `{"type": "record", "name": "R", "fields": [{"name": "w", "type": {"type": "array", "items": "float"}}]}`
+	sync, row := strings.Repeat("s", 16), string(binary.AppendVarint(nil, count))+strings.Repeat("\x00\x00\xc0\x3f", count)+"\x00"
+	all := records(t, "a.avro", "Obj\x01\x02"+text("avro.schema")+text(schema)+"\x00"+sync+"\x02"+text(row)+sync, Columns{})
+	decoder, u := schemas.NewDecoder(), new(schemas.Update)
+	_, err := decoder.Decode([]byte("key"), all[0])
+	require.NoError(t, err)
+	require.NoError(t, decoder.Row(0, u))
+	assert.Equal(t, schemas.Float32, u.Variables[0].DType)
+	assert.True(t, string(u.Variables[0].Data) == strings.Repeat("\x00\x00\xc0\x3f", count))
+}
+
+func TestALargeRowKeepsTheMeaningOfEachAvroType(t *testing.T) {
+	file, err := os.ReadFile("../avro/testdata/null.avro")
+	require.NoError(t, err)
+	var asArrow [][]byte
+	large := avroCutter{examiner: examiner{out: newOutput(Columns{}, func(record []byte) error {
+		asArrow = append(asArrow, record)
+		return nil
+	})}}
+	require.NoError(t, avro.EachDatum(bytes.NewReader(file), large.addLarge))
+	names := large.names
+	require.Greater(t, len(names), 8)
+	assert.Equal(t, measured(t, reading.Settings{}, names, records(t, "a.avro", string(file), Columns{})), measured(t, reading.Settings{}, names, asArrow))
 }
