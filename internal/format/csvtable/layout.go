@@ -54,7 +54,7 @@ func Open(text io.Reader, options Options) (*Reader, Layout, error) {
 	}
 	layout := findLayout(head, options)
 	reader := newReader(io.MultiReader(bytes.NewReader(head), text), layout.Separator)
-	reader.from, reader.unread.limit = layout.Line, options.MaxRow
+	reader.from, reader.text.maxRow = layout.Line, options.MaxRow
 	return reader, layout, nil
 }
 
@@ -92,6 +92,9 @@ func describeRows(head []byte, separator byte, skipped int, known func(string) b
 	reader := newReader(bytes.NewReader(head), separator)
 	for n := range headRows {
 		row, err := reader.next()
+		for err == nil && len(row.cells) == 0 {
+			row, err = reader.next()
+		}
 		if err != nil {
 			break
 		}

@@ -16,48 +16,37 @@ import (
 
 // Reader gives the rows of delimited text.
 type Reader struct {
-	rows *csv.Reader
-	// unread is the text that rows has buffered, from offset on.
-	unread  limitedBuffer
-	offset  int64
+	text    rowText
+	cells   *csv.Reader
 	current record
 	// from is the line of the first row to give.
 	from int
 }
 
-var errLongRow = errors.New("a row is too long")
-
-// limitedBuffer refuses to grow past a limit, unless that is 0.
-type limitedBuffer struct {
-	bytes.Buffer
-	limit int
-}
-
-func (b *limitedBuffer) Write(text []byte) (int, error) {
-	if b.limit > 0 && b.Len() > b.limit {
-		return 0, errLongRow
-	}
-	return b.Buffer.Write(text)
-}
-
 func newReader(text io.Reader, separator byte) *Reader {
-	r := new(Reader)
-	mended := &mender{text: bufio.NewReader(text)}
-	r.rows = csv.NewReader(io.TeeReader(mended, &r.unread))
-	mended.dialect = r.rows
+	r := &Reader{text: rowText{input: bufio.NewReaderSize(text, 64<<10), separator: separator}}
+	r.cells = csv.NewReader(&r.text.tidy)
 	// Lazy quotes are for 5" and ="007". Trimming a tab would drop an empty cell.
-	r.rows.Comma, r.rows.LazyQuotes, r.rows.TrimLeadingSpace = rune(separator), true, separator != '\t'
-	r.rows.FieldsPerRecord, r.rows.ReuseRecord = -1, true
+	r.cells.Comma, r.cells.LazyQuotes, r.cells.TrimLeadingSpace = rune(separator), true, separator != '\t'
+	r.cells.FieldsPerRecord, r.cells.ReuseRecord = -1, true
 	return r
 }
 
+// KeepToLines makes each further line a row by itself, so that none can decide how
+// another is read. Next gives no cells for one with an open quote, or that is too long.
+func (r *Reader) KeepToLines() { r.text.oneLine = true }
+
+// Quoted says which cells of the last row were wholly in quotes. It is empty if none had any.
+func (r *Reader) Quoted() []bool { return r.current.quoted }
+
 // record is one row as the file has it.
 type record struct {
-	cells []string
-	line  int
-	// text has the row's line end, and any empty lines above it.
+	cells  []string
+	quoted []bool
+	line   int
+	// text has the row's line end.
 	text []byte
-	// openQuote says that a cell starts with a quote, and does not end at its match.
+	// openQuote says that a cell starts with a quote that has no match.
 	openQuote bool
 }
 
@@ -80,8 +69,14 @@ func (r *Reader) Next() (cells []string, line int, err error) {
 	for {
 		row, err := r.next()
 		switch {
+		case errors.Is(err, errLongRow) && r.text.oneLine:
+			return nil, r.current.line, nil
+		case errors.Is(err, errLongRow):
+			return nil, 0, fmt.Errorf("line %d: the row is over the limit of %d MiB, or a quote is never closed", r.current.line, r.text.maxRow>>20)
 		case err != nil:
 			return nil, 0, err
+		case row.openQuote && r.text.oneLine:
+			return nil, row.line, nil
 		case row.openQuote:
 			return nil, 0, row.quoteError()
 		case !row.blank():
@@ -94,19 +89,17 @@ func (r *Reader) Next() (cells []string, line int, err error) {
 func (r *Reader) next() (*record, error) {
 	row := &r.current
 	for row.line = -1; row.line < r.from; {
-		cells, err := r.rows.Read()
-		if errors.Is(err, errLongRow) {
-			line, _ := r.rows.FieldPos(0)
-			return nil, fmt.Errorf("line %d: the row is over the limit of %d MiB, or a quote is never closed", line, r.unread.limit>>20)
-		} else if err != nil {
+		if err := r.text.read(row); err != nil {
 			return nil, err
 		}
-		*row = record{cells: cells, text: r.unread.Next(int(r.rows.InputOffset() - r.offset))}
-		row.line, _ = r.rows.FieldPos(0)
-		r.offset = r.rows.InputOffset()
 	}
-	if bytes.IndexByte(row.text, '"') >= 0 {
-		r.checkQuotes(row)
+	if r.text.tidy.Len() == 0 {
+		return row, nil
+	}
+	r.text.tidy.WriteByte('\n')
+	var err error
+	if row.cells, err = r.cells.Read(); err != nil {
+		return nil, err
 	}
 	if !utf8.Valid(row.text) {
 		for i, cell := range row.cells {
@@ -114,23 +107,4 @@ func (r *Reader) next() (*record, error) {
 		}
 	}
 	return row, nil
-}
-
-// checkQuotes reads a row strictly if a lazy quote may have swallowed cells or rows.
-func (r *Reader) checkQuotes(row *record) {
-	has := func(marks string) bool {
-		return slices.ContainsFunc(row.cells, func(cell string) bool { return strings.ContainsAny(cell, marks) })
-	}
-	if !has("\"\n") && row.hasLineEnd() {
-		return
-	}
-	// The library drops one CR before each LF, also within a cell.
-	text := bytes.ReplaceAll(bytes.Trim(row.text, "\r\n"), []byte("\r\n"), []byte("\r\r\n"))
-	strict := csv.NewReader(bytes.NewReader(text))
-	strict.Comma, strict.TrimLeadingSpace = r.rows.Comma, r.rows.TrimLeadingSpace
-	if cells, err := strict.Read(); err == nil {
-		row.cells = cells
-	} else {
-		row.openQuote = errors.Is(err, csv.ErrQuote) || has("\n")
-	}
 }

@@ -94,7 +94,7 @@ func open(file io.ReadSeeker, keyField string) (rows *Reader, layout Layout, pla
 	text, plain := textfile.NewReader(file)
 	rows, layout, err = Open(text, Options{ByName: true, Known: func(name string) bool { return Fold(unescape(name)) == Fold(keyField) }})
 	if err == nil {
-		rows.rows.TrimLeadingSpace = rows.rows.TrimLeadingSpace && layout.padded
+		rows.cells.TrimLeadingSpace = rows.cells.TrimLeadingSpace && layout.padded
 	}
 	return rows, layout, plain, err
 }
@@ -104,8 +104,6 @@ func (t *Table) readRows(rows *Reader) error {
 	for {
 		row, err := rows.next()
 		if errors.Is(err, io.EOF) {
-			// What is left is empty lines.
-			t.Appendable = t.Appendable && rows.unread.Len() == 0
 			break
 		} else if err != nil {
 			return err
@@ -125,7 +123,7 @@ func (t *Table) readRows(rows *Reader) error {
 		}
 		// A whole row that an editor saved without a line end looks just like
 		// an append that was cut off in its last cell.
-		if !row.hasLineEnd() && (t.native || len(row.cells) < len(t.header)) {
+		if !row.hasLineEnd() && (t.native || (len(row.cells) < len(t.header) && !bytes.HasSuffix(row.text, []byte("\r")))) {
 			t.Unsure = &key
 		} else {
 			t.Add(key)

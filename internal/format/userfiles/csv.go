@@ -30,7 +30,12 @@ type csvFile struct {
 type csvRow struct {
 	line  int
 	cells []string
+	// quoted is as csvtable.Reader gives it, until the row is cleaned.
+	quoted []bool
 }
+
+// trimmed gives a cell as a number or a time is read from it.
+func (r csvRow) trimmed(place int) string { return strings.TrimSpace(r.cells[place]) }
 
 // openCSV takes text with one column or no rows for a table only if named is set.
 func openCSV(text io.Reader, named bool, columns Columns) (*csvFile, error) {
@@ -62,6 +67,9 @@ func openCSV(text io.Reader, named bool, columns Columns) (*csvFile, error) {
 	case shape.Line > 0:
 		f.names = headerNames(header)
 	}
+	if columns.Private {
+		reader.KeepToLines()
+	}
 	return f, nil
 }
 
@@ -76,8 +84,15 @@ func (f *csvFile) eachRow(visit func(csvRow) error) error {
 		} else if err != nil {
 			return err
 		}
-		// With privacy, whether a row counts may not depend on another's following it.
-		if (first && isUnits(cells)) || (f.private && isTotal(cells)) {
+		if cells == nil {
+			// A broken line is a row of nulls, which the pipeline rejects.
+			if err := visit(csvRow{line: line, cells: make([]string, len(f.names))}); err != nil {
+				return err
+			}
+			continue
+		}
+		// With privacy a row's place may not matter, since other rows decide it.
+		if ((first || f.private) && isUnits(cells)) || (f.private && isTotal(cells)) {
 			continue
 		}
 		if total.cells != nil {
@@ -87,8 +102,8 @@ func (f *csvFile) eachRow(visit func(csvRow) error) error {
 		}
 		total = csvRow{}
 		if isTotal(cells) {
-			total = csvRow{line, slices.Clone(cells)}
-		} else if err := f.clean(csvRow{line, cells}, visit); err != nil {
+			total = csvRow{line: line, cells: slices.Clone(cells)}
+		} else if err := f.clean(csvRow{line, cells, f.reader.Quoted()}, visit); err != nil {
 			return err
 		}
 	}
@@ -132,12 +147,12 @@ func headerNames(cells []string) []string {
 
 // clean visits a row unless it is a note or the header again.
 func (f *csvFile) clean(row csvRow, visit func(csvRow) error) error {
-	cells := row.cells
+	cells, quoted := row.cells, row.quoted
 	if csvtable.UsedWidth(cells) > len(f.names) {
-		cells = joinLists(cells, string(f.separator))
+		cells, quoted = joinLists(cells, string(f.separator)), nil
 	}
 	width := csvtable.UsedWidth(cells)
-	row.cells = make([]string, len(f.names))
+	row.cells, row.quoted = make([]string, len(f.names)), nil
 	switch {
 	case width == 0, width < len(f.names) && strings.HasPrefix(cells[0], "# "):
 		return nil
@@ -152,11 +167,19 @@ func (f *csvFile) clean(row csvRow, visit func(csvRow) error) error {
 	for i, cell := range cells[:width] {
 		row.cells[i] = csvtable.Clean(cell)
 		repeatsHeader = repeatsHeader && strings.EqualFold(row.cells[i], f.names[i])
+		if i < len(quoted) && quoted[i] && keepsSpaces(cell, row.cells[i]) {
+			row.cells[i] = cell
+		}
 	}
 	if repeatsHeader {
 		return nil // as when files were joined
 	}
 	return visit(row)
+}
+
+// keepsSpaces reports whether cleaning took only spaces from around a cell that may be a key.
+func keepsSpaces(cell, cleaned string) bool {
+	return cell != cleaned && cleaned != "" && strings.TrimSpace(cell) == cleaned && !spelling.StartsList(cleaned)
 }
 
 // joinLists mends a list, such as [1, 2], that was typed without quotes.

@@ -80,7 +80,7 @@ func (c *conventions) nameMarks() {
 func marksOf(sample []csvRow, place int) (marks spelling.Marks, mostlyNumbers bool) {
 	lead := 0
 	for _, row := range sample {
-		text := row.cells[place]
+		text := row.trimmed(place)
 		if number, ok := spelling.ReadNumeral(text); ok {
 			marks |= number.Shows
 			lead++
@@ -94,7 +94,7 @@ func marksOf(sample []csvRow, place int) (marks spelling.Marks, mostlyNumbers bo
 func (c *conventions) learnTimes(sample []csvRow) {
 	days, otherNumbers := 0, 0
 	for _, row := range sample {
-		text := row.cells[c.time]
+		text := row.trimmed(c.time)
 		if number, ok := spelling.ReadNumeral(text); !ok {
 			_ = c.checkTime(text) // a later row may settle it
 		} else if spelling.IsSpreadsheetDay(number.Value) {
@@ -112,12 +112,12 @@ func (c *conventions) check(row csvRow) error {
 		return fmt.Errorf("line %d: column %q: %w", row.line, c.names[place], err)
 	}
 	if c.time >= 0 {
-		if err := c.checkTime(row.cells[c.time]); err != nil {
+		if err := c.checkTime(row.trimmed(c.time)); err != nil {
 			return fail(c.time, err)
 		}
 	}
 	for _, column := range c.numbers {
-		text := row.cells[column.place]
+		text := row.trimmed(column.place)
 		if column.marks == spelling.Point || column.marks == spelling.Comma || !strings.ContainsAny(text, ",.") {
 			continue
 		}

@@ -114,3 +114,23 @@ func TestWithPrivacyARowsPlaceDoesNotMatter(t *testing.T) {
 	assert.Equal(t, []string{"a 1", "z 2"}, read(t, "a.csv", "client_id,x\na,1\nsum,5\nz,2\n", columns))
 	assert.Equal(t, []string{"{z} 2", "a 1"}, read(t, "a.csv", "# client_id,x\n{z},2\na,1\n", columns))
 }
+
+func TestWithPrivacyEachLineIsARow(t *testing.T) {
+	const honest, rejected = `{"client_id":"a","x":"1, 2"}`, `{"client_id":null,"x":null}`
+	for _, odd := range []string{`z,"x`, `"z,x`, `z,"x""`, "z," + strings.Repeat("x", maxCSVRow)} {
+		parts, _, err := csvParts("client_id,x\n"+odd+"\r\na,\"1, 2\"\nz,x\"\nTotal,3\n"+`z,"x`, Columns{Private: true})
+		require.NoError(t, err)
+		assert.Equal(t, []string{rejected, honest, `{"client_id":"z","x":"x\""}`, rejected}, asJSON(t, parts...))
+	}
+}
+
+func TestLineEndsMayBeMixedAndTextMayFollowAQuote(t *testing.T) {
+	content := "client_id,x\na,1\rb,\"2\r2\"\r\n\"c\" ,3\r\"d\"e,\"4\" \"\n"
+	assert.Equal(t, []string{"a 1", "b 2\n2", "c 3", `de 4 "`}, read(t, "a.csv", content, Columns{Names: []string{"x"}, Text: []string{"x"}}))
+}
+
+func TestQuotesKeepTheSpacesOfAKey(t *testing.T) {
+	content := "client_id;k;x\na;\" x\";\" 0,5\"\nb;\"x \";\"1.234 \"\nc; x ;1\n"
+	assert.Equal(t, []string{"a  x 0.5", "b x  1234", "c x 1"}, read(t, "a.csv", content, Columns{Names: []string{"k", "x"}, Text: []string{"k"}}))
+	assert.Equal(t, []string{"a 1 [b w]"}, outcomes(t, records(t, "a.csv", "client_id,b,w\na,\" 1\",\" [1, 2] \"\n", Columns{})))
+}
