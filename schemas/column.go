@@ -26,6 +26,8 @@ type column struct {
 	arrowipc.Column
 	place  int
 	isList bool
+	// constant is the cell of every row, in a column that a file's folder gives.
+	constant *cell.Value
 
 	untyped, bfloat16 bool
 	decimal           spelling.Marks
@@ -63,6 +65,10 @@ func (c *column) plainNumber(r *row) (float64, bool) {
 func (c *column) cell(r *row) (*cell.Value, *Rejection) {
 	d := r.decoder
 	v := &d.value
+	if c.constant != nil {
+		*v = *c.constant
+		return v, nil
+	}
 	if c.Field == nil {
 		*v = d.events.row(r.number)[c.place].Value
 		return v, nil

@@ -29,8 +29,10 @@ type header struct {
 
 func newArrowHeader(schema *arrowipc.Schema, settings *reading.Settings) *header {
 	h := &header{settings: settings, pandas: readPandasIndex(schema.Pandas)}
+	var stamp reading.Stamp
 	if !settings.First {
-		h.mapping, h.layout = settings.Stamped(reading.ParseStamp([]byte(schema.Stamp)))
+		stamp = reading.ParseStamp([]byte(schema.Stamp))
+		h.mapping, h.layout = settings.Stamped(stamp)
 	}
 	if schema.Mapped {
 		h.mapping = reading.Mapping{Use: h.mapping.Use}
@@ -48,7 +50,7 @@ func newArrowHeader(schema *arrowipc.Schema, settings *reading.Settings) *header
 			h.columns[i].bfloat16 = err == nil && tensor.Element.Kind == arrowipc.BFloat
 		}
 	}
-	h.findRoles()
+	h.findRoles(stamp.Folders)
 	return h
 }
 
@@ -58,15 +60,20 @@ func newEventHeader(cells []cell.Cell, stamp reading.Stamp, settings *reading.Se
 	for i, c := range cells {
 		h.columns[i] = column{Column: arrowipc.Column{Name: c.Field.Name}, place: i, isList: c.Kind == cell.List}
 	}
-	h.findRoles()
+	h.findRoles(stamp.Folders)
 	return h
 }
 
-func (h *header) findRoles() {
+func (h *header) findRoles(folders []reading.Constant) {
 	names := make([]string, len(h.columns))
 	for i := range h.columns {
 		c := &h.columns[i]
 		names[i], c.decimal = c.Name, spelling.MarkNamed(cmp.Or(h.layout.Decimals[c.Name], h.layout.Decimal))
+	}
+	for _, folder := range reading.Lacking(names, folders) {
+		value := folder.Cell()
+		h.columns = append(h.columns, column{Column: arrowipc.Column{Name: folder.Name}, constant: &value, decimal: spelling.MarkNamed(h.settings.Decimal)})
+		names = append(names, folder.Name)
 	}
 	h.names = reading.NewHeader(names, !h.settings.First)
 	var err error
@@ -80,6 +87,21 @@ func (h *header) findRoles() {
 func (h *header) role(name string) *column {
 	if place, found := h.roles[name]; found {
 		return &h.columns[place]
+	}
+	return nil
+}
+
+// mapEntry gives the column that a name such as m/x finds in an Arrow map, or nil.
+func (h *header) mapEntry(name string) *column {
+	for end := range len(name) {
+		if name[end] != '/' {
+			continue
+		}
+		if place := h.names.Find(name[:end]); place >= 0 && h.columns[place].Field != nil {
+			if entry, found := h.columns[place].Entry(name[end+1:]); found {
+				return &column{Column: entry, isList: entry.Field.Decoded().IsList(), decimal: h.columns[place].decimal}
+			}
+		}
 	}
 	return nil
 }

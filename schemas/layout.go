@@ -137,6 +137,9 @@ func (b *layoutBuilder) classify(c *column, name string) {
 
 // holdsNoNumbers recognises Arrow's text, and the types that other formats write as text.
 func (b *layoutBuilder) holdsNoNumbers(c *column, declared bool) bool {
+	if c.constant != nil {
+		return true
+	}
 	if c.Field == nil || c.untyped {
 		return false
 	}

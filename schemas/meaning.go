@@ -22,6 +22,8 @@ var errWrongType = errors.New("has the wrong type")
 
 var errDecimalMark = errors.New("has a number that may have decimals or thousands; set source.columns.decimal to point or comma")
 
+var errListKey = errors.New("has a list, which is no key")
+
 // maxSpelling is the most bytes of text that may be a number or a time.
 const maxSpelling = 1024
 
@@ -177,7 +179,7 @@ func timeOf(v *cell.Value, layout *cell.Layout, decimal spelling.Marks) (time.Ti
 	case v.Kind == cell.Time || v.Kind == cell.Date:
 		return v.Time(), nil
 	case !isText(v):
-		return unixTimeOf(v)
+		return numberedTimeOf(v)
 	case len(v.Bytes) > maxSpelling:
 		return time.Time{}, spelling.ErrNoTime
 	}
@@ -194,6 +196,20 @@ func timeOf(v *cell.Value, layout *cell.Layout, decimal spelling.Marks) (time.Ti
 	}
 	if days, isNumber := numberOf(v); isNumber && layout.Days {
 		if t, plausible := spelling.SpreadsheetTime(days); plausible {
+			return t, nil
+		} else if days <= 0 {
+			return time.Time{}, spelling.ErrNoTime
+		}
+	}
+	return numberedTimeOf(v)
+}
+
+// numberedTimeOf reads 20260301 and 20260301095800 as their text is read, and any other number as a Unix time.
+func numberedTimeOf(v *cell.Value) (time.Time, error) {
+	x, _ := numberOf(v)
+	mayBeCompact := (x >= 19e6 && x < 21e6) || (x >= 19e12 && x < 21e12)
+	if mayBeCompact && x == math.Trunc(x) && v.Kind != cell.Duration {
+		if t, isTime := spelling.ReadCompact(strconv.FormatInt(int64(x), 10)); isTime {
 			return t, nil
 		}
 	}
@@ -231,6 +247,9 @@ func appendKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {
 	case cell.Null:
 		return text, false, nil
 	case cell.Text, cell.Untyped:
+		if v.Kind == cell.Untyped && spelling.IsList(v.Text()) {
+			return text, false, errListKey
+		}
 		return appendTextKey(text, v), true, nil
 	case cell.Binary:
 		return append(text, v.Bytes...), true, nil
@@ -249,8 +268,11 @@ func appendKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {
 	}
 }
 
-// mayRespell is a quick test for the texts that appendTextKey does not keep as written.
+// mayRespell is a quick test for the texts that appendKey does not keep as written.
 func mayRespell(text []byte, untyped bool) bool {
+	if untyped && len(text) > 0 && text[0] == '[' {
+		return true
+	}
 	if len(text) > len(time.DateOnly) {
 		return spelling.StartsISO(text)
 	}

@@ -28,6 +28,9 @@ func (c *column) misfit(v *cell.Value, err error, role, must string) *Rejection 
 	if c.Field != nil {
 		typeName = c.arrow().TypeName
 	}
+	if c.Field != nil && c.arrow().Extension == arrowipc.Period {
+		typeName = "a pandas Period of this frequency"
+	}
 	if c.isList && typeName != "map" {
 		hint = `; to send a variable of that name, put it in the "model" struct or call the column "model/` + role + `"`
 	}
@@ -177,9 +180,20 @@ func (l *layout) readTime(r *row, needed bool) (time.Time, *Rejection) {
 		return time.Time{}, rejection
 	}
 	harmless := !needed && (isText(v) || (l.time.Field != nil && l.time.Field.Innermost().Text))
+	var written string
+	if isText(v) {
+		written = v.Text()
+	}
 	t, err := timeOf(v, &l.layout, l.time.decimal)
+	if l.settings.First && v.Kind != cell.Time && v.Kind != cell.Date && !isText(v) {
+		t, err = unixTimeOf(v) // version 1 knew no 20260301
+	}
 	if err == nil || harmless {
 		return t, nil
 	}
-	return time.Time{}, l.time.misfit(v, err, timeColumn, "a timestamp or a number")
+	rejection = l.time.misfit(v, err, timeColumn, "a timestamp or a number")
+	if written != "" && !l.settings.Private {
+		rejection.Detail += "; it is " + arrowipc.Quote(written)
+	}
+	return time.Time{}, rejection
 }

@@ -12,8 +12,8 @@ import (
 const MaxRun = 1024
 
 // Rows is consecutive rows of a record, to be read column by column. It is
-// valid until its Decoder's next call. Its errors are *Rejections, which never
-// hold a cell's value.
+// valid until its Decoder's next call. Its errors are *Rejections, which hold no
+// cell's value but, without privacy, a time that cannot be read.
 type Rows struct {
 	layout *layout
 	first  row
@@ -62,6 +62,9 @@ func (l *layout) newQueried(name string) *queriedColumn {
 	}
 	place := l.header.names.Find(name)
 	q.ambiguous = place == reading.Several
+	if place == reading.Absent && !l.settings.First && (l.settings.Queried(name) || l.mapping.Uses(name)) {
+		q.column = l.mapEntry(name)
+	}
 	if place >= 0 && (l.settings.Queried(name) || l.mapping.Uses(name) || l.mapping.Uses(l.columns[place].Name)) {
 		q.column = &l.columns[place]
 	}

@@ -298,7 +298,9 @@ func (t *importer) takePipe(ctx context.Context, name string, open func() (io.Re
 // convert appends an input's rows after its first few, all or none, and counts all.
 func (t *importer) convert(ctx context.Context, input io.Reader, name string, number int, skip int64) (total int64, err error) {
 	end, now := t.draft.extent, time.Now().UnixMilli()
-	err = userfiles.Convert(input, name, t.fileColumns(), func(record []byte) error {
+	columns := t.fileColumns()
+	columns.RowsRead = skip
+	err = userfiles.Convert(input, name, columns, func(record []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -31,6 +31,8 @@ func (a *Array) Cell(i int, v *cell.Value, digits *Digits) (err error) {
 		*v = cell.OfInt(a.Int(i))
 		if field.Extension == bool8 {
 			*v = cell.OfBool(v.Bits != 0)
+		} else if field.Extension == Period {
+			*v = periodStart(a.Int(i), field.frequency)
 		}
 	case Uint:
 		*v = cell.OfUint(uint64(a.Int(i)))
@@ -51,6 +53,9 @@ func (a *Array) Cell(i int, v *cell.Value, digits *Digits) (err error) {
 		*v = cell.OfBytes(cell.Other, someList)
 	default:
 		*v = cell.OfBytes(cell.Other, []byte(field.TypeName))
+		if field.TypeName == "interval" {
+			*v = intervalLength(a.values[i*field.Width:][:field.Width])
+		}
 	}
 	return err
 }

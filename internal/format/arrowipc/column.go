@@ -13,6 +13,8 @@ type Column struct {
 
 	top     int
 	members []int
+	// steps lead on from there, into a map.
+	steps []mapStep
 }
 
 // Columns flattens the schema's structs.
@@ -31,7 +33,7 @@ func (s *Schema) Columns() ([]Column, error) {
 			if decoded := field.Decoded(); decoded.Kind == Struct && decoded.Extension != variableShapeTensor {
 				add(decoded.Children, name+"/", path)
 			} else {
-				columns = append(columns, Column{name, field, path[0], path[1:]})
+				columns = append(columns, Column{Name: name, Field: field, top: path[0], members: path[1:]})
 			}
 		}
 	}
@@ -54,6 +56,9 @@ func (c *Column) Locate(batch []Array, row int) (*Array, int, error) {
 			}
 		}
 		if depth == len(c.members) {
+			if c.steps != nil {
+				return a.follow(row, c.steps)
+			}
 			return a, row, nil
 		}
 		a = &a.Children[c.members[depth]]
@@ -65,6 +70,9 @@ func (c *Column) Locate(batch []Array, row int) (*Array, int, error) {
 
 // whole gives the column's array if no struct above it hides or moves rows.
 func (c *Column) whole(batch []Array) *Array {
+	if c.steps != nil {
+		return nil
+	}
 	a := &batch[c.top]
 	for _, member := range c.members {
 		if !a.plain {

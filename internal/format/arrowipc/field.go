@@ -26,7 +26,7 @@ const (
 	Decimal
 	Duration
 	TimeOfDay
-	// Opaque is an interval, or another fixed-width type that has no reading here.
+	// Opaque is an interval, which only Array.Cell reads, or a fixed-width type that has no reading here.
 	Opaque
 	FixedBinary
 	Binary
@@ -57,6 +57,9 @@ type Field struct {
 	Extension string
 
 	extensionMetadata, shape, dtype string
+
+	// frequency is that of a Period.
+	frequency string
 
 	listSize int
 	// tick is the nanoseconds in the unit of an Instant, Duration or TimeOfDay.

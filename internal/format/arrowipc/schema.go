@@ -197,6 +197,9 @@ func (p *schemaParser) metadata(t table, field *Field) error {
 			field.dtype = string(value)
 		}
 	}
+	if field.Extension == Period {
+		field.frequency = frequencyOf(field.extensionMetadata)
+	}
 	return nil
 }
 

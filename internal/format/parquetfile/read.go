@@ -25,18 +25,12 @@ const (
 	maxRowSize    = 1 << 30
 )
 
-// Constant is a column of text that has one value in all rows.
-type Constant struct {
-	Name, Value string
-	Null        bool
-}
-
 // Read gives a file's rows as Arrow streams of about partSize bytes, which visit
 // may keep. Columns have their own types, and the metadata that Arrow's writers
-// store for them. Constants are added unless the file has a column of that name.
-func Read(file *io.SectionReader, constants []Constant, partSize int, visit func(part []byte) error) error {
+// store for them.
+func Read(file *io.SectionReader, partSize int, visit func(part []byte) error) error {
 	r := reader{input: file, pages: pageMemory{maxPage: math.MaxInt32}, maxRow: maxRowSize}
-	return r.read(constants, partSize, visit)
+	return r.read(partSize, visit)
 }
 
 type reader struct {
@@ -50,8 +44,8 @@ type reader struct {
 	rowsLeft int64
 }
 
-func (r *reader) read(constants []Constant, partSize int, visit func(part []byte) error) error {
-	if err := guarded(func() error { return r.open(constants) }); err != nil {
+func (r *reader) read(partSize int, visit func(part []byte) error) error {
+	if err := guarded(r.open); err != nil {
 		return err
 	}
 	defer r.endGroup()
@@ -91,7 +85,7 @@ func guarded(read func() error) (err error) {
 	return read()
 }
 
-func (r *reader) open(constants []Constant) error {
+func (r *reader) open() error {
 	var tail [8]byte
 	if _, err := r.input.ReadAt(tail[:], max(r.input.Size()-8, 0)); err != nil {
 		return err
@@ -104,7 +98,7 @@ func (r *reader) open(constants []Constant) error {
 		return err
 	}
 	r.groups = file.Metadata().RowGroups
-	r.table, err = newTable(file, constants)
+	r.table, err = newTable(file)
 	return err
 }
 

@@ -44,9 +44,9 @@ func appendJSON(rows *[]string, part []byte) error {
 	})
 }
 
-func rowsOf(t *testing.T, name string, partSize int, constants ...Constant) (rows []string) {
+func rowsOf(t *testing.T, name string, partSize int) (rows []string) {
 	t.Helper()
-	require.NoError(t, Read(sectionOf(fixture(t, name)), constants, partSize, func(part []byte) error { return appendJSON(&rows, part) }), name)
+	require.NoError(t, Read(sectionOf(fixture(t, name)), partSize, func(part []byte) error { return appendJSON(&rows, part) }), name)
 	return rows
 }
 
@@ -85,17 +85,12 @@ func TestManyBools(t *testing.T) {
 	}
 }
 
-func TestConstantsYieldToTheFilesColumns(t *testing.T) {
-	rows := rowsOf(t, "updates.duckdb.parquet", 1, Constant{Name: "kind", Value: "z"}, Constant{Name: "region", Value: "eu"}, Constant{Name: "os", Null: true})
-	assert.Equal(t, `{"client_id":"c","kind":"x","w":[5,6.5],"region":"eu","os":null}`, rows[2])
-}
-
 var errEnough = errors.New("enough")
 
 // readSmall has limits that suit the size of the fixtures.
 func readSmall(t *testing.T, data []byte) {
 	r, parts := reader{input: sectionOf(data), pages: pageMemory{maxPage: 1 << 20}, maxRow: 1 << 20}, 0
-	err := r.read(nil, 1<<12, func([]byte) error {
+	err := r.read(1<<12, func([]byte) error {
 		if parts++; parts > 3 {
 			return errEnough
 		}
@@ -120,7 +115,7 @@ func TestDamageIsAnErrorAndCostsLittle(t *testing.T) {
 		}
 		runtime.ReadMemStats(&after)
 		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(len(data))<<20, name)
-		assert.ErrorContains(t, Read(sectionOf(data[:len(data)-1]), nil, 1, nil), "damaged or cut short")
+		assert.ErrorContains(t, Read(sectionOf(data[:len(data)-1]), 1, nil), "damaged or cut short")
 	}
 }
 

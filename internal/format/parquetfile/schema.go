@@ -22,7 +22,7 @@ type table struct {
 	generated []func() int
 }
 
-func newTable(file *parquet.File, constants []Constant) (*table, error) {
+func newTable(file *parquet.File) (*table, error) {
 	stored, err := storedSchema(file)
 	if err != nil {
 		return nil, err
@@ -32,13 +32,6 @@ func newTable(file *parquet.File, constants []Constant) (*table, error) {
 		return nil, err
 	}
 	metadata := t.addPandasIndex(stored.Pandas, file.NumRows())
-	for _, constant := range constants {
-		t.generate(constant.Name, arrow.BinaryTypes.String, func(n *node) int {
-			n.begin(!constant.Null)
-			n.data = append(n.data, constant.Value...)
-			return 4 + len(constant.Value)
-		})
-	}
 	t.schema = arrow.NewSchema(fieldsOf(t.columns), &metadata)
 	return t, nil
 }
@@ -118,7 +111,7 @@ func (t *table) value(column *parquet.Column, stored *arrowipc.Field, at place) 
 			err := t.list(n, inner[0], inner[0], stored, inside)
 			if err == nil && len(n.children[0].children) == 2 {
 				pair := n.children[0].children
-				n.field.Type = arrow.MapOf(pair[0].field.Type, pair[1].field.Type)
+				n.field.Type = arrow.MapOfWithMetadata(pair[0].field.Type, pair[0].field.Metadata, pair[1].field.Type, pair[1].field.Metadata)
 				n.children[0].field.Type = n.field.Type.(*arrow.MapType).Elem()
 			}
 			return n, err
@@ -233,7 +226,7 @@ func (t *table) generate(name string, kind arrow.DataType, addRow func(*node) in
 	if slices.ContainsFunc(t.columns, func(n *node) bool { return n.field.Name == name }) {
 		return
 	}
-	n := &node{field: arrow.Field{Name: name, Type: kind, Nullable: true}, isBytes: kind.ID() == arrow.STRING}
+	n := &node{field: arrow.Field{Name: name, Type: kind, Nullable: true}}
 	t.columns, t.generated = append(t.columns, n), append(t.generated, func() int { return addRow(n) })
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow"
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/deprecated"
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
@@ -85,6 +86,9 @@ func arrowType(column *parquet.Column, stored *arrowipc.Field) (_ arrow.DataType
 		}
 		return timestamp, "", nil
 	}
+	if converted := physical.ConvertedType(); converted != nil && *converted == deprecated.Interval {
+		return arrow.FixedWidthTypes.MonthDayNanoInterval, "", fromInterval
+	}
 	switch physical.Kind() {
 	case parquet.Int96:
 		// Nanoseconds cannot hold the years 1 and 9999, which Spark's users write.
@@ -136,4 +140,9 @@ func fromJulian(tick int64) conversion {
 		days := int64(int32(le.Uint32(value[8:]))) - unixEpoch
 		return le.AppendUint64(data, uint64(days*(int64(24*time.Hour)/tick)+int64(le.Uint64(value))/tick))
 	}
+}
+
+// fromInterval reads months, days and milliseconds.
+func fromInterval(data, value []byte) []byte {
+	return le.AppendUint64(append(data, value[:8]...), uint64(le.Uint32(value[8:]))*uint64(time.Millisecond))
 }

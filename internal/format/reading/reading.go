@@ -87,7 +87,47 @@ type Stamp struct {
 	cell.Layout
 	// Columns is the mapping that the file was read with, if any.
 	Columns *Mapping `json:"columns,omitempty"`
+	// Folders are the columns that the file's path gives.
+	Folders []Constant `json:"folders,omitempty"`
 }
+
+// Constant is a column of text that has one value in all rows.
+type Constant struct {
+	Name string `json:"name"`
+	// Value is nil for null.
+	Value *string `json:"value"`
+}
+
+// Cell gives the value.
+func (c Constant) Cell() cell.Value {
+	if c.Value == nil {
+		return cell.Value{}
+	}
+	return cell.OfBytes(cell.Text, []byte(*c.Value))
+}
+
+// Lacking gives the constants that no column, and no earlier one of them, answers for.
+func Lacking(names []string, constants []Constant) (lacking []Constant) {
+	if len(constants) == 0 {
+		return nil
+	}
+	taken := map[string]bool{"": true}
+	for _, name := range names {
+		taken[spelling.Fold(name)] = true
+	}
+	for _, constant := range constants {
+		if name := spelling.Fold(constant.Name); !taken[name] {
+			lacking, taken[name] = append(lacking, constant), true
+		}
+	}
+	return lacking
+}
+
+// MaxFolders and MaxFolderSize bound Stamp.Folders, which every header repeats. The size is in bytes.
+const (
+	MaxFolders    = 32
+	MaxFolderSize = 1024
+)
 
 // maxStamp bounds the work that a stamp can ask for. One that is longer is not read.
 const maxStamp = 1 << 20
@@ -110,6 +150,9 @@ func ParseStamp(text []byte) (stamp Stamp) {
 	if len(strings.Join(stamp.Columns.Use, ",")) > maxStampedUse {
 		stamp.Columns.Use = nil
 	}
+	stamp.Folders = slices.DeleteFunc(stamp.Folders[:min(len(stamp.Folders), MaxFolders)], func(c Constant) bool {
+		return len(c.Name)+len(c.Cell().Bytes) > MaxFolderSize
+	})
 	return stamp
 }
 

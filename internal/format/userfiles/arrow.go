@@ -1,7 +1,7 @@
 package userfiles
 
 import (
-	"regexp"
+	"bytes"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/cell"
@@ -22,19 +22,24 @@ type arrowCutter struct {
 	roles   map[string]int
 	rows    int
 
+	// index is a pandas range index that is being made a column, or nil.
+	index *rangeIndex
+	// keepsIndex says that such an index stays in the metadata, which is true only of the rows as a whole.
+	keepsIndex bool
+
 	copier copier
 	last   upload
 }
-
-// namedRange finds a column that exists only in pandas' metadata, and only for
-// the rows as a whole.
-var namedRange = regexp.MustCompile(`"kind":\s*"range",\s*"name":\s*"`)
 
 func (c *arrowCutter) add(part []byte, layout cell.Layout) error {
 	if layout.Untyped {
 		c.out.stamp.Layout = layout
 	}
-	if err := c.open(part); err != nil {
+	part, err := c.open(part)
+	if err != nil {
+		return err
+	}
+	if err := c.findColumns(); err != nil {
 		return err
 	}
 	rows, size := c.reader.Rows(), len(part)+c.reader.Decompressed()
@@ -44,11 +49,11 @@ func (c *arrowCutter) add(part []byte, layout cell.Layout) error {
 	c.rows += rows
 	_, hasIDs := c.roles[updateIDName]
 	_, hasTimes := c.roles[timeName]
-	hasUploads := hasIDs && hasTimes
+	hasUploads := hasIDs && (hasTimes || len(c.out.columns.folders) > 0)
 	fits := (rows == 1 || size <= 2*recordSize) && c.reader.Decompressed() <= arrowipc.Budget(len(part)) &&
 		rows <= freeRows+len(part) && rows*len(c.sources) <= freeCells
 	// An upload may go on in the next part.
-	if (fits && !hasUploads) || (rows == 0 && c.copier.rows == 0) || namedRange.MatchString(c.reader.Schema().Pandas) {
+	if (fits && !hasUploads) || (rows == 0 && c.copier.rows == 0) || c.keepsIndex {
 		if err := c.flush(); err != nil {
 			return err
 		}
@@ -62,11 +67,27 @@ func (c *arrowCutter) add(part []byte, layout cell.Layout) error {
 	return nil
 }
 
-func (c *arrowCutter) open(part []byte) (err error) {
+// open gives the part with its index as a column, if that has to be one.
+func (c *arrowCutter) open(part []byte) ([]byte, error) {
 	c.reader.Scratch.Reset()
 	if err := c.reader.Open(part); err != nil {
-		return err
+		return nil, err
 	}
+	if c.roles == nil {
+		c.planIndex()
+	}
+	if c.index == nil {
+		return part, nil
+	}
+	var indexed bytes.Buffer
+	if err := arrowipc.AppendCounter(&indexed, part, c.index.Name, c.index.Start+c.index.Step*int64(c.rows), c.index.Step); err != nil {
+		return nil, err
+	}
+	c.reader.Scratch.Reset()
+	return indexed.Bytes(), c.reader.Open(indexed.Bytes())
+}
+
+func (c *arrowCutter) findColumns() (err error) {
 	schema := c.reader.Schema()
 	if c.sources, err = schema.Columns(); err != nil || c.roles != nil {
 		return err
@@ -79,7 +100,7 @@ func (c *arrowCutter) open(part []byte) (err error) {
 		columns.ClientID, columns.Round, columns.Weight, columns.Time = "", "", "", ""
 	}
 	c.roles = columns.roles(names)
-	if !columns.mapping().IsZero() && !namedRange.MatchString(schema.Pandas) {
+	if !columns.mapping().IsZero() && !c.keepsIndex {
 		_, err = columns.plan(names)
 	}
 	return err

@@ -32,7 +32,7 @@ func newColumn(field arrow.Field) *column {
 		}
 	}
 	switch field.Type.ID() {
-	case arrow.STRING, arrow.BINARY, arrow.LIST:
+	case arrow.STRING, arrow.BINARY, arrow.LIST, arrow.MAP:
 		c.offsets = make([]byte, 4)
 	case arrow.LARGE_LIST:
 		c.offsets = make([]byte, 8)
@@ -69,7 +69,7 @@ func (c *column) end(present bool) {
 	case c.offsets == nil:
 	case c.children == nil:
 		c.offsets = le.AppendUint32(c.offsets, uint32(len(c.data)))
-	case c.field.Type.ID() == arrow.LIST:
+	case c.field.Type.ID() != arrow.LARGE_LIST:
 		c.offsets = le.AppendUint32(c.offsets, uint32(c.children[0].length))
 	default:
 		c.offsets = le.AppendUint64(c.offsets, uint64(c.children[0].length))

@@ -28,6 +28,11 @@ type Columns struct {
 	Names, Text []string
 	// Portable has each record say how its columns are mapped, for a pipeline that does not know.
 	Portable bool
+	// RowsRead counts the rows that the file had when it was last read. Later rows may not change their meaning.
+	RowsRead int64
+
+	// folders has the columns that the file's path gives.
+	folders []reading.Constant
 }
 
 const (
@@ -71,7 +76,7 @@ func (c Columns) plan(names []string) (picks []pick, _ error) {
 		reserved[role.Name] = true
 		if from, found := places[role.Name]; found {
 			targets[from] = append(targets[from], role.Name)
-		} else if role.Source != "" {
+		} else if role.Source != "" && !c.inFolders(role.Source) {
 			return nil, fmt.Errorf("source.columns.%s is %q, but the columns are %s", role.Name, role.Source, quoteSome(names))
 		}
 	}

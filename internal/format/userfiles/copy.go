@@ -162,6 +162,10 @@ var plainTypes = map[string]arrow.DataType{
 	"float16": arrow.FixedWidthTypes.Float16, "float32": arrow.PrimitiveTypes.Float32, "float64": arrow.PrimitiveTypes.Float64,
 }
 
+var intervalTypes = map[int]arrow.DataType{
+	4: arrow.FixedWidthTypes.MonthInterval, 8: arrow.FixedWidthTypes.DayTimeInterval, 16: arrow.FixedWidthTypes.MonthDayNanoInterval,
+}
+
 func fieldOf(source *arrowipc.Field) arrow.Field {
 	field := arrow.Field{Name: source.Name, Nullable: true, Metadata: arrow.NewMetadata(source.Annotations())}
 	source = source.Decoded()
@@ -184,6 +188,11 @@ func fieldOf(source *arrowipc.Field) arrow.Field {
 		field.Type = &arrow.FixedSizeBinaryType{ByteWidth: source.Width}
 	case source.Text:
 		field.Type = arrow.BinaryTypes.String
+	case source.TypeName == "interval":
+		field.Type = intervalTypes[source.Width]
+	case source.IsMap():
+		key, value := fieldOf(source.Children[0].Children[0]), fieldOf(source.Children[0].Children[1])
+		field.Type = arrow.MapOfWithMetadata(key.Type, key.Metadata, value.Type, value.Metadata)
 	case source.Kind == arrowipc.FixedList && source.ListSize() > 0:
 		field.Type = arrow.FixedSizeListOfField(int32(source.ListSize()), fieldOf(source.Children[0]))
 	case source.IsList():

@@ -30,6 +30,12 @@ func readCSV(text io.Reader, named bool, columns Columns, visit func(part []byte
 	flush := func() error {
 		if written == nil {
 			written = learnConventions(file, columns, picks, rows)
+			if columns.RowsRead > 0 && columns.RowsRead < int64(len(rows)) {
+				read := rows[:columns.RowsRead]
+				if err := written.agreeWith(learnConventions(file, columns, picks, read), read); err != nil {
+					return err
+				}
+			}
 		}
 		err := written.visitParts(rows, visit)
 		rows, size, enough = nil, 0, recordSize

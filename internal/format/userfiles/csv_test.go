@@ -97,15 +97,16 @@ func FuzzReadCSV(f *testing.F) {
 }
 
 func TestHiveFoldersAreColumns(t *testing.T) {
-	file, err := os.Open("../testdata/updates.duckdb.parquet")
+	const path = "lr=0.1/ds/Kind=z/dev=7/Region=s%C3%A3o%20paulo/os=__HIVE_DEFAULT_PARTITION__/0"
+	names := []string{"kind", "region", "os", "lr"}
+	parquet, err := os.ReadFile("../testdata/updates.duckdb.parquet")
 	require.NoError(t, err)
-	defer file.Close()
-	var parts [][]byte
-	require.NoError(t, readParquet(file, file, "lr=0.1/ds/Region=s%C3%A3o%20paulo/os=__HIVE_DEFAULT_PARTITION__/0.parquet", func(part []byte) error {
-		parts = append(parts, part)
-		return nil
-	}))
-	assert.Equal(t, `{"client_id":"a","kind":"x","w":[1,2],"Region":"são paulo","os":null}`, asJSON(t, parts...)[0])
+	const table = "kind,w\nx,1\n"
+	arrow := records(t, "a.csv", table, Columns{})[0]
+	for _, content := range []string{table, `{"kind":"x","w":1}`, string(arrow), string(parquet)} {
+		assert.Equal(t, "7 x são paulo", read(t, path, content, Columns{ClientID: "dev", Names: names, Text: names})[0])
+	}
+	assert.Equal(t, []string{"7 1 [w]"}, outcomes(t, records(t, "client_id=7/lr=0.1/a.csv", table, Columns{})))
 }
 
 func TestWithPrivacyARowsPlaceDoesNotMatter(t *testing.T) {
@@ -133,4 +134,48 @@ func TestQuotesKeepTheSpacesOfAKey(t *testing.T) {
 	content := "client_id;k;x\na;\" x\";\" 0,5\"\nb;\"x \";\"1.234 \"\nc; x ;1\n"
 	assert.Equal(t, []string{"a  x 0.5", "b x  1234", "c x 1"}, read(t, "a.csv", content, Columns{Names: []string{"k", "x"}, Text: []string{"k"}}))
 	assert.Equal(t, []string{"a 1 [b w]"}, outcomes(t, records(t, "a.csv", "client_id,b,w\na,\" 1\",\" [1, 2] \"\n", Columns{})))
+}
+
+func TestOneDecimalCommaDoesNotMakeThousandsOfMany(t *testing.T) {
+	x := Columns{Names: []string{"x"}}
+	many := "client_id,x\n" + strings.Repeat("a,1.234\n", 20)
+	assert.ErrorContains(t, failure(t, "a.csv", many+`z,"0,5"`, x), "1.234 may have decimals or thousands; set source.columns.decimal")
+	assert.Equal(t, "a 1234", read(t, "a.csv", many+strings.Repeat("z,\"0,5\"\n", 5), x)[0])
+	assert.Equal(t, "a 1234", read(t, "a.csv", strings.ReplaceAll(many, ",", ";")+"z;0,5", x)[0])
+}
+
+func TestAddedRowsCannotChangeHowEarlierOnesRead(t *testing.T) {
+	for content, want := range map[string]string{
+		"client_id,x\na,1.234\nb,\"0,5\"\n":  "set source.columns.decimal",
+		"client_id\tx\na\t1.234\nb\t0,5\n":   "set source.columns.decimal",
+		"client_id,time\na,46082\nb,12\n":    "a file of another name",
+		"client_id,x\na,1.234\nb,0.5\n":      "",
+		"client_id,x\na,1\nb,\"0,5\"\n":      "",
+		"client_id,time\na,46082\nb,46083\n": "",
+	} {
+		if _, _, err := csvParts(content, Columns{RowsRead: 1}); want == "" {
+			assert.NoError(t, err, content)
+		} else {
+			assert.Regexp(t, "line 2: .*rows added.*"+want, err, content)
+		}
+	}
+}
+
+func TestOneOddTimeDoesNotSendDaysTo1970(t *testing.T) {
+	days := "client_id,time\n" + strings.Repeat("a,46082\n", 9)
+	for odd, want := range map[string]string{"0": "z unfit", "-1": "z unfit", "1772359200": "z 2026-03-01T10:00:00Z"} {
+		assert.Equal(t, []string{"a 2026-03-01T00:00:00Z", want}, read(t, "a.csv", days+"z,"+odd, Columns{})[8:])
+	}
+	assert.ErrorContains(t, failure(t, "a.csv", days+"z,1", Columns{}), `line 11: column "time": 1 is no spreadsheet's day`)
+	assert.Equal(t, "a 1970-01-01T12:48:02Z", read(t, "a.csv", "client_id,time\na,46082\nb,60\n", Columns{})[0])
+}
+
+func TestAListIsNoKey(t *testing.T) {
+	k := Columns{Names: []string{"k"}, Text: []string{"k"}}
+	for _, list := range []string{`['x' 'y']`, `['x', "y's"]`, `["x"]`, `[]`, `[1. 2.]`, `['x' None]`} {
+		assert.Equal(t, []string{"a unfit"}, read(t, "a.csv", "client_id;k\na;"+list, k), list)
+	}
+	for _, key := range []string{`[draft]`, `[1] Intro`, `[2026-03]`, `[::1]`} {
+		assert.Equal(t, []string{"a " + key}, read(t, "a.csv", "client_id;k\na;"+key, k))
+	}
 }

@@ -30,6 +30,7 @@ type output struct {
 func newOutput(columns Columns, emit func([]byte) error) *output {
 	o := &output{columns: columns, emit: emit}
 	o.stamp.Layout = cell.Layout{Decimal: columns.Decimal, DateOrder: columns.DateOrder}
+	o.stamp.Folders = columns.folders
 	if mapping := columns.mapping(); columns.Portable && !mapping.IsZero() {
 		o.stamp.Columns = &mapping
 	}

@@ -3,11 +3,13 @@ package userfiles
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/jsonrows"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 )
 
 // RowVisitor takes a row under the file's own names. It may keep nothing but those. A
@@ -18,6 +20,8 @@ type RowVisitor func(names []string, cells []cell.Value, layout cell.Layout) err
 func EachRow(r io.Reader, name string, columns Columns, visit RowVisitor) error {
 	reader, rows := &arrowipc.Reader{FromFile: true}, &cell.Rows{Unlimited: true}
 	defer reader.Close()
+	columns.folders = hiveColumns(name)
+	visit = withFolders(columns.folders, visit)
 	err := readFile(r, name, columns, visitor{
 		arrow: func(part []byte, layout cell.Layout) error {
 			reader.Scratch.Reset()
@@ -46,6 +50,16 @@ func EachRow(r io.Reader, name string, columns Columns, visit RowVisitor) error 
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
+}
+
+func withFolders(folders []reading.Constant, visit RowVisitor) RowVisitor {
+	return func(names []string, cells []cell.Value, layout cell.Layout) error {
+		names, cells = slices.Clip(names), slices.Clip(cells)
+		for _, folder := range reading.Lacking(names, folders) {
+			names, cells = append(names, folder.Name), append(cells, folder.Cell())
+		}
+		return visit(names, cells, layout)
+	}
 }
 
 func eachEventRow(rows *cell.Rows, visit RowVisitor) error {

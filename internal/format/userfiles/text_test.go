@@ -111,7 +111,7 @@ func TestWithPrivacyNoRowChangesAnother(t *testing.T) {
 		assert.Equal(t, want, read(t, "a.csv", honest+odd, columns)[:2], odd)
 	}
 	// The layout that a producer guessed does not count either.
-	guessed := records(t, "a.csv", honest+`z,25/04/2026,"0,5",007`, Columns{})
+	guessed := records(t, "a.csv", honest+strings.Repeat("z,25/04/2026,\"0,5\",007\n", 20), Columns{})
 	assert.Equal(t, want, measured(t, settingsOf(columns), columns.Names, guessed)[:2])
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/avro"
 	"github.com/fedstreamer/streamer/internal/format/cell"
 	"github.com/fedstreamer/streamer/internal/format/jsonrows"
+	"github.com/fedstreamer/streamer/internal/format/parquetfile"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
@@ -40,6 +41,7 @@ var ErrUnreadable = errors.New("not a readable Arrow, Parquet, CSV, TSV or JSON 
 // is returned as it is, and any other starts with name.
 func Convert(r io.Reader, name string, columns Columns, emit func(record []byte) error) error {
 	var stopped error
+	columns.folders = hiveColumns(name)
 	out := newOutput(columns, func(record []byte) error {
 		stopped = emit(record)
 		return stopped
@@ -48,7 +50,7 @@ func Convert(r io.Reader, name string, columns Columns, emit func(record []byte)
 	defer arrow.reader.Close()
 	datums := &avroCutter{examiner: examiner{out: out}}
 	err := readFile(r, name, columns, visitor{arrow.add, json.add, datums.add})
-	for _, finish := range []func() error{arrow.flush, json.flush, datums.flush, out.finish} {
+	for _, finish := range []func() error{arrow.finish, json.flush, datums.flush, out.finish} {
 		if err == nil {
 			err = finish()
 		}
@@ -94,7 +96,7 @@ func readFile(r io.Reader, path string, columns Columns, visit visitor) error {
 	case starts(avro.Magic):
 		return avro.EachDatum(input, visit.avro)
 	case starts("PAR1"):
-		return readParquet(r, input, path, visit.typed)
+		return withFile(r, input, func(file *io.SectionReader) error { return parquetfile.Read(file, recordSize, visit.typed) })
 	case starts("PK\x03\x04"), starts("\xd0\xcf\x11\xe0"):
 		return fmt.Errorf("%w: it is an archive or a workbook; unpack it, or save the sheet as CSV", ErrUnreadable)
 	default:
