@@ -29,9 +29,10 @@ func (a *Array) Cell(i int, v *cell.Value, digits *Digits) (err error) {
 		v.Bytes, err = a.Bytes(i)
 	case Int:
 		*v = cell.OfInt(a.Int(i))
-		if field.Extension == bool8 {
+		switch field.Extension {
+		case bool8:
 			*v = cell.OfBool(v.Bits != 0)
-		} else if field.Extension == Period {
+		case Period:
 			*v = periodStart(a.Int(i), field.frequency)
 		}
 	case Uint:
