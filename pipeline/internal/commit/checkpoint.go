@@ -144,14 +144,14 @@ func (c *Committer) saveNewestWithin(patience time.Duration) {
 
 func (c *Committer) startCheckpoint() {
 	snapshot, proposed, released := c.History.Snapshot(), c.proposed, false
+	s, earlier := &c.saver, c.saver.saving
+	s.savingRound, s.small = c.History.Tip.Round, c.sizeOf(snapshot) <= smallSnapshot
+	clear(s.earliest)
 	// Only the writes know the round's place in the ledger, and what the sinks held.
 	c.writes.unseen = c.writes.start(c.writes.unseen, func() {
 		released = c.appended == proposed && c.outputs.released == snapshot.Tip.Round
 		snapshot.Tip, snapshot.Outputs = c.tip, c.outputs.before
 	})
-	s, earlier := &c.saver, c.saver.saving
-	s.savingRound, s.small = c.History.Tip.Round, c.sizeOf(snapshot) <= smallSnapshot
-	clear(s.earliest)
 	c.saver.saving = c.writes.start(c.writes.unseen, func() {
 		earlier.wait()
 		last := s.lastCall.Load()
