@@ -90,7 +90,8 @@ func (w *windows) closeBackfill(progress Progress) (moved bool) {
 
 func (w *windows) dueBackfill(now time.Time) (due []*openWindow) {
 	for start, window := range w.open.backfill {
-		held := w.isAhead(w.backfill.devices, start) && now.Sub(window.at) < longestHold
+		afterOpen := len(w.open.starts) > 0 && w.open.starts[0] < start
+		held := (afterOpen || w.isAhead(w.backfill.devices, start)) && now.Sub(window.at) < longestHold
 		if !held && w.open.isPast(window, now) && w.open.isIdle(window.activity, now) {
 			due = append(due, window)
 		}

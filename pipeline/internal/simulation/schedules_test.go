@@ -26,6 +26,8 @@ func TestEveryMachineWarnsOfRoundsThatWereGivenUp(t *testing.T) {
 	}
 }
 
+func TestAHistorysWindowWaitsForAnOlderOneThatIsOpen(t *testing.T) { play(t, 8092, 0) }
+
 // TestSeedsRepeatTheirSchedules cannot demand every seed. The scheduler is
 // deterministic, but Go picks at random when a select has several cases ready.
 func TestSeedsRepeatTheirSchedules(t *testing.T) {
