@@ -106,6 +106,7 @@ func (f *Feed) Advance(reader *Reader) {
 	reader.head++
 	if reader.head < len(reader.batch.Records) {
 		reader.next, reader.timestamp = reader.Record().Offset, reader.Record().Timestamp
+		reader.size = reader.input.Size(reader.Record())
 		kernels.PrefetchStruct(&reader.batch.Records[min(reader.head+2, len(reader.batch.Records)-1)])
 		kernels.Prefetch(reader.Record().Value)
 		f.heads.sinkFirst()

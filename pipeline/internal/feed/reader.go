@@ -27,6 +27,8 @@ type Reader struct {
 
 	batch *sources.Batch
 	head  int
+	// size is that of the head record's value.
+	size int
 	// timestamp is the head record's. It outlives a batch that was parked.
 	timestamp int64
 	// A parked reader is wanted once its turn has come, until its batch is back.
@@ -59,7 +61,7 @@ func newReader(cursor ledger.Cursor, input Input) *Reader {
 func (r *Reader) Record() *sources.Record { return &r.batch.Records[r.head] }
 
 // Size is that of the head record's value.
-func (r *Reader) Size() int { return r.input.Size(r.Record()) }
+func (r *Reader) Size() int { return r.size }
 
 // Position is that of the first unread row.
 func (r *Reader) Position() ledger.Position {
@@ -81,6 +83,7 @@ func (r *Reader) HasBacklog() bool { return r.next < min(r.end, r.limit) }
 // begin makes a batch's first record the head.
 func (r *Reader) begin(batch *sources.Batch) {
 	r.batch, r.head = batch, 0
+	r.size = r.input.Size(r.Record())
 	_, r.amongChunks, _ = chunk.Find(r.Record().Headers)
 }
 
