@@ -249,7 +249,8 @@ func (f *flatbuffer) readType(number int, t table) (field Field, sound bool) {
 // is Opaque, since it does no harm in a column that nothing reads.
 func (f *flatbuffer) withUnit(t table, field Field) Field {
 	tick, known := choose[int64](f.int16(t, 0, 1), 1e9, 1e6, 1e3, 1)
-	if field.tick = tick; !known || (field.Width != 4 && field.Width != 8) {
+	field.tick = tick
+	if !known || (field.Width != 4 && field.Width != 8) {
 		field.Kind = Opaque
 	}
 	return field
