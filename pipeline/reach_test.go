@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	past "github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -71,6 +73,38 @@ func TestABusyPipelineSavesFewCheckpoints(t *testing.T) {
 		send(t, d, update("a", round+1, 1))
 	}
 	assert.Less(t, counted.saves, 70)
+}
+
+// saveWatcher notes how many rounds had been released at each save.
+type saveWatcher struct {
+	store.ProgramStateManager
+	released *sinks.Memory
+	after    map[int64]int
+}
+
+func (w saveWatcher) Save(ctx context.Context, state any, version int64) error {
+	w.after[version] = len(w.released.Values())
+	return w.ProgramStateManager.Save(ctx, state, version)
+}
+
+func TestABacklogGoesBeforeCheckpointsAndLosesNone(t *testing.T) {
+	// Late updates make it seem that the backlog goes on after the last round.
+	for _, late := range []int{0, 2} {
+		config, watcher := withStores(goal(1)), saveWatcher{fileState(t, t.TempDir())[0], sinks.NewMemory(), map[int64]int{}}
+		config.Checkpoints, config.Outputs = []store.ProgramStateManager{watcher}, []pipeline.Output{{Manager: watcher.released}}
+		config.CheckpointEvery = time.Hour
+		for round := range int64(10) {
+			fill(t, config.Source.(*sources.Memory), 0, update("a", round+1, 1))
+		}
+		fill(t, config.Source.(*sources.Memory), 0, slices.Repeat([]schemas.ClientUpdate{update("b", 1, 1)}, late)...)
+		d := drive(t, config)
+		for range 3 {
+			require.NoError(t, d.Advance(time.Second))
+		}
+		for round := range int64(10) {
+			assert.Equal(t, 10, watcher.after[round+1], "checkpoint %d", round+1)
+		}
+	}
 }
 
 func rollBackToModel(t *testing.T, config pipeline.Config, model schemas.Model) error {

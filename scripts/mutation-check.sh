@@ -99,7 +99,8 @@ mutate "no wait for a commit before the next rejections" pipeline/internal/commi
   'stored rejections before'
 
 mutate "no wait for a release before its checkpoint" pipeline/internal/commit/checkpoint.go \
-  'c.saver.saving = c.writes.start(c.writes.unseen, func() {' \
-  'c.saver.saving = c.writes.start(nil, func() {
+  'c.queueSave(completed, func() {' \
+  '_ = completed
+   c.queueSave(nil, func() {
      released = true' \
   'saved round [0-9]+ before|saved a checkpoint before'

@@ -36,6 +36,10 @@ type saver struct {
 
 	// queued lists the saves that may not have ended, oldest first.
 	queued []queuedSave
+	// deferred starts the saves of snapshots that wait for a backlog to be read, oldest first.
+	deferred []func()
+	// behind is set if the log held another round's records when the newest round closed.
+	behind bool
 	// lastCall is set when the term ends or falls idle.
 	lastCall atomic.Pointer[lastCall]
 	// small is set if the newest snapshot was.
@@ -74,7 +78,9 @@ func (s *saver) lag(now time.Time) time.Duration {
 	return 0
 }
 
-func (s *saver) noteRound(entry *ledger.Entry) {
+// noteRound is given the sum of the log's end offsets.
+func (s *saver) noteRound(entry *ledger.Entry, end int64) {
+	s.behind = end-sumOf(entry.Resume.Cursors) >= int64(entry.Count())
 	if s.earliest == nil {
 		s.earliest = history.Offsets{}
 	}
@@ -93,13 +99,24 @@ func (c *Committer) checkpointIfDue() {
 	manyRounds := c.History.Tip.Round-s.savingRound >= max(1, c.retainedRounds(now)/10)
 	switch {
 	case c.unsaved():
-		wanted := manyRounds || s.retention.hasOldRecord(s.earliest, c.History.Book.Cursors())
-		if !now.Before(s.next) || (wanted && (s.small || !now.Before(s.rested))) {
+		allowed := s.small || !now.Before(s.rested)
+		if !now.Before(s.next) || (allowed && s.retention.hasOldRecord(s.earliest, c.History.Book.Cursors())) {
 			c.startCheckpoint()
+		} else if allowed && manyRounds {
+			c.takeSnapshot()
 		}
 	case manyRounds && s.small && s.saving.pending() && s.hasRoom():
-		c.startCheckpoint()
+		c.takeSnapshot()
 	}
+	if !s.mayDefer() {
+		s.startDeferred()
+	}
+}
+
+// mayDefer lets a backlog go before saves that only replay needs, unless the log is
+// losing records.
+func (s *saver) mayDefer() bool {
+	return s.behind && s.small && len(s.deferred) < maxQueued && s.retention.estimate.Load() == 0
 }
 
 // retainedRounds errs on the low side, since old updates take some rounds away early.
@@ -112,7 +129,9 @@ func (c *Committer) retainedRounds(now time.Time) int64 {
 	return rounds
 }
 
-func (s *saver) hasRoom() bool { return len(s.queued) < maxQueued || !s.queued[0].pending() }
+func (s *saver) hasRoom() bool {
+	return len(s.queued)+len(s.deferred) < maxQueued || (len(s.queued) > 0 && !s.queued[0].pending())
+}
 
 // unsaved reports whether the newest round needs a save and none is pending. A pipeline
 // with no model saves nothing, since it may still be given another origin.
@@ -138,13 +157,30 @@ func (c *Committer) saveNewestWithin(patience time.Duration) {
 	s, round := &c.saver, c.History.Tip.Round
 	s.lastCall.Store(&lastCall{round, c.Env.Now().Add(patience)})
 	if c.unsaved() || (s.saving.pending() && s.savingRound != round) {
-		c.startCheckpoint()
+		c.takeSnapshot()
 	}
+	s.startDeferred()
 }
 
 func (c *Committer) startCheckpoint() {
+	c.takeSnapshot()
+	c.saver.startDeferred()
+}
+
+func (s *saver) startDeferred() {
+	for _, start := range s.deferred {
+		start()
+	}
+	s.deferred = nil
+}
+
+// takeSnapshot adds the newest round to the deferred saves.
+func (c *Committer) takeSnapshot() {
+	s := &c.saver
+	if len(s.deferred) > 0 && s.savingRound == c.History.Tip.Round {
+		return
+	}
 	snapshot, proposed, released := c.History.Snapshot(), c.proposed, false
-	s, earlier := &c.saver, c.saver.saving
 	s.savingRound, s.small = c.History.Tip.Round, c.sizeOf(snapshot) <= smallSnapshot
 	clear(s.earliest)
 	// Only the writes know the round's place in the ledger, and what the sinks held.
@@ -152,13 +188,24 @@ func (c *Committer) startCheckpoint() {
 		released = c.appended == proposed && c.outputs.released == snapshot.Tip.Round
 		snapshot.Tip, snapshot.Outputs = c.tip, c.outputs.before
 	})
-	c.saver.saving = c.writes.start(c.writes.unseen, func() {
+	completed := c.writes.unseen
+	s.deferred = append(s.deferred, func() {
+		c.queueSave(completed, func() {
+			last := s.lastCall.Load()
+			tooLate := last != nil && snapshot.Tip.Round < last.round && !c.Env.Now().Before(last.at)
+			if released && !tooLate {
+				c.save(snapshot)
+			}
+		})
+	})
+}
+
+// queueSave runs a save after a write and after the earlier saves.
+func (c *Committer) queueSave(after write, save func()) {
+	s, earlier := &c.saver, c.saver.saving
+	s.saving = c.writes.start(after, func() {
 		earlier.wait()
-		last := s.lastCall.Load()
-		tooLate := last != nil && snapshot.Tip.Round < last.round && !c.Env.Now().Before(last.at)
-		if released && !tooLate {
-			c.save(snapshot)
-		}
+		save()
 	})
 	s.queued = append(slices.DeleteFunc(s.queued, func(q queuedSave) bool { return !q.pending() }), queuedSave{s.saving, c.Env.Now()})
 }

@@ -123,7 +123,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 	c.embedIfNeeded(entry, reading)
 	c.noteReading(entry, entry.Time, reading.End())
 	c.findOvertaken()
-	c.saver.noteRound(entry)
+	c.saver.noteRound(entry, reading.End())
 	c.ResetProgress()
 	facts := c.History.Facts
 	c.appending = c.writes.add(func(ctx context.Context) error {

@@ -41,6 +41,8 @@ func (c *Committer) ProgressDue(cursors []ledger.Cursor) bool {
 	a, now := &c.activity, c.Env.Now()
 	if a.round != c.History.Tip.Round || !slices.Equal(a.cursors, cursors) {
 		*a = activity{seen: now, round: c.History.Tip.Round, cursors: cursors}
+	} else {
+		c.saver.startDeferred()
 	}
 	idle := now.Sub(a.seen) >= idleAfter
 	due := !c.writes.unseen.pending() && (idle || now.Sub(c.progress.last) >= c.progress.pause)

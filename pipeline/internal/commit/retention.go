@@ -86,14 +86,18 @@ func (r *retention) measure(ctx context.Context, source sources.Source, saved hi
 // hasOldRecord reports whether some offsets include a record that was read two saves ago,
 // although newer records have arrived and been read since. Retention will take it first.
 func (r *retention) hasOldRecord(earliest history.Offsets, cursors []ledger.Cursor) bool {
-	var read int64
-	for _, cursor := range cursors {
-		read += cursor.Offset
-	}
+	read := sumOf(cursors)
 	for partition, offset := range earliest {
 		if offset < r.earlier.cursors[partition] && read > r.earlier.end {
 			return true
 		}
 	}
 	return false
+}
+
+func sumOf(cursors []ledger.Cursor) (sum int64) {
+	for _, cursor := range cursors {
+		sum += cursor.Offset
+	}
+	return sum
 }
