@@ -23,7 +23,7 @@ func (c *Config) settings() []*setting {
 		section("source", "Where updates come from.", slices.Concat([]*setting{
 			section("kafka", "", c.kafkaSettings(path)...),
 			scalar("start", &c.start, startPoint, "Where a new pipeline [begins](kafka.md#where-a-new-pipeline-starts): `earliest`, `latest`, or a time such as `2026-03-14T09:00:00Z`.").withDefault("earliest"),
-			scalar("skip_deleted", &c.skipDeleted, boolean, "Go on, with a warning, past unread offsets that have been deleted, and past rounds that have lost their updates and have no checkpoint. Otherwise they stop the pipeline.").withDefault("false"),
+			scalar("skip_deleted", &c.skipDeleted, boolean, "Go on, with a warning, past unread offsets that have been deleted, and past rounds that have lost their updates and whose model no checkpoint or sink has. Otherwise they stop the pipeline.").withDefault("false"),
 		}, c.registrySettings(), c.filesSettings())...),
 		section("rounds", "When a round closes, and which updates it takes.", c.roundSettings()...),
 		section("model", "The model, and what an update says about it.",

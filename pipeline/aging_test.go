@@ -2,9 +2,6 @@ package pipeline_test
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -273,7 +270,7 @@ func TestSkipDeletedGivesUpRoundsThatCannotBeComputedAgain(t *testing.T) {
 	assert.Equal(t, d.Releases()[2:], replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 }
 
-func TestSkipDeletedGoesOnAfterWindowsThatCannotBeComputedAgain(t *testing.T) {
+func TestAPipelineGoesOnAfterWindowsThatCannotBeComputedAgain(t *testing.T) {
 	config := hourly(t, 0)
 	config.LastRound = 1
 	load(t, config, 0, reading("a", 5, 1), reading("b", 5, 2))
@@ -282,31 +279,11 @@ func TestSkipDeletedGoesOnAfterWindowsThatCannotBeComputedAgain(t *testing.T) {
 	drive(t, config).Close()
 	config.Source.(*sources.Memory).DeleteBefore(0, 1)
 	config.LastRound = 2
-	require.ErrorContains(t, startError(config), "set source.skip_deleted")
-
-	config.SkipDeleted = true
 	d := drive(t, config)
 	require.NoError(t, d.Advance(time.Hour))
 	assert.Equal(t, []int64{2}, keys(d.Releases()))
 	assert.Equal(t, map[int]float64{1: 7}, sums(t, d.Releases()))
 	assert.Equal(t, d.Releases(), replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
-}
-
-func TestRoundsThatAreGivenUpAreChargedToEveryDevice(t *testing.T) {
-	for _, limit := range []int{0, 1} {
-		t.Run(fmt.Sprint("max_participations ", limit), func(t *testing.T) {
-			config := privateConfig(t, 9, limit)
-			_, _, err := resume(t, config, "a", "b")
-			require.NoError(t, err)
-			config.Source.(*sources.Memory).DeleteBefore(0, math.MaxInt32)
-			config.SkipDeleted = true
-			_, released, err := resume(t, config, "a", "d")
-			require.Equal(t, int64(3), released[0].Key)
-			assert.InDelta(t, twoReleases, leaf(released[0], "stats/epsilon"), 1e-3)
-			assert.InDelta(t, threeReleases, leaf(released[1], "stats/epsilon"), 1e-3)
-			assert.Equal(t, limit == 0, errors.Is(err, pipeline.ErrBudgetSpent), "%v", err)
-		})
-	}
 }
 
 func TestSkipDeletedGivesUpNothingOnATopicThatWasRecreated(t *testing.T) {

@@ -64,8 +64,8 @@ type Config struct {
 	// system's temporary folder.
 	SpoolDir string
 	// SkipDeleted goes on past unread offsets that have been deleted, and past rounds
-	// that have lost their updates and have no checkpoint, with a warning. Otherwise
-	// they stop the pipeline.
+	// that have lost their updates and whose model no checkpoint or sink has, with a
+	// warning. Otherwise they stop the pipeline.
 	SkipDeleted bool
 	// UntilEnd stops at the end offsets seen at the start, which act as every
 	// round's deadline.

@@ -168,12 +168,14 @@ func TestRoundsThatArePassedOverStayCharged(t *testing.T) {
 	assert.InDelta(t, threeReleases, leaf(released[1], "stats/epsilon"), 1e-3)
 }
 
-func TestRoundsWithACapCannotBePassedOver(t *testing.T) {
+func TestPassingOverRoundsWithACapKeepsEachDevicesAccount(t *testing.T) {
 	config := privateConfig(t, 9, 1)
 	_, _, err := resume(t, config, "a", "b")
 	require.NoError(t, err)
-	require.NoError(t, rollBackToModel(t, config, modelOf(1, 1)), "the updates still say who took part")
 	config.Source.(*sources.Memory).DeleteBefore(0, 2)
-	assert.ErrorContains(t, rollBackToModel(t, config, modelOf(1, 1)), "privacy.max_participations")
-	assert.ErrorContains(t, startError(config), "privacy.max_participations")
+	require.NoError(t, rollBackToModel(t, config, modelOf(1, 1)))
+	summary, released, err := resume(t, config, "a", "c")
+	require.NoError(t, err)
+	assertSpent(t, released, oneRelease, oneRelease)
+	assert.Equal(t, map[schemas.Reason]int64{"capped": 1}, summary.Rejected)
 }

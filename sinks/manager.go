@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/csvtable"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // ReleaseManager releases value trees (see schemas.Struct). In a pipeline the
@@ -38,6 +39,15 @@ type Perishable interface {
 type ModelSink interface {
 	ReleaseManager
 	HoldsModels()
+}
+
+// Readable is a sink that can give its newest release back. A pipeline goes on from that
+// if retention has removed the updates of the rounds since its last checkpoint.
+type Readable interface {
+	ReleaseManager
+	// Newest reads the release with the highest key, without the parts that the sink does
+	// not store. An empty sink gives ErrReleasedValueNotFound.
+	Newest(ctx context.Context) (schemas.Release, error)
 }
 
 // Operator is a release manager that passes values on to others.

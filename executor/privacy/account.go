@@ -90,9 +90,37 @@ func (c *Charge) Add(client []byte) {
 	if c.cap == 0 {
 		return
 	}
-	id := identify(client)
+	c.add(identify(client))
+}
+
+func (c *Charge) add(id deviceID) {
 	before := c.account.device(id)
 	c.devices[id] = device{before.rounds + 1, before.cost.Plus(c.cost)}
+}
+
+// Devices gives the sorted hashes of the devices that were added, 16 bytes each. It is
+// empty with no cap, since the cost then does not depend on them.
+func (c *Charge) Devices() []byte {
+	data := make([]byte, 0, len(c.devices)*len(deviceID{}))
+	for _, id := range sortedIDs(c.devices) {
+		data = append(data, id[:]...)
+	}
+	return data
+}
+
+// AddDevices is Add for each device of another charge's Devices.
+func (c *Charge) AddDevices(hashes []byte) error {
+	if len(hashes)%len(deviceID{}) != 0 {
+		return errors.New("the list of devices is damaged")
+	}
+	for id := range slices.Chunk(hashes, len(deviceID{})) {
+		c.add(deviceID(id))
+	}
+	return nil
+}
+
+func sortedIDs(devices map[deviceID]device) []deviceID {
+	return slices.SortedFunc(maps.Keys(devices), func(a, b deviceID) int { return bytes.Compare(a[:], b[:]) })
 }
 
 // Settle gives the account after the release.
@@ -126,7 +154,7 @@ const (
 func (a Account) Save() []byte {
 	devices := a.devices()
 	data := appendCost(append(make([]byte, 0, 1+costSize+len(devices)*deviceSize), accountVersion), a.everyone)
-	for _, id := range slices.SortedFunc(maps.Keys(devices), func(a, b deviceID) int { return bytes.Compare(a[:], b[:]) }) {
+	for _, id := range sortedIDs(devices) {
 		d := devices[id]
 		data = appendCost(binary.LittleEndian.AppendUint64(append(data, id[:]...), uint64(d.rounds)), d.cost)
 	}

@@ -92,6 +92,24 @@ func (s *state) Specs() []schemas.Spec {
 	return specs
 }
 
+// WithModel gives the state with the variables of a later release. The optimizer, the
+// adaptive bounds and on-read variables stay as they are.
+func (s *state) WithModel(model schemas.Model) (executor.State, error) {
+	next := *s
+	next.held = slices.Clone(s.held)
+	for i, v := range s.variables {
+		held, tensor := &next.held[i], model[v.Name]
+		if held.copies != nil {
+			continue
+		}
+		if tensor.DType != v.DType || !slices.Equal(tensor.Shape, v.Shape) || len(tensor.Data) != len(held.data) {
+			return nil, fmt.Errorf("it lacks the variable %s of %s %v", quote(v.Name), v.DType, v.Shape)
+		}
+		held.data, held.wide = tensor.Data, nil
+	}
+	return &next, nil
+}
+
 func (s *state) Model() map[string]any {
 	flat := make(map[string]any, len(s.variables))
 	for i := range s.variables {

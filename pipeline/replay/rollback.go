@@ -59,8 +59,7 @@ func Rollback(ctx context.Context, config Config, to int64) (round int64, err er
 
 // RollbackToModel is Rollback to a saved model, which must have the pipeline's variables.
 // The rest of the rule's state starts afresh, and the privacy budget stays as it is. It
-// works even if retention has removed the updates of rounds that no checkpoint covers,
-// unless those were private with a cap on each device's rounds.
+// works even if retention has removed the updates of rounds that no checkpoint covers.
 func RollbackToModel(ctx context.Context, config Config, model schemas.Model) (round int64, err error) {
 	env, err := config.open(ctx)
 	if err != nil {

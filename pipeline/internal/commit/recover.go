@@ -50,22 +50,12 @@ func (c *Committer) recoverBefore(ctx context.Context, newest ledger.Tip) error 
 	return c.recoverFrom(ctx, older)
 }
 
-func (c *Committer) explainRecovery(err error) error {
-	_, mismatch := errors.AsType[*rounds.MismatchError](err)
-	switch {
-	case errors.Is(err, rounds.ErrUpdatesGone) && c.Env.Rounds.Mode == rounds.Window:
-		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, "+
-			"or set source.skip_deleted to go on after the windows that are committed", err)
-	case errors.Is(err, rounds.ErrUpdatesGone):
-		return fmt.Errorf("%w. No checkpoint is as new. Restore the state folder or the updates topic, "+
-			"or go on from the newest released model with `streamer rollback CONFIG --model FILE`, "+
-			"or set source.skip_deleted to go on from round %d's", err, c.History.Tip.Round)
-	case mismatch:
+func explainMismatch(err error) error {
+	if _, mismatch := errors.AsType[*rounds.MismatchError](err); mismatch {
 		return fmt.Errorf("%w. The updates topic was probably re-created or changed. Restore it, "+
 			"or start afresh under another name with the newest released model as model.init", err)
-	default:
-		return err
 	}
+	return err
 }
 
 func (c *Committer) recoverFrom(ctx context.Context, from history.Checkpoint) error {
@@ -98,7 +88,8 @@ func (c *Committer) catchUp(ctx context.Context) error {
 		}
 		c.tip = tip
 		c.noteReading(entry, entry.Time, 0)
-		if entry.Kind == ledger.Claim || entry.Kind == ledger.Progress {
+		// A claim that ends a gap has put the operators back to before its round.
+		if (entry.Kind == ledger.Claim && entry.LostFrom == 0) || entry.Kind == ledger.Progress {
 			return nil
 		}
 		if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {

@@ -72,6 +72,9 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 	return nil
 }
 
+// CloseEarlierRounds makes every update late that is for a round before the open one.
+func (b *Book) CloseEarlierRounds() { b.closed = b.round }
+
 // AddProgress takes in what an entry says of the reading of the log.
 func (b *Book) AddProgress(entry *ledger.Entry) error {
 	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Waiting.Devices, entry.Resume.Cursors)

@@ -117,7 +117,7 @@ func (p *privateRound) charge(next Server, entry *ledger.Entry) (Server, error) 
 	if next.Stats["skipped"] == privacy.SkippedTooFew {
 		return next.withBudget(budget), nil
 	}
-	budget.Account = p.cost.Settle()
+	budget.Account, entry.Participants = p.cost.Settle(), p.cost.Devices()
 	if s, spent := p.settings, budget.Account.Spent(); !s.Allows(spent) {
 		return Server{}, fmt.Errorf("%w: this release would take ε from %.4g to %.4g at δ = %v, past privacy.epsilon of %v",
 			ErrBudgetSpent, p.before.Account.Spent().Epsilon(s.Delta), spent.Epsilon(s.Delta), s.Delta, s.Epsilon)

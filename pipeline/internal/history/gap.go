@@ -49,7 +49,8 @@ func (h *History) clone() (_ *History, err error) {
 	return &copied, err
 }
 
-// ErrParticipantsUnknown marks a round whose cost to each device only its updates could tell.
+// ErrParticipantsUnknown marks a round from before ledger version 3, whose cost to each
+// device only its updates could tell.
 var ErrParticipantsUnknown = errors.New("with privacy.max_participations each device has its own account, and only the updates say who took part. " +
 	"Restore the state folder or the updates topic, or set source.skip_deleted to charge the round to every device")
 
@@ -88,11 +89,11 @@ func (h *History) skipRound(entry *ledger.Entry, tip ledger.Tip, budget Budget) 
 
 // chargeUnread gives exactly the budget that a round left, without its updates.
 func (r *Refolder) chargeUnread(before Budget, entry *ledger.Entry) (Budget, error) {
-	budget, capped, err := r.chargeEveryone(before, entry)
+	budget, guessed, err := r.chargeRecorded(before, entry)
 	switch {
 	case err != nil:
 		return Budget{}, err
-	case capped:
+	case guessed:
 		return Budget{}, ErrParticipantsUnknown
 	case entry.Privacy != nil && budget.Account.Spent() != privacy.Cost(entry.Privacy.Spent):
 		return Budget{}, errors.New("its settings do not give the privacy cost that the ledger records")
@@ -101,9 +102,9 @@ func (r *Refolder) chargeUnread(before Budget, entry *ledger.Entry) (Budget, err
 	}
 }
 
-// chargeEveryone charges a round as if every device had taken part. That is more than it
-// cost only if it was capped.
-func (r *Refolder) chargeEveryone(budget Budget, entry *ledger.Entry) (_ Budget, capped bool, err error) {
+// chargeRecorded charges a round by its entry alone. If it had a cap and the entry does not
+// say who took part, the guess is that every device did.
+func (r *Refolder) chargeRecorded(budget Budget, entry *ledger.Entry) (_ Budget, guessed bool, err error) {
 	if entry.Privacy == nil {
 		return budget, false, nil
 	}
@@ -115,6 +116,12 @@ func (r *Refolder) chargeEveryone(budget Budget, entry *ledger.Entry) (_ Budget,
 	settings := privacy.Of(rule)
 	if settings == nil || entry.Restored != nil || entry.Cause == ledger.Abandoned || entry.Stats["skipped"] == privacy.SkippedTooFew {
 		return budget, false, nil
+	}
+	if len(entry.Participants) > 0 {
+		charge := budget.Account.Open(*settings)
+		err := charge.AddDevices(entry.Participants)
+		budget.Account = charge.Settle()
+		return budget, false, err
 	}
 	uncapped := *settings
 	uncapped.MaxParticipations = 0

@@ -80,6 +80,9 @@ func RolledBack(rule executor.Rule, state executor.State, entry *ledger.Entry, n
 // Describe fills in the parts of an entry that the server it leaves determines.
 func (s Server) Describe(entry *ledger.Entry) {
 	entry.Digest = ledger.Digest(s.Value())
+	if entry.Windows == nil {
+		entry.ModelSum = ledger.ModelChecksum(s.State.Model())
+	}
 	entry.Schema, entry.Rule, entry.Arithmetic = s.State.Specs(), setup.RuleJSON(s.Rule), executor.ArithmeticVersion
 	entry.Reading = reading.Version
 	entry.Privacy, entry.Stats = s.Budget.Record(), map[string]any{}

@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash"
+	"hash/crc32"
 
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -12,6 +14,18 @@ import (
 // that what nobody reads is never computed.
 func Digest(value any) string {
 	sum := sha256.New()
+	hashLeaves(sum, value)
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// ModelChecksum is a CRC-32C of the same bytes, which adds little to a large model's commit.
+func ModelChecksum(model map[string]any) uint32 {
+	sum := crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	hashLeaves(sum, model)
+	return sum.Sum32()
+}
+
+func hashLeaves(sum hash.Hash, value any) {
 	for _, leaf := range schemas.Flatten(value) {
 		path := leaf.Path.String()
 		switch v := leaf.Value.(type) {
@@ -29,5 +43,4 @@ func Digest(value any) string {
 			_, _ = fmt.Fprintf(sum, "%d:%s %T %d:%s\n", len(path), path, v, len(text), text)
 		}
 	}
-	return hex.EncodeToString(sum.Sum(nil))
 }

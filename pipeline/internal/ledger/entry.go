@@ -86,13 +86,18 @@ type Entry struct {
 	// ReadWith is a hash of the settings under which progress was made.
 	ReadWith string `json:"read_with,omitempty"`
 
+	// ModelSum is the ModelChecksum of the released model, for sinks that hold nothing else.
+	ModelSum uint32 `json:"model_sum,omitempty"`
+
 	// Privacy is set in every round from the first that spent any.
 	Privacy *Privacy `json:"privacy,omitempty"`
+	// Participants lists the devices that a round with a cap charged, as privacy.Charge does.
+	Participants []byte `json:"participants,omitempty"`
 
 	// Checkpoint is the history after this entry, if retention has removed or may soon
 	// remove updates that it follows from.
 	Checkpoint []byte `json:"checkpoint,omitempty"`
-	// LostFrom is the first of the rounds before this entry that were given up, since they
+	// LostFrom is the first of the rounds before this entry that were passed over, since they
 	// could not be folded again. Only its Checkpoint then says what the history is.
 	LostFrom int64 `json:"lost_from,omitempty"`
 

@@ -87,6 +87,9 @@ func (w *world) checkTraining(oracle *admission, released map[int64]release) [][
 	copy(servers[0].w[:], w.plan.initial)
 	for _, e := range w.ledger.chain[1:] {
 		rows, r := oracle.next(e), released[e.Round]
+		if e.Kind == "claim" && e.LostFrom > 0 {
+			servers[e.Round] = w.afterGap(e, servers)
+		}
 		if e.Kind != "round" {
 			continue
 		}
@@ -97,6 +100,8 @@ func (w *world) checkTraining(oracle *admission, released map[int64]release) [][
 		got := r.leaf("model/w").(schemas.Tensor).Floats()
 		var next server
 		switch {
+		case e.LostFrom > 0:
+			next = w.afterGap(e, servers)
 		case e.Restored != nil:
 			next = servers[e.Restored.Round].adopt(e.settings)
 		case w.plan.private && e.Cause != "abandoned":
@@ -134,20 +139,22 @@ func (w *world) sparseRounds() (rounds []int64) {
 			now = after[e.LostFrom-1]
 			after[len(after)-1] = now
 		}
-		if e.Kind != "round" {
+		// In training, the claim that ends a gap gives the newest round again.
+		if e.Kind != "round" && (e.LostFrom == 0 || w.plan.windows) {
 			continue
 		}
 		now.seen++
+		closed := w.ledger.rounds[e.Round].Time
 		passed, every := now.seen-w.plan.after+1, w.plan.every
 		if passed == 1 {
 			now.since = w.ledger.rounds[e.Round-1].Time
 		}
-		if passed > 0 && ((every > 0 && passed%every == 0) || (every == 0 && e.Time.Sub(now.since) >= w.plan.period)) {
-			rounds, now.since = append(rounds, e.Round), e.Time
+		if passed > 0 && ((every > 0 && passed%every == 0) || (every == 0 && closed.Sub(now.since) >= w.plan.period)) {
+			rounds, now.since = append(rounds, e.Round), closed
 		}
-		after = append(after, now)
+		after = append(after[:e.Round], now)
 	}
-	return rounds
+	return slices.Compact(rounds)
 }
 
 // checkReplay demands every round up to the first that has lost an update. It

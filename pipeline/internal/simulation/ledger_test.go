@@ -61,6 +61,8 @@ type entry struct {
 	deleted offsets
 	// covered is the newest round with a checkpoint that the writer could have used.
 	covered int64
+	// recalled is the writer's.
+	recalled int64
 }
 
 type setName struct {
@@ -217,6 +219,7 @@ func (p *process) propose(e *entry) {
 	}
 	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
 	e.rejections, p.rejected, e.covered = p.rejected, nil, p.covered()
+	e.recalled = p.recalled
 	p.checkEntryOrder(e)
 }
 

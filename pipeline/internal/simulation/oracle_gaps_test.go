@@ -26,48 +26,55 @@ func (w *world) checkGaps(counted [][]row) {
 			continue
 		}
 		w.counts["rounds given up by a "+e.Kind]++
-		w.require(e.settings.skipDeleted, "%v gives up rounds without skip_deleted", e)
 		w.require(e.deleted.lacksAny(counted[e.LostFrom]), "%v gives up round %d, though its updates are there", e, e.LostFrom)
 		w.require(e.LostFrom > e.covered, "%v gives up round %d, though round %d has a checkpoint", e, e.LostFrom, e.covered)
-		if e.Restored == nil {
+		if w.plan.windows {
 			continue
 		}
-		want := e.LostFrom - 1
-		for _, lost := range w.ledger.rounds[e.LostFrom:e.Round] {
-			if lost.Restored != nil {
-				want = lost.Round
-			}
+		w.require(e.settings.skipDeleted || e.recalled >= 0, "%v undoes rounds without skip_deleted", e)
+		want := max(w.rebuiltBefore(e), e.recalled)
+		w.require(e.modelOf() == want, "%v goes on from round %d's model, not %d's", e, e.modelOf(), want)
+		if want > w.rebuiltBefore(e) {
+			w.counts["model taken from a sink by a "+e.Kind]++
 		}
-		w.require(e.Restored.Round == want, "%v goes back to round %d, not %d", e, e.Restored.Round, want)
 	}
 }
 
-// giveUp forgets the ids in the rounds that an entry gives up, and charges those rounds to everyone.
+// rebuiltBefore is the newest round whose whole state the entry that ends a gap can have had.
+func (w *world) rebuiltBefore(e *entry) int64 {
+	round := e.LostFrom - 1
+	for _, lost := range w.ledger.rounds[e.LostFrom : e.Round+1] {
+		if lost.Restored != nil && lost != e {
+			round = lost.Round
+		}
+	}
+	return round
+}
+
+// modelOf is the round whose model a rollback, or a claim that ends a gap, goes on from.
+func (e *entry) modelOf() int64 {
+	if e.Restored != nil {
+		return e.Restored.Round
+	}
+	return e.Round
+}
+
+// afterGap has the model that was released, and the optimizer that could be rebuilt.
+func (w *world) afterGap(e *entry, servers []server) server {
+	next := servers[w.rebuiltBefore(e)].adopt(e.settings)
+	next.w = servers[e.modelOf()].w
+	return next
+}
+
+// giveUp forgets the ids in the rounds that an entry passes over, and closes those rounds.
 func (a *admission) giveUp(e *entry) {
 	if e.LostFrom == 0 {
 		return
 	}
 	lost := int(a.lastRound.Round - e.LostFrom + 1)
 	clear(a.remembered[max(0, len(a.remembered)-lost):])
-	if a.plan.private {
-		a.account.chargeEveryone(lost)
+	a.closed = a.lastRound.Round
+	if a.plan.maxParticipations > 0 {
+		a.counts["gap with a cap"]++
 	}
-}
-
-// charged is what a round added to the accounts of the devices in it.
-type charged struct {
-	cost    float64
-	devices map[string]int
-}
-
-func (a *account) chargeEveryone(rounds int) {
-	for _, c := range a.capped[len(a.capped)-rounds:] {
-		a.everyone += c.cost
-		for client := range c.devices {
-			a.counts["capped round charged to everyone"]++
-			a.rounds[client]--
-			a.costs[client] -= c.cost
-		}
-	}
-	a.spent[len(a.spent)-1] = a.most()
 }

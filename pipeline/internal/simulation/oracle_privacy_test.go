@@ -11,8 +11,6 @@ type account struct {
 	rounds   map[string]int
 	// spent is the most that a device has lost after each round, from the origin on.
 	spent []float64
-	// capped has an element for each round, which is zero unless it had a cap.
-	capped []charged
 	// shown is the newest release's ε.
 	shown float64
 }
@@ -43,7 +41,6 @@ func (a *account) charge(e *entry, rows []row, r release) {
 		return
 	}
 	s, devices, free := e.settings, devicesOf(rows), false
-	a.capped = append(a.capped, charged{})
 	switch {
 	case e.Cause == "rollback":
 		a.counts["private rollback"]++
@@ -56,7 +53,6 @@ func (a *account) charge(e *entry, rows []row, r release) {
 		a.everyone += s.cost()
 	default:
 		a.counts["private round with a cap"]++
-		a.capped[len(a.capped)-1] = charged{s.cost(), devices}
 		for client := range devices {
 			a.rounds[client]++
 			a.costs[client] += s.cost()

@@ -71,9 +71,9 @@ func (w *world) checkStop(s stop, counted [][]row, budget *account) {
 		round, err := strconv.ParseInt(named[1], 10, 64)
 		w.must(err)
 		justified = round > s.covered && s.deleted.lacksAny(counted[round]) && !s.mustGoOn
-		// Only a rollback, a replay or windows with a cap may fail for this in spite of skip_deleted.
-		cappedWindows := w.plan.windows && w.plan.maxParticipations > 0
-		justified = justified && (cappedWindows || s.target != nil || !s.settings.skipDeleted || s.sinks[0].name == "replay")
+		// Beside a rollback and a replay, only training that would undo its releases may fail for this.
+		wouldUndo := !w.plan.windows && s.recalled < 0 && !s.settings.skipDeleted
+		justified = justified && (wouldUndo || s.target != nil || s.sinks[0].name == "replay")
 	case isGoneOnWorker(s.err):
 		w.counts["stop for an update that a worker lost"]++
 		justified = len(s.deleted) > 0 && !s.mustGoOn

@@ -30,6 +30,8 @@ type plan struct {
 	windows, private, retention bool
 	// kept is the retention that the source names, or 0. Deletions do not keep to it.
 	kept time.Duration
+	// readBack is what the model topic can give back: a "release", a "model", or nothing.
+	readBack string
 	// brokerTime stamps records with their arrival, in place of their devices' clocks.
 	brokerTime bool
 	// maxParticipations is the cap that a private pipeline starts with, or 0.
@@ -51,6 +53,7 @@ func (w *world) newPlan() plan {
 	p.slow = pick(w, "", "", saving, saving, committing)
 	if p.retention {
 		p.kept = pick(w, 0, 4*time.Second, 20*time.Second)
+		p.readBack = pick(w, "release", "release", "model", "")
 	}
 	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()

@@ -45,6 +45,8 @@ type process struct {
 	resume *entry
 	// mustGoOn is set if retention has deleted nothing that it needs.
 	mustGoOn bool
+	// recalled is the round that the model topic last gave back to it, or -1.
+	recalled int64
 	// listed is what each store of checkpoints held when it last looked.
 	listed map[*checkpointStore][]*checkpoint
 	log    warnings
@@ -59,7 +61,7 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 	ctx, stop := context.WithCancel(context.Background())
 	p := &process{
 		world: w, name: fmt.Sprint(kind, "#", w.counts[kind]), settings: s, mayEndWith: mayEndWith, stop: stop, ended: make(chan struct{}),
-		progress: progress{seen: -1}, listed: map[*checkpointStore][]*checkpoint{},
+		progress: progress{seen: -1}, recalled: -1, listed: map[*checkpointStore][]*checkpoint{},
 	}
 	w.note("%s starts with %+v", p.name, s)
 	run := prepare(p)

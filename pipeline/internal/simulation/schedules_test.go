@@ -101,7 +101,8 @@ func mustHappen() []string {
 
 		"deletion", "skipped record", "rejected as expired", "row that expired", "value that lost a chunk", "gap in a file",
 		"stop for deleted offsets", "stop for a round that is gone", "replay after deletions",
-		"gap crossed", "rounds given up by a round", "rounds given up by a claim",
+		"gap crossed", "rounds given up by a round", "rounds given up by a claim", "gap with a cap",
+		"model taken from a sink by a claim", "model taken from a sink by a round",
 
 		"progress", "progress in a window", "progress after progress", "crash after progress", "crash before progress is recorded",
 		"clean stop before retention", "rollback after progress", "log read again", "member judged again", "member that expired",

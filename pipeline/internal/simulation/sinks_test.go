@@ -1,12 +1,14 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
 	"slices"
 
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sinks"
 )
 
 // sinkStore is a topic that all machines share, or one machine's file.
@@ -90,3 +92,22 @@ func (c *sinkClient) Release(_ context.Context, value, key any) error {
 type modelClient struct{ *sinkClient }
 
 func (modelClient) HoldsModels() {}
+
+func (c modelClient) Newest(context.Context) (schemas.Release, error) {
+	var held []release
+	if err := c.read("read the "+c.store.name, func() { held = slices.Clone(c.store.releases) }); err != nil {
+		return schemas.Release{}, err
+	}
+	if len(held) == 0 || c.world.plan.readBack == "" {
+		return schemas.Release{}, sinks.ErrReleasedValueNotFound
+	}
+	newest := slices.MaxFunc(held, func(a, b release) int { return cmp.Compare(a.round, b.round) })
+	c.recalled = newest.round
+	found := schemas.Release{Round: newest.round, Model: schemas.Model{"w": newest.leaf("model/w").(schemas.Tensor)}, Stats: map[string]any{}}
+	for _, leaf := range newest.leaves {
+		if leaf.Path[0] == "stats" && c.world.plan.readBack == "release" {
+			found.Stats[leaf.Path[1:].String()] = leaf.Value
+		}
+	}
+	return found, nil
+}

@@ -174,6 +174,36 @@ func TestUpdatesBehindAnOpenTransactionMakeTheirDeadline(t *testing.T) {
 	}
 }
 
+// runToEnd gives the rejections.
+func (j *job) runToEnd() map[schemas.Reason]int64 {
+	config := j.Config
+	config.UntilEnd, config.Election = true, nil
+	summary, err := pipeline.Run(j.t.Context(), config)
+	require.NoError(j.t, err)
+	return summary.Rejected
+}
+
+func (j *job) newestRelease() schemas.Release {
+	release, err := j.Outputs[0].Manager.(sinks.Readable).Newest(j.t.Context())
+	require.NoError(j.t, err)
+	return release
+}
+
+func TestTheReleaseTopicStandsInForUpdatesThatAreGone(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, kafkatest.Cluster(t), nil)
+	j.Checkpoints = nil
+	_, err := j.client.Produce(t.Context(), j.updates, 0, kafka.Message{Value: []byte(`{"client_id": "a", "w": [5], "metrics": {"loss": 2}}`)})
+	require.NoError(t, err)
+	j.runToEnd()
+	before := j.newestRelease()
+	require.Equal(t, map[string]float64{"loss": 2}, before.Metrics)
+	require.NoError(t, j.client.DeleteBefore(t.Context(), j.updates, 0, 1))
+	j.runToEnd()
+	assert.True(t, j.logged("model_of=1"))
+	assert.Equal(t, before, j.newestRelease(), "the open round is still round 2")
+}
+
 func TestAReleaseTopicThatIsEmptiedGetsTheNewestRoundAgain(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, kafkatest.Cluster(t), nil)
