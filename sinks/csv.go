@@ -203,10 +203,7 @@ func (c *CSVFile) create() error {
 	if err := os.MkdirAll(filepath.Dir(c.path), 0o777); err != nil {
 		return err
 	}
-	return atomicfile.Write(c.path, func(w io.Writer) error {
-		_, err := w.Write(csvtable.AppendHeader(nil, []string{c.options.KeyField}))
-		return err
-	})
+	return atomicfile.WriteBytes(c.path, csvtable.AppendHeader(nil, []string{c.options.KeyField}))
 }
 
 // rewrite replaces the file with one in this sink's own layout that ends in the new rows.

@@ -51,6 +51,18 @@ func Write(path string, write func(io.Writer) error) (err error) {
 	return SyncDir(filepath.Dir(path))
 }
 
+// WriteBytes is Write for content that is in memory, in parts.
+func WriteBytes(path string, parts ...[]byte) error {
+	return Write(path, func(w io.Writer) error {
+		for _, part := range parts {
+			if _, err := w.Write(part); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
 // Append adds data to the end of a file and syncs it. After a failure the
 // file has its old length again.
 func Append(path string, data []byte) error {

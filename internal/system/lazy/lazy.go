@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -13,7 +15,7 @@ import (
 // concurrent use.
 type Value struct {
 	// turn is a lock that a reader can give up waiting for.
-	turn chan struct{}
+	turn *semaphore.Weighted
 	// compute is dropped after use, which frees its inputs.
 	compute func(context.Context) (any, error)
 	result  any
@@ -22,20 +24,15 @@ type Value struct {
 
 // New makes a value. Its result may itself hold references.
 func New(compute func(context.Context) (any, error)) *Value {
-	return &Value{turn: make(chan struct{}, 1), compute: compute}
+	return &Value{turn: semaphore.NewWeighted(1), compute: compute}
 }
 
 // Value gives the result. A reader that is cancelled leaves the work to the next.
 func (v *Value) Value(ctx context.Context) (any, error) {
-	if err := ctx.Err(); err != nil {
+	if err := v.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	select {
-	case v.turn <- struct{}{}:
-		defer func() { <-v.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	defer v.turn.Release(1)
 	if v.compute != nil {
 		result, err := v.compute(ctx)
 		if err != nil && ctx.Err() != nil {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -26,8 +26,6 @@ const (
 	sumLength = 9
 	lockRetry = 2 * time.Millisecond
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Ledger is a header line, then for each entry a line with its CRC-32C, a space
 // and its bytes. A position counts bytes from the first entry. Any number of
@@ -45,10 +43,7 @@ func (l *Ledger) Create() error {
 	if _, err := os.Stat(l.Path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return atomicfile.Write(l.Path, func(w io.Writer) error {
-		_, err := io.WriteString(w, ledgerHeader)
-		return err
-	})
+	return atomicfile.WriteBytes(l.Path, []byte(ledgerHeader))
 }
 
 // Append adds an entry in place of any torn tail, and syncs it.
@@ -160,5 +155,5 @@ func (l *Ledger) outside(position, size int64) error {
 }
 
 func checksum(entry []byte) []byte {
-	return fmt.Appendf(nil, "%08x ", crc32.Checksum(entry, castagnoli))
+	return fmt.Appendf(nil, "%08x ", kernels.Checksum(entry, 0))
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
+	"github.com/fedstreamer/streamer/internal/system/spool"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -88,15 +89,12 @@ func (b *body) freeHeap() {
 }
 
 func (b *body) moveToFile() (err error) {
-	if err := os.MkdirAll(os.TempDir(), 0o700); err != nil {
-		return err
-	}
-	if b.file, err = os.CreateTemp("", "upload-"); err != nil {
+	if b.file, err = spool.CreateUnlinked(os.TempDir(), "upload-"); err != nil {
 		return err
 	}
 	defer b.freeHeap()
 	_, err = b.file.Write(b.heap)
-	return errors.Join(err, os.Remove(b.file.Name()))
+	return err
 }
 
 // bytes ends the writing. Its result is valid until close.

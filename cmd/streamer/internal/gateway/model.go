@@ -49,7 +49,7 @@ func (s *Server) nextModel(ctx context.Context) error {
 // followModel ends with ctx, or with a fault that will not pass.
 func (s *Server) followModel(ctx context.Context) (err error) {
 	mayPass := func(err error) bool {
-		return errors.As(err, new(*kafka.OutOfRangeError)) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, kafka.ErrUnavailable)
+		return kafka.IsOutOfRange(err) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, kafka.ErrUnavailable)
 	}
 	for s.intake.ModelTopic != "" && err == nil && ctx.Err() == nil {
 		step := s.nextModel

@@ -160,7 +160,7 @@ func (s *Server) readRecord(ctx context.Context, topic, position string, visit f
 		}
 		return visit(&batch.Records[0])
 	})
-	if _, outside := errors.AsType[*kafka.OutOfRangeError](err); outside || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, errNoRecord) {
+	if kafka.IsOutOfRange(err) || errors.Is(err, kafka.ErrNoTopic) || errors.Is(err, errNoRecord) {
 		return false, nil
 	}
 	return err == nil, err
