@@ -9,11 +9,6 @@ import (
 	"github.com/fedstreamer/streamer/executor/analytics"
 )
 
-func (c *Config) analyticsSettings() []*setting {
-	return []*setting{sections("queries", &c.queries,
-		"For `rounds.mode: window`: what to compute in each window. See [analytics](analytics.md).", querySettings)}
-}
-
 func querySettings(q *analytics.Query) []*setting {
 	return []*setting{
 		scalar("name", &q.Name, anyText, "The name in the results' column `query`. The table is the leaf `metrics/<name>`.").mandatory(),
@@ -68,7 +63,8 @@ func (c *Config) completeAnalytics() error {
 		if r.names("safetensors", "saved_model") {
 			return c.Errorf(item, "writes models, and queries make none; use csv, parquet, arrow, json or topic")
 		}
-		if r.writesOnlyTables() && r.Only != nil && !c.keepsTable(r.Only) {
+		kept := func(q analytics.Query) bool { return matchAny(r.Only, "metrics/"+q.Name) }
+		if r.writesOnlyTables() && r.Only != nil && !slices.ContainsFunc(c.queries, kept) {
 			return c.Errorf(item+".only", "matches no query's table, such as metrics/%s", c.queries[0].Name)
 		}
 	}
@@ -94,8 +90,4 @@ func (r releaseItem) writesOnlyTables() bool { return r.names("parquet", "arrow"
 // names reports whether the item has a sink of any of these kinds.
 func (r releaseItem) names(kinds ...string) bool {
 	return slices.ContainsFunc(r.kinds, func(kind string) bool { return slices.Contains(kinds, kind) })
-}
-
-func (c *Config) keepsTable(only []string) bool {
-	return slices.ContainsFunc(c.queries, func(q analytics.Query) bool { return matchAny(only, "metrics/"+q.Name) })
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,11 +36,11 @@ type Line struct {
 // Check reads the files that the config names, and finds every fault that can be
 // found with no broker and no write.
 func (c *Config) Check() (Report, error) {
-	model, err := c.check()
-	if err != nil {
+	var parts pipeline.Config
+	if err := c.loadFiles(&parts); err != nil {
 		return Report{}, err
 	}
-	report := Report{File: c.file, Summary: c.describe(model), Warnings: append([]*Error{}, c.warnings(model)...)}
+	report := Report{File: c.file, Summary: c.describe(parts.Model), Warnings: append([]*Error{}, c.warnings(parts.Model)...)}
 	options := c.Files()
 	for i, pattern := range c.paths {
 		if _, err := options.Match(pattern); err != nil {
@@ -49,34 +50,34 @@ func (c *Config) Check() (Report, error) {
 	return report, nil
 }
 
-// check gives the initial model, if there is one.
-func (c *Config) check() (schemas.Model, error) {
+// loadFiles checks the files that the config names, and gives a pipeline what they
+// hold: its schemas, its secret and its initial model.
+func (c *Config) loadFiles(parts *pipeline.Config) (err error) {
 	if _, err := c.cluster(); err != nil {
-		return nil, err
+		return err
 	}
-	if err := c.openSchemas(new(pipeline.Config)); err != nil {
-		return nil, err
+	if err := c.openSchemas(parts); err != nil {
+		return err
 	}
-	if _, err := c.secret(); err != nil {
-		return nil, err
+	if parts.Secret, err = c.secret(); err != nil {
+		return err
 	}
-	model, err := c.model()
-	if err != nil {
-		return nil, err
+	if parts.Model, err = c.model(); err != nil {
+		return err
 	}
-	if model != nil {
+	if parts.Model != nil {
 		rule, err := training.New(c.withoutOptimizer().training)
 		if err != nil {
-			return nil, c.locate(err)
+			return c.locate(err)
 		}
-		if _, err := rule.Start(model); err != nil {
-			return nil, c.Errorf("model.init", "%v", err)
+		if _, err := rule.Start(parts.Model); err != nil {
+			return c.Errorf("model.init", "%v", err)
 		}
 	}
-	if err := c.checkXLA(model); err != nil {
-		return nil, err
+	if err := c.checkXLA(parts.Model); err != nil {
+		return err
 	}
-	return model, c.checkPaths()
+	return c.checkPaths()
 }
 
 // checkPaths reports a file where the pipeline needs a folder, or the reverse.
@@ -230,10 +231,7 @@ func (p privacyState) Describe() string {
 // warnings lists settings that are legal but probably not what was meant. The
 // model is that of model.init, or nil.
 func (c *Config) warnings(model schemas.Model) []*Error {
-	var variables []string
-	for _, spec := range model.Specs() {
-		variables = append(variables, spec.Name)
-	}
+	variables := slices.Sorted(maps.Keys(model))
 	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables))
 	for i, r := range c.releases {
 		for j, only := range r.Only {

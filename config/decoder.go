@@ -41,6 +41,17 @@ type valueType[T any] struct {
 	parse   func(text string) (T, error)
 }
 
+// only narrows a type to the values that pass a test.
+func (t valueType[T]) only(allows func(T) bool, problem string) valueType[T] {
+	return valueType[T]{t.name, t.choices, func(text string) (T, error) {
+		value, err := t.parse(text)
+		if err == nil && !allows(value) {
+			err = errors.New(problem)
+		}
+		return value, err
+	}}
+}
+
 // scalar declares a key that holds one value.
 func scalar[T any](key string, target *T, kind valueType[T], doc string) *setting {
 	s := &setting{key: key, typeName: kind.name, choices: kind.choices, doc: doc, target: target}
@@ -116,8 +127,8 @@ func section(key, doc string, members ...*setting) *setting {
 }
 
 // switchSection declares a mapping that is off if it is left out or false. True,
-// or no value at all, is the same as {}. turnOn gives the members to decode into.
-func switchSection(key, doc string, members []*setting, turnOn func() []*setting) *setting {
+// or no value at all, is the same as {}. It calls turnOn if it is on.
+func switchSection(key, doc string, turnOn func(), members ...*setting) *setting {
 	return &setting{key: key, typeName: "section", doc: doc, members: members, optional: true,
 		decode: func(d *decoder, value *node, key string) error {
 			if value.kind == scalarNode {
@@ -131,16 +142,15 @@ func switchSection(key, doc string, members []*setting, turnOn func() []*setting
 					return nil
 				}
 			}
-			return d.mapping(turnOn(), value, key)
+			turnOn()
+			return d.mapping(members, value, key)
 		}}
 }
 
 // optionalSection is a switchSection that leaves *target nil while it is off.
 func optionalSection[T any](key string, target **T, doc string, members func(*T) []*setting) *setting {
-	return switchSection(key, doc, members(new(T)), func() []*setting {
-		*target = new(T)
-		return members(*target)
-	})
+	value := new(T)
+	return switchSection(key, doc, func() { *target = value }, members(value)...)
 }
 
 // sections declares a list of mappings.

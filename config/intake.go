@@ -86,19 +86,16 @@ func (c *Config) ignores(name string) bool {
 func (c *Config) modelTopic() string {
 	var first, whole string
 	for _, release := range c.releases {
-		if release.Topic == "" {
-			continue
-		}
 		if release.Topic == c.name+".model" {
 			return release.Topic
-		}
-		if c.analytics != nil {
-			continue
 		}
 		first = cmp.Or(first, release.Topic)
 		if release.Format == "arrow" && release.Only == nil && release.After <= 1 && release.Every == (period{}) {
 			whole = cmp.Or(whole, release.Topic)
 		}
+	}
+	if c.analytics != nil {
+		return ""
 	}
 	return cmp.Or(whole, first)
 }

@@ -57,23 +57,16 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 		return err
 	}
 	p.onClose(folder.Close)
-	model, err := c.check()
-	if err != nil {
+	if err := c.loadFiles(&p.Config); err != nil {
 		return err
 	}
-	for _, warning := range c.warnings(model) {
+	for _, warning := range c.warnings(p.Config.Model) {
 		p.logger.Warn(warning.Key+": "+warning.Message, "at", warning.Where)
 	}
-	if p.Config, err = c.pipelineConfig(p.logger); err != nil {
+	if err := c.addRounds(&p.Config, p.logger); err != nil {
 		return err
 	}
-	p.Config.Model, p.Config.UntilEnd = model, options.UntilEnd
-	if p.Config.Secret, err = c.secret(); err != nil {
-		return err
-	}
-	if err := c.openSchemas(&p.Config); err != nil {
-		return err
-	}
+	p.Config.UntilEnd = options.UntilEnd
 	if c.needsBroker() {
 		if err := p.connect(ctx); err != nil {
 			return err
@@ -88,18 +81,17 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 		return err
 	}
 	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
-	p.Config.Outputs, err = p.outputs(ctx, model)
+	p.Config.Outputs, err = p.outputs(ctx, p.Config.Model)
 	return err
 }
 
-// pipelineConfig gives what a pipeline and its workers have in common.
-func (c *Config) pipelineConfig(logger *slog.Logger) (pipeline.Config, error) {
-	spill := filepath.Join(c.state.Dir, "spill")
-	rule, err := c.rule()
-	return pipeline.Config{
-		Rounds: c.rounds, Rule: rule, Factory: c.factory(spill, logger), SpoolDir: spill,
-		CheckpointEvery: c.state.Every, SkipDeleted: c.skipDeleted, Logger: logger,
-	}, err
+// addRounds sets what a pipeline and its workers have in common.
+func (c *Config) addRounds(parts *pipeline.Config, logger *slog.Logger) (err error) {
+	parts.Rounds, parts.CheckpointEvery, parts.SkipDeleted, parts.Logger = c.rounds, c.state.Every, c.skipDeleted, logger
+	parts.SpoolDir = filepath.Join(c.state.Dir, "spill")
+	parts.Factory = c.factory(parts.SpoolDir, logger)
+	parts.Rule, err = c.rule()
+	return err
 }
 
 func (c *Config) factory(spillDir string, logger *slog.Logger) executor.Factory {
@@ -140,8 +132,8 @@ func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
 	if !c.executor.Distributed {
 		return c.Errorf("executor.distributed", "must be true, or `streamer run` does the work itself and no worker is asked")
 	}
-	worker, err := c.pipelineConfig(options.logger())
-	if err != nil {
+	worker := pipeline.Config{Columns: c.columns}
+	if err := c.addRounds(&worker, options.logger()); err != nil {
 		return err
 	}
 	connection, err := Connect(ctx, c, options)
@@ -155,7 +147,6 @@ func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
 	if worker.Exchange, err = connection.exchange(ctx); err != nil {
 		return err
 	}
-	worker.Columns = c.columns
 	return pipeline.RunWorker(ctx, worker)
 }
 
@@ -175,7 +166,7 @@ func instanceID(stateDir string) (string, error) {
 	seed, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(seed) == 0 {
 		seed = []byte(rand.Text() + "\n")
-		err = atomicfile.Write(path, func(w io.Writer) error { _, err := w.Write(seed); return err })
+		err = atomicfile.WriteBytes(path, seed)
 	}
 	if err != nil {
 		return "", fmt.Errorf("keeping this process's id in the state folder: %w", err)

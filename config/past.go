@@ -105,25 +105,22 @@ func (p *Past) RollbackToModel(ctx context.Context, model schemas.Model) (int64,
 	return replay.RollbackToModel(ctx, writable, model)
 }
 
-func (p *Past) writable(ctx context.Context) (config replay.Config, err error) {
-	config = p.Config.ForReplay()
-	config.Ledger, err = p.writableLedger(ctx)
-	return config, err
-}
-
-func (p *Past) writableLedger(ctx context.Context) (store.Ledger, error) {
+// writable opens the ledger again, for writing.
+func (p *Past) writable(ctx context.Context) (replay.Config, error) {
+	parts := p.Config.ForReplay()
 	if !p.config.readsFiles() {
 		stores, err := p.topicStores(ctx, "", false)
-		return stores.Ledger, err
+		parts.Ledger = stores.Ledger
+		return parts, err
 	}
 	if _, err := os.Stat(p.config.state.Dir); errors.Is(err, os.ErrNotExist) {
-		return nil, errors.New("the pipeline has never run, so it has no ledger")
+		return parts, errors.New("the pipeline has never run, so it has no ledger")
 	}
 	stores, err := file.Open(file.Config{Dir: p.config.state.Dir})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		parts.Ledger = stores.Ledger
 	}
-	return stores.Ledger, nil
+	return parts, err
 }
 
 // Trial is other settings to replay a pipeline's updates with.

@@ -23,9 +23,9 @@ type privacyState struct {
 	countNoise float64
 }
 
-func (c *Config) privacySettings() []*setting {
+func (c *Config) privacySettings() *setting {
 	p := &c.privacy
-	members := []*setting{
+	return switchSection("privacy", "Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", func() {},
 		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").mandatory(),
 		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life. The pipeline stops before a release that would exceed it.").mandatory(),
 		scalar("delta", &p.written.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
@@ -33,8 +33,7 @@ func (c *Config) privacySettings() []*setting {
 		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in. Each device is then charged only for its own rounds.").implying("no limit"),
 		scalar("clip_count_noise", &p.countNoise, number, "For adaptive clipping: the standard deviation of the noise on the count of unclipped updates.").implying("`rounds.goal` / 20"),
 		scalar("enabled", &p.enabled, boolean, "`false` releases with no noise and no guarantee, but keeps the secret for computing earlier rounds again.").withDefault("true"),
-	}
-	return []*setting{switchSection("privacy", "Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", members, func() []*setting { return members })}
+	)
 }
 
 func (c *Config) completePrivacy() error {

@@ -57,20 +57,16 @@ func (c *Config) xlaRule() (executor.Rule, error) {
 	}
 	var step *xla.Step
 	if c.xla.Step != "" {
-		if step, err = compileStep(backend, c.xla.Step); err != nil {
+		text, err := textfile.ReadSmall(c.xla.Step, maxStepFile)
+		if err == nil {
+			step, err = backend.CompileStep(text)
+		}
+		if err != nil {
 			return nil, c.Errorf("executor.step", "%v", err)
 		}
 	}
 	rule, err := backend.Rule(c.training, step)
 	return rule, c.locate(err)
-}
-
-func compileStep(backend *xla.Backend, path string) (*xla.Step, error) {
-	text, err := textfile.ReadSmall(path, maxStepFile)
-	if err != nil {
-		return nil, err
-	}
-	return backend.CompileStep(text)
 }
 
 // checkXLA loads the plugin, and holds any step against the initial model.

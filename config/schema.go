@@ -18,7 +18,7 @@ import (
 // settings declares every key, in the order of the reference page.
 func (c *Config) settings() []*setting {
 	path := pathFrom(c.dir)
-	return slices.Concat([]*setting{
+	return []*setting{
 		scalar("name", &c.name, pipelineName, "The pipeline's name, which starts the names of its topics and its consumer group. Letters, digits, `.`, `_` and `-`.").mandatory(),
 		section("source", "Where updates come from.", slices.Concat([]*setting{
 			section("kafka", "", c.kafkaSettings(path)...),
@@ -42,7 +42,9 @@ func (c *Config) settings() []*setting {
 		sections("release", &c.releases, "Where server values go. Each item names one sink, and may add `only`, `after` and `every`.", func(r *releaseItem) []*setting {
 			return releaseSettings(r, path)
 		}).mandatory(),
-	}, c.analyticsSettings(), c.privacySettings(), c.gatewaySettings(), c.httpSettings())
+		sections("queries", &c.queries, "For `rounds.mode: window`: what to compute in each window. See [analytics](analytics.md).", querySettings),
+		c.privacySettings(), c.gatewaySettings(), c.httpSettings(),
+	}
 }
 
 func (c *Config) kafkaSettings(path valueType[string]) []*setting {
@@ -51,7 +53,7 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 		scalars("brokers", &k.Brokers, brokerList, "Brokers to start from. One item may hold several, separated by commas, and the port defaults to 9092.").implying("the embedded broker"),
 		scalar("topic", &k.topic, topicName, "The topic of updates.").implying("`<name>.updates`"),
 		scalars("topics", &k.Topics, topicName, "Several topics of updates, in place of `topic`."),
-		scalar("partitions", &k.Partitions, atMost(10_000, integer[int](1)), "How many partitions an updates topic gets if Streamer creates it.").withDefault(strconv.Itoa(kafka.DefaultPartitions)),
+		scalar("partitions", &k.Partitions, partitionCount, "How many partitions an updates topic gets if Streamer creates it.").withDefault(strconv.Itoa(kafka.DefaultPartitions)),
 		scalar("listen", &k.Listen, listenAddress, "Where the embedded broker listens, on loopback only. Port 0 takes a free port.").withDefault(broker.DefaultListen),
 		scalar("data", &k.Data, path, "The embedded broker's folder, which must lie outside `state.dir`.").withDefault(broker.DefaultData),
 		optionalSection("tls", &k.TLS, "Turns on TLS. `tls: true` trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
@@ -153,10 +155,7 @@ func (c *Config) stateSettings(path valueType[string]) []*setting {
 
 func releaseSettings(r *releaseItem, path valueType[string]) []*setting {
 	sink := func(kind, doc string, members ...*setting) *setting {
-		return switchSection(kind, doc, members, func() []*setting {
-			r.kinds = append(r.kinds, kind)
-			return members
-		})
+		return switchSection(kind, doc, func() { r.kinds = append(r.kinds, kind) }, members...)
 	}
 	folder := func(doc string) *setting { return scalar("dir", &r.Path, path, doc).mandatory() }
 	return []*setting{

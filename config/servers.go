@@ -21,9 +21,9 @@ type gatewaySection struct {
 	Timeout                         time.Duration
 }
 
-func (c *Config) gatewaySettings() []*setting {
+func (c *Config) gatewaySettings() *setting {
 	g, path := &c.gateway, pathFrom(c.dir)
-	return []*setting{section("gateway", "The HTTP front door, which `streamer gateway` serves. See [the gateway](gateway.md).",
+	return section("gateway", "The HTTP front door, which `streamer gateway` serves. See [the gateway](gateway.md).",
 		scalar("listen", &g.Listen, serverAddress("127.0.0.1:8443 or :8443"), "Where it listens. Anything but loopback needs `secret_file` or `tls.client_ca_file`. Port 0 takes a free port.").withDefault("127.0.0.1:8443"),
 		scalar("secret_file", &g.SecretFile, path, "Turns on tokens, which this file's content signs. It needs 16 bytes or more."),
 		scalar("revoked_file", &g.RevokedFile, path, "Client ids and tokens to refuse, one on each line. Changes apply at once.").implying("`<name>.revoked`, if it exists"),
@@ -39,7 +39,7 @@ func (c *Config) gatewaySettings() []*setting {
 		scalar("rate", &g.Rate, positive, "Requests a second from each client, in bursts of five seconds' worth. A part counts as a tenth.").withDefault("20"),
 		scalar("max_connections", &g.MaxConnections, integer[int](1), "Past it, the connection that has been idle longest is closed, or else the new one.").withDefault("10000"),
 		scalar("timeout", &g.Timeout, duration, "How long a request's headers, or each 32 KiB of a body or an answer, may take.").withDefault("20s"),
-	)}
+	)
 }
 
 func (c *Config) completeGateway() error {
@@ -69,13 +69,13 @@ type httpSection struct {
 	Pprof         bool
 }
 
-func (c *Config) httpSettings() []*setting {
+func (c *Config) httpSettings() *setting {
 	h := &c.http
-	return []*setting{section("http", "The status page, `/metrics`, `/healthz` and `/readyz` of `run`.",
+	return section("http", "The status page, `/metrics`, `/healthz` and `/readyz` of `run`.",
 		scalar("listen", &h.Listen, serverAddress("127.0.0.1:8080"), "Where to serve them. Port 0 takes a free port.").implying("off"),
 		scalar("token", &h.Token, anyText, "At least 16 characters that readers must send, best given as `${VAR}`. Required beyond loopback.").hidden(),
 		scalar("pprof", &h.Pprof, boolean, "Also serve Go's profiles under `/debug/pprof/`.").withDefault("false"),
-	)}
+	)
 }
 
 func (c *Config) completeHTTP() error {

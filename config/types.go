@@ -35,28 +35,19 @@ var (
 	}}
 
 	number   = valueType[float64]{name: "number", parse: parseNumber}
-	duration = valueType[time.Duration]{name: "duration", parse: parseDuration}
+	duration = valueType[time.Duration]{name: "duration", parse: parseDuration}.only(func(value time.Duration) bool { return value >= 0 }, "must not be negative")
 	byteSize = valueType[int64]{name: "size", parse: parseSize}
 
-	positive = valueType[float64]{name: number.name, parse: func(text string) (float64, error) {
-		value, err := parseNumber(text)
-		if err == nil && value <= 0 {
-			return 0, errors.New("must be above 0")
-		}
-		return value, err
-	}}
+	positive = number.only(func(value float64) bool { return value > 0 }, "must be above 0")
 
 	topicName = valueType[string]{name: "topic", parse: func(text string) (string, error) {
 		return text, errors.Unwrap(kafka.CheckTopicName(text))
 	}}
 
 	// A pipeline's name starts its topics' names and is a folder's name.
-	pipelineName = valueType[string]{name: "text", parse: func(text string) (string, error) {
-		if !legalName.MatchString(text) {
-			return "", errors.New("must start with a letter or digit and hold at most 200 of a-z, A-Z, 0-9, '.', '_' and '-'")
-		}
-		return text, nil
-	}}
+	pipelineName = anyText.only(legalName.MatchString, "must start with a letter or digit and hold at most 200 of a-z, A-Z, 0-9, '.', '_' and '-'")
+
+	partitionCount = integer[int](1).only(func(count int) bool { return count <= 10_000 }, "must be at most 10000")
 
 	brokerList    = valueType[string]{name: "host:port", parse: func(text string) (string, error) { _, err := kafka.ParseBrokers(text); return text, err }}
 	listenAddress = valueType[string]{name: "host:port", parse: func(text string) (string, error) { return text, broker.CheckListen(text) }}
@@ -114,9 +105,6 @@ func parseDuration(text string) (time.Duration, error) {
 	value, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	if err != nil {
 		return 0, errors.New("is not a duration with a unit, such as 500ms, 60s, 5m or 1h30m")
-	}
-	if value < 0 {
-		return 0, errors.New("must not be negative")
 	}
 	return value, nil
 }
@@ -191,23 +179,11 @@ func pathFrom(dir string) valueType[string] {
 
 // serverAddress reads where a server listens. Its error shows the examples.
 func serverAddress(examples string) valueType[string] {
-	return valueType[string]{name: "host:port", parse: func(text string) (string, error) {
-		_, port, err := net.SplitHostPort(text)
-		_, portErr := strconv.ParseUint(port, 10, 16)
-		if err != nil || portErr != nil {
-			return "", errors.New("is not an address such as " + examples)
-		}
-		return text, nil
-	}}
+	return valueType[string]{name: "host:port", parse: anyText.parse}.only(isHostPort, "is not an address such as "+examples)
 }
 
-// atMost puts an upper limit on a type of integers.
-func atMost(most int, kind valueType[int]) valueType[int] {
-	return valueType[int]{name: kind.name, parse: func(text string) (int, error) {
-		value, err := kind.parse(text)
-		if err == nil && value > most {
-			return 0, fmt.Errorf("must be at most %d", most)
-		}
-		return value, err
-	}}
+func isHostPort(text string) bool {
+	_, port, err := net.SplitHostPort(text)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	return err == nil && portErr == nil
 }
