@@ -29,18 +29,16 @@ func (c *CSVFile) rowsOf(ctx context.Context, value any) (release csvRows, _ err
 	if err != nil {
 		return release, err
 	}
+	release.rows = make([][]string, table.Rows())
 	if !found {
 		leaves, err := c.leaves.of(ctx, value)
 		if err != nil {
 			return release, err
 		}
+		release.rows = make([][]string, 1)
 		for _, leaf := range leaves {
 			table.Columns = append(table.Columns, schemas.TableColumn{Name: leaf.Name, Values: []any{leaf.Value}})
 		}
-	}
-	release.rows = make([][]string, table.Rows())
-	if !found {
-		release.rows = make([][]string, 1)
 	}
 	taken := map[string]bool{c.options.KeyField: true}
 	for _, column := range table.Columns {

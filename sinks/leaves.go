@@ -15,28 +15,18 @@ import (
 // their KeepLarge option says so.
 const maxTextElements = 1024
 
-// flatten names a tree's leaves, and materializes those that wanted accepts.
-// A nil wanted accepts all.
-func flatten(ctx context.Context, tree any, wanted func(schemas.Field) bool) (schemas.Struct, error) {
-	var leaves schemas.Struct
-	for _, leaf := range schemas.Flatten(tree) {
-		if named := (schemas.Field{Name: leaf.Path.String(), Value: leaf.Value}); wanted == nil || wanted(named) {
-			leaves = append(leaves, named)
-		}
+// flatten names a tree's leaves and materializes them, except those that leaveOut
+// picks. It may be nil.
+func flatten(ctx context.Context, tree any, leaveOut func(schemas.Field) bool) (schemas.Struct, error) {
+	if leaveOut == nil {
+		leaveOut = func(schemas.Field) bool { return false }
 	}
-	materialized, err := schemas.MaterializeValue(ctx, leaves)
+	materialized, err := schemas.MaterializeValue(ctx, slices.DeleteFunc(namedLeaves(tree), leaveOut))
 	if err != nil {
 		return nil, err
 	}
-	if wanted != nil {
-		// A sequence shows its length only now, and is kept or left out whole.
-		materialized = slices.DeleteFunc(materialized.(schemas.Struct), func(leaf schemas.Field) bool { return !wanted(leaf) })
-	}
-	// A reference may have become a container, such as a sequence's list.
-	leaves = nil
-	for _, leaf := range schemas.Flatten(materialized) {
-		leaves = append(leaves, schemas.Field{Name: leaf.Path.String(), Value: leaf.Value})
-	}
+	// A sequence shows its length only now. It is left out whole, or else its elements are leaves.
+	leaves := namedLeaves(slices.DeleteFunc(materialized.(schemas.Struct), leaveOut))
 	names := make(map[string]bool, len(leaves))
 	for _, leaf := range leaves {
 		if names[leaf.Name] {
@@ -50,6 +40,13 @@ func flatten(ctx context.Context, tree any, wanted func(schemas.Field) bool) (sc
 		}
 	}
 	return leaves, nil
+}
+
+func namedLeaves(tree any) (leaves schemas.Struct) {
+	for _, leaf := range schemas.Flatten(tree) {
+		leaves = append(leaves, schemas.Field{Name: leaf.Path.String(), Value: leaf.Value})
+	}
+	return leaves
 }
 
 var kindTypes = map[reflect.Kind]schemas.DType{
@@ -98,7 +95,7 @@ func (s *smallLeaves) of(ctx context.Context, tree any) (schemas.Struct, error) 
 		leftOut = append(leftOut, leaf.Name)
 		return true
 	}
-	leaves, err := flatten(ctx, tree, func(leaf schemas.Field) bool { return !tooLarge(leaf) })
+	leaves, err := flatten(ctx, tree, tooLarge)
 	if err != nil {
 		return nil, err
 	}

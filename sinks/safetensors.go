@@ -59,7 +59,7 @@ func variablesOf(ctx context.Context, value any) (schemas.Model, error) {
 		return model, nil
 	}
 	leaves, err := flatten(ctx, value, func(leaf schemas.Field) bool {
-		return !strings.HasPrefix(leaf.Name, "metrics/") && !strings.HasPrefix(leaf.Name, "stats/")
+		return isMetric(leaf.Name) || strings.HasPrefix(leaf.Name, "stats/")
 	})
 	if err != nil {
 		return nil, err

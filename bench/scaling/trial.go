@@ -101,10 +101,7 @@ func (b *bench) measure(ctx context.Context, processes []*process, topic string)
 			return nil
 		}
 		for i, p := range processes {
-			now, err := p.spent()
-			if err != nil {
-				return err
-			}
+			now := p.spent()
 			costs[i] = cost{now.cpu - costs[i].cpu, now.read - costs[i].read, now.written - costs[i].written}
 		}
 		switch {
@@ -153,26 +150,20 @@ func start(ctx context.Context, log string, args ...string) *process {
 
 func (p *process) logged() []byte { return harness.Must(os.ReadFile(p.log)) }
 
-func (p *process) spent() (spent cost, err error) {
-	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.Process.Pid))
-	if err != nil || len(threads) == 0 {
-		return spent, errors.Join(errors.New("/proc gives no CPU times for a process"), err)
+func (p *process) spent() (spent cost) {
+	threads := harness.Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.Process.Pid)))
+	if len(threads) == 0 {
+		harness.Fail("/proc gives no CPU times for a process; the log so far:\n%s", p.logged())
 	}
 	for _, thread := range threads {
 		var ran time.Duration
-		if err := scanFile(thread, "%d", &ran); err != nil {
-			return spent, err
-		}
+		scanFile(thread, "%d", &ran)
 		spent.cpu += ran
 	}
-	err = scanFile(fmt.Sprintf("/proc/%d/io", p.Process.Pid), "rchar: %f\nwchar: %f", &spent.read, &spent.written)
-	return spent, err
+	scanFile(fmt.Sprintf("/proc/%d/io", p.Process.Pid), "rchar: %f\nwchar: %f", &spent.read, &spent.written)
+	return spent
 }
 
-func scanFile(path, format string, into ...any) error {
-	text, err := os.ReadFile(path)
-	if err == nil {
-		_, err = fmt.Sscanf(string(text), format, into...)
-	}
-	return err
+func scanFile(path, format string, into ...any) {
+	harness.Must(fmt.Sscanf(string(harness.Must(os.ReadFile(path))), format, into...))
 }

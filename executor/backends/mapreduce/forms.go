@@ -26,7 +26,6 @@ type MapReduceForm struct {
 	// Update is <S,<R,W1,W2,W3>> to <S,X>.
 	Update *federated.Computation
 
-	round *federated.Computation
 	fused fused
 }
 
@@ -38,7 +37,7 @@ func NewMapReduceForm(round *federated.Computation) (*MapReduceForm, error) {
 	if err != nil {
 		return nil, err
 	}
-	form := &MapReduceForm{round: round}
+	form := new(MapReduceForm)
 	if form.Prepare, err = s.prepare("prepare"); err != nil {
 		return nil, err
 	}

@@ -67,7 +67,9 @@ func (w *Writer) Append(ctx context.Context, round int64, value *kafka.Measured)
 	if newest == nil || round >= newest.Round {
 		newest = &Position{round, w.next}
 	}
-	offset, err := w.produce(ctx, round, newest.Offset, value)
+	key, id := strconv.AppendInt(nil, round, 10), fmt.Sprint("release-", round, hintInID, newest.Offset)
+	hint := kafka.Header{Key: []byte(hintHeader), Value: strconv.AppendInt(nil, newest.Offset, 10)}
+	offset, err := w.Client.ProduceMeasured(ctx, w.Topic, partition, key, id, value, hint)
 	if err != nil {
 		w.known = false
 		return err
@@ -77,10 +79,4 @@ func (w *Writer) Append(ctx context.Context, round int64, value *kafka.Measured)
 	w.known = offset == w.next+value.Records()-1
 	w.newest, w.next = newest, offset+1
 	return nil
-}
-
-func (w *Writer) produce(ctx context.Context, round, hint int64, value *kafka.Measured) (lastOffset int64, err error) {
-	key, id := strconv.AppendInt(nil, round, 10), fmt.Sprint("release-", round, hintInID, hint)
-	header := kafka.Header{Key: []byte(hintHeader), Value: strconv.AppendInt(nil, hint, 10)}
-	return w.Client.ProduceMeasured(ctx, w.Topic, partition, key, id, value, header)
 }

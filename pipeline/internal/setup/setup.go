@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -66,7 +67,8 @@ type Env struct {
 	// Inline does everything on one goroutine, in a repeatable order.
 	Inline bool
 
-	warned *warnings
+	// warnedOfIgnored is shared by the copies of an Env, so that a process warns once.
+	warnedOfIgnored *atomic.Bool
 }
 
 // Complete checks an environment, and gives a copy with the defaults filled in.
@@ -93,7 +95,7 @@ func (e Env) Complete() (*Env, error) {
 	e.CheckpointEvery = cmp.Or(e.CheckpointEvery, 5*time.Second)
 	e.IncompleteAfter = cmp.Or(e.IncompleteAfter, time.Hour)
 	e.Now, e.Retrier.Logger, e.Retrier.Sleep = time.Now, e.Logger, wait.For
-	e.ArithmeticVersion, e.ReadingVersion, e.warned = executor.ArithmeticVersion, reading.Version, new(warnings)
+	e.ArithmeticVersion, e.ReadingVersion, e.warnedOfIgnored = executor.ArithmeticVersion, reading.Version, new(atomic.Bool)
 	if e.Rule == nil {
 		var err error
 		if e.Rule, err = training.New(training.Settings{}); err != nil {

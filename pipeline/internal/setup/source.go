@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
@@ -145,12 +144,9 @@ func (f firstFingerprints) Hash(record *sources.Record) uint32 {
 	return f.Input.Hash(&converted)
 }
 
-// warnings holds which warnings a process has given, for those that it gives once.
-type warnings struct{ ignoredColumns atomic.Bool }
-
 // NoteIgnored warns of the first update that has columns which are not numbers.
 func (e *Env) NoteIgnored(columns []string) {
-	if len(columns) > 0 && !e.warned.ignoredColumns.Swap(true) {
+	if len(columns) > 0 && !e.warnedOfIgnored.Swap(true) {
 		e.Logger.Warn("ignoring columns that are not numbers", "columns", ledger.DetailText(fmt.Sprint(columns)))
 	}
 }

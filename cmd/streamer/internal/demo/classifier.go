@@ -26,11 +26,10 @@ func classifierFrom(model schemas.Model) (*classifier, error) {
 		return nil, fmt.Errorf("it is not the demo's model, which has kernel [%d %d] and bias [%[1]d]", classes, pixels)
 	}
 	c := &classifier{}
+	copy(c.bias[:], bias.Floats())
+	weights := kernel.Floats()
 	for class := range classes {
-		c.bias[class] = bias.Float(class)
-		for pixel := range pixels {
-			c.kernel[class][pixel] = kernel.Float(class*pixels + pixel)
-		}
+		copy(c.kernel[class][:], weights[class*pixels:])
 	}
 	return c, nil
 }
