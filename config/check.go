@@ -274,7 +274,7 @@ func (c *Config) variableWarnings(variables []string) (warnings []*Error) {
 	return warnings
 }
 
-// deviceWarnings speaks up if there are topics, but none gets every new model.
+// deviceWarnings warns if models go to topics, but no topic gets every new one.
 func (c *Config) deviceWarnings(variables []string) (warnings []*Error) {
 	for i, r := range c.releases {
 		if r.Topic == "" || c.analytics != nil {

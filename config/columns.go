@@ -19,8 +19,8 @@ import (
 
 const columnsVersion = 1
 
-// storedColumns is the file columns.json. It guards the rounds, and the rows of files,
-// from before the ledger held the mapping.
+// storedColumns is the file columns.json. It holds the mapping of a pipeline that
+// began before the ledger recorded one.
 type storedColumns struct {
 	Version int             `json:"version"`
 	Columns convert.Columns `json:"columns"`
@@ -70,7 +70,7 @@ func (c *Config) checkFileColumns(ctx context.Context, entries store.Ledger) err
 }
 
 // checkTopicColumns refuses a mapping other than the one that committed rounds
-// were read with. A standby so fails at its start, and not when it is needed.
+// were read with. A standby then fails at its start, and not when it takes over.
 func (c *Config) checkTopicColumns(ctx context.Context, parts pipeline.Config) error {
 	recorded, err := replay.Columns(ctx, parts.Ledger)
 	if err != nil {

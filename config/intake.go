@@ -58,7 +58,8 @@ func (in *Intake) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// A body could name another client in a column that only the pipeline takes for the id.
+	// The gateway must map columns as the pipeline does, or a body could name another
+	// client in a column that the gateway does not check.
 	in.Columns = c.columns
 	recorded, err := replay.Columns(ctx, stores.Ledger)
 	if err != nil || recorded == nil {

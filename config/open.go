@@ -159,8 +159,8 @@ func (c *Config) openStateDir(readOnly bool) (*file.StateManager, error) {
 }
 
 // instanceID names the process that holds a state folder in the election. It is
-// the same after a restart, which so need not wait for its own old session to
-// end, and differs for a copy of the folder, here or on another host.
+// the same after a restart, so the new process need not wait for the old session to
+// end. It differs for a copy of the folder, here or on another host.
 func instanceID(stateDir string) (string, error) {
 	path := filepath.Join(stateDir, "instance")
 	seed, err := os.ReadFile(path)

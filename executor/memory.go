@@ -41,11 +41,11 @@ func (m *memory) giveBack(to *sync.Pool, block *[]float64) {
 // spoolBlock is large enough that a spool puts it in a file.
 const spoolBlock = 64 << 20
 
-// arena hands out scratch memory that is all freed at once.
+// arena allocates scratch memory that is all freed at once.
 type arena struct {
 	dir       string
 	heapLimit int
-	// taken counts the bytes handed out since the last reset.
+	// taken counts the bytes allocated since the last reset.
 	taken int
 	// heap is the newest heap block. It outlives a reset.
 	heap, free []byte

@@ -79,7 +79,7 @@ func (f *fold) accumulate(l *lane, s *span, w *workspace) {
 	w.terms = terms
 }
 
-// emptyQueue follows the folding of every span. It lets go of the callers' buffers.
+// emptyQueue is called once every span is folded. It drops the pointers to the callers' buffers.
 func (l *lane) emptyQueue() {
 	clear(l.queue)
 	l.queue, l.blank = l.queue[:0], false

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-
 	"io"
 
 	"github.com/fedstreamer/streamer/executor/federated"

@@ -113,7 +113,8 @@ func (d *Driver) settle() error {
 	if d.term == nil {
 		return errors.New("the pipeline has stopped; Restart starts it again")
 	}
-	for d.retries = 0; ; {
+	d.retries = 0
+	for {
 		busy, err := d.term.Step()
 		superseded, _ := errors.AsType[*ledger.SupersededError](err)
 		switch {

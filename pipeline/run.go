@@ -62,10 +62,11 @@ func RunWorker(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	if err := fleet.Work(retry.WithReports(ctx, env.Retrier), env); ctx.Err() == nil {
-		return err
+	err = fleet.Work(retry.WithReports(ctx, env.Retrier), env)
+	if ctx.Err() != nil {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Inspect works out the open round from outside the pipeline: it reads on from

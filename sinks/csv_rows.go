@@ -202,8 +202,8 @@ func (c *CSVFile) removeNote() error {
 	return nil
 }
 
-// highest believes a note only if the rows end where it says, since people edit
-// and replace the file.
+// highest uses the note only if the file's last row is the one that the note names,
+// since people edit and replace the file.
 func (c *CSVFile) highest() (key int64, found bool) {
 	switch note := c.note; {
 	case c.table.Rows == 0:

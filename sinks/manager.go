@@ -1,5 +1,5 @@
-// Package sinks holds release managers, which hand server values to the world
-// outside, and the operators that choose what they are handed.
+// Package sinks holds release managers, which write server values outside the
+// pipeline, and the operators that choose which values they get.
 package sinks
 
 import (
@@ -17,7 +17,7 @@ type ReleaseManager interface {
 	Release(ctx context.Context, value, key any) error
 }
 
-// Durable is a sink that knows what it holds. A pipeline never hands it a key
+// Durable is a sink that knows what it holds. A pipeline never gives it a key
 // at or below its highest, so it gets each round once through any crash.
 type Durable interface {
 	ReleaseManager

@@ -68,7 +68,7 @@ func (d *releaseDir) scan() error {
 	return nil
 }
 
-// store has write put a whole entry at path.
+// store calls write with the path of a key's entry, which it must make whole or not at all.
 func (d *releaseDir) store(key int64, write func(path string) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

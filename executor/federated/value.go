@@ -196,7 +196,8 @@ func origin() string {
 	var callers [32]uintptr
 	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers[:])])
 	own, more := frames.Next()
-	for prefix := strings.TrimSuffix(own.Function, "origin"); more; {
+	prefix := strings.TrimSuffix(own.Function, "origin")
+	for more {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		if !strings.HasPrefix(frame.Function, prefix) {

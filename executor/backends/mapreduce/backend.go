@@ -159,7 +159,7 @@ func (f *function) runMapReduce(ctx context.Context, on executor.Executor, state
 	return new(graph.Machine).Defer(functionOf(f.mapReduce.Update), updateArgument(state, form.report)), nil
 }
 
-// simulatedForm is handed each upload directly, since a simulation's values
+// simulatedForm is given each upload directly, since a simulation's values
 // need not fit the wire format.
 type simulatedForm struct {
 	ctx            context.Context

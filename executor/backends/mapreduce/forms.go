@@ -77,8 +77,8 @@ func NewMapReduceForm(round *federated.Computation) (*MapReduceForm, error) {
 	return form, nil
 }
 
-// addFold shows the fused aggregations as computations, which leave their
-// arguments as they are.
+// addFold sets Zero, Accumulate, Merge and Report. They copy an accumulator before
+// they change it, since a computation may not change its argument.
 func (f *MapReduceForm) addFold(name string, upload, report schemas.Type) {
 	accumulator := f.fused.accumulatorType()
 	part := func(part string, parameter, result schemas.Type, call func(context.Context, any) (any, error)) *federated.Computation {

@@ -112,7 +112,7 @@ func namesOf(steps []*graph.Node) []string {
 	return names
 }
 
-// unfuse has each step replaced by its member of a struct like that of fuse.
+// unfuse is the inverse of fuse: it adds a replacement of each step by its member of a struct.
 func unfuse(steps []*graph.Node, from *graph.Node, into replacements) replacements {
 	for i, name := range namesOf(steps) {
 		into[steps[i]] = graph.NewMember(from, name)

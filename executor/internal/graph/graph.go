@@ -104,11 +104,11 @@ type Function struct {
 	Local bool
 }
 
-// Computation hides a Function in the builder's type of that name, which
-// converts to this one.
+// Computation is the underlying type of federated.Computation. Backends convert
+// that to this one to reach its Function, which users cannot.
 type Computation struct{ function *Function }
 
-// Wrap hides a function.
+// Wrap makes a Computation of a function.
 func Wrap(f *Function) *Computation { return &Computation{f} }
 
 // Function is never nil.

@@ -95,8 +95,9 @@ func (s *Set) GobDecode(data []byte) error {
 	if len(data)%8 != 0 {
 		return errors.New("a set of hashes is damaged")
 	}
-	for *s = (Set{}); len(data) > 0; data = data[8:] {
-		s.Add(binary.LittleEndian.Uint64(data))
+	*s = Set{}
+	for hash := range slices.Chunk(data, 8) {
+		s.Add(binary.LittleEndian.Uint64(hash))
 	}
 	return nil
 }

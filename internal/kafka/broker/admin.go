@@ -15,7 +15,7 @@ import (
 func ask[Response kmsg.Response](b *Broker, request kmsg.Request) (Response, error) {
 	conn, served := net.Pipe()
 	defer conn.Close()
-	b.listener.handOver(served)
+	b.listener.enqueue(served)
 	return roundTrip[Response](conn, request)
 }
 

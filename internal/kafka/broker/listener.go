@@ -23,7 +23,7 @@ const (
 	trustedBytes = 1<<20 + 4<<10
 )
 
-// listener hands kfake the broker's own connections and, once recovery is
+// listener gives kfake the broker's own connections and, once recovery is
 // over, the clients'.
 type listener struct {
 	net.Listener
@@ -56,12 +56,13 @@ func (b *Broker) admitClients() {
 			// Running out of file descriptors passes, but kfake would stop accepting for good.
 			time.Sleep(50 * time.Millisecond)
 		default:
-			b.listener.handOver(&guardedConn{Conn: conn, in: bufio.NewReader(conn), broker: b})
+			b.listener.enqueue(&guardedConn{Conn: conn, in: bufio.NewReader(conn), broker: b})
 		}
 	}
 }
 
-func (l *listener) handOver(conn net.Conn) {
+// enqueue waits until kfake accepts the connection.
+func (l *listener) enqueue(conn net.Conn) {
 	select {
 	case l.conns <- conn:
 	case <-l.closed:

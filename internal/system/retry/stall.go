@@ -15,7 +15,7 @@ const (
 
 type retrierKey struct{}
 
-// WithReports has the waits beneath a context reported to a Retrier's Logger and
+// WithReports gives a context whose waits are reported to a Retrier's Logger and
 // OnTrouble. Without it they go to slog.Default.
 func WithReports(ctx context.Context, to Retrier) context.Context {
 	return context.WithValue(ctx, retrierKey{}, to)

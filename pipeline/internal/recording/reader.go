@@ -33,7 +33,7 @@ type Reader struct {
 // Open reads a recording's manifest.
 func Open(path string) (*Reader, error) {
 	archive, err := zip.OpenReader(path)
-	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+	if errors.As(err, new(*fs.PathError)) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is not a whole recording from `streamer record`: %w", path, err)
@@ -72,7 +72,7 @@ func (r *Reader) open(name string) (*zip.File, io.ReadCloser, error) {
 	if member == nil {
 		return nil, nil, r.damaged(name, fs.ErrNotExist)
 	}
-	if limit := r.size; member.UncompressedSize64 > limit && (member.Method == zip.Store || member.UncompressedSize64/maxExpansion > limit) {
+	if member.UncompressedSize64 > r.size && (member.Method == zip.Store || member.UncompressedSize64/maxExpansion > r.size) {
 		return nil, nil, r.damaged(name, errors.New("it declares an impossible size"))
 	}
 	content, err := member.Open()
@@ -119,7 +119,8 @@ func (r *Reader) Entries(visit func(entry []byte) error) error {
 		return err
 	}
 	defer content.Close()
-	for lines := bufio.NewReader(content); ; {
+	lines := bufio.NewReader(content)
+	for {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) && len(line) == 0 {
 			return nil

@@ -16,7 +16,7 @@ func recordTree(r *sources.Record) []any {
 		headers = append(headers, bytesOrNil(header.Key), bytesOrNil(header.Value))
 	}
 	var fault any
-	if rejection := (*schemas.Rejection)(nil); errors.As(r.Fault, &rejection) {
+	if rejection, ok := errors.AsType[*schemas.Rejection](r.Fault); ok {
 		fault = []any{string(rejection.Reason), rejection.Detail}
 	}
 	return []any{r.Offset, r.Timestamp, bytesOrNil(r.Key), bytesOrNil(r.Value), headers, fault}

@@ -55,8 +55,8 @@ type Env struct {
 	Formats []cell.Format
 	// Catalog is nil outside a term, and in one whose records have no schemas.
 	Catalog *catalog.Catalog
-	// Converted says that version 1 of reading takes the source's records as they are, since
-	// those of its time were stored with their columns mapped.
+	// Converted is set if the source's older records were stored with their columns already
+	// mapped. Version 1 of reading must then not map them again.
 	Converted bool
 	// ArithmeticVersion and ReadingVersion are today's, except for older rounds.
 	ArithmeticVersion, ReadingVersion int

@@ -88,7 +88,8 @@ func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
 func (d *Devices) Train(ctx context.Context, lastRound int64, report func(Progress)) error {
 	var mishaps Mishaps
 	missing := "there is no model"
-	for feed := releases.NewReader(d.client, modelTopic); ; {
+	feed := releases.NewReader(d.client, modelTopic)
+	for {
 		release, err := d.next(ctx, feed, missing)
 		if err != nil {
 			return err

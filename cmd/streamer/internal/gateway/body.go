@@ -21,7 +21,7 @@ const (
 	heapBudget  = 64 << 20
 )
 
-// store gives bodies room as their bytes arrive, so a mere claim takes none.
+// store reserves room for bodies as their bytes arrive, and none for a declared length.
 type store struct {
 	heap, disk *semaphore.Weighted
 }

@@ -67,7 +67,7 @@ type call struct {
 
 	control *http.ResponseController
 	timeout time.Duration
-	// due is how many more bytes earn the next deadline.
+	// These count the bytes that must still move before the deadline is extended.
 	readDue, writeDue int
 	bodyEnded         bool
 }

@@ -17,7 +17,7 @@ const (
 	maxUploads = 8
 	// maxRequests counts all its requests in progress, each of which holds a connection.
 	maxRequests = 64
-	// A client may take one in so many of the connections, and of the spool.
+	// The connections and the spool are divided by these to give one client's limits.
 	connectionShares, spoolShares = 4, 16
 )
 
@@ -95,7 +95,7 @@ func (l *clientLimits) finish(use *share, upload bool) {
 	}
 }
 
-// sweep forgets clients that are as good as new, each time their number doubles.
+// sweep forgets idle clients whose burst is full again, each time the number of clients doubles.
 func (l *clientLimits) sweep(now time.Time) {
 	if len(l.clients) < l.sweepAt {
 		return

@@ -41,7 +41,8 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 		return err
 	}
 	if len(found.unnamed) > 0 {
-		// The copy cannot stall, and a body of any size must have room for it.
+		// The copy does not count against the client's share, or the largest bodies would
+		// have no room for it. It is brief, since it does not wait for the client.
 		named := s.store.newBody(schemas.MaxRecordSize, semaphore.NewWeighted(schemas.MaxRecordSize))
 		defer named.close()
 		if data, err = s.addUpdateID(c, named, data, found); err != nil {
@@ -112,7 +113,7 @@ func (s *Server) lookUpFate(c *call) error {
 	return c.answer(http.StatusOK, fate)
 }
 
-// forgetReceipts starts with no senders and no fates.
+// forgetReceipts empties the cache of senders, and opens a new auditor.
 func (s *Server) forgetReceipts(ctx context.Context) error {
 	auditor, err := audit.Open(ctx, s.intake.Audit())
 	if err != nil {

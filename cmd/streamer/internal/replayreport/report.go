@@ -166,5 +166,6 @@ func (t *table) close() error {
 	if t == nil {
 		return nil
 	}
-	return errors.Join(t.writer.Flush(), t.file.Close())
+	err := t.writer.Flush()
+	return errors.Join(err, t.file.Close())
 }
