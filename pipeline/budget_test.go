@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
@@ -198,10 +199,10 @@ func TestAbandonedPrivateRoundShowsAndCostsNothing(t *testing.T) {
 
 func TestSkippedPrivateRoundIsCharged(t *testing.T) {
 	config := privateConfig(t, 6, 0)
-	config.Model = schemas.Model{"w": schemas.Zeros(schemas.Float16, 2)}
-	config.Rule = ruleOf(t, training.Settings{Aggregate: training.Aggregate{Clip: &training.Bound{Norm: 1e20}}, Privacy: &training.Privacy{
-		Clients: 1, Settings: *privacy.Of(config.Rule),
-	}})
+	config.Rule = ruleOf(t, training.Settings{
+		Aggregate: training.Aggregate{Clip: &training.Bound{Norm: 1e20}}, Optimizer: optimizer.Settings{LearningRate: new(1e300)},
+		Privacy: &training.Privacy{Clients: 1, Settings: *privacy.Of(config.Rule)},
+	})
 	_, releases, err := resume(t, config, "a")
 	require.NoError(t, err)
 	assert.Equal(t, training.SkippedNonFinite, leaf(releases[0], "stats/skipped"))

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -103,6 +104,8 @@ func TestStalenessDiscount(t *testing.T) {
 func TestNonFiniteResultLeavesModelAndOptimizer(t *testing.T) {
 	settings := Settings{Updates: deltas, Optimizer: optimizer.Settings{Momentum: new(0.5)}}
 	s := serve(t, settings, schemas.Model{"w": f32(3e38, 0)}).round(w(f32(0, 1)))
+	// Later versions hold the element at its type's limit.
+	s.arithmetic = &executor.Arithmetic{Version: 1}
 	before := s.State.Save()
 	s.round(w(f32(3e38, 1)))
 	assert.Equal(t, "non_finite", s.Stats["skipped"])

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/optimizer"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -64,4 +66,41 @@ func TestUpdatesThatNeedNoShare(t *testing.T) {
 	old := serve(t, method("sum"), schemas.Model{"w": f32(0)})
 	old.arithmetic = &executor.Arithmetic{Version: 1, Goal: 2}
 	assert.Equal(t, SkippedNonFinite, old.round(w(f32(3e38)), w(f32(3e38))).Stats["skipped"], "version 1")
+}
+
+func TestAnElementStopsAtItsTypesLimit(t *testing.T) {
+	for _, dtype := range []schemas.DType{schemas.Float16, schemas.BFloat16, schemas.Float32} {
+		limit := largestFinite[dtype]
+		s := serve(t, Settings{Updates: deltas}, schemas.Model{"w": typed(dtype, limit, -limit, 0)})
+		s.round(w(typed(dtype, limit, -limit, 1)))
+		assert.Equal(t, []float64{limit, -limit, 1}, s.w())
+		assert.EqualValues(t, 2, s.Stats["saturated_count"])
+
+		s.round(w(typed(dtype, -limit, limit, 1)))
+		assert.Equal(t, []float64{0, 0, 2}, s.w(), "the wide copy has stopped too")
+		assert.NotContains(t, s.Stats, "saturated_count")
+	}
+}
+
+func TestNoRunOfOneDevicesUpdatesSkipsARound(t *testing.T) {
+	optimizers := []optimizer.Settings{{}, {Momentum: new(0.9)}, {Momentum: new(0.9), Nesterov: true}, {LearningRate: new(1.5)}}
+	for _, name := range []string{"adam", "adamw", "yogi", "adagrad", "rmsprop", "fedadam", "fedyogi", "fedadagrad"} {
+		optimizers = append(optimizers, optimizer.Settings{Name: name, LearningRate: new(0.1)})
+	}
+	for _, dtype := range []schemas.DType{schemas.Float16, schemas.BFloat16, schemas.Float32, schemas.Float64} {
+		largest := min(largestFinite[dtype], maxMagnitude)
+		for i, step := range optimizers {
+			for _, updates := range []string{values, deltas, "gradients"} {
+				for _, name := range []string{"mean", "sum", "max", "median"} {
+					s := serve(t, Settings{Updates: updates, Optimizer: step, Aggregate: Aggregate{Method: name}}, schemas.Model{"w": typed(dtype, 0, 0)}).withGoal(2)
+					for round := range 8 {
+						// A sum refuses the largest number, and may take half of it.
+						size := largest / float64(1+round%2)
+						s.round(w(typed(dtype, 1, 1)), w(typed(dtype, size, size*float64(1-round&2))).times(maxWeight))
+						require.NotContains(t, s.Stats, "skipped", fmt.Sprint(dtype, " optimizer ", i, " ", updates, " ", name, " round ", round))
+					}
+				}
+			}
+		}
+	}
 }

@@ -2,8 +2,10 @@ package training
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/optimizer"
@@ -60,6 +62,9 @@ func (s *step) conclude(result executor.Result, err error) (executor.Result, err
 		return executor.Result{}, err
 	default:
 		result.State = s.next
+		if saturated := s.saturated.Load(); saturated > 0 {
+			result.Stats["saturated_count"] = saturated
+		}
 	}
 	return result, nil
 }
@@ -94,6 +99,8 @@ type step struct {
 	form    *form
 	summary *summary
 	next    *state
+	// saturated counts the elements that were held at their type's limit.
+	saturated atomic.Int64
 }
 
 // buffers is one task's working memory.
@@ -187,8 +194,11 @@ func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite 
 		kernels.Accumulate(total, v.DType, []kernels.Term{{Data: current, Scale: heldBack}})
 	}
 	kernels.Divide(total, divisor)
-	if !v.trainable || rule.replaces {
+	if !v.trainable {
 		return kernels.Narrow(data, v.DType, total)
+	}
+	if rule.replaces {
+		return s.narrowWeights(data, v.DType, total)
 	}
 
 	b := bufferPool.Get().(*buffers)
@@ -210,10 +220,33 @@ func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite 
 			return false
 		}
 	}
-	if nextWide != nil && !kernels.Narrow(elements(schemas.Float32, nextWide, start, len(total)), schemas.Float32, weights) {
+	if !s.narrowWeights(data, v.DType, weights) {
 		return false
 	}
-	return kernels.Narrow(data, v.DType, weights)
+	return nextWide == nil || kernels.Narrow(elements(schemas.Float32, nextWide, start, len(total)), schemas.Float32, weights)
+}
+
+// narrowWeights stores a trainable variable's next elements. One that its type cannot hold
+// is set to the type's limit, in weights too. A skip would let one device that has driven
+// the model or its momentum that far stop every later round.
+func (s *step) narrowWeights(data []byte, t schemas.DType, weights []float64) (finite bool) {
+	if kernels.Narrow(data, t, weights) {
+		return true
+	}
+	if s.form.arithmetic.Version < 2 {
+		return false
+	}
+	for j, w := range weights {
+		if math.IsNaN(w) || math.IsInf(w, 0) {
+			return false
+		}
+		// Each element is judged alone, so the result does not depend on where slices end.
+		if !kernels.Narrow(elements(t, data, j, 1), t, weights[j:j+1]) {
+			weights[j] = math.Copysign(largestFinite[t], w)
+			s.saturated.Add(1)
+		}
+	}
+	return kernels.Narrow(data, t, weights)
 }
 
 // toGradient turns an aggregate of what clients send into initial − trained.

@@ -124,13 +124,13 @@ func (m mode) config(t *testing.T) pipeline.Config {
 	}
 	config.Rounds.Goal, config.Rounds.Min, config.Rounds.Deadline = goal, 1, period
 	config.Model = schemas.Model{"w": schemas.Zeros(schemas.Float32)}
-	// Under a mean with no clipping, one device can drive the model to its type's limit.
-	settings := training.Settings{Updates: "deltas", Aggregate: training.Aggregate{Clip: &training.Bound{Norm: 1}}}
+	settings := training.Settings{Updates: "deltas"}
 	if m.rounds == "async" {
 		config.Rounds.MaxStaleness = 1
 	}
 	switch {
 	case m.private:
+		settings.Aggregate.Clip = &training.Bound{Norm: 1}
 		settings.Privacy = &training.Privacy{Settings: private, Clients: goal}
 	case m.rounds == "sync":
 		settings.Aggregate = training.Aggregate{Method: "sum"}
