@@ -50,7 +50,7 @@ func (b *Book) Earliest() map[sources.Partition]int64 {
 		}
 		earliest[partition] = min(earliest[partition], offset)
 	}
-	for _, window := range b.windows.open {
+	for window := range b.windows.all {
 		for _, part := range window.Parts {
 			earliest[part.Partition] = min(earliest[part.Partition], part.Earliest())
 		}

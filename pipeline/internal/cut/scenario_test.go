@@ -143,7 +143,7 @@ func (s *scenario) settle(mayRead bool) {
 		case ready.Finished:
 			s.say("finished")
 			return
-		case ready.Mark != s.mark:
+		case ready.Mark != s.mark && !s.ended:
 			s.mark, s.marked = ready.Mark, [partitions]int64{int64(len(s.log[0])), int64(len(s.log[1]))}
 		case ready.Waiter != nil:
 			at := ready.Waiter.Position()

@@ -73,6 +73,10 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 		arrived = arrival.Time
 	}
 	if err := w.open.check(start, device, arrived, w.finite); err != nil {
+		if w.finite && w.open.lacksRoom(start, device) && w.open.drain() {
+			// Deferring must cost a history no row, so this one is offered again.
+			return Verdict{}
+		}
 		return reject(first, err)
 	}
 	live := arrived >= start && arrived < start+w.open.size+w.open.grace
@@ -187,7 +191,7 @@ func (w *windows) Tick(tick *Tick) {
 		if !tick.Progress.AtEnd() {
 			return
 		}
-		if !w.open.closeOldest(w.now) {
+		if !w.open.closeOldest(w.now) && !w.open.drain() {
 			w.finished = true
 			return
 		}

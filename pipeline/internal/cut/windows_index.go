@@ -12,7 +12,8 @@ import (
 // windowIndex is the open windows as the ledger has them. Its size is 0 until the first release.
 type windowIndex struct {
 	size, closed int64
-	open         map[int64]ledger.Window
+	open         map[int64]ledger.PackedWindow
+	packer       ledger.Packer
 	// late has the times for which no window may open.
 	late                periods
 	recent, backfilling ledger.Recent
@@ -23,7 +24,7 @@ func (x *windowIndex) apply(changes *ledger.Windows) error {
 		return nil
 	}
 	if x.open == nil {
-		x.open = map[int64]ledger.Window{}
+		x.open = map[int64]ledger.PackedWindow{}
 	}
 	x.size, x.closed = changes.Size, changes.Closed
 	x.recent, x.backfilling = changes.Recent, changes.Backfilling
@@ -46,9 +47,18 @@ func (x *windowIndex) apply(changes *ledger.Windows) error {
 		if !changes.Sparse {
 			window = underOlderLimits(window)
 		}
-		x.open[window.Start] = window
+		x.open[window.Start] = x.packer.Pack(window)
 	})
 	return cmp.Or(err, damaged)
+}
+
+// all yields a copy of each open window, in no order.
+func (x *windowIndex) all(yield func(ledger.Window) bool) {
+	for start, packed := range x.open {
+		if !yield(x.packer.Unpack(start, packed)) {
+			return
+		}
+	}
 }
 
 func underOlderLimits(window ledger.Window) ledger.Window {
@@ -65,7 +75,7 @@ func (x *windowIndex) save() *ledger.Windows {
 	}
 	saved := &ledger.Windows{Size: x.size, Closed: x.closed, Sparse: true, Late: slices.Clone(x.late), Recent: x.recent, Backfilling: x.backfilling}
 	for _, start := range slices.Sorted(maps.Keys(x.open)) {
-		saved.Add(x.open[start])
+		saved.Add(x.packer.Unpack(start, x.open[start]))
 	}
 	return saved
 }
@@ -77,8 +87,8 @@ func (x *windowIndex) resume(backfill bool) ledger.Recent {
 	if backfill {
 		recent = x.backfilling
 	}
-	for start, window := range x.open {
-		if window.Backfill == backfill && start > recent.Edge {
+	for window := range x.all {
+		if window.Backfill == backfill && window.Start > recent.Edge {
 			return recent
 		}
 	}

@@ -12,15 +12,6 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// A window that has one device's rows alone is still a round, so in a live pipeline
-// such windows are limited.
-const (
-	// maxAlone is how many a device may have open.
-	maxAlone = 10_000
-	// deferAlone is the number from which its windows wait for those of the others.
-	deferAlone = 1000
-)
-
 // openWindows says where the rows of each open window lie. The rows stay in the
 // log, and a window keeps only a few spans of offsets, so its size does not follow
 // the number of rows.
@@ -44,6 +35,11 @@ type openWindows struct {
 	// to do, oldest first, and deferring counts them by device.
 	deferred  []deferredWindow
 	deferring map[uint64]int
+	// draining is set while a finite input waits for all of them to be released.
+	draining bool
+	// unpacked has the windows of one device that have had rows since such windows were last packed.
+	unpacked []*openWindow
+	packer   ledger.Packer
 	// opening follows the opening of windows whose time has already passed.
 	opening activity
 	// closed is the time before which the windows in starts have closed.
@@ -59,14 +55,10 @@ type openWindows struct {
 }
 
 type openWindow struct {
+	// Window lacks its Parts while it is packed.
 	ledger.Window
+	packed ledger.PackedWindow
 	activity
-}
-
-// deferredWindow names the device that had the window alone when it closed.
-type deferredWindow struct {
-	start  int64
-	device uint64
 }
 
 // activity is when a device other than the last one acted, so that one device
@@ -91,8 +83,8 @@ func newOpenWindows(rules rounds.Settings, committed *windowIndex, now time.Time
 	if committed.size != 0 {
 		w.closed = committed.closed
 	}
-	for _, window := range committed.open {
-		w.insert(&openWindow{Window: window.Clone(), activity: activity{now, window.Device}})
+	for window := range committed.all {
+		w.insert(&openWindow{Window: window, activity: activity{now, window.Device}})
 	}
 	return w
 }
@@ -102,6 +94,7 @@ func (w *openWindows) insert(window *openWindow) {
 	w.rows += window.Rows
 	if window.Device != 0 {
 		w.alone[window.Device]++
+		w.packLater(window)
 	}
 	if window.Backfill {
 		w.backfill[window.Start] = window
@@ -189,6 +182,7 @@ func timeText(t int64) string { return time.UnixMilli(t).UTC().Format(time.RFC33
 
 // add notes consecutive rows of a record. The device sent the first of them.
 func (w *openWindows) add(window *openWindow, at ledger.Position, rows int, device uint64, now time.Time) {
+	w.unpack(window)
 	w.noteDevice(window, device, now)
 	partition := at.Partition.Value()
 	i, found := slices.BinarySearchFunc(window.Parts, partition, func(p ledger.Part, q sources.Partition) int { return p.Compare(q) })
@@ -269,25 +263,6 @@ func (w *openWindows) closeOldest(now time.Time) bool {
 	return len(w.starts) > 0 && w.starts[0] <= now.UnixMilli() && w.closeUntil(w.starts[0]+w.size)
 }
 
-// takeClosed removes the oldest window that has closed, but one that is deferred only
-// if the pipeline is idle.
-func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed bool) {
-	for window := w.nextClosed(); window != nil; window = w.nextClosed() {
-		if finite || (w.alone[window.Device] < deferAlone && w.deferring[window.Device] == 0) {
-			return w.remove(window), true
-		}
-		w.deferred = append(w.deferred, deferredWindow{window.Start, window.Device})
-		w.deferring[window.Device]++
-	}
-	if len(w.deferred) == 0 || !idle {
-		return ledger.Window{}, false
-	}
-	oldest := w.deferred[0]
-	w.deferred = w.deferred[1:]
-	decrement(w.deferring, oldest.device)
-	return w.remove(w.byStart[oldest.start]), true
-}
-
 func (w *openWindows) nextClosed() *openWindow {
 	if len(w.starts) == 0 || w.starts[0] >= w.closed {
 		if len(w.filled) == 0 {
@@ -325,14 +300,17 @@ func (w *openWindows) remove(window *openWindow) ledger.Window {
 	w.rows -= window.Rows
 	w.done = append(w.done, window.Start)
 	w.late.add(ledger.Period{Start: window.Start, End: window.Start + w.size})
-	return window.Window
+	whole := w.whole(window)
+	// The list of unpacked windows may still refer to it.
+	window.Parts = nil
+	return whole
 }
 
 // changes gives what the next entry must record, and starts afresh.
 func (w *openWindows) changes() *ledger.Windows {
 	changes := &ledger.Windows{Size: w.size, Closed: w.closed, Sparse: true, Done: w.done, Late: w.skipped}
 	for _, start := range slices.Sorted(maps.Keys(w.changed)) {
-		changes.Add(w.byStart[start].Window)
+		changes.Add(w.whole(w.byStart[start]))
 	}
 	w.changed, w.done, w.skipped = map[int64]bool{}, nil, nil
 	return changes

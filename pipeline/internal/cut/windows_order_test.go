@@ -56,3 +56,44 @@ func TestARowForADeferredWindowOfAHistoryHasOneFate(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(transcript, "b counts")+strings.Count(transcript, "b is rejected"))
 	assert.Equal(t, 1, strings.Count(transcript, "c counts"))
 }
+
+// finiteFlood is a finite input of x's rows in some past windows, and then more records.
+func finiteFlood(t *testing.T, rules string, windows int, more ...string) (transcript string, closed []string) {
+	s := &scenario{t: t}
+	s.play("rounds mode=window window=1s " + rules)
+	s.play("wait 24h")
+	for i := range windows {
+		s.play(fmt.Sprintf("arrive x at=%ds", i))
+	}
+	for _, record := range more {
+		s.play("arrive " + record)
+	}
+	s.play("end")
+	for line := range strings.Lines(s.transcript.String()) {
+		if _, clients, closes := strings.Cut(strings.TrimSpace(line), ") with "); closes {
+			closed = append(closed, clients)
+		}
+	}
+	return s.transcript.String(), closed
+}
+
+func TestAFloodOfWindowsComesLastInAFiniteInput(t *testing.T) {
+	_, closed := finiteFlood(t, "", maxAlone, "a at=20h, b at=20h", "a at=21h")
+	require.Len(t, closed, maxAlone+2)
+	assert.Equal(t, []string{"a b", "a", "x"}, closed[:3])
+
+	_, closed = finiteFlood(t, "", maxAlone-1, "a at=20h, b at=20h")
+	assert.Equal(t, "a b", closed[maxAlone-1], "a shorter history keeps its order")
+}
+
+func TestDeferredWindowsCostAFiniteInputNoRow(t *testing.T) {
+	// With half of max_waiting open, these close the first windows of x before the end.
+	more := []string{"a at=20h, b at=20h", "a at=21h, b at=21h, x at=21h"}
+	for i := range 10 {
+		more = append(more, fmt.Sprintf("x at=22h%ds", i))
+	}
+	transcript, closed := finiteFlood(t, fmt.Sprint("max_waiting=", 2*(maxAlone+2)), maxAlone, more...)
+	assert.Zero(t, strings.Count(transcript, "rejected"))
+	require.Len(t, closed, maxAlone+12)
+	assert.Less(t, strings.Index(transcript, "a counts"), strings.Index(transcript, "x counts"))
+}

@@ -3,6 +3,8 @@ package cut
 import (
 	"cmp"
 	"encoding/json"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 	"unique"
@@ -84,7 +86,8 @@ func TestManyOpenWindowsTakeFewBytesEach(t *testing.T) {
 	require.NoError(t, json.Unmarshal(data, &stored))
 	require.NoError(t, index.apply(&stored))
 	require.Len(t, index.open, windows-1)
-	for start, window := range index.open {
+	for window := range index.all {
+		start := window.Start
 		row := int(epoch.Sub(time.UnixMilli(start))/time.Minute) - 1
 		want := ledger.Part{
 			Partition: partition(0), Spans: []ledger.Span{{Row: row, EndRow: row + 1}},
@@ -94,4 +97,44 @@ func TestManyOpenWindowsTakeFewBytesEach(t *testing.T) {
 	}
 	stored.Packed.Data = stored.Packed.Data[:len(stored.Packed.Data)-1]
 	assert.ErrorContains(t, index.apply(&stored), "damaged")
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// The cutter and the book each hold every open window.
+func TestADevicesOpenWindowsTakeLittleMemory(t *testing.T) {
+	const windows = 30_000
+	for name, chunks := range map[string]*ledger.Chunks{"plain": nil, "chunked": {Offsets: []int64{0}, Size: 9}} {
+		s, record := &scenario{t: t}, &timedRecord{}
+		s.play("rounds mode=window window=1m")
+		// The input is finite, and has a record that stays unread.
+		s.play("arrive unread")
+		s.ended = true
+		s.cutter.Tick(&Tick{Now: s.now, Wall: s.now, Progress: s})
+		for i := range windows {
+			record.times = append(record.times, epoch.Add(-time.Duration(1+i)*time.Minute).UnixMilli())
+		}
+		sweep := func(offset int64, chunks *ledger.Chunks) (bytesEach int64) {
+			before := liveHeap()
+			for at := (ledger.Position{Partition: unique.Make(partition(0)), Offset: offset, Chunks: chunks}); at.Row < windows; at.Row++ {
+				require.NoError(t, s.cutter.Judge(&at, windows, record).Rejection)
+			}
+			require.NoError(t, s.book.AddProgress(s.cutter.Progress(nil)))
+			return (liveHeap() - before) / windows
+		}
+		first, further := sweep(0, chunks), sweep(1000, nil)
+		t.Log(name, first, further)
+		assert.Less(t, first, int64(320), name)
+		assert.Less(t, further, int64(40), name)
+		for window := range s.book.windows.all {
+			row := int(epoch.Sub(time.UnixMilli(window.Start))/time.Minute) - 1
+			want := []ledger.Span{{Row: row, EndRow: row + 1}, {First: 1000, Row: row, Last: 1000, EndRow: row + 1}}
+			require.True(t, slices.Equal(want, window.Parts[0].Spans) && window.Parts[0].Chunks[0] == chunks, "%+v", window)
+		}
+	}
 }

@@ -35,7 +35,7 @@ func (w *Windows) Add(window Window) {
 		return
 	}
 	if w.Packed == nil {
-		w.Packed = &PackedWindows{chunkIndex: map[*Chunks]int{}}
+		w.Packed = &PackedWindows{}
 	}
 	w.Packed.pack(window)
 }
@@ -92,6 +92,9 @@ func (p *PackedWindows) pack(w Window) {
 func (p *PackedWindows) indexOf(chunks *Chunks) int {
 	index, known := p.chunkIndex[chunks]
 	if !known {
+		if p.chunkIndex == nil {
+			p.chunkIndex = map[*Chunks]int{}
+		}
 		index = len(p.Chunks)
 		p.Chunks, p.chunkIndex[chunks] = append(p.Chunks, chunks), index
 	}
