@@ -27,7 +27,7 @@ func (c *Config) settings() []*setting {
 		}, c.registrySettings(), c.filesSettings())...),
 		section("rounds", "When a round closes, and which updates it takes.", c.roundSettings()...),
 		section("model", "The model, and what an update says about it.",
-			scalar("init", &c.initialModel, path, "The initial model, as safetensors, NumPy `.npz` or an Arrow release. It goes out as release 0. Without it the first admitted update gives the variables, which start at zero."),
+			scalar("init", &c.initialModel, path, "The initial model, as safetensors, NumPy `.npz` or an Arrow release. It goes out as release 0. Without it the model has the first variables that two clients share, which start at zero."),
 			scalar("updates", &c.training.Updates, choice("values", "deltas", "gradients"), "What clients send: trained values, trained − initial, or initial − trained.").withDefault("values"),
 			sections("variables", &c.training.Variables, "How to treat particular variables. The first item that matches wins.", variableSettings),
 		),

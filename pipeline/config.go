@@ -40,7 +40,7 @@ type Config struct {
 	// that it stood for, and once a round is committed it has no effect.
 	Start  sources.Start
 	Rounds Rounds
-	// Model is the initial model. Without one, the first admitted update
+	// Model is the initial model. Without one, the first update that another client agrees with
 	// gives the variables, which start at zero, and there is no release 0.
 	Model schemas.Model
 	// Rule defaults to the weighted mean of values.

@@ -191,20 +191,6 @@ func TestCancellationInEveryOrder(t *testing.T) {
 	}
 }
 
-func TestFirstAdmittedUpdateSetsTheSchema(t *testing.T) {
-	config := goal(2)
-	config.Source, config.Ledger = sources.NewMemory(1), new(pipeline.MemoryLedger)
-	d := drive(t, config)
-	send(t, d, update("broken", 1, math.Inf(1)), update("odd", 1, 1, 1, 1), update("a", 1, 2, 2), update("b", 1, 4, 4))
-	assert.Equal(t, []schemas.Reason{schemas.ReasonNonFinite, schemas.ReasonSchema, schemas.ReasonSchema}, reasons(d.Rejected()))
-	assert.Contains(t, d.Rejected()[1].Detail, `client "odd" set the schema`)
-
-	config.Model = modelOf(0, 0)
-	d = drive(t, config)
-	assert.Equal(t, [][]float64{{3, 3}}, models(d.Releases()), "the schema was not final, so model.init mends it")
-	require.NoError(t, d.Restart())
-}
-
 func TestOldestRecordGoesFirst(t *testing.T) {
 	config := goal(1)
 	source := sources.NewMemory(3)

@@ -21,6 +21,7 @@ type Book struct {
 	ids        recentIDs
 	waiting    waiting
 	windows    windowIndex
+	pace       ledger.Pace
 }
 
 // NewBook starts at an origin.
@@ -88,6 +89,9 @@ func (b *Book) AddProgress(entry *ledger.Entry) error {
 		return fmt.Errorf("round %d: %w", entry.Round, err)
 	}
 	b.cursors = entry.Resume.Cursors
+	if entry.Pace != nil {
+		b.pace = *entry.Pace
+	}
 	if entry.Version == 1 {
 		b.unfinished = unfinishedIndex{}
 		b.unfinished.apply(ledger.Unfinished{Heard: entry.Resume.Unfinished})
@@ -105,6 +109,7 @@ type SavedBook struct {
 	Closed  int64           `json:"closed"`
 	Resume  ledger.Resume   `json:"resume"`
 	Windows *ledger.Windows `json:"windows,omitempty"`
+	Pace    ledger.Pace     `json:"pace,omitzero"`
 	// These can be large, so they are stored beside the JSON.
 	IDs     any    `json:"-"`
 	Waiting []byte `json:"-"`
@@ -116,7 +121,7 @@ func (b *Book) Save() SavedBook {
 	waiting, devices := ledger.EncodeWaiters(b.waiting.all(), b.cursors)
 	return SavedBook{
 		Round: b.round, Closed: b.closed, Resume: ledger.Resume{Cursors: b.cursors, Unfinished: b.Unfinished()}, Windows: b.windows.save(),
-		IDs: b.ids.save(), Waiting: waiting, Devices: devices,
+		Pace: b.pace, IDs: b.ids.save(), Waiting: waiting, Devices: devices,
 	}
 }
 
@@ -142,7 +147,7 @@ func (s SavedBook) Size() int {
 
 // Open makes the book again.
 func (s SavedBook) Open() (*Book, error) {
-	b := &Book{round: s.Round, closed: s.Closed, cursors: s.Resume.Cursors}
+	b := &Book{round: s.Round, closed: s.Closed, cursors: s.Resume.Cursors, pace: s.Pace}
 	b.unfinished.apply(ledger.Unfinished{Heard: s.Resume.Unfinished})
 	if err := b.ids.load(s.IDs); err != nil {
 		return nil, err

@@ -13,11 +13,14 @@ import (
 
 // counted cuts sync and async rounds, which close by their number of updates.
 type counted struct {
-	rules  rounds.Settings
-	book   *Book
-	hasher *hasher
-	queue  queue
-	checks Checks
+	rules    rounds.Settings
+	book     *Book
+	pipeline string
+	hasher   *hasher
+	queue    queue
+	checks   Checks
+	// abandons says that a round may close with fewer than min.
+	abandons bool
 
 	members  members
 	admitted ledger.Positions
@@ -25,6 +28,8 @@ type counted struct {
 	// and largest is the size of the largest record among all.
 	recorded map[sources.Partition]int
 	largest  int
+	// named counts the members that named their round.
+	named    int
 	deadline deadline
 	mark     Mark
 	closed   ledger.Cause
@@ -41,11 +46,15 @@ func New(rules rounds.Settings, book *Book, pipeline string, now time.Time) (Cut
 	if rules.Mode == rounds.Window {
 		return newWindows(rules, book, newHasher(pipeline), now)
 	}
+	return newCounted(rules, book, pipeline), nil
+}
+
+func newCounted(rules rounds.Settings, book *Book, pipeline string) *counted {
 	return &counted{
-		rules: rules, book: book, hasher: newHasher(pipeline), queue: queue{book: book},
+		rules: rules, book: book, pipeline: pipeline, hasher: newHasher(pipeline), queue: queue{book: book},
 		members: newMembers(rules.Goal), admitted: ledger.Positions{}, recorded: map[sources.Partition]int{},
-		deadline: newDeadline(rules.Deadline),
-	}, nil
+		abandons: rules.OnShortfall == rounds.Abandon, deadline: newDeadline(rules.Deadline, book),
+	}
 }
 
 func (c *counted) Open(checks Checks) { c.checks = checks }
@@ -70,7 +79,7 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	}
 	if u.Round != 0 && u.Round < open {
 		if err := c.checkAge(u.Round); err != nil {
-			c.deadline.tooLate(c.client, u.Round)
+			c.deadline.tooLate(shortID(c.client), u.Round, rows.Arrival())
 			return reject(u, err)
 		}
 	}
@@ -90,7 +99,7 @@ func (c *counted) hold(at *ledger.Position, u *schemas.Update) Verdict {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
 			"round %d is more than max_ahead (%d) past the open round %d", u.Round, c.rules.MaxAhead, open))
 	}
-	device := max(uint32(c.hasher.device(u.ClientID).Lo), 1)
+	device := shortID(c.hasher.device(u.ClientID))
 	if share := waitingShare(&c.rules); c.queue.lenOf(device) >= share && c.queue.len() < c.rules.MaxWaiting {
 		return reject(u, schemas.Reject(schemas.ReasonEarly, "round %d is not open, and this client's share of %d updates wait already", u.Round, share))
 	}
@@ -144,6 +153,9 @@ func (c *counted) Count(at *ledger.Position, verdict *Verdict) {
 	c.largest = max(c.largest, at.Size)
 	c.checks.count(verdict.Update.ClientID)
 	c.members.add(c.client)
+	if verdict.Update.Round != 0 {
+		c.named++
+	}
 	if c.remember {
 		c.members.remember(c.resend)
 	}
@@ -200,7 +212,7 @@ func (c *counted) due(atEnd bool) ledger.Cause {
 }
 
 func (c *counted) canCloseShort() bool {
-	return c.members.len() >= c.rules.Min || (c.members.len() > 0 && c.rules.OnShortfall == rounds.Abandon)
+	return c.members.len() >= c.rules.Min || (c.members.len() > 0 && c.abandons)
 }
 
 func (c *counted) Ready() Ready {
@@ -216,8 +228,9 @@ func (c *counted) Advance() { c.queue.taken++ }
 
 func (c *counted) Close(cursors []ledger.Cursor) Round {
 	entry := &ledger.Entry{Cause: c.closed, Admitted: c.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.close(cursors)}
-	c.deadline.close(c.book.round+1, c.closed != ledger.Goal)
-	c.closed, c.mark, c.largest = "", 0, 0
+	c.deadline.close(c.book.round+1, c.closed != ledger.Goal, c.named)
+	entry.Pace = c.deadline.changed(c.book)
+	c.closed, c.mark, c.largest, c.named = "", 0, 0, 0
 	clear(c.recorded)
 	return Round{Entry: entry, Resends: c.members.close()}
 }
@@ -228,7 +241,11 @@ func (c *counted) Progress(cursors []ledger.Cursor) *ledger.Entry {
 	if c.queue.front() != nil {
 		return nil
 	}
-	var members blocks[ledger.Waiter]
+	return c.progress(c.recordMembers(), cursors)
+}
+
+// recordMembers gives the open round's updates that no progress entry has yet.
+func (c *counted) recordMembers() (members blocks[ledger.Waiter]) {
 	for _, admitted := range c.admitted.Sorted() {
 		count := 0
 		for at := range admitted.All() {
@@ -240,7 +257,11 @@ func (c *counted) Progress(cursors []ledger.Cursor) *ledger.Entry {
 		}
 		c.recorded[admitted.Partition] = count
 	}
-	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.progress(members, cursors)}
+	return members
+}
+
+func (c *counted) progress(members blocks[ledger.Waiter], cursors []ledger.Cursor) *ledger.Entry {
+	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Waiting: c.queue.progress(members, cursors), Pace: c.deadline.changed(c.book)}
 }
 
 func (c *counted) Status() Status {

@@ -75,7 +75,7 @@ type Arrival struct {
 // Verdict is what to do with consecutive rows: fold them, reject them, or, with
 // neither, pass over them.
 type Verdict struct {
-	// Rows is 0 if the round has closed, and the row must be offered to the next.
+	// Rows is 0 if the row must be offered again later, as when the round has closed.
 	Rows int
 	// Update is the first row, unless the rows are passed over or are several.
 	Update *schemas.Update

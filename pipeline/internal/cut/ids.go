@@ -13,6 +13,9 @@ import (
 // does not follow the length of their names.
 type ID = xxh3.Uint128
 
+// shortID is how the ledger names a client. It is never 0.
+func shortID(client ID) uint32 { return max(uint32(client.Lo), 1) }
+
 // IDs is a list of big-endian IDs, as a checkpoint holds it.
 type IDs []byte
 

@@ -100,8 +100,14 @@ func (f *Folder) SetReading(settings reading.Settings) {
 // Open drops any round in progress, and starts another.
 func (f *Folder) Open(plan Plan, judge cut.Judge, observer Observer) {
 	f.dropSum()
-	f.plan, f.judge, f.observer = plan, judge, observer
-	f.setLimits(LimitsFor(plan.Specs(), f.tabular))
+	f.plan = plan
+	f.Continue(judge, observer)
+}
+
+// Continue goes on with the round, within the limits of the model that its plan now has.
+func (f *Folder) Continue(judge cut.Judge, observer Observer) {
+	f.judge, f.observer = judge, observer
+	f.setLimits(LimitsFor(f.plan.Specs(), f.tabular))
 }
 
 // Begin starts the sum without waiting for a first update.

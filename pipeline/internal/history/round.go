@@ -15,6 +15,7 @@ type Round struct {
 	rule       executor.Rule
 	arithmetic executor.Arithmetic
 	start      fold.Start
+	secret     privacy.Secret
 	accountant accountant
 	// inferring is set if the round's first update must give the schema.
 	inferring bool
@@ -24,17 +25,23 @@ type Round struct {
 // NewRound plans the round after a history. It starts from a state of the rule, or
 // with nil from the schema of its first update.
 func (h *History) NewRound(rule executor.Rule, from executor.State, secret privacy.Secret, arithmetic executor.Arithmetic) *Round {
-	number := h.Tip.Round + 1
-	return &Round{
-		rule: rule, arithmetic: arithmetic, start: fold.Start{Round: number, State: from, SchemaFrom: h.SchemaFrom},
-		accountant: newAccountant(h.Server.Budget, rule, secret, number), inferring: from == nil, before: h.Server,
+	r := &Round{
+		rule: rule, arithmetic: arithmetic, start: fold.Start{Round: h.Tip.Round + 1, State: from, SchemaFrom: h.SchemaFrom},
+		secret: secret, inferring: from == nil, before: h.Server,
 	}
+	r.Restart()
+	return r
+}
+
+// Restart forgets who has taken part.
+func (r *Round) Restart() {
+	r.accountant = newAccountant(r.before.Budget, r.rule, r.secret, r.start.Round)
 }
 
 // Checks says who may take part.
 func (r *Round) Checks() cut.Checks { return r.accountant.checks() }
 
-// State is what the round starts from, or nil if no update has given the schema yet.
+// State is what the round starts from, or nil until its schema is final.
 func (r *Round) State() executor.State {
 	if r.inferring {
 		return nil
@@ -72,11 +79,16 @@ func (r *Round) infer(first *schemas.Update) error {
 	if err != nil {
 		return err
 	}
+	return r.SetSchema(schema, first.ClientID)
+}
+
+// SetSchema has a round with no model start from a zero one, with a client's variables.
+func (r *Round) SetSchema(schema []schemas.Spec, client []byte) error {
 	state, err := r.before.StateFor(r.rule, schema)
 	if err != nil {
 		return schemas.Reject(schemas.ReasonSchema, "its variables do not fit the settings: %v", err)
 	}
-	r.start.State, r.start.SchemaFrom = state, ledger.ClientText(first.ClientID)
+	r.start.State, r.start.SchemaFrom = state, ledger.ClientText(client)
 	return nil
 }
 

@@ -42,12 +42,16 @@ var began = time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)
 type mode struct {
 	rounds           string
 	private, workers bool
+	// noModel leaves the variables to the updates.
+	noModel bool
 }
 
 var modes = map[string]mode{
 	"sync": {rounds: "sync"}, "async": {rounds: "async"}, "windows": {rounds: "window"},
 	"private sync": {rounds: "sync", private: true}, "private async": {rounds: "async", private: true}, "private windows": {rounds: "window", private: true},
 	"sync on workers": {rounds: "sync", workers: true}, "windows on workers": {rounds: "window", workers: true},
+	"sync with no model": {rounds: "sync", noModel: true}, "private async with no model": {rounds: "async", private: true, noModel: true},
+	"sync on workers with no model": {rounds: "sync", workers: true, noModel: true},
 }
 
 // cost is what a run spent, in bytes.
@@ -69,7 +73,7 @@ func TestOneDeviceHarmsOnlyItself(t *testing.T) {
 			odd, stored := oddDevice(t, oddKinds[kind], rand.New(rand.NewPCG(seed, 1)))
 			for _, name := range slices.Sorted(maps.Keys(modes)) {
 				t.Run(name, func(t *testing.T) {
-					beside := modes[name].play(t, slices.Concat(fleet, odd))
+					beside := modes[name].play(t, slices.Concat(modes[name].opening(t), fleet, odd))
 					assert.Equal(t, alone[name].fates, beside.fates, "the fates of sound updates")
 					assert.Equal(t, alone[name].groups, beside.groups, "the results of sound groups")
 					checkCost(t, alone[name].cost, beside.cost, stored)
@@ -77,6 +81,14 @@ func TestOneDeviceHarmsOnlyItself(t *testing.T) {
 			}
 		})
 	}
+}
+
+// opening is what the odd device sends before any other: with no model, variables of its own.
+func (m mode) opening(t *testing.T) []sending {
+	if !m.noModel {
+		return nil
+	}
+	return []sending{{record: sources.Record{Key: []byte("odd"), Value: rowtest.Encode(t, row{"other": 1.0})}}}
 }
 
 // checkVaried keeps the comparison from being one of two runs in which nothing happens.
@@ -123,7 +135,9 @@ func (m mode) config(t *testing.T) pipeline.Config {
 		return config
 	}
 	config.Rounds.Goal, config.Rounds.Min, config.Rounds.Deadline = goal, 1, period
-	config.Model = schemas.Model{"w": schemas.Zeros(schemas.Float32)}
+	if !m.noModel {
+		config.Model = schemas.Model{"w": schemas.Zeros(schemas.Float32)}
+	}
 	settings := training.Settings{Updates: "deltas"}
 	if m.rounds == "async" {
 		config.Rounds.MaxStaleness = 1

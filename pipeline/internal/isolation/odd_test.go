@@ -60,6 +60,9 @@ var oddKinds = map[string]func(o odd) []sources.Record{
 		}
 		return records
 	},
+	"other variables": func(o odd) []sources.Record {
+		return o.flood(func(i int) row { return row{fmt.Sprint("v", i%3): 1.0} })
+	},
 	"huge weights": func(o odd) []sources.Record {
 		return []sources.Record{o.record(row{"weight": math.MaxFloat64}), o.record(row{"weight": float64(1 << 53), "metrics/loss": math.MaxFloat64})}
 	},

@@ -78,6 +78,9 @@ type Entry struct {
 	// Reading is the reading.Version of a round. Version 1 wrote none.
 	Reading int `json:"reading,omitempty"`
 
+	// Pace is nil if it is as the entry before left it.
+	Pace *Pace `json:"pace,omitempty"`
+
 	// RecordSchemas has those that were taken since the entry before.
 	RecordSchemas []RecordSchema `json:"record_schemas,omitempty"`
 	// Start is the source.start that gave an origin's or a claim's cursors, unless that is earliest.

@@ -118,6 +118,8 @@ func (f *fleet) newUpdate() update {
 	return u
 }
 
+const oddClient = "odd"
+
 // newRows gives the content of one message.
 func (f *fleet) newRows() []update {
 	if f.plan.windows {
@@ -125,6 +127,8 @@ func (f *fleet) newRows() []update {
 	}
 	rows := []update{f.newUpdate()}
 	switch {
+	case f.plan.oddFirst && (len(f.sent) == 0 || f.chance(0.05)):
+		rows[0] = update{client: oddClient, weight: 1, values: f.vector()[1:], flaw: schemas.ReasonSchema}
 	case f.chance(0.04):
 		rows[0].flaw = schemas.ReasonMalformed
 	case f.chance(0.04) && f.plan.initial != nil && rows[0].flaw == "":

@@ -180,6 +180,9 @@ func (a *admission) newAudit(e *entry) *audit {
 func (a *admission) checkFates(e *entry) (counted []row) {
 	claims := a.newAudit(e)
 	read := a.read(claims)
+	if a.mayCutAgain(e) && (!e.isProgress() || e.Waiting.Taken > 0) {
+		a.members = nil
+	}
 	rows := append(a.takeWaiters(e, len(read) > 0), read...)
 	if e.isProgress() {
 		counted = a.members
@@ -188,6 +191,10 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 		if claims.admitted[r.at] {
 			counted = append(counted, r)
 		}
+	}
+	if a.plan.oddFirst && e.isProgress() && e.open() == 1 {
+		a.checkHeld(claims, rows)
+		return counted
 	}
 	winners := map[string]row{}
 	for _, r := range counted {
@@ -202,6 +209,10 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 			continue
 		}
 		allowed := a.allowedFates(e, r, winners, rows)
+		if r.client == oddClient && e.open() == 1 {
+			// Another update of its own may have counted for a while.
+			allowed = append(allowed, schemas.ReasonDuplicate)
+		}
 		if r.waited() && e.deleted.lacks(r) {
 			// It may have been read again just before it was deleted.
 			allowed = append(allowed, schemas.ReasonExpired)
@@ -227,6 +238,25 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 		counted[i].turn = 1
 	}
 	return counted
+}
+
+// mayCutAgain reports whether a term may judge the members of a round again, once it has a schema.
+func (a *admission) mayCutAgain(e *entry) bool {
+	return e.open() == 1 && a.plan.initial == nil && (a.plan.oddFirst || a.plan.workers > 0)
+}
+
+// checkHeld is for progress that may list updates which are only held. The round's own entry
+// shows their fates, so here they must only have one, and not by the odd device's schema.
+func (a *admission) checkHeld(claims *audit, rows []row) {
+	a.addWaiters(claims.entry, rows)
+	for _, r := range rows {
+		fate := a.crossOff(claims, r.at)
+		a.require(fate != schemas.ReasonSchema || r.client == oddClient, "%v rejects %+v for its schema", claims, r)
+		if fate == admitted && r.client == oddClient {
+			a.counts["odd update before the schema"]++
+		}
+	}
+	a.checkNothingLeft(claims)
 }
 
 // mayBeOvertaken allows the loss of a record only after more than two rounds and a fortieth of the retention.

@@ -36,6 +36,8 @@ type plan struct {
 	brokerTime bool
 	// maxParticipations is the cap that a private pipeline starts with, or 0.
 	maxParticipations int
+	// oddFirst has a device of another shape send first to a pipeline with no model.
+	oddFirst bool
 	// slow, unless empty, is the stage whose calls take long, so that rounds go on beside them.
 	slow stage
 }
@@ -58,6 +60,7 @@ func (w *world) newPlan() plan {
 	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()
 	}
+	p.oddFirst = !p.windows && p.initial == nil && !p.retention && p.clients == 8
 	if p.private {
 		// The oracle finds the noise by undoing the step, which it cannot do for Adam.
 		p.optimizer, p.maxParticipations = "momentum", pick(w, 0, 2)
@@ -132,6 +135,10 @@ func (w *world) newTrainingSettings() settings {
 		MaxAhead: pick[int64](w, 2, 100), MaxWaiting: pick(w, 3, 1000, 1000), RememberIDs: pick[int64](w, 2, 16),
 	}
 	r.Min = 1 + w.random.IntN(r.Goal)
+	if w.plan.oddFirst {
+		// A round of one client has nobody to compare it with.
+		r.Goal, r.Min = max(r.Goal, 2), max(r.Min, 2)
+	}
 	if w.plan.updates != "values" && w.chance(0.5) {
 		r.Mode, r.MaxStaleness, r.Staleness = "async", pick[int64](w, 0, 1, 3), pick(w, "inverse_sqrt", "none")
 		r.RememberIDs = max(r.RememberIDs, r.MaxStaleness)

@@ -1,9 +1,7 @@
 package term
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
@@ -12,7 +10,6 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
-	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -25,6 +22,8 @@ type reading struct {
 	chunks *feed.ChunkSets
 	cutter cut.Cutter
 	folder *fold.Folder
+	// vote is nil once the model has its variables.
+	vote *schemaVote
 }
 
 // site reads and folds a term's updates: this process, or its workers.
@@ -44,35 +43,13 @@ type localSite struct {
 func (localSite) Workers() map[sources.Partition]string { return nil }
 func (localSite) Close()                                {}
 
-// errSchemaFound ends the reading that a coordinator with no model does itself.
-var errSchemaFound = errors.New("an update has given the schema")
-
-// schemaSite reads only until an update passes its checks. Workers need that update's
-// schema to check the others against.
-type schemaSite struct{ localSite }
-
-func (s schemaSite) Begin(start fold.Start) (fold.Sum, error) {
-	sum, err := s.localSite.Begin(start)
-	return schemaSum{sum}, err
-}
-
-type schemaSum struct{ fold.Sum }
-
-func (s schemaSum) Add(at *ledger.Position, update *schemas.Update, discount float64) error {
-	return cmp.Or(s.Sum.Add(at, update, discount), errSchemaFound)
-}
-
 func (t *Term) chooseSite() (site, error) {
 	executor, err := t.env.Executor(t.env.Rounds.Goal)
 	if err != nil {
 		return nil, err
 	}
-	local := localSite{t.env.Input(), fold.Local{Executor: executor}}
-	switch {
-	case t.env.Exchange == nil:
-		return local, nil
-	case t.committer.Round.State() == nil:
-		return schemaSite{local}, nil
+	if t.env.Exchange == nil || t.vote != nil {
+		return localSite{t.env.Input(), fold.Local{Executor: executor}}, nil
 	}
 	return fleet.Coordinate(t.ctx, fleet.CoordinatorOptions{
 		Env: t.env, Executor: executor, Claim: t.committer.History.Tip, State: t.committer.Round.State(),
@@ -86,12 +63,24 @@ func (t *Term) chooseSite() (site, error) {
 
 // open starts to read after the newest round.
 func (t *Term) open() (err error) {
-	h, rules := t.committer.History, t.env.Rounds
-	t.ctx = t.committer.Context()
-	now, wall := t.clock.read()
-	if t.cutter, err = cut.New(rules, h.Book, h.Tip.Pipeline, wall); err != nil {
+	h := t.committer.History
+	if t.committer.Round.State() == nil {
+		cutter := cut.NewTentative(t.env.Rounds, h.Book, h.Tip.Pipeline)
+		t.cutter, t.vote = cutter, newSchemaVote(t, cutter)
+		return t.openReading()
+	}
+	_, wall := t.clock.read()
+	if t.cutter, err = cut.New(t.env.Rounds, h.Book, h.Tip.Pipeline, wall); err != nil {
 		return err
 	}
+	return t.openReading()
+}
+
+// openReading starts to read for the cutter.
+func (t *Term) openReading() error {
+	h, rules := t.committer.History, t.env.Rounds
+	t.ctx = t.committer.Context()
+	now, _ := t.clock.read()
 	bounds, err := t.env.Log().Bounds(t.ctx)
 	if err != nil {
 		return err
@@ -120,14 +109,6 @@ func (t *Term) open() (err error) {
 	}
 	t.env.Logger.Info("waiting for updates", "round", h.Tip.Round+1, closesBy, "partitions", len(bounds))
 	return nil
-}
-
-// moveToWorkers reads the open round again through the workers, now that it has a schema.
-func (t *Term) moveToWorkers() error {
-	t.closeReading()
-	t.committer.Round.KeepSchema()
-	t.committer.ForgetRejections()
-	return t.open()
 }
 
 // closeReading frees the reading, however far open got.

@@ -115,13 +115,7 @@ func (p *Process) runTerm(stop, work context.Context, lease store.Lease, release
 		return err
 	}
 	t.stop = stop
-	err = t.run()
-	if errors.Is(err, errSchemaFound) {
-		if err = t.moveToWorkers(); err == nil {
-			err = t.run()
-		}
-	}
-	return t.end(err)
+	return t.end(t.run())
 }
 
 // Begin starts a term: it recovers, fences earlier owners, and opens the next round.

@@ -77,6 +77,8 @@ func (t *Term) step() (busy bool, err error) {
 		t.cutter.Tick(&t.tick)
 		ready := t.cutter.Ready()
 		switch {
+		case ready.Closed != "" && t.vote != nil:
+			return true, t.settleSchema()
 		case ready.Closed != "":
 			return true, t.commit()
 		case ready.Finished:
@@ -141,6 +143,10 @@ func (t *Term) recordProgress() error {
 		t.committer.ResetProgress()
 		return nil
 	}
+	return t.writeProgress(cursors)
+}
+
+func (t *Term) writeProgress(cursors []ledger.Cursor) error {
 	entry := t.cutter.Progress(cursors)
 	if entry == nil {
 		return nil
@@ -178,6 +184,10 @@ func (t *Term) commit() error {
 func (t *Term) openRound() {
 	t.roundBegun = false
 	t.cutter.Open(t.committer.Round.Checks())
+	if t.vote != nil {
+		t.folder.Open(t.committer.Round, t.vote, t.vote)
+		return
+	}
 	t.folder.Open(t.committer.Round, t.cutter, observer{t})
 }
 
@@ -190,7 +200,6 @@ func (o observer) Counted(update *schemas.Update) {
 		return
 	}
 	o.roundBegun = true
-	o.committer.Round.KeepSchema()
 	// The deadline counts from now, and an outage may have held up the last reads.
 	o.tick.Now, _ = o.clock.read()
 }
