@@ -147,6 +147,12 @@ func RunWorker(ctx context.Context, c *Config, options Options) (err error) {
 	if worker.Exchange, err = connection.exchange(ctx); err != nil {
 		return err
 	}
+	copies, err := kafka.OpenCopies(ctx, connection.storesConfig())
+	if err != nil {
+		return err
+	}
+	connection.onClose(copies.Close)
+	worker.Copies = copies
 	return pipeline.RunWorker(ctx, worker)
 }
 

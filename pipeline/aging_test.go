@@ -121,6 +121,28 @@ func TestARecordForManyRoundsLeavesThemWithinReach(t *testing.T) {
 	})
 }
 
+func TestARecordForManyRoundsIsOvertakenOnATopicThatDeletesBySize(t *testing.T) {
+	const held = 200
+	for name, kept := range map[string]time.Duration{"hidden": 0, "far longer": 1000 * time.Hour} {
+		t.Run("retention.ms is "+name, func(t *testing.T) {
+			withRetention(t, goal(2), kept, func(j *agingJob) {
+				j.config.Rounds.MaxAhead = held
+				j.while(func() {
+					for round := int64(1); round <= 3*held; round++ {
+						if round == 2*held {
+							j.send(0, forRounds("x", 3*held)[round:]...)
+						}
+						j.send(time.Second, update("a", round, 1), update("b", round, 1))
+						j.source.DeleteBefore(0, round-held)
+					}
+				})
+				j.source.DeleteBefore(0, 2*held)
+				assert.Less(t, oldestRound(j.T, j.config), int64(2*held+held/10))
+			})
+		})
+	}
+}
+
 func TestSlowChunksDoNotTieARoundToOldRecords(t *testing.T) {
 	withRetention(t, goal(1), time.Minute, func(j *agingJob) {
 		slow := inChunks(t, update("slow", 0, 1))

@@ -53,7 +53,7 @@ func checkSource(ctx context.Context, env *setup.Env) error {
 
 // RunWorker reads and folds a share of the partitions for the coordinator that
 // has the same Exchange, until the context is cancelled. It keeps no state, uses
-// none of the config's stores or outputs, and takes the coordinator's settings.
+// no output and no store but Copies, and takes the coordinator's settings.
 func RunWorker(ctx context.Context, config Config) error {
 	if config.Exchange == nil {
 		return errors.New("a worker needs an Exchange")

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/fedstreamer/streamer/sources"
@@ -36,6 +37,46 @@ func (l *MemoryLedger) Read(_ context.Context, from int64, visit func(entry []by
 		if err := visit(entries[position], position); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// MemoryCopies is a Copies that lasts as long as the process. Its zero value is empty
+// and ready.
+type MemoryCopies struct {
+	mutex sync.Mutex
+	// start is the position of the first value.
+	start  int64
+	values [][]byte
+}
+
+// Append adds a value.
+func (c *MemoryCopies) Append(_ context.Context, value []byte) error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.values = append(c.values, bytes.Clone(value))
+	return nil
+}
+
+// Read visits the values from a position on.
+func (c *MemoryCopies) Read(_ context.Context, from int64, visit func(value []byte, next int64) error) error {
+	c.mutex.Lock()
+	start, values := c.start, c.values
+	c.mutex.Unlock()
+	for i := max(from-start, 0); i < int64(len(values)); i++ {
+		if err := visit(values[i], start+i+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DeleteBefore deletes the values before a position.
+func (c *MemoryCopies) DeleteBefore(_ context.Context, position int64) error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if position > c.start {
+		c.start, c.values = position, slices.Clone(c.values[position-c.start:])
 	}
 	return nil
 }

@@ -21,6 +21,20 @@ type Stores struct {
 	Rejects     RejectWriter
 	// Election chooses one owner among processes that share the Ledger.
 	Election Election
+	// Copies keeps updates that have yet to count from retention. Workers need the same one.
+	Copies Copies
+}
+
+// Copies is a log of values whose old end can be deleted. Several processes may share it.
+type Copies interface {
+	// Append adds a value. After an error it may still appear.
+	Append(ctx context.Context, value []byte) error
+	// Read visits the values from a position on, or from the first that is left, up to at
+	// least the last whose Append has returned. Position 0 is the start, and next is the
+	// position after the value. The bytes are valid only during the visit, whose error ends Read.
+	Read(ctx context.Context, from int64, visit func(value []byte, next int64) error) error
+	// DeleteBefore deletes the values before a position that Read gave.
+	DeleteBefore(ctx context.Context, position int64) error
 }
 
 // Ledger is an append-only log that every writer sees in one order.

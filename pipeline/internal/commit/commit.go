@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/copies"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -52,6 +53,7 @@ type Committer struct {
 	rejects rejects
 	saver   saver
 	aging   aging
+	copier  copier
 	// These are the newest round's entry and its release, and the newest look at the ledger.
 	appending, committing, checking write
 	// releasedBefore is the newest round that an earlier term of this process released.
@@ -121,7 +123,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 	c.storeRejections()
 	c.proposed++
 	c.embedIfNeeded(entry, reading)
-	c.noteReading(entry, entry.Time, reading.End())
+	c.noteReading(entry, entry.Time, reading)
 	c.findOvertaken()
 	c.saver.noteRound(entry, reading.End())
 	c.ResetProgress()
@@ -219,9 +221,11 @@ func (c *Committer) CheckLedger() {
 	})
 }
 
-// Finish stores the last rejections, and waits for every write and checkpoint.
+// Finish stores the last rejections and copies, and waits for every write and checkpoint.
 func (c *Committer) Finish() error {
 	c.storeRejections()
+	c.copyAll(copies.Budget)
+	defer c.copier.pass.wait()
 	defer c.saver.saving.wait()
 	return c.writes.await()
 }
@@ -232,4 +236,5 @@ func (c *Committer) Close() {
 	c.saver.saving.wait()
 	c.writes.fail(nil)
 	c.saver.retention.asking.wait()
+	c.copier.pass.wait()
 }

@@ -15,6 +15,14 @@ import (
 // steady traffic, to about an entry a minute.
 const longestProgressPause = time.Minute
 
+// longestPause is shorter where records do not last ten times as long.
+func (c *Committer) longestPause() time.Duration {
+	if horizon := c.horizon(); horizon > 0 {
+		return min(longestProgressPause, horizon/10)
+	}
+	return longestProgressPause
+}
+
 // progress paces the entries that record what has been read since the last round.
 // The pause doubles with each one that follows another.
 type progress struct {
@@ -55,7 +63,7 @@ func (c *Committer) ProgressDue(cursors []ledger.Cursor) bool {
 
 // ResetProgress has the next record that is read recorded promptly.
 func (c *Committer) ResetProgress() {
-	c.progress = progress{c.Env.Now(), min(c.Env.CheckpointEvery, longestProgressPause)}
+	c.progress = progress{c.Env.Now(), min(c.Env.CheckpointEvery, c.longestPause())}
 }
 
 // Progress records how far the log has been read, with no round. Retention may then
@@ -66,14 +74,14 @@ func (c *Committer) Progress(entry *ledger.Entry, reading Reading) error {
 		c.startCheckpoint()
 	}
 	now := c.Env.Now()
-	c.progress = progress{now, min(2*c.progress.pause, longestProgressPause)}
+	c.progress = progress{now, min(2*c.progress.pause, c.longestPause())}
 	entry.Kind, entry.Round = ledger.Progress, c.History.Tip.Round
 	entry.Rejected, entry.ReadWith = maps.Clone(c.rejects.counts), readWith(c.Env)
 	entry.RecordSchemas = c.unrecordedSchemas()
 	if err := c.History.AddProgress(entry); err != nil {
 		return err
 	}
-	c.noteReading(entry, now, reading.End())
+	c.noteReading(entry, now, reading)
 	c.storeRejections()
 	c.proposed++
 	c.writes.add(func(ctx context.Context) error { return c.appendProposed(ctx, entry, now) })

@@ -87,7 +87,7 @@ func (c *Committer) catchUp(ctx context.Context) error {
 			return err
 		}
 		c.tip = tip
-		c.noteReading(entry, entry.Time, 0)
+		c.noteReading(entry, entry.Time, nil)
 		// A claim that ends a gap has put the operators back to before its round.
 		if (entry.Kind == ledger.Claim && entry.LostFrom == 0) || entry.Kind == ledger.Progress {
 			return nil

@@ -29,6 +29,7 @@ func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *To
 		c.writes.fail(err)
 		return nil, err
 	}
+	c.startCopier()
 	c.Checkpoint()
 	return c, nil
 }

@@ -2,7 +2,6 @@ package cut
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -39,22 +38,8 @@ func (b *Book) Earliest() map[sources.Partition]int64 {
 	for _, cursor := range b.cursors {
 		earliest[cursor.Partition] = cursor.Offset
 	}
-	for _, set := range b.unfinished.sets {
-		for _, offset := range set.Offsets {
-			earliest[set.Partition] = min(earliest[set.Partition], offset)
-		}
-	}
-	for waiter := range b.waiting.upcoming(0) {
-		partition, offset := waiter.Partition.Value(), waiter.Offset
-		if waiter.Chunks != nil {
-			offset = slices.Min(waiter.Chunks.Offsets)
-		}
-		earliest[partition] = min(earliest[partition], offset)
-	}
-	for window := range b.windows.all {
-		for _, part := range window.Parts {
-			earliest[part.Partition] = min(earliest[part.Partition], part.Earliest())
-		}
+	for partition, ranges := range b.Needed() {
+		earliest[partition] = min(earliest[partition], ranges[0].Start)
 	}
 	return earliest
 }

@@ -44,6 +44,7 @@ type Feed struct {
 	// failing counts the readers whose last read failed.
 	failing int
 	survey  survey
+	barrier barrier
 
 	// ctx lives as long as the feed, and ends its background reads.
 	ctx     context.Context
@@ -84,12 +85,15 @@ func (f *Feed) Close() {
 }
 
 // Head gives the reader with the oldest record. It is nil if there is none, or if
-// a partition with a backlog has yet to show its own.
+// a partition with a backlog or an open transaction has yet to show its own.
 func (f *Feed) Head() *Reader {
 	if f.awaited > 0 || len(f.heads) == 0 || f.err != nil {
 		return nil
 	}
 	reader := f.heads[0]
+	if (f.barrier.next != nil || len(f.barrier.held) > 0) && f.awaitsTransaction(reader) {
+		return nil
+	}
 	if !reader.parked {
 		kernels.PrefetchMore(reader.Record().Value)
 		return reader
@@ -193,6 +197,14 @@ func (f *Feed) HasLost(positions []*ledger.Admitted) bool {
 func (f *Feed) IsDeleted(at ledger.Position) bool {
 	reader, read := f.Reader(at.Partition.Value())
 	return read && at.Earliest() < reader.start
+}
+
+// First is the newest first offset seen of a partition, or 0.
+func (f *Feed) First(partition sources.Partition) int64 {
+	if reader, read := f.Reader(partition); read {
+		return reader.start
+	}
+	return 0
 }
 
 // End is the sum of the newest end offsets seen.

@@ -14,6 +14,19 @@ import (
 // ErrGone marks a record that the source no longer holds.
 var ErrGone = errors.New("no longer in the log")
 
+// GoneError is the ErrGone of a Scanner.
+type GoneError struct {
+	Partition sources.Partition
+	// Next is the first offset after Offset that may still be there.
+	Offset, Next int64
+}
+
+func (g *GoneError) Error() string {
+	return fmt.Sprintf("offset %d of %s is %v", g.Offset, g.Partition, ErrGone)
+}
+
+func (*GoneError) Unwrap() error { return ErrGone }
+
 // Log reads an input at known positions, and waits out its outages.
 type Log struct {
 	Input   Input
@@ -161,8 +174,8 @@ func (s *Scanner) read(ctx context.Context, offset, span int64) error {
 		s.batch = batch
 		return err
 	})
-	if _, outside := errors.AsType[*sources.OutOfRangeError](err); outside {
-		err = s.gone(offset)
+	if outside, is := errors.AsType[*sources.OutOfRangeError](err); is {
+		err = &GoneError{s.partition, offset, max(outside.Bounds.Start, offset+1)}
 	}
 	if err != nil {
 		s.batch = nil
@@ -175,7 +188,7 @@ func (s *Scanner) read(ctx context.Context, offset, span int64) error {
 }
 
 func (s *Scanner) gone(offset int64) error {
-	return fmt.Errorf("offset %d of %s is %w", offset, s.partition, ErrGone)
+	return &GoneError{s.partition, offset, offset + 1}
 }
 
 // Close retires the last batch.

@@ -88,6 +88,7 @@ func (f *Feed) adopt(bounds map[sources.Partition]sources.Bounds) error {
 			reader.limit = reader.end
 		}
 	}
+	f.noteHeld(bounds)
 	for _, reader := range f.readers {
 		f.read(reader)
 	}

@@ -24,6 +24,8 @@ type Reader struct {
 	end, limit, mark int64
 	// start is the newest first offset seen.
 	start int64
+	// barrier is the end offset, with what transactions hid, at the feed's barrier.
+	barrier int64
 
 	batch *sources.Batch
 	head  int

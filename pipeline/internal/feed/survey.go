@@ -2,7 +2,6 @@ package feed
 
 import (
 	"errors"
-	"fmt"
 	"time"
 	"unique"
 
@@ -12,11 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-const (
-	surveyEvery = 2 * time.Second
-	// transactionPatience is how long a transaction may hold a partition up unreported.
-	transactionPatience = 10 * time.Second
-)
+const surveyEvery = 2 * time.Second
 
 // survey tracks the calls to Bounds, which find new partitions and set marks.
 type survey struct {
@@ -108,25 +103,4 @@ func (f *Feed) surveyed(number int, bounds map[sources.Partition]sources.Bounds)
 	}
 	f.noteTransactions(bounds)
 	return nil
-}
-
-// noteTransactions reports a partition that is held up at one offset for long. A busy
-// transactional producer always has one open, but the offset moves.
-func (f *Feed) noteTransactions(bounds map[sources.Partition]sources.Bounds) {
-	at := &f.survey.heldAt
-	if now := bounds[at.Partition]; now.Held > 0 && now.End == at.Offset {
-		f.survey.held.Note(f.ctx, fmt.Errorf("a producer's transaction is open at offset %d of %s, and rounds that fall due wait for it; "+
-			"kafka-transactions.sh finds and aborts one that hangs", at.Offset, at.Partition))
-		return
-	}
-	f.survey.held.Note(f.ctx, nil)
-	// The partitions take turns, so that one with short transactions hides no other.
-	last, _ := f.find(at.Partition)
-	for i := range f.readers {
-		partition := f.readers[(last+1+i)%len(f.readers)].Partition
-		if bounds[partition].Held > 0 {
-			*at = ledger.Cursor{Partition: partition, Offset: bounds[partition].End}
-			return
-		}
-	}
 }

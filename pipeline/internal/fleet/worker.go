@@ -75,7 +75,7 @@ func (a *assignment) run(ctx context.Context) error {
 	a.answers, a.schemas.Table = newOutbox(a.link, store.Reports), catalog.NewTable(nil)
 	a.tasks.Go(func() error { return a.answers.run(ctx) })
 	partitions := map[sources.Partition]*partitionWorker{}
-	source := a.env.Source
+	source := a.env.Copied.Behind(a.env.Source)
 	for _, partition := range a.Partitions {
 		w := &partitionWorker{assignment: a, partition: partition, cache: &cache{source: source}, orders: make(chan message, 256)}
 		input := feed.Direct{Source: folderSource{source, w}, SpoolDir: a.env.SpoolDir}

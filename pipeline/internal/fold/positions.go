@@ -73,9 +73,12 @@ func (f *Folder) Span(ctx context.Context, span *cut.Span) error {
 	at := ledger.Position{Partition: unique.Make(span.Partition), Offset: span.First}
 	for at.Offset <= span.Last && ctx.Err() == nil {
 		record, err := scanner.From(ctx, at.Offset, 2*(span.Last-at.Offset+1))
+		gone, _ := errors.AsType[*feed.GoneError](err)
 		switch {
-		case errors.Is(err, feed.ErrGone):
-			at.Offset, err = f.skipDeleted(ctx, at, span)
+		case gone != nil:
+			err = f.Reject(at, nil, 0, schemas.Reject(schemas.ReasonExpired,
+				"retention removed offsets %d to %d before their window closed", at.Offset, min(gone.Next-1, span.Last)))
+			at.Offset = gone.Next
 		case err != nil:
 		case record.Offset > span.Last:
 			return nil
@@ -92,17 +95,6 @@ func (f *Folder) Span(ctx context.Context, span *cut.Span) error {
 		}
 	}
 	return ctx.Err()
-}
-
-// skipDeleted reports records that retention has removed, and gives the offset after them.
-func (f *Folder) skipDeleted(ctx context.Context, at ledger.Position, span *cut.Span) (int64, error) {
-	bounds, err := f.log.Bounds(ctx)
-	if err != nil {
-		return 0, err
-	}
-	next := max(bounds[span.Partition].Start, at.Offset+1)
-	return next, f.Reject(at, nil, 0, schemas.Reject(schemas.ReasonExpired,
-		"retention removed offsets %d to %d before their window closed", at.Offset, min(next-1, span.Last)))
 }
 
 // offerInSpan passes over a record that was rejected when it arrived.

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// timelineSpells is how many spells a timeline has. Together they outlast retention.
+	// timelineSpells is how many spells make up the time that records last. A timeline
+	// has spareSpells more, so that it reaches back to records that are gone.
 	timelineSpells = 40
+	spareSpells    = 3
 	// safeRoundsAhead is how many rounds ahead an update may be, however long they take.
 	safeRoundsAhead = 2
 )
@@ -22,6 +24,8 @@ type Timeline struct {
 	// Partitions numbers each spell's offsets.
 	Partitions []sources.Partition `json:"partitions"`
 	Spells     []spell             `json:"spells"`
+	// Lasted is how long ago the newest record that is gone was read, or 0 if that is unknown.
+	Lasted time.Duration `json:"lasted,omitempty"`
 }
 
 // spell is how far reading had got at the last entry of a short stretch of time.
@@ -40,9 +44,10 @@ func (s spell) read() (sum int64) {
 	return sum
 }
 
-// With adds an entry that was made at some time. A log with no known retention has no timeline.
+// With adds an entry that was made at some time. The spells share out the retention, or
+// all the time since the first if that is less or the retention is unknown.
 func (t Timeline) With(entry *ledger.Entry, at time.Time, end int64, retention time.Duration) Timeline {
-	if retention <= 0 || entry.Resume.Cursors == nil {
+	if entry.Resume.Cursors == nil {
 		return t
 	}
 	t.Partitions, t.Spells = slices.Clip(t.Partitions), slices.Clone(t.Spells)
@@ -57,14 +62,66 @@ func (t Timeline) With(entry *ledger.Entry, at time.Time, end int64, retention t
 			newest.Offsets[i] = cursor.Offset
 		}
 	}
-	if last := len(t.Spells) - 1; last >= 0 && at.Sub(t.Spells[last].Began) < retention/timelineSpells {
-		newest.Began, t.Spells = t.Spells[last].Began, t.Spells[:last]
+	if last := len(t.Spells) - 1; last >= 0 {
+		covered := at.Sub(t.Spells[0].Began)
+		if retention > 0 {
+			covered = min(covered, retention)
+		}
+		if at.Sub(t.Spells[last].Began) < covered/timelineSpells {
+			newest.Began, t.Spells = t.Spells[last].Began, t.Spells[:last]
+		}
 	}
-	t.Spells = append(t.Spells[max(0, len(t.Spells)-timelineSpells):], newest)
+	t.Spells = append(t.Spells, newest)
+	if len(t.Spells) > timelineSpells+spareSpells {
+		t.Spells = withoutOne(t.Spells, retention)
+	}
 	for i := len(t.Spells) - 1; i >= 0 && t.Spells[i].End == 0; i-- {
 		t.Spells[i].End = end
 	}
 	return t
+}
+
+// withoutOne drops the oldest spell if its records and the next one's are due to be gone.
+// Otherwise it joins the two neighbours that are shortest together.
+func withoutOne(spells []spell, retention time.Duration) []spell {
+	if retention > 0 && spells[len(spells)-1].Began.Sub(spells[2].Began) > retention {
+		return spells[1:]
+	}
+	length := func(i int) time.Duration { return spells[i+2].Began.Sub(spells[i].Began) }
+	shortest := 1
+	for i := 2; i+2 < len(spells); i++ {
+		if length(i) < length(shortest) {
+			shortest = i
+		}
+	}
+	spells[shortest+1].Began = spells[shortest].Began
+	return slices.Delete(spells, shortest, shortest+1)
+}
+
+// Observe learns how long records last from the partitions' first offsets, which also
+// shows deletion by size. What was gone by the first spell tells nothing.
+func (t Timeline) Observe(first func(sources.Partition) int64, now time.Time) Timeline {
+	t.Lasted = 0
+	for i, partition := range t.Partitions {
+		start := first(partition)
+		if start == 0 {
+			continue
+		}
+		read := slices.IndexFunc(t.Spells, func(s spell) bool { return i < len(s.Offsets) && s.Offsets[i] >= start })
+		if read > 0 {
+			t.Lasted = t.Horizon(max(now.Sub(t.Spells[read].Began), time.Millisecond))
+		}
+	}
+	return t
+}
+
+// Horizon is the shorter of a retention and the time that records were seen to last.
+// It is 0 if neither is known.
+func (t Timeline) Horizon(retention time.Duration) time.Duration {
+	if retention > 0 && t.Lasted > 0 {
+		return min(retention, t.Lasted)
+	}
+	return max(retention, t.Lasted)
 }
 
 // Offsets has, for each partition, the offset before which something holds.

@@ -118,11 +118,6 @@ func (p *Part) joinNearest() {
 	p.Spans = slices.Delete(p.Spans, nearest, nearest+1)
 }
 
-// Earliest is the lowest offset that the rows need.
-func (p *Part) Earliest() int64 {
-	return (&Admitted{Runs: []Run{{Offset: p.Spans[0].First}}, Chunks: p.Chunks}).Earliest()
-}
-
 // Clone gives a copy that later rows do not change.
 func (w Window) Clone() Window {
 	w.Parts = slices.Clone(w.Parts)

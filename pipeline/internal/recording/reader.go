@@ -168,7 +168,7 @@ func (r *Reader) Read(_ context.Context, request sources.Request) (*sources.Batc
 	batch.Size = size
 	records, _ := tree.([]any)
 	for _, stored := range records {
-		record, sound := recordOf(stored)
+		record, sound := RecordOf(stored)
 		if !sound {
 			return nil, r.damaged(name, errors.New("it does not hold records"))
 		}

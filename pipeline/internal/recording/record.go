@@ -8,9 +8,9 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// recordTree copies a record as [offset, timestamp, key, value, headers, fault].
+// RecordTree copies a record as [offset, timestamp, key, value, headers, fault].
 // Headers alternate keys and values, and a fault is [reason, detail].
-func recordTree(r *sources.Record) []any {
+func RecordTree(r *sources.Record) []any {
 	headers := []any{}
 	for _, header := range r.Headers {
 		headers = append(headers, bytesOrNil(header.Key), bytesOrNil(header.Value))
@@ -29,7 +29,8 @@ func bytesOrNil(data []byte) any {
 	return bytes.Clone(data)
 }
 
-func recordOf(tree any) (r sources.Record, sound bool) {
+// RecordOf reads a RecordTree, whose bytes it shares.
+func RecordOf(tree any) (r sources.Record, sound bool) {
 	fields, _ := tree.([]any)
 	if len(fields) != 6 {
 		return r, false

@@ -82,7 +82,7 @@ func (w *Writer) Record(record *sources.Record) error {
 		part := &w.manifest.Partitions[len(w.manifest.Partitions)-1]
 		part.Segments = append(part.Segments, record.Offset)
 	}
-	w.pending = append(w.pending, recordTree(record))
+	w.pending = append(w.pending, RecordTree(record))
 	w.size += len(record.Key) + len(record.Value) + 64
 	if w.size >= segmentBytes {
 		return w.flush()

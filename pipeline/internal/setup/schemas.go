@@ -43,12 +43,13 @@ func (e *Env) WithCatalog(recorded []ledger.RecordSchema, cursors []ledger.Curso
 	return with
 }
 
-// Input gives a term its records in this process.
+// Input gives a term its records in this process, and the copies of those that are gone.
 func (e *Env) Input() feed.Input {
-	if e.Catalog == nil {
-		return e.Log().Input
+	source := e.Copied.Behind(e.Source)
+	if e.Catalog != nil {
+		source = e.Catalog.Source(source)
 	}
-	return feed.Direct{Source: e.Catalog.Source(e.Source), SpoolDir: e.SpoolDir}
+	return feed.Direct{Source: source, SpoolDir: e.SpoolDir}
 }
 
 // TakenSchemas lists the schemas that a term has, recorded or not.

@@ -20,6 +20,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
+	"github.com/fedstreamer/streamer/pipeline/internal/copies"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/pipeline/store"
@@ -51,6 +52,8 @@ type Env struct {
 	LastRound                        int64
 	Logger                           *slog.Logger
 
+	// Copied reads Copies, and is nil without them.
+	Copied *copies.Set
 	// Formats are read beside Arrow and JSON.
 	Formats []cell.Format
 	// Catalog is nil outside a term, and in one whose records have no schemas.
@@ -107,6 +110,9 @@ func (e Env) Complete() (*Env, error) {
 	}
 	if e.Ledger == nil {
 		e.Ledger = new(store.MemoryLedger)
+	}
+	if e.Copies != nil {
+		e.Copied = copies.NewSet(e.Copies, e.Logger)
 	}
 	if e.OnSink == nil {
 		e.OnSink = func(string, int64, error) {}

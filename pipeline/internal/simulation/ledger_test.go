@@ -59,6 +59,8 @@ type entry struct {
 	// retention had removed by then.
 	skipped []skip
 	deleted offsets
+	// lost is the part of that which need not have had a copy.
+	lost offsets
 	// covered is the newest round with a checkpoint that the writer could have used.
 	covered int64
 	// recalled is the writer's.
@@ -219,7 +221,7 @@ func (p *process) propose(e *entry) {
 	}
 	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
 	e.rejections, p.rejected, e.covered = p.rejected, nil, p.covered()
-	e.recalled = p.recalled
+	e.recalled, e.lost = p.recalled, p.world.retention.lost()
 	p.checkEntryOrder(e)
 }
 

@@ -213,7 +213,7 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 			// Another update of its own may have counted for a while.
 			allowed = append(allowed, schemas.ReasonDuplicate)
 		}
-		if r.waited() && e.deleted.lacks(r) {
+		if r.waited() && e.lost.lacks(r) {
 			// It may have been read again just before it was deleted.
 			allowed = append(allowed, schemas.ReasonExpired)
 		}
@@ -224,6 +224,8 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 		switch fate := a.demand(claims, r, allowed...); {
 		case overtaken && fate == schemas.ReasonExpired && !e.deleted.lacks(r):
 			a.counts["update that was overtaken"]++
+		case r.waited() && fate == admitted && e.deleted.lacks(r) && !e.lost.lacks(r):
+			a.counts["update that counted from its copy"]++
 		case r.memberOf > 0 && fate == schemas.ReasonExpired:
 			a.counts["member that expired"]++
 		case r.memberOf > 0:
@@ -260,9 +262,11 @@ func (a *admission) checkHeld(claims *audit, rows []row) {
 }
 
 // mayBeOvertaken allows the loss of a record only after more than two rounds and a fortieth of the retention.
+// Any deletion may show that records last less long than the source says.
 func (a *admission) mayBeOvertaken(e *entry, partition int32, offset int64) bool {
 	read := a.readBy[position{partition, offset, 0}]
-	return a.plan.kept > 0 && e.open()-1-read.Round > 2 && e.Time.Sub(read.Time) >= a.plan.kept/40
+	longAgo := len(e.deleted) > 0 || (a.plan.kept > 0 && e.Time.Sub(read.Time) >= a.plan.kept/40)
+	return e.open()-1-read.Round > 2 && longAgo
 }
 
 func (r row) is(other row) bool { return r.at == other.at }

@@ -231,7 +231,7 @@ func (o *windows) settle(claims *audit, rows []row) (counted []row) {
 
 // expired reports whether a row is gone, and a rejection names its record.
 func (o *windows) expired(e *entry, r row) bool {
-	return e.deleted.lacks(r) && slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
+	return e.lost.lacks(r) && slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
 		first, last := rejection.Offset, rejection.Offset
 		// A chunked value's rejection has no range.
 		_, _ = fmt.Sscanf(rejection.Detail, "retention removed offsets %d to %d", &first, &last)

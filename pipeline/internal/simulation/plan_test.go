@@ -30,6 +30,8 @@ type plan struct {
 	windows, private, retention bool
 	// kept is the retention that the source names, or 0. Deletions do not keep to it.
 	kept time.Duration
+	// copies gives the pipeline a store for the records that it still needs.
+	copies bool
 	// readBack is what the model topic can give back: a "release", a "model", or nothing.
 	readBack string
 	// brokerTime stamps records with their arrival, in place of their devices' clocks.
@@ -56,6 +58,7 @@ func (w *world) newPlan() plan {
 	if p.retention {
 		p.kept = pick(w, 0, 4*time.Second, 20*time.Second)
 		p.readBack = pick(w, "release", "release", "model", "")
+		p.copies = w.chance(0.7)
 	}
 	if !p.windows && w.chance(0.7) {
 		p.initial = w.vector()

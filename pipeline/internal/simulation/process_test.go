@@ -148,6 +148,9 @@ func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 		CheckpointEvery: w.plan.checkpointEvery, IncompleteAfter: w.plan.incompleteAfter, UntilEnd: p.settings.untilEnd,
 		SkipDeleted: p.settings.skipDeleted,
 	}
+	if w.plan.copies {
+		config.Copies = copiesClient{p}
+	}
 	if w.plan.initial != nil {
 		config.Model = schemas.Model{"w": schemas.NewTensor(w.plan.initial)}
 	}

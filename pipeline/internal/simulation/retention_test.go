@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ func (o offsets) lacksAny(rows []row) bool { return slices.ContainsFunc(rows, o.
 type retention struct {
 	*world
 	deleted offsets
+	// uncopied, unless nil, is what had been deleted when all else that was needed got a copy.
+	uncopied offsets
 	// restored makes the records that rounds have admitted readable again.
 	restored bool
 }
@@ -76,6 +79,7 @@ func (r *retention) outlastIdleFleet() {
 	}
 	r.await("a straggler is recorded", recorded, restart)
 	r.counts["idle spell past retention"]++
+	r.awaitCopies(m)
 	if !m.idle() {
 		m.user.crash()
 	}
@@ -85,6 +89,27 @@ func (r *retention) outlastIdleFleet() {
 	restart()
 	// A round's checkpoint may come a little later, and that of progress does not.
 	m.user.mustGoOn = r.ledger.resume.isProgress()
+}
+
+// awaitCopies lets an owner idle until every deadline has passed, and then for long enough to copy.
+func (r *retention) awaitCopies(m *machine) {
+	if !r.plan.copies {
+		return
+	}
+	until := time.Now().Add(15 * time.Second)
+	r.await("the owner has idled", func() bool { return time.Now().After(until) }, func() {})
+	if !m.idle() {
+		r.counts["idle spell with copies"]++
+		r.uncopied = maps.Clone(r.deleted)
+	}
+}
+
+// lost is what a pipeline may find neither in the log nor among its copies.
+func (r *retention) lost() offsets {
+	if r.uncopied != nil {
+		return r.uncopied
+	}
+	return maps.Clone(r.deleted)
 }
 
 func (r *retention) restore() {

@@ -106,7 +106,8 @@ func mustHappen() []string {
 
 		"progress", "progress in a window", "progress after progress", "crash after progress", "crash before progress is recorded",
 		"clean stop before retention", "rollback after progress", "log read again", "member judged again", "member that expired",
-		"idle spell past retention", "update beyond its client's share", "odd update before the schema",
+		"idle spell past retention", "update that counted from its copy", "deleted copies", "update beyond its client's share",
+		"odd update before the schema",
 
 		"lost race with the next round read during a commit", "lost race with the next round read during a checkpoint",
 	}

@@ -133,3 +133,39 @@ func (c checkpointClient) Load(_ context.Context, version int64) (any, error) {
 func (c checkpointClient) Remove(_ context.Context, version int64) error {
 	return c.write(c.store.remote, &call{name: fmt.Sprint("remove ", version, " from the ", c.store.name), effect: func() { c.store.remove(version) }})
 }
+
+type copiesClient struct{ *process }
+
+func (c copiesClient) Append(ctx context.Context, value []byte) error {
+	value = bytes.Clone(value)
+	return c.write(true, &call{name: "append copies", effect: func() {
+		c.world.counts["copied records"]++
+		c.world.must(c.world.copies.Append(ctx, value))
+	}})
+}
+
+func (c copiesClient) Read(ctx context.Context, from int64, visit func([]byte, int64) error) error {
+	values := map[int64][]byte{}
+	err := c.read(fmt.Sprint("read copies at ", from), func() {
+		c.world.must(c.world.copies.Read(ctx, from, func(value []byte, next int64) error {
+			values[next] = value
+			return nil
+		}))
+	})
+	if err != nil {
+		return err
+	}
+	for _, next := range slices.Sorted(maps.Keys(values)) {
+		if err := visit(values[next], next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c copiesClient) DeleteBefore(ctx context.Context, position int64) error {
+	return c.write(true, &call{name: fmt.Sprint("delete copies before ", position), effect: func() {
+		c.world.counts["deleted copies"]++
+		c.world.must(c.world.copies.DeleteBefore(ctx, position))
+	}})
+}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // An actor offers what it could do next. While the world is calm it offers only
@@ -43,6 +45,7 @@ type world struct {
 
 	ledger      *ledgerTopic
 	stateTopic  *checkpointStore
+	copies      store.MemoryCopies
 	modelTopic  *sinkStore
 	sparseTopic *sinkStore
 	machines    []*machine

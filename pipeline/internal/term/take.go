@@ -52,14 +52,16 @@ func (t *Term) takeWaiter(waiter *ledger.Waiter) error {
 // checkAge rejects an update with which a round could soon not be folded again. The
 // record may still be in memory when the log has lost it.
 func (t *Term) checkAge(at ledger.Position) error {
-	switch {
-	case t.committer.Overtaken(at):
+	if t.committer.Overtaken(at) {
 		return schemas.Reject(schemas.ReasonExpired, "it waited for over a fortieth of the topic's retention while rounds of newer updates closed")
-	case t.feed.IsDeleted(at):
-		return schemas.Reject(schemas.ReasonExpired, "retention removed it while it waited")
-	default:
+	}
+	if !t.feed.IsDeleted(at) {
 		return nil
 	}
+	if copied, err := t.committer.HasCopy(at); copied || err != nil {
+		return err
+	}
+	return schemas.Reject(schemas.ReasonExpired, "retention removed it while it waited")
 }
 
 func (t *Term) takeSpan(span *cut.Span) error {

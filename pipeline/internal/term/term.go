@@ -130,6 +130,7 @@ func (t *Term) maintain() error {
 			return err
 		}
 	}
+	t.committer.CopyIfDue()
 	t.committer.FlushRejections()
 	// Devices wait for a rollback's release, so finding one cannot wait for a commit.
 	t.committer.CheckLedger()

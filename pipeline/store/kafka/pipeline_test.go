@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -165,13 +166,44 @@ func TestUpdatesBehindAnOpenTransactionMakeTheirDeadline(t *testing.T) {
 		}
 		j.send(0, "a")
 		j.start()
-		j.await(func() bool { return j.Monitor.Status().Admitted == 1 || j.Monitor.Status().TotalRounds > 0 })
+		j.awaitRelease(0)
 		time.Sleep(10 * j.Rounds.Deadline)
 		require.NoError(t, other.EndTransaction(t.Context(), end))
 
 		j.await(func() bool { return j.Monitor.Status().TotalRounds == 1 })
 		assert.EqualValues(t, map[kgo.TransactionEndTry]int{kgo.TryCommit: 5, kgo.TryAbort: 4}[end], j.Monitor.Status().TotalAdmitted)
 	}
+}
+
+func TestUpdatesBehindAnOpenTransactionKeepTheirPlaceInARound(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, kafkatest.Cluster(t), nil)
+	other := j.otherClient(kgo.TransactionalID(j.updates))
+	require.NoError(t, other.BeginTransaction())
+	require.NoError(t, other.ProduceSync(t.Context(), &kgo.Record{Topic: j.updates, Partition: 1, Value: updateOf("slow")}).FirstErr())
+	_, err := j.client.Produce(t.Context(), j.updates, 1, kafka.Message{Value: []byte(`{"client_id": "first", "round": 1, "w": [7]}`)})
+	require.NoError(t, err)
+	time.Sleep(10 * time.Millisecond)
+	j.send(0, "second")
+	j.start()
+	j.await(func() bool { return j.logged("waiting for updates") })
+	time.Sleep(300 * time.Millisecond)
+	require.NoError(t, other.EndTransaction(t.Context(), kgo.TryAbort))
+	j.awaitRelease(1)
+	assert.Equal(t, []float64{7}, j.newestRelease().Model["w"].Floats())
+}
+
+func TestAnUpdateOfTheOpenRoundOutlastsItsTopicsRecords(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, kafkatest.Cluster(t), nil)
+	j.Rounds = pipeline.Rounds{Goal: 2, Min: 2}
+	j.send(0, "a")
+	j.runToEnd()
+	require.NoError(t, j.client.DeleteBefore(t.Context(), j.updates, 0, 1))
+	j.send(1, "b")
+	assert.Empty(t, j.runToEnd())
+	assert.Equal(t, int64(2), j.newestRelease().Stats["clients"])
+	assert.NoError(t, j.Copies.Read(t.Context(), 0, func([]byte, int64) error { return errors.New("a copy has outlived its use") }))
 }
 
 // runToEnd gives the rejections.

@@ -23,7 +23,7 @@ import (
 type Config struct {
 	Cluster cluster.Config
 	// Name is the consumer group, and the prefix of the topics <Name>.ledger,
-	// <Name>.rejects and <Name>.state.
+	// <Name>.rejects, <Name>.state and <Name>.copies.
 	Name string
 	// Topics are the updates topics, whose lag the group shows.
 	Topics []string
@@ -82,7 +82,7 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s.Checkpoints = []store.ProgramStateManager{checkpoints}
+	s.Checkpoints, s.Copies = []store.ProgramStateManager{checkpoints}, &Copies{client: s.client, config: config}
 	if config.ReadOnly {
 		return nil
 	}
