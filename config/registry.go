@@ -73,6 +73,13 @@ func (c *Config) completeRegistry() error {
 	}
 }
 
+// Schemas gives source.registry and source.schema, each nil if it is not set. It connects to nothing.
+func (c *Config) Schemas() (registry.Registry, *registry.Schema, error) {
+	var parts pipeline.Config
+	err := c.openSchemas(&parts)
+	return parts.Registry, parts.Schema, err
+}
+
 // openSchemas gives a pipeline its registry or its schema file. It reads files, and connects to nothing.
 func (c *Config) openSchemas(parts *pipeline.Config) error {
 	if c.schema != nil {

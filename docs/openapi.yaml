@@ -152,7 +152,7 @@ paths:
                       `counted` is final. So is `rejected`, unless the pipeline crashes before its next commit
                       and judges the update again. `unknown` means too long ago to tell.
                   round: {type: integer, format: int64, description: "The round that it counted in, or if rejected the one that it was for."}
-                  reason: {type: string, description: "A reason from wire-format.md, or `abandoned` if its round was."}
+                  reason: {type: string, description: "A reason from wire-format.md, `abandoned` if its round was, or `before_start` if it lies before source.start."}
                   detail: {type: string}
         "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}

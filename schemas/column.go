@@ -99,7 +99,7 @@ func (c *column) settled(r *row, need string) (*cell.Value, *Rejection) {
 	if rejection != nil || !isText(v) {
 		return v, rejection
 	}
-	return v, c.unfit(v, settle(v, c.decimal), need)
+	return v, c.unfit(v, r.decoder.texts.settle(v, c.decimal), need)
 }
 
 // number gives NaN for a null.

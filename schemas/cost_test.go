@@ -17,7 +17,7 @@ import (
 )
 
 // sharedText has one column, whose rows all point at one text.
-func sharedText(t *testing.T, name, text string, rows int) []byte {
+func sharedText(t testing.TB, name, text string, rows int) []byte {
 	texts, indices := array.NewStringBuilder(memory.DefaultAllocator), array.NewInt8Builder(memory.DefaultAllocator)
 	texts.Append(text)
 	indices.AppendValues(make([]int8, rows), nil)
@@ -42,6 +42,43 @@ func TestALongTextThatRowsShareIsNotScannedForEach(t *testing.T) {
 			err = decoder.Row(row, &u)
 		}
 		require.Contains(t, fmt.Sprint(err), want)
+	}
+}
+
+var slowNumbers = []string{"1." + strings.Repeat("1", 1000) + "e-320", "1.1e-320", strings.Repeat("1", 310) + ".5"}
+
+// Only a text that is parsed again could give another number after it has been overwritten.
+func TestASlowNumberThatRowsShareIsParsedOnceInARecord(t *testing.T) {
+	for _, text := range slowNumbers {
+		decoder, record := schemas.NewDecoder(), sharedText(t, "metrics/loss", text, 2)
+		loss := func(row int) string {
+			var u schemas.Update
+			require.NoError(t, decoder.Row(row, &u))
+			return fmt.Sprint(u.Metrics[0])
+		}
+		_, err := decoder.Decode([]byte("key"), record)
+		require.NoError(t, err)
+		first := loss(0)
+		record[bytes.Index(record, []byte(text))] = '-'
+		require.Equal(t, first, loss(1))
+
+		_, err = decoder.Decode([]byte("key"), record)
+		require.NoError(t, err)
+		require.NotEqual(t, first, loss(1))
+	}
+}
+
+func BenchmarkSharedNumber(b *testing.B) {
+	const rows = 10_000
+	decoder, record, u := schemas.NewDecoder(), sharedText(b, "metrics/loss", slowNumbers[0], rows), new(schemas.Update)
+	for row := 0; b.Loop(); row = (row + 1) % rows {
+		if row == 0 {
+			_, err := decoder.Decode([]byte("key"), record)
+			require.NoError(b, err)
+		}
+		if err := decoder.Row(row, u); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 

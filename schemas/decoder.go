@@ -28,7 +28,7 @@ const (
 type Decoder struct {
 	settings reading.Settings
 	tabular  bool
-	// keepsNulls gives a null variable as one that is Null, and not as none.
+	// keepsNulls gives a null variable as one that is Null, and not as none, and an empty one as it is.
 	keepsNulls bool
 
 	reader  arrowipc.Reader
@@ -47,6 +47,7 @@ type Decoder struct {
 	allowance int
 	// total is that sum, or 0 while nobody has needed it.
 	total int
+	texts settledTexts
 
 	// lent is set if Row has handed out data since the last Recycle.
 	lent bool
@@ -108,7 +109,7 @@ func (d *Decoder) Decode(key, value []byte) (rows int, err error) {
 		d.events.index.close()
 	}
 	d.header, d.rows, d.key, d.withIDs = nil, 0, key, -1
-	d.value.Bytes, d.value.List = nil, nil
+	d.value.Bytes, d.value.List, d.texts = nil, nil, nil
 	d.allowance, d.total = arrowipc.Budget(len(value)), 0
 	if err := d.open(value); err != nil {
 		d.reader.Close()

@@ -20,6 +20,8 @@ type header struct {
 	// roles has the place of each standard name that has a column.
 	roles  map[string]int
 	pandas pandasIndex
+	// file and part are the stamp's.
+	file, part int64
 	// fault rejects every row.
 	fault *Rejection
 
@@ -50,6 +52,7 @@ func newArrowHeader(schema *arrowipc.Schema, settings *reading.Settings) *header
 			h.columns[i].bfloat16 = err == nil && tensor.Element.Kind == arrowipc.BFloat
 		}
 	}
+	h.file, h.part = stamp.File, stamp.Part
 	h.findRoles(stamp.Folders)
 	return h
 }
@@ -60,6 +63,7 @@ func newEventHeader(cells []cell.Cell, stamp reading.Stamp, settings *reading.Se
 	for i, c := range cells {
 		h.columns[i] = column{Column: arrowipc.Column{Name: c.Field.Name}, place: i, isList: c.Kind == cell.List}
 	}
+	h.file, h.part = stamp.File, stamp.Part
 	h.findRoles(stamp.Folders)
 	return h
 }
@@ -76,6 +80,11 @@ func (h *header) findRoles(folders []reading.Constant) {
 		names = append(names, folder.Name)
 	}
 	h.names = reading.NewHeader(names, !h.settings.First)
+	for _, name := range h.settings.Text {
+		if place := h.names.Find(name); place >= 0 {
+			h.columns[place].untyped = false
+		}
+	}
 	var err error
 	h.roles, err = h.mapping.Places(h.names, func(i int) bool { return !h.columns[i].isList })
 	if err != nil && h.fault == nil {

@@ -53,6 +53,8 @@ type variableColumn struct {
 	// declared is set if the column's name says that it holds numbers, and misplaced
 	// if it has the name of a struct.
 	declared, misplaced bool
+	// skipsEmpty is set if a list with no elements is no variable. In JSON and CSV it may as well be one of text.
+	skipsEmpty bool
 }
 
 func newLayout(h *header) *layout {
@@ -187,6 +189,8 @@ func (b *layoutBuilder) addVariables() {
 			}
 			v.dtype = dtypeOfElement(v.tensor.Element)
 		}
+		hasShape := v.tensor != nil && v.tensor.Shaped()
+		v.skipsEmpty = !v.declared && !hasShape && v.quantization == nil
 		b.variables, b.names.Variables = append(b.variables, v), append(b.names.Variables, name)
 		b.copies = b.copies || v.tensor == nil || v.tensor.Copies() || v.quantization != nil
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/csv"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -88,7 +90,7 @@ var (
 	decimalType                        = &arrow.Decimal128Type{Precision: 38, Scale: 2}
 	uuid                               = typed{&arrow.FixedSizeBinaryType{ByteWidth: 16}, `"AAECAwQFBgcICQoLDA0ODw=="`, "arrow.uuid"}
 
-	seven = spellings{[]string{"7", "7.0", "0.7e1", `"7"`}, []string{"7"}, []typed{
+	seven = spellings{[]string{"7", "7.0", "0.7e1", `"7"`}, []string{"7", "7.0"}, []typed{
 		{DataType: int64Type, value: "7"}, {DataType: float32Type, value: "7"}, {DataType: decimalType, value: `"7.00"`}, {DataType: stringType, value: `"7"`},
 	}}
 	largest = spellings{[]string{"18446744073709551615"}, []string{"18446744073709551615"}, []typed{
@@ -108,7 +110,10 @@ var (
 	truth      = spellings{[]string{"true"}, []string{"True", "TRUE"}, []typed{
 		{DataType: arrow.FixedWidthTypes.Boolean, value: "true"}, {arrow.PrimitiveTypes.Int8, "1", "arrow.bool8"},
 	}}
-	words = spellings{json: []string{`["a", "b"]`}, arrow: []typed{{DataType: arrow.ListOf(stringType), value: `["a", "b"]`}}}
+	words = spellings{[]string{`["a", "b"]`}, []string{"['a' 'b']", "[a, b]", "[a]"}, []typed{{DataType: arrow.ListOf(stringType), value: `["a", "b"]`}}}
+	empty = spellings{[]string{"[]", "[[]]"}, []string{"[]"}, []typed{
+		{DataType: arrow.ListOf(stringType), value: "[]"}, {DataType: arrow.ListOf(arrow.Null), value: "[]"}, {DataType: arrow.ListOf(float32Type), value: "[]"},
+	}}
 )
 
 func TestAValueHasOneKey(t *testing.T) {
@@ -123,6 +128,30 @@ func TestAValueHasOneKey(t *testing.T) {
 			u, _ := readWith(t, reading.Settings{Texts: []string{"firmware"}}, true, record)
 			assert.Equal(t, want, keyOf(u.Rows, "firmware"), format)
 		}
+	}
+}
+
+// The spellings are those of pandas, polars, pyarrow, DuckDB and Java.
+func TestAFloatInCSVHasTheKeyOfThatFloat(t *testing.T) {
+	keys := func(settings reading.Settings, value spellings) (all []string) {
+		for _, record := range value.records(t, "Key") {
+			u, _ := readWith(t, settings, true, record)
+			all = append(all, keyOf(u.Rows, "key"))
+		}
+		return slices.Compact(all)
+	}
+	for want, printed := range map[string][]string{
+		"70": {"70", "70.0"}, "0": {"0.0", "-0.0", "-0"}, "1e-05": {"1e-05", "0.00001", "1.0E-5"}, "-1.5e-07": {"-1.5e-7", "-1.5e-07"},
+		"10000000000": {"1e+10", "10000000000.0", "1.0E10"}, "123456789012.5": {"1.234567890125e+11"}, "+Inf": {"inf", "Infinity"}, "": {"nan", "NaN"},
+	} {
+		assert.Equal(t, []string{want}, keys(reading.Settings{}, spellings{json: printed, csv: printed}))
+	}
+	for _, text := range []string{"4.10", "4.00", "007", "07.0", "+7.0", ".0", "1.0.0", "1e23", "0.00010", "Nan", "[1] a"} {
+		assert.Equal(t, []string{text}, keys(reading.Settings{}, spellings{json: []string{strconv.Quote(text)}, csv: []string{text}}))
+	}
+	for _, text := range []string{"4.0", "TRUE", "[draft]", "nan"} {
+		assert.Equal(t, []string{text}, keys(reading.Settings{}, spellings{json: []string{strconv.Quote(text)}}))
+		assert.Equal(t, []string{text}, keys(reading.Settings{Text: []string{"key"}}, spellings{csv: []string{text}}))
 	}
 }
 
@@ -190,7 +219,7 @@ func TestAValueIsOneTensor(t *testing.T) {
 		require.NoError(t, err, format)
 		assert.Equal(t, want, u.Variables[0].Tensor, format)
 	}
-	for _, value := range []spellings{instant, day, identifier, words, {json: []string{"null"}, arrow: []typed{{DataType: int64Type, value: "null"}}}} {
+	for _, value := range []spellings{instant, day, identifier, words, empty, {json: []string{"null"}, arrow: []typed{{DataType: int64Type, value: "null"}}}} {
 		for format, record := range value.records(t, "extra") {
 			u, err := readWith(t, reading.Settings{}, false, record)
 			require.NoError(t, err, format)

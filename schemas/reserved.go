@@ -69,7 +69,7 @@ func (l *layout) appendClientID(text []byte, r *row) (_ []byte, rejection *Rejec
 }
 
 func (c *column) appendID(id []byte, r *row, role string) (_ []byte, present bool, _ *Rejection) {
-	if a, i := c.plain(r, arrowipc.Binary); a != nil {
+	if a, i := c.plain(r, arrowipc.Binary); a != nil && !c.untyped {
 		if text, err := a.Bytes(i); err == nil && len(text) <= MaxIDLength {
 			return append(id, text...), true, nil
 		}
@@ -121,7 +121,7 @@ func (c *column) whole(r *row) (n int64, present bool, _ *Rejection) {
 	if rejection != nil || v.Implicit {
 		return 0, false, rejection
 	}
-	err := settle(v, c.decimal)
+	err := r.decoder.texts.settle(v, c.decimal)
 	if err == nil {
 		n, present, err = wholeOf(v, c.exactBelow(v))
 	}
@@ -145,7 +145,7 @@ func (l *layout) readWeight(u *Update, r *row) *Rejection {
 	if rejection != nil {
 		return rejection
 	}
-	err := settle(v, c.decimal)
+	err := r.decoder.texts.settle(v, c.decimal)
 	weight, isNumber := numberOf(v)
 	switch {
 	case err != nil:
@@ -184,7 +184,7 @@ func (l *layout) readTime(r *row, needed bool) (time.Time, *Rejection) {
 	if isText(v) {
 		written = v.Text()
 	}
-	t, err := timeOf(v, &l.layout, l.time.decimal)
+	t, err := timeOf(v, &l.layout, l.time.decimal, &r.decoder.texts)
 	if l.settings.First && v.Kind != cell.Time && v.Kind != cell.Date && !isText(v) {
 		t, err = unixTimeOf(v) // version 1 knew no 20260301
 	}

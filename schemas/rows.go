@@ -162,7 +162,7 @@ func (r *Rows) textsInPlace(q *queriedColumn, into *Texts, isClient bool) (done 
 	for _, span := range into.spans {
 		if span.Start == span.End {
 			done = done && !isClient
-		} else if !isClient && mayRespell(into.data[span.Start:span.End], q.untyped) {
+		} else if (!isClient || q.untyped) && mayRespell(into.data[span.Start:span.End], q.untyped) {
 			return false
 		}
 	}
@@ -179,7 +179,7 @@ func (l *layout) appendKey(text []byte, q *queriedColumn, r *row) (_ []byte, pre
 	}
 	v, rejection := q.short(r)
 	if rejection == nil && q.isNumber {
-		rejection = q.unfit(v, settle(v, q.decimal), needsNumber)
+		rejection = q.unfit(v, r.decoder.texts.settle(v, q.decimal), needsNumber)
 	}
 	if rejection != nil {
 		return text, false, rejection

@@ -32,6 +32,7 @@ func (d *Decoder) fillTabular(u *Update, r *row) (rejection *Rejection) {
 	d.run = Rows{l, *r, 1}
 	u.Columns, u.Rows, u.UpdateID, u.Round, u.Weight, u.Time = l.names, &d.run, u.UpdateID[:0], 0, 1, time.Time{}
 	u.Variables, u.Metrics = u.Variables[:0], u.Metrics[:0]
+	u.File, u.Part = l.file, l.part
 	badClient := l.readClientID(u, r)
 	switch {
 	case l.fault != nil:

@@ -9,6 +9,9 @@ type Update struct {
 	ClientID []byte
 	// UpdateID is empty if the client sent none.
 	UpdateID []byte
+	// File is the same in the records that were cut from one file, and otherwise 0. Part tells
+	// those records apart. Only a tabular Decoder sets them.
+	File, Part int64
 	// Round is 0 if the update is for whichever round is open.
 	Round  int64
 	Weight float64

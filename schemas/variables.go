@@ -29,7 +29,7 @@ func (c *column) readMetric(r *row) (float64, *Rejection) {
 	if rejection != nil {
 		return 0, rejection
 	}
-	if isNote(v, c.decimal, true) {
+	if c.isNote(v, r, true) {
 		return math.NaN(), nil
 	}
 	value, _, rejection := c.number(r, need)
@@ -38,14 +38,14 @@ func (c *column) readMetric(r *row) (float64, *Rejection) {
 
 // isNote recognises a cell that an update ignores, since it is not meant as a number.
 // Text is meant so only if its format has no other way, or its name declares it.
-func isNote(v *cell.Value, decimal spelling.Marks, declared bool) bool {
+func (c *column) isNote(v *cell.Value, r *row, declared bool) bool {
 	switch v.Kind {
 	case cell.Text, cell.Untyped:
 		text, copied := v.Text(), *v
 		if !declared && (v.Kind == cell.Text || spelling.IsPadded(text)) {
 			return true
 		}
-		return errors.Is(settle(&copied, decimal), errWrongType) && !spelling.IsFailedFormula(text) && !spellsList(v)
+		return errors.Is(r.decoder.texts.settle(&copied, c.decimal), errWrongType) && !spelling.IsFailedFormula(text) && !spellsList(v)
 	case cell.List:
 		return v.List.Kind == cell.Text
 	case cell.Time, cell.Date, cell.TimeOfDay, cell.UUID:
@@ -95,6 +95,9 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 			if v.Data, v.Shape, err = d.tensors.Read(column.tensor, a, i, v.Shape[:0]); err != nil {
 				return rejectColumn(&column.Column, err)
 			}
+		}
+		if has == hasVariable && len(v.Data) == 0 && column.skipsEmpty && !d.keepsNulls {
+			has = hasNull
 		}
 		if has != hasVariable {
 			*v = Variable{Null: true}
@@ -223,7 +226,7 @@ func (column *variableColumn) readCell(to *Variable, r *row) (has byte, _ *Rejec
 	switch {
 	case rejection != nil:
 		return 0, rejection
-	case isNote(v, column.decimal, column.declared):
+	case column.isNote(v, r, column.declared):
 		return hasText, nil
 	case spellsList(v):
 		defer d.spelled.Reset()
@@ -233,7 +236,7 @@ func (column *variableColumn) readCell(to *Variable, r *row) (has byte, _ *Rejec
 		}
 		*v = list
 	default:
-		if rejection := column.unfit(v, settle(v, column.decimal), need); rejection != nil {
+		if rejection := column.unfit(v, d.texts.settle(v, column.decimal), need); rejection != nil {
 			return 0, rejection
 		}
 	}

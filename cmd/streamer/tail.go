@@ -27,7 +27,8 @@ func newTailCommand(app *app) *cobra.Command {
 		Use:   "tail -t TOPIC",
 		Short: "Print a topic as JSON lines",
 		Long: `Print any of Streamer's topics as JSON lines: updates (a line for each row), releases, rejects,
-the ledger, or summaries of saved state. Chunks are joined, and a record that cannot be read is described.`,
+the ledger, or summaries of saved state. Chunks are joined, and a record that cannot be read is described.
+Avro and Protobuf are read with the registry or the schema file of --config.`,
 		Example: `  streamer tail -b 127.0.0.1:9092 -t example.model
   streamer tail --config streamer.yaml -t example.rejects -e
   streamer tail -t example.updates -c 5 --meta`,
@@ -45,6 +46,9 @@ the ledger, or summaries of saved state. Chunks are joined, and a record that ca
 			t.left = cmp.Or(t.left, math.MaxInt64)
 			cfg, err := flags.loadConfig()
 			if err != nil {
+				return err
+			}
+			if t.schemas, err = newTopicSchemas(cfg, t.topic); err != nil {
 				return err
 			}
 			return flags.withClient(command.Context(), app, cfg, func(client *kafka.Client) error {
@@ -108,10 +112,11 @@ type tailer struct {
 	untilEnd     bool
 	withPosition bool
 
-	// mu keeps the lines of different partitions apart, and guards left, the
+	// mu keeps the lines of different partitions apart, and guards schemas and left, the
 	// number of lines still to print.
-	mu   sync.Mutex
-	left int64
+	mu      sync.Mutex
+	schemas *topicSchemas
+	left    int64
 }
 
 func (t *tailer) run(ctx context.Context) error {
@@ -129,7 +134,7 @@ func (t *tailer) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		err = t.client.ReadValues(ctx, t.topic, partition, from, false, func(value kafka.Value) error { return t.print(partition, value) })
+		err = t.client.ReadValues(ctx, t.topic, partition, from, false, func(value kafka.Value) error { return t.print(ctx, partition, value) })
 		if err != nil {
 			return err
 		}
@@ -179,15 +184,15 @@ func (t *tailer) follow(ctx context.Context, partition int32, from int64) error 
 				return nil
 			}
 			from, shown = value.FirstOffset, value.Offset
-			return t.print(partition, value)
+			return t.print(ctx, partition, value)
 		})
 	})
 }
 
-func (t *tailer) print(partition int32, value kafka.Value) error {
+func (t *tailer) print(ctx context.Context, partition int32, value kafka.Value) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return jsonLines(partition, value, t.withPosition, func(line []byte) error {
+	return t.jsonLines(ctx, partition, value, func(line []byte) error {
 		// Another partition may have printed the last line.
 		if t.left == 0 {
 			return errEnough

@@ -2,13 +2,20 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"math"
 	"unicode/utf8"
 
+	"github.com/fedstreamer/streamer/internal/format/arrowipc"
 	"github.com/fedstreamer/streamer/internal/format/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/avro"
+	"github.com/fedstreamer/streamer/internal/format/cell"
+	"github.com/fedstreamer/streamer/internal/format/jsonrows"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/plural"
@@ -30,14 +37,14 @@ type located struct {
 
 // jsonLines emits a value's lines, or one that says why it cannot be read. Its
 // only errors are emit's.
-func jsonLines(partition int32, value kafka.Value, withPosition bool, emit func(line []byte) error) error {
+func (t *tailer) jsonLines(ctx context.Context, partition int32, value kafka.Value, emit func(line []byte) error) error {
 	where := located{Partition: partition, Offset: value.Offset, Timestamp: value.Timestamp, Key: string(value.Key), Bytes: len(value.Data)}
 	if !utf8.Valid(value.Key) {
 		where.Key, where.KeyHex = "", hex.EncodeToString(value.Key)
 	}
 	var emitErr error
-	fault := decodeValue(value, func(line []byte) error {
-		if withPosition {
+	fault := t.decodeValue(ctx, value, func(line []byte) error {
+		if t.withPosition {
 			where.Value = line
 			line, emitErr = json.Marshal(where)
 		}
@@ -56,9 +63,19 @@ func jsonLines(partition int32, value kafka.Value, withPosition bool, emit func(
 }
 
 // decodeValue tells formats apart by content, so a topic may have any name.
-func decodeValue(value kafka.Value, visit func(object []byte) error) error {
+func (t *tailer) decodeValue(ctx context.Context, value kafka.Value, visit func(object []byte) error) error {
 	if value.Fault != nil {
 		return value.Fault
+	}
+	rows := &cell.Rows{KeepsItems: true}
+	printRows := func(err error) error {
+		if err != nil || rows.Err() != nil {
+			return cmp.Or(rows.Err(), err)
+		}
+		return arrowjson.Cells(rows, visit)
+	}
+	if claimed, err := t.schemas.decode(ctx, value.Data, rows); claimed {
+		return printRows(err)
 	}
 	var compact bytes.Buffer
 	if bytes.HasPrefix(bytes.TrimSpace(value.Data), []byte("{")) && utf8.Valid(value.Data) && json.Compact(&compact, value.Data) == nil {
@@ -70,6 +87,12 @@ func decodeValue(value kafka.Value, visit func(object []byte) error) error {
 			return err
 		}
 		return visit(summary)
+	}
+	_, events := reading.CutStamp(value.Data)
+	for _, decoder := range []cell.Decoder{avro.Containers{}.NewDecoder(), jsonrows.Decoder{}} {
+		if !arrowipc.Starts(value.Data) && decoder.Claims(events) {
+			return printRows(decoder.Decode(events, rows))
+		}
 	}
 	return arrowjson.Rows(value.Data, visit)
 }

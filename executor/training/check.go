@@ -31,7 +31,8 @@ func quote(name string) string {
 
 // binding matches an update's columns with the model.
 type binding struct {
-	// columns gives the column of each variable, or -1 if it is not read.
+	// columns gives the column of each variable, or -1 if it is not read. One with no
+	// elements may always be left out, since that is what an empty list means.
 	columns []int
 	// metrics gives each metric's place in the lane's sums, once it has one.
 	metrics []int
@@ -51,7 +52,7 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 		column, found := slices.BinarySearch(columns.Variables, v.Name)
 		if found {
 			known[column] = true
-		} else if v.sync == schemas.SynchronizationOnWrite && faults == nil {
+		} else if v.sync == schemas.SynchronizationOnWrite && v.length > 0 && faults == nil {
 			faults = append(faults, "variable "+quote(v.Name)+" is missing")
 		}
 		if !found || v.sync == schemas.SynchronizationNone {

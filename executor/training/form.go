@@ -100,6 +100,9 @@ func (f *form) read(s *summary, input *executor.Input) error {
 	for i, column := range s.binding.columns {
 		v := &f.variables[i]
 		onRead := v.sync == schemas.SynchronizationOnRead
+		if column < 0 && v.sync == schemas.SynchronizationOnWrite {
+			input.Terms[v.vector].Data = nil
+		}
 		if column < 0 || (onRead && update.Variables[column].Null) {
 			continue
 		}

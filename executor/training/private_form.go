@@ -83,7 +83,12 @@ func (f *privateForm) read(s *summary, input *executor.Input) (finite bool, err 
 	}
 	finite = true
 	for vector, i := range f.plain.written {
-		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[s.binding.columns[i]], false, input)
+		column := s.binding.columns[i]
+		if column < 0 {
+			input.Terms[vector].Data = nil
+			continue
+		}
+		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[column], false, input)
 		if rejection, ok := errors.AsType[*schemas.Rejection](err); ok && rejection.Reason == schemas.ReasonNonFinite {
 			finite = false
 		} else if err != nil {

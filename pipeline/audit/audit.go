@@ -49,6 +49,9 @@ const (
 // ReasonAbandoned rejects the updates of a round that closed with too few.
 const ReasonAbandoned schemas.Reason = "abandoned"
 
+// ReasonBeforeStart rejects the updates that lie before the pipeline's source.start.
+const ReasonBeforeStart schemas.Reason = "before_start"
+
 // Fate is what became of an update.
 type Fate struct {
 	Status Status `json:"status"`
@@ -164,7 +167,10 @@ func (a *Auditor) judge(at Position) Fate {
 	if fate, found := a.rounds.find(at); found {
 		return fate
 	}
-	if a.rounds.mayHaveForgotten(at) {
+	if isBefore(at, a.rounds.started) {
+		return Fate{Status: Rejected, Reason: ReasonBeforeStart, Detail: "it lies before source.start, and is never read"}
+	}
+	if isBefore(at, a.rounds.forgotten) {
 		return Fate{Status: Unknown}
 	}
 	return a.rejects.known.find(at)

@@ -31,6 +31,8 @@ type roundIndex struct {
 	// read and forgotten are the cursors after the newest entry, and after the
 	// last round that is not remembered.
 	read, forgotten []ledger.Cursor
+	// started has the cursors that source.start gave, if the entry with those is remembered.
+	started []ledger.Cursor
 }
 
 type round struct {
@@ -66,11 +68,21 @@ func (r *roundIndex) follow(ctx context.Context) error {
 		if len(entry.Resume.Cursors) > 0 {
 			r.read = entry.Resume.Cursors
 		}
+		if entry.Kind == ledger.Origin || (entry.Kind == ledger.Claim && entry.Resume.Cursors != nil) {
+			r.noteStart(entry)
+		}
 		if entry.Kind == ledger.Round {
 			r.add(entry)
 		}
 		return nil
 	})
+}
+
+func (r *roundIndex) noteStart(entry *ledger.Entry) {
+	r.started = nil
+	if entry.Start != "" {
+		r.started = entry.Resume.Cursors
+	}
 }
 
 // startAfresh reads from ever further back until it has all the rounds that it can
@@ -145,8 +157,8 @@ func holds(runs []ledger.Run, at Position) bool {
 	return false
 }
 
-func (r *roundIndex) mayHaveForgotten(at Position) bool {
-	for _, cursor := range r.forgotten {
+func isBefore(at Position, cursors []ledger.Cursor) bool {
+	for _, cursor := range cursors {
 		if cursor.Partition == at.Partition {
 			return at.Offset < cursor.Offset || (at.Offset == cursor.Offset && at.Row < cursor.Row)
 		}

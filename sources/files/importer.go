@@ -299,7 +299,7 @@ func (t *importer) takePipe(ctx context.Context, name string, open func() (io.Re
 func (t *importer) convert(ctx context.Context, input io.Reader, name string, number int, skip int64) (total int64, err error) {
 	end, now := t.draft.extent, time.Now().UnixMilli()
 	columns := t.fileColumns()
-	columns.RowsRead = skip
+	columns.File, columns.RowsRead = int64(number)+1, skip
 	err = userfiles.Convert(input, name, columns, func(record []byte) error {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -282,10 +283,13 @@ type Options struct {
 }
 
 // Convert calls each with a file's rows as records for a topic, each valid until the call
-// returns. They say how their columns are mapped. The name is for errors.
+// returns. They say how their columns are mapped, and those of one call count as one
+// record for an update_id. The name is for errors.
 func (o Options) Convert(input io.Reader, name string, each func(record []byte) error) error {
 	columns := o.fileColumns()
 	columns.Portable = true
+	// The same file sent again is a resend. Its number stays exact in any reader of JSON.
+	columns.File = 1 + rand.Int64N(1<<53)
 	return userfiles.Convert(input, name, columns, each)
 }
 
@@ -297,7 +301,7 @@ func (o Options) fileColumns() userfiles.Columns {
 	return userfiles.Columns{
 		ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use,
 		DateOrder: c.DateOrder, Decimal: c.Decimal, Separator: separators[c.Separator], Private: o.Private,
-		Names: slices.Concat(o.Numbers, o.Texts), Text: onlyTexts,
+		Names: slices.Concat(o.Numbers, o.Texts), Text: append(onlyTexts, c.Text...),
 	}
 }
 

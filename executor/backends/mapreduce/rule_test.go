@@ -263,3 +263,20 @@ func TestLanesMoveBetweenFolds(t *testing.T) {
 	require.Equal(t, map[string]any{"clients": int64(2), "weight": 2.0}, result.Stats)
 	require.Equal(t, schemas.Scalar(4.0), result.State.Save().(map[string]any)["value"])
 }
+
+func TestAnUploadMayLeaveOutATensorWithNoElements(t *testing.T) {
+	list := schemas.TensorType{DType: schemas.Float64, Shape: []int{schemas.AnyLength}}
+	tally := federated.Func2("tally", f64, list, f64, func(_ context.Context, total float64, items schemas.Tensor) (float64, error) {
+		return total + 1 + 10*float64(items.Len()), nil
+	})
+	round := define(t, f64, list, func(state, data value) value {
+		return federated.Tuple(state, federated.Struct(map[string]value{"tally": federated.Aggregate(data, federated.Constant(f64, 0), tally, add, same)}))
+	})
+	rule, err := mapreduce.NewRule(t.Context(), round, 0.0, mapreduce.RuleOptions{Logger: quiet})
+	require.NoError(t, err)
+	listing := func(client string, items ...float64) schemas.ClientUpdate {
+		return schemas.ClientUpdate{ClientID: client, Variables: schemas.Model{"aggregate_0": schemas.NewTensor(items)}}
+	}
+	release := deploy(t, rule).round(listing("a", 1, 2), schemas.ClientUpdate{ClientID: "b"})
+	require.Equal(t, 22.0, release["metrics/tally"], release)
+}

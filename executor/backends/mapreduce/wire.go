@@ -50,10 +50,17 @@ func (l layout) gather(count int, find func(name string) (schemas.Variable, bool
 	tensors := make([]any, len(l.leaves))
 	for i, name := range l.names {
 		variable, found := find(name)
-		if !found || variable.Null {
-			return nil, fmt.Errorf("variable %q is missing", name)
-		}
 		want := l.leaves[i].Type.(schemas.TensorType)
+		if !found || variable.Null {
+			// An empty list reads as a variable that is left out.
+			variable = schemas.Variable{Tensor: emptyTensor(want)}
+			if variable.Len() > 0 {
+				return nil, fmt.Errorf("variable %q is missing", name)
+			}
+		}
+		if !found {
+			count++
+		}
 		if variable.Flat && !slices.Contains(want.Shape, schemas.AnyLength) && variable.Len() == (schemas.Tensor{Shape: want.Shape}).Len() {
 			variable.Shape = want.Shape
 		}
@@ -66,6 +73,18 @@ func (l layout) gather(count int, find func(name string) (schemas.Variable, bool
 		return nil, fmt.Errorf("there are %d variables, and the computation has %d", count, len(l.names))
 	}
 	return graph.Assemble(l.t, tensors), nil
+}
+
+// emptyTensor has no elements, if the type allows that.
+func emptyTensor(t schemas.TensorType) schemas.Tensor {
+	empty := schemas.Tensor{DType: t.DType}
+	for _, length := range t.Shape {
+		if length == schemas.AnyLength {
+			length = 0
+		}
+		empty.Shape = append(empty.Shape, length)
+	}
+	return empty
 }
 
 // deployment is a round that can travel in releases and updates.

@@ -60,6 +60,9 @@ func NewTensorType(field *Field) (*TensorType, error) {
 	}
 }
 
+// Shaped reports whether the field states a shape.
+func (t *TensorType) Shaped() bool { return t.shaped }
+
 // Copies reports whether reading takes scratch memory.
 func (t *TensorType) Copies() bool { return t.gathers || t.permutation != nil }
 

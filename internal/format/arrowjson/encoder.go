@@ -1,4 +1,4 @@
-// Package arrowjson prints tensors, and the rows of any Arrow stream, as JSON.
+// Package arrowjson prints tensors, and the rows of any record, as JSON.
 package arrowjson
 
 import (

@@ -1,13 +1,14 @@
 package cell
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 
 	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-// Items is the content of a list. Only a tensor is of any use, so only that is kept.
+// Items is the content of a list. Only a tensor is of use to a pipeline.
 type Items struct {
 	// Kind is Float64, Float32 or Int for a tensor. It is Text for a list with no numbers,
 	// and Other for one that is ragged or has numbers among other things.
@@ -16,6 +17,8 @@ type Items struct {
 	Shape []int
 	// Words has the elements in row-major order, each as Value.Bits would.
 	Words []uint64
+	// Values has the items as they were, if Rows.KeepsItems is set.
+	Values []Value
 }
 
 // NoTensor marks a list whose declared items are no numbers. It is then none even if it is
@@ -36,6 +39,8 @@ type lists struct {
 	// open has the items so far of each list that is open, and shape the length of the
 	// first that closed at each depth, or -1.
 	open, shape []int
+	// values has those items themselves, if they are kept.
+	values [][]Value
 	// first is where the outermost list's words start, and depth how deep its numbers lie.
 	first, depth int
 	// kinds is the set of the kinds of its numbers.
@@ -70,6 +75,9 @@ func (r *Rows) OpenList() {
 		l.fractional, l.beyondFloat, l.ragged, l.hasText = false, false, false, false
 	}
 	l.open = append(l.open, 0)
+	if r.KeepsItems {
+		l.values = append(l.values, nil)
+	}
 	if len(l.open) > len(l.shape) {
 		l.shape = append(l.shape, -1)
 	}
@@ -85,6 +93,9 @@ func (r *Rows) Item(value Value) {
 	r.countItem()
 	if r.err != nil {
 		return
+	}
+	if r.KeepsItems {
+		l.keep(value)
 	}
 	switch value.Kind {
 	case Null:
@@ -114,6 +125,14 @@ func (r *Rows) Item(value Value) {
 	l.kinds |= 1 << value.Kind
 	l.ragged = l.ragged || (l.depth != 0 && l.depth != len(l.open))
 	l.depth = len(l.open)
+}
+
+// keep adds an item to the values of the open list, if there is one.
+func (l *lists) keep(item Value) {
+	if last := len(l.values) - 1; last >= 0 {
+		item.Bytes = bytes.Clone(item.Bytes)
+		l.values[last] = append(l.values[last], item)
+	}
 }
 
 func (l *lists) addSpelled(text string) bool {
@@ -161,12 +180,17 @@ func (r *Rows) CloseList() Value {
 	level := len(l.open) - 1
 	l.ragged = l.ragged || (l.shape[level] >= 0 && l.shape[level] != l.open[level])
 	l.shape[level], l.open = l.open[level], l.open[:level]
+	var values []Value
+	if r.KeepsItems {
+		values, l.values = l.values[level], l.values[:level]
+		l.keep(Value{Kind: List, List: &Items{Values: values}})
+	}
 	if level > 0 || r.err != nil {
 		return Value{}
 	}
 	kind := l.finish()
 	l.shapes = append(l.shapes, l.shape...)
-	l.done = append(l.done, Items{kind, l.shapes[len(l.shapes)-len(l.shape):], l.words[l.first:]})
+	l.done = append(l.done, Items{kind, l.shapes[len(l.shapes)-len(l.shape):], l.words[l.first:], values})
 	return Value{Kind: List, List: &l.done[len(l.done)-1]}
 }
 

@@ -105,6 +105,8 @@ type Rows struct {
 	Wants func(name string) bool
 	// Unlimited lifts the limits on size, for input that the operator chose.
 	Unlimited bool
+	// KeepsItems fills in Items.Values, for printing.
+	KeepsItems bool
 
 	root                 *Field
 	numbered, remembered int

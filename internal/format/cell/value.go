@@ -53,8 +53,10 @@ type Value struct {
 	// Implicit marks a zero that the format cannot tell from no value, as proto3 cannot.
 	// It is no id and no round.
 	Implicit bool
-	Scale    int32
-	Bits     uint64
+	// Parsed marks a Numeral whose float64 is in Bits.
+	Parsed bool
+	Scale  int32
+	Bits   uint64
 	// Bytes is not copied. It points into the record, or comes from Rows.Keep.
 	Bytes []byte
 	List  *Items
@@ -83,9 +85,9 @@ func OfFloat64(x float64) Value { return Value{Kind: Float64, Bits: math.Float64
 // OfBytes makes a Numeral, Text, Binary, UUID, Untyped or Other.
 func OfBytes(kind Kind, data []byte) Value { return Value{Kind: kind, Bytes: data} }
 
-// OfNumeral makes a Numeral with no copy.
-func OfNumeral(text string) Value {
-	return Value{Kind: Numeral, Bytes: unsafe.Slice(unsafe.StringData(text), len(text))}
+// OfNumeral makes a Numeral of a text, which it does not copy, and its value.
+func OfNumeral(text string, x float64) Value {
+	return Value{Kind: Numeral, Parsed: true, Bits: math.Float64bits(x), Bytes: unsafe.Slice(unsafe.StringData(text), len(text))}
 }
 
 // OfDecimal makes a Decimal.

@@ -22,6 +22,8 @@ type Settings struct {
 	Mapping
 	// Decimal and DateOrder are as in cell.Layout.
 	Decimal, DateOrder string
+	// Text names the columns of CSV that hold text, whatever it looks like.
+	Text []string
 	// RecordTime takes each row's time from its record's timestamp.
 	RecordTime bool
 	// Private ignores the layout that a file's other rows may have suggested.
@@ -89,6 +91,9 @@ type Stamp struct {
 	Columns *Mapping `json:"columns,omitempty"`
 	// Folders are the columns that the file's path gives.
 	Folders []Constant `json:"folders,omitempty"`
+	// File is shared by the records that were cut from one file, and Part tells them apart.
+	File int64 `json:"file,omitempty"`
+	Part int64 `json:"part,omitempty"`
 }
 
 // Constant is a column of text that has one value in all rows.

@@ -50,6 +50,10 @@ func (c *arrowCutter) add(part []byte, layout cell.Layout) error {
 	_, hasIDs := c.roles[updateIDName]
 	_, hasTimes := c.roles[timeName]
 	hasUploads := hasIDs && (hasTimes || len(c.out.columns.folders) > 0)
+	// A file of one model update needs no stamp, which would take a copy of it.
+	if c.out.columns.hasIDs(c.roles) && (hasUploads || c.rows > 1) {
+		c.out.sawIDs()
+	}
 	fits := (rows == 1 || size <= 2*recordSize) && c.reader.Decompressed() <= arrowipc.Budget(len(part)) &&
 		rows <= freeRows+len(part) && rows*len(c.sources) <= freeCells
 	// An upload may go on in the next part.

@@ -28,6 +28,8 @@ type Columns struct {
 	Names, Text []string
 	// Portable has each record say how its columns are mapped, for a pipeline that does not know.
 	Portable bool
+	// File, unless 0, goes on the records of a file with update ids. It must be new for each file that is sent.
+	File int64
 	// RowsRead counts the rows that the file had when it was last read. Later rows may not change their meaning.
 	RowsRead int64
 
@@ -51,6 +53,12 @@ func (c Columns) mapping() reading.Mapping {
 func (c Columns) roles(names []string) map[string]int {
 	places, _ := c.mapping().Places(reading.NewHeader(names, true), func(int) bool { return true })
 	return places
+}
+
+// hasIDs reports whether rows with these roles have an update_id.
+func (c Columns) hasIDs(roles map[string]int) bool {
+	_, found := roles[updateIDName]
+	return found || c.inFolders(updateIDName)
 }
 
 // pick is a column that is read, under the name that it is read by.

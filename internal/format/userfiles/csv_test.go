@@ -106,6 +106,9 @@ func TestHiveFoldersAreColumns(t *testing.T) {
 	for _, content := range []string{table, `{"kind":"x","w":1}`, string(arrow), string(parquet)} {
 		assert.Equal(t, "7 x são paulo", read(t, path, content, Columns{ClientID: "dev", Names: names, Text: names})[0])
 	}
+	datums := avroFile(1, func(int) string { return "u" }, "x")
+	names = []string{"note", "region", "os"}
+	assert.Equal(t, []string{"7 x são paulo"}, read(t, "note=z/"+path[len("lr=0.1/ds/"):], datums, Columns{ClientID: "dev", Names: names, Text: names}))
 	assert.Equal(t, []string{"7 1 [w]"}, outcomes(t, records(t, "client_id=7/lr=0.1/a.csv", table, Columns{})))
 }
 
@@ -172,10 +175,10 @@ func TestOneOddTimeDoesNotSendDaysTo1970(t *testing.T) {
 
 func TestAListIsNoKey(t *testing.T) {
 	k := Columns{Names: []string{"k"}, Text: []string{"k"}}
-	for _, list := range []string{`['x' 'y']`, `['x', "y's"]`, `["x"]`, `[]`, `[1. 2.]`, `['x' None]`} {
+	for _, list := range []string{`['x' 'y']`, `['x', "y's"]`, `["x"]`, `[]`, `[1. 2.]`, `['x' None]`, `[x, y]`, `[x]`} {
 		assert.Equal(t, []string{"a unfit"}, read(t, "a.csv", "client_id;k\na;"+list, k), list)
 	}
-	for _, key := range []string{`[draft]`, `[1] Intro`, `[2026-03]`, `[::1]`} {
+	for _, key := range []string{`[1] Intro`, `[0, 10)`, `(0, 10]`} {
 		assert.Equal(t, []string{"a " + key}, read(t, "a.csv", "client_id;k\na;"+key, k))
 	}
 }

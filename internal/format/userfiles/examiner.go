@@ -20,6 +20,9 @@ func (e *examiner) examine(cells []cell.Cell, where string, number int) (upload,
 	if first := e.roles == nil; first || !slices.EqualFunc(cells, e.names, func(a cell.Cell, name string) bool { return a.Field.Name == name }) {
 		e.names = namesOf(cells)
 		e.roles = e.out.columns.roles(e.names)
+		if e.out.columns.hasIDs(e.roles) {
+			e.out.sawIDs()
+		}
 		// With privacy, no device's row may decide whether the others count.
 		if first && !e.out.columns.Private {
 			if _, err := e.out.columns.plan(e.names); err != nil {

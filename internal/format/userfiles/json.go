@@ -60,6 +60,15 @@ func (c *jsonCutter) flush() error {
 	return c.out.add(record)
 }
 
+// addBroken makes a line a record by itself, for the pipeline to reject with the cause. The
+// empty row before it keeps it from being taken for another format.
+func (c *jsonCutter) addBroken(line []byte) error {
+	if err := c.flush(); err != nil {
+		return err
+	}
+	return c.out.add(append([]byte("{}"), line...))
+}
+
 // addLarge takes a row that is past a topic's limits by itself.
 func (c *jsonCutter) addLarge(text []byte, line int) error {
 	c.rows.Reset()

@@ -37,6 +37,15 @@ func newOutput(columns Columns, emit func([]byte) error) *output {
 	return o
 }
 
+// sawIDs has the records from now on name their file, so that a window counts the rows of an
+// update_id wherever they lie in it, as it would if the file were one record.
+func (o *output) sawIDs() {
+	if o.stamp.File == 0 && o.columns.File != 0 {
+		// The last record of a file that has grown is cut again, and its new rows are no resend.
+		o.stamp.File, o.stamp.Part = o.columns.File, o.columns.RowsRead
+	}
+}
+
 // learnsDates is false for CSV, whose reader has done that.
 func (o *output) learnsDates() bool {
 	return o.stamp.DateOrder == "" && !o.stamp.Untyped && !o.columns.Private
@@ -83,6 +92,9 @@ func (o *output) finish() error {
 }
 
 func (o *output) send(record []byte) (err error) {
+	if o.stamp.File != 0 {
+		o.stamp.Part++
+	}
 	switch text := o.stamp.Text(); {
 	case text == nil:
 	case arrowipc.Starts(record):
@@ -95,8 +107,8 @@ func (o *output) send(record []byte) (err error) {
 	return o.emit(record)
 }
 
-// upload is a row's client and update_id. Windows count one record for each, so
-// rows that are next to each other and have the same must stay in one.
+// upload is a row's client and update_id. Rows that are next to each other and have the same
+// stay in one record if they can, so that a send that is cut short leaves no upload in part.
 type upload struct{ client, id string }
 
 func (u upload) continuedBy(next upload) bool { return u.id != "" && u == next }

@@ -38,6 +38,7 @@ func EachRow(r io.Reader, name string, columns Columns, visit RowVisitor) error 
 			}
 			return eachEventRow(rows, visit)
 		},
+		brokenJSON: func([]byte) error { return nil },
 		avro: func(datum avro.Datum) error {
 			rows.Reset()
 			if err := datum.Decode(rows); err != nil {

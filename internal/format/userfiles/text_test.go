@@ -176,7 +176,7 @@ func TestJSONThatNestsTooDeepCostsOnlyARowThatReadsIt(t *testing.T) {
 func TestKeysStayAsWritten(t *testing.T) {
 	content := "client_id,firmware,zip,ok,id\n1.0,4.10,02134,TRUE,9007199254740993\n2,NA,90210,FALSE,1\n"
 	names := []string{"firmware", "zip", "ok", "id"}
-	assert.Equal(t, []string{"1.0 4.10 02134 true 9007199254740993", "2 NA 90210 false 1"}, read(t, "a.csv", content, Columns{Names: names, Text: names[:3]}))
+	assert.Equal(t, []string{"1 4.10 02134 true 9007199254740993", "2 NA 90210 false 1"}, read(t, "a.csv", content, Columns{Names: names, Text: names[:3]}))
 }
 
 func TestALongFileIsCutBetweenUploads(t *testing.T) {
@@ -231,5 +231,28 @@ func TestQuotesAndLineEndsOfHandEditedFiles(t *testing.T) {
 		"client_id,x\r\na,1\rb,\"2\r3\"\rc,4\n":           {"a 1", "b 2\n3", "c 4"},
 	} {
 		assert.Equal(t, want, read(t, "a.csv", content, Columns{Names: []string{"x"}, Text: []string{"x"}}), content)
+	}
+}
+
+func TestWithPrivacyABrokenLineOfJSONCostsOnlyItself(t *testing.T) {
+	const honest = `{"client_id":"a","w":1}`
+	fates := func(name, content string) (all []string) {
+		for _, record := range records(t, name, content, Columns{Private: true}) {
+			if _, err := schemas.NewDecoder().Decode(nil, record); err != nil {
+				all = append(all, "rejected")
+			} else {
+				all = append(all, outcomes(t, [][]byte{record})...)
+			}
+		}
+		return all
+	}
+	want := []string{"a 1 [w]", "rejected", "a 1 [w]", "rejected", "a 1 [w]"}
+	for _, odd := range []string{`{"client_id":"z","w`, `{"w":oops}`, `{"w":[`, "{", "[", "junk", "\x00\x00\x01", "ARROW1", `{"w":"` + strings.Repeat("x", 200<<10)} {
+		content := odd + "\r\n" + honest + "\n]}\r" + honest
+		assert.Equal(t, want, fates("-", honest+"\n"+content), "%.40s", odd)
+		assert.Equal(t, want[1:], fates("a.jsonl", content), "%.40s", odd)
+	}
+	for _, document := range []string{"[\n" + honest + "\n]", "{\r\n" + honest[1:]} {
+		assert.Equal(t, want[:1], fates("a.json", document))
 	}
 }

@@ -49,7 +49,7 @@ func Convert(r io.Reader, name string, columns Columns, emit func(record []byte)
 	arrow, json := &arrowCutter{out: out, reader: arrowipc.Reader{FromFile: true}}, newJSONCutter(out)
 	defer arrow.reader.Close()
 	datums := &avroCutter{examiner: examiner{out: out}}
-	err := readFile(r, name, columns, visitor{arrow.add, json.add, datums.add})
+	err := readFile(r, name, columns, visitor{arrow.add, json.add, json.addBroken, datums.add})
 	for _, finish := range []func() error{arrow.finish, json.flush, datums.flush, out.finish} {
 		if err == nil {
 			err = finish()
@@ -65,7 +65,9 @@ func Convert(r io.Reader, name string, columns Columns, emit func(record []byte)
 type visitor struct {
 	arrow func(part []byte, layout cell.Layout) error
 	json  func(row []byte, line int) error
-	avro  func(avro.Datum) error
+	// brokenJSON takes a line that costs only itself.
+	brokenJSON func(line []byte) error
+	avro       func(avro.Datum) error
 }
 
 func (v visitor) typed(part []byte) error { return v.arrow(part, cell.Layout{}) }
@@ -87,6 +89,10 @@ func readFile(r io.Reader, path string, columns Columns, visit visitor) error {
 			path = path[:len(path)-len(".gz")]
 		}
 		return readFile(expanded, path, columns, visit)
+	case columns.Private && namesJSONLines(filepath.Ext(path)):
+		// The first line is a device's too, and may not decide the format.
+		text, _ := textfile.NewReader(input)
+		return eachJSONLine(text, visit)
 	case arrowipc.Starts(head):
 		err := readArrow(r, input, visit.typed)
 		if _, damaged := errors.AsType[*arrowipc.Error](err); damaged {
@@ -117,7 +123,10 @@ func readText(input io.Reader, extension string, columns Columns, visit visitor)
 	switch {
 	case bytes.Count(bytes.TrimRight(telling, "\x00"), []byte{0}) > 1+len(telling)/1000:
 		return fmt.Errorf("%w: it is binary data of another kind", ErrUnreadable)
-	case jsonrows.Starts(telling), !isTable && (jsonrows.Starts(head) || slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension)):
+	case jsonrows.Starts(telling), !isTable && (jsonrows.Starts(head) || namesJSONLines(extension) || extension == ".json"):
+		if columns.Private && !startsDocument(head) {
+			return eachJSONLine(text, visit)
+		}
 		return jsonrows.EachRow(text, visit.json)
 	default:
 		return readCSV(text, isTable, columns, visit.arrow)

@@ -29,9 +29,15 @@ type closedWindow struct {
 	// need outlive its window.
 	countedIn map[ID]record
 	// judged lists the ids in the last verdict.
-	judged []ID
+	judged []judgedID
 }
 
+type judgedID struct {
+	id ID
+	in record
+}
+
+// record is a place in the log. With no partition, it stands for all that were cut from one file.
 type record struct {
 	partition unique.Handle[sources.Partition]
 	offset    int64
@@ -110,21 +116,38 @@ func (c *closedWindow) readNew(at ledger.Position, rows Rows) (*schemas.Update, 
 		return u, err
 	}
 	id, named := c.hasher.resend(u, rounds.Sync)
-	if !named || (len(c.judged) > 0 && c.judged[len(c.judged)-1] == id) {
+	if !named || (len(c.judged) > 0 && c.judged[len(c.judged)-1].id == id) {
 		return u, nil
 	}
-	if earlier, counted := c.countedIn[id]; counted && earlier != (record{at.Partition, at.Offset}) {
+	in := record{at.Partition, at.Offset}
+	if u.File != 0 {
+		// All of a file's records may have the id, but each only once.
+		inPart := ID{Hi: ^id.Hi, Lo: id.Lo + uint64(u.Part)}
+		if !c.isNew(inPart, in) {
+			return u, errResent
+		}
+		in = record{offset: u.File}
+	}
+	if !c.isNew(id, in) {
 		return u, errResent
 	}
-	c.judged = append(c.judged, id)
 	return u, nil
+}
+
+// isNew adds an id to the verdict, unless it has counted in another record.
+func (c *closedWindow) isNew(id ID, in record) bool {
+	if earlier, counted := c.countedIn[id]; counted && earlier != in {
+		return false
+	}
+	c.judged = append(c.judged, judgedID{id, in})
+	return true
 }
 
 func (c *closedWindow) count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, verdict.Rows)
 	c.rows += verdict.Rows
-	for _, id := range c.judged {
-		c.countedIn[id] = record{at.Partition, at.Offset}
+	for _, judged := range c.judged {
+		c.countedIn[judged.id] = judged.in
 	}
 	if verdict.Rows == 1 {
 		c.checks.count(verdict.Update.ClientID)

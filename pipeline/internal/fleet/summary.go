@@ -14,7 +14,7 @@ import (
 
 // A summary stands for a record's value: its size and fingerprint as two
 // uint32s, then for each row a flag byte, the client id, the update id, the
-// round, the time and any rejection. Only the first and last records of a batch
+// round, the time, the file and part, and any rejection. Only the first and last records of a batch
 // have a fingerprint, which costs a tenth of the work on a small update.
 const summaryPrefix = 8
 
@@ -26,6 +26,8 @@ const (
 	// asBefore repeats the last rejection, and timed marks a row with a time.
 	asBefore
 	timed
+	// inFile marks a row that names its file.
+	inFile
 )
 
 // What follows a record's summary.
@@ -132,9 +134,15 @@ func (s *summarizer) appendRows(out, key, value []byte, timestamp int64) ([]byte
 		if !u.Time.IsZero() {
 			flags |= timed
 		}
+		if u.File != 0 {
+			flags |= inFile
+		}
 		out = appendInts(appendBytes(appendBytes(append(out, flags), u.ClientID), u.UpdateID), u.Round)
 		if flags&timed != 0 {
 			out = appendInts(out, u.Time.Unix(), int64(u.Time.Nanosecond()))
+		}
+		if flags&inFile != 0 {
+			out = appendInts(out, u.File, u.Part)
 		}
 		if rejection != nil && flags&asBefore == 0 {
 			out = appendRejection(out, rejection)

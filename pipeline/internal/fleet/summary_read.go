@@ -84,6 +84,7 @@ type summaryRow struct {
 	client, id []byte
 	round      int64
 	time       time.Time
+	file, part int64
 	rejection  *schemas.Rejection
 }
 
@@ -101,6 +102,9 @@ func (d *summaryDecoder) Decode(_, value []byte) (rows int, err error) {
 		if row.flags&timed != 0 {
 			row.time = time.Unix(p.Varint(), p.Varint()).UTC()
 		}
+		if row.flags&inFile != 0 {
+			row.file, row.part = p.Varint(), p.Varint()
+		}
 		if row.flags&(unreadable|unsound) != 0 {
 			if row.flags&asBefore == 0 {
 				last = p.rejection()
@@ -115,7 +119,7 @@ func (d *summaryDecoder) Decode(_, value []byte) (rows int, err error) {
 func (d *summaryDecoder) Row(i int, u *schemas.Update) error {
 	row := &d.rows[i]
 	u.ClientID, u.UpdateID, u.Round, u.Time, u.Columns = row.client, row.id, row.round, row.time, noColumns
-	d.unsound = row.rejection
+	u.File, u.Part, d.unsound = row.file, row.part, row.rejection
 	if row.flags&unreadable != 0 && row.rejection != nil {
 		return row.rejection
 	}
