@@ -13,6 +13,7 @@ from pathlib import Path
 import against
 import draining
 import events
+import format_memory
 import in_memory
 import latency
 import peak_memory
@@ -32,7 +33,7 @@ def machine() -> str:
 
 def main() -> None:
     rows = [row for group in GROUPS for row in group.ROWS]
-    names = [row.name for row in rows] + ["events", "growth"]
+    names = [row.name for row in rows] + ["events", "formats", "growth"]
     # The script that starts this one looks for --against in full.
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__, allow_abbrev=False)
     parser.add_argument("--against", metavar="COMMIT", help="measure beside this commit, in place of the peers")
@@ -45,8 +46,8 @@ def main() -> None:
     if options.turns is not None and options.turns < 1:
         parser.error("--turns must be 1 or more")
     chosen = [row for row in rows if row.name in options.only]
-    if options.against and options.only is not names and {"events", "growth"} & set(options.only):
-        parser.error("events and growth compare formats and sizes, not versions, so they do not go with --against")
+    if options.against and options.only is not names and {"events", "formats", "growth"} & set(options.only):
+        parser.error("events, formats and growth compare formats and sizes, not versions, so they do not go with --against")
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 
@@ -64,6 +65,8 @@ def main() -> None:
         print("Costs are the median and range of the turns. The ratio is the best peer's over Streamer's.\n")
         if "events" in options.only:
             events.compare(setting, options.turns or (1 if options.quick else 3))
+        if "formats" in options.only:
+            format_memory.compare(setting)
         if chosen:
             print(HEADING, flush=True)
         for row in chosen:

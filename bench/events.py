@@ -98,12 +98,12 @@ def encodings(events: list[Event]) -> dict[str, Callable[[int], bytes]]:
 
 
 @contextmanager
-def registry(setting: Setting) -> Iterator[str]:
+def registry(setting: Setting, avro: object, protobuf: str) -> Iterator[str]:
     """Serves schemas 1 and 2 from files."""
     ids = setting.folder / "registry/schemas/ids"
-    ids.mkdir(parents=True)
-    (ids / "1").write_text(json.dumps({"schema": json.dumps(AVRO_SCHEMA)}))
-    (ids / "2").write_text(json.dumps({"schema": PROTO_SCHEMA, "schemaType": "PROTOBUF"}))
+    ids.mkdir(parents=True, exist_ok=True)
+    (ids / "1").write_text(json.dumps({"schema": json.dumps(avro)}))
+    (ids / "2").write_text(json.dumps({"schema": protobuf, "schemaType": "PROTOBUF"}))
 
     class Handler(SimpleHTTPRequestHandler):
         def log_message(self, format: str, *args: object) -> None:
@@ -164,7 +164,8 @@ def compare(setting: Setting, turns: int) -> None:
     """Prints a table of its own, since each format has two targets."""
     events = draw(EVENTS // 20 if setting.quick else EVENTS)
     with ExitStack() as cleanup:
-        url, producer = cleanup.enter_context(registry(setting)), Producer({"bootstrap.servers": brokers(setting)})
+        url = cleanup.enter_context(registry(setting, AVRO_SCHEMA, PROTO_SCHEMA))
+        producer = Producer({"bootstrap.servers": brokers(setting)})
         field: Field = {}
         for name, encode in encodings(events).items():
             updates = cleanup.enter_context(topic(setting))

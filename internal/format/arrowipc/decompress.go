@@ -51,33 +51,31 @@ func codecOf(m *message, batch table) (*codec, error) {
 type decompressor struct {
 	// total counts the bytes made for the present input, up to limit.
 	total, limit int
-	// spools sends large buffers to temporary files, which spooled holds.
-	spools  bool
-	spooled []*spool.Buffer
+	// With spools, what does not fit the heap is taken from pager.
+	spools bool
+	pager  spool.Pager
 
 	source bytes.Reader
 	lz4    *lz4.Reader
-	zstd   *zstd.Decoder
+	// zstd takes a buffer in one call, and zstdStream in steps.
+	zstd, zstdStream *zstd.Decoder
 }
 
 func (d *decompressor) reset(limit int, spools bool) {
-	for _, buffer := range d.spooled {
-		_ = buffer.Close() // unmapping what was mapped does not fail
-	}
-	d.total, d.limit, d.spools, d.spooled = 0, limit, spools, nil
+	d.pager.Reset()
+	d.total, d.limit, d.spools = 0, limit, spools
 }
 
 func (d *decompressor) take(size int, scratch *Arena) ([]byte, error) {
 	d.total += size
-	if !d.spools || size <= spool.HeapLimit {
+	if !d.spools || d.total <= spool.HeapLimit {
 		return scratch.Take(size), nil
 	}
-	buffer, err := spool.New("", int64(size))
+	buffer, err := d.pager.Take(size)
 	if err != nil {
 		return nil, tooLarge("it cannot be decompressed: %v", err)
 	}
-	d.spooled = append(d.spooled, buffer)
-	return buffer.Bytes(), nil
+	return buffer, nil
 }
 
 // expand opens one buffer of a compressed batch.
@@ -101,9 +99,12 @@ func (d *decompressor) expand(c *codec, buffer []byte, scratch *Arena) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
-	if c == lz4Codec {
+	switch {
+	case c == lz4Codec:
 		err = d.expandLZ4(plain, packed)
-	} else {
+	case d.pager.Taken() > 0:
+		err = d.streamZstd(plain, packed)
+	default:
 		err = d.expandZstd(plain, packed)
 	}
 	if err != nil {
@@ -121,18 +122,44 @@ func (d *decompressor) expandLZ4(plain, packed []byte) error {
 		d.lz4 = lz4.NewReader(nil)
 	}
 	d.lz4.Reset(&d.source)
-	_, err := io.ReadFull(d.lz4, plain)
-	if err == nil {
-		// Reading to the end also verifies the frame's checksum.
-		var extra [1]byte
-		if _, err = io.ReadFull(d.lz4, extra[:]); errors.Is(err, io.EOF) {
-			return nil
-		} else if err == nil {
-			err = errWrongLength
+	err := d.readFrame(plain, d.lz4)
+	if err != nil {
+		// Nothing of a damaged frame may reach the next input.
+		d.lz4 = nil
+	}
+	return err
+}
+
+func (d *decompressor) streamZstd(plain, packed []byte) (err error) {
+	d.source.Reset(packed)
+	defer d.source.Reset(nil)
+	if d.zstdStream == nil {
+		if d.zstdStream, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true)); err != nil {
+			return err
 		}
 	}
-	// Nothing of a damaged frame may reach the next input.
-	d.lz4 = nil
+	if err := d.zstdStream.Reset(&d.source); err != nil {
+		return err
+	}
+	return d.readFrame(plain, d.zstdStream)
+}
+
+func (d *decompressor) readFrame(plain []byte, frame io.Reader) (err error) {
+	if d.spools {
+		err = spool.Fill(plain, frame)
+	} else {
+		_, err = io.ReadFull(frame, plain)
+	}
+	if err != nil {
+		return err
+	}
+	// Reading to the end also verifies the frame's checksum.
+	var extra [1]byte
+	if _, err = io.ReadFull(frame, extra[:]); err == nil {
+		return errWrongLength
+	} else if errors.Is(err, io.EOF) {
+		return nil
+	}
 	return err
 }
 

@@ -6,16 +6,17 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 // EachPart cuts a stream between its batches, into streams that each hold about
 // size bytes of them. One that needs no cut is visited as it is. Parts are unchecked.
-// The visitor may keep a part of up to spool.HeapLimit bytes. A larger one may lie in a
-// temporary file, which is gone when the visitor returns.
+// A part is valid until the visitor returns. A large one lies in a spool.Pager.
 func EachPart(stream io.Reader, size int, visit func(part []byte) error) error {
 	s := splitter{size: size, visit: visit}
+	defer s.memory.Reset()
 	for {
 		kind, err := s.add(stream)
 		if err != nil {
@@ -30,7 +31,7 @@ func EachPart(stream io.Reader, size int, visit func(part []byte) error) error {
 	if err != nil {
 		return err
 	}
-	s.part.Write(rest)
+	s.pieces = append(s.pieces, rest)
 	return s.finish(len(rest) > 0)
 }
 
@@ -47,6 +48,7 @@ func EachFilePart(file *io.SectionReader, size int, visit func(part []byte) erro
 		return visitAll(file, int(file.Size()), visit)
 	}
 	s := splitter{size: size, visit: visit}
+	defer s.memory.Reset()
 	if _, err := s.add(bytes.NewReader(contents.schema)); err != nil {
 		return err
 	}
@@ -93,12 +95,15 @@ type splitter struct {
 	size  int
 	visit func(part []byte) error
 
-	part bytes.Buffer
-	// batches counts those bytes of part.
+	// pieces make up the next part, and batches counts the bytes of those among them.
+	pieces  [][]byte
 	batches int
 	cut     bool
 	// context is the schema and the dictionaries in force.
 	context []contextMessage
+	// contextSize counts its bytes, and memory holds those for which the heap had no room.
+	contextSize int
+	memory      spool.Pager
 }
 
 type contextMessage struct {
@@ -116,12 +121,17 @@ func (s *splitter) add(input io.Reader) (kind int, err error) {
 	if m.kind == batchMessage {
 		return m.kind, s.addBatch(framed.Bytes(), input, bodySize)
 	}
-	if err := take(&framed, input, bodySize); err != nil {
+	memory := new(spool.Pager)
+	if s.contextSize+framed.Len()+bodySize > spool.HeapLimit {
+		memory = &s.memory
+	}
+	whole, err := load(memory, io.MultiReader(bytes.NewReader(framed.Bytes()), input), framed.Len()+bodySize)
+	if err != nil {
 		return 0, err
 	}
-	s.part.Write(framed.Bytes())
+	s.pieces = append(s.pieces, whole)
 	if m.kind != endOfStream {
-		s.remember(m, framed.Bytes())
+		s.remember(m, whole)
 	}
 	return m.kind, nil
 }
@@ -172,41 +182,57 @@ func take(buffer *bytes.Buffer, input io.Reader, size int) error {
 func (s *splitter) addBatch(metadata []byte, input io.Reader, bodySize int) error {
 	large := bodySize > spool.HeapLimit
 	if s.batches >= s.size || (large && s.batches > 0) {
-		if err := s.visit(s.part.Bytes()); err != nil {
+		if err := s.visitPart(nil, 0); err != nil {
 			return err
 		}
-		s.restart()
 	}
-	s.part.Write(metadata)
+	s.pieces = append(s.pieces, metadata)
 	if large {
-		return s.visitLarge(input, bodySize)
+		const end = "\xff\xff\xff\xff\x00\x00\x00\x00"
+		return s.visitPart(io.MultiReader(io.LimitReader(input, int64(bodySize)), strings.NewReader(end)), bodySize+len(end))
 	}
-	s.batches += len(metadata) + bodySize
-	return take(&s.part, input, bodySize)
+	var body bytes.Buffer
+	err := take(&body, input, bodySize)
+	s.pieces, s.batches = append(s.pieces, body.Bytes()), s.batches+len(metadata)+bodySize
+	return err
 }
 
-// visitLarge gives a batch a part of its own.
-func (s *splitter) visitLarge(input io.Reader, bodySize int) error {
-	head, end := s.part.Bytes(), []byte("\xff\xff\xff\xff\x00\x00\x00\x00")
-	s.restart()
-	part := io.MultiReader(bytes.NewReader(head), io.LimitReader(input, int64(bodySize)), bytes.NewReader(end))
-	return visitAll(part, len(head)+bodySize+len(end), s.visit)
+// visitPart visits the pieces and size bytes more, and begins the next part.
+func (s *splitter) visitPart(more io.Reader, size int) error {
+	var inputs []io.Reader
+	for _, piece := range s.pieces {
+		inputs, size = append(inputs, bytes.NewReader(piece)), size+len(piece)
+	}
+	if more != nil {
+		inputs = append(inputs, more)
+	}
+	s.pieces, s.batches, s.cut = nil, 0, true
+	for _, entry := range s.context {
+		s.pieces = append(s.pieces, entry.framed)
+	}
+	return visitAll(io.MultiReader(inputs...), size, s.visit)
 }
 
-// visitAll keeps a large part off the heap.
 func visitAll(input io.Reader, size int, visit func(part []byte) error) error {
-	buffer, err := spool.New("", int64(size))
+	var memory spool.Pager
+	defer memory.Reset()
+	part, err := load(&memory, input, size)
 	if err != nil {
-		return tooLarge("a batch declares more bytes than there is room for: %v", err)
-	}
-	defer func() { _ = buffer.Close() }()
-	_, err = io.ReadFull(input, buffer.Bytes())
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return errCutShort
-	} else if err != nil {
 		return err
 	}
-	return visit(buffer.Bytes())
+	return visit(part)
+}
+
+func load(memory *spool.Pager, input io.Reader, size int) ([]byte, error) {
+	data, err := memory.Take(size)
+	if err != nil {
+		return nil, tooLarge("a batch declares more bytes than there is room for: %v", err)
+	}
+	err = spool.Fill(data, input)
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		return nil, errCutShort
+	}
+	return data, err
 }
 
 func (s *splitter) remember(m *message, framed []byte) {
@@ -215,17 +241,13 @@ func (s *splitter) remember(m *message, framed []byte) {
 		entry.id = m.int64(m.header, 0)
 		if isDelta := m.uint8(m.header, 2) != 0; !isDelta {
 			s.context = slices.DeleteFunc(s.context, func(old contextMessage) bool { return old.kind == entry.kind && old.id == entry.id })
+			s.contextSize = 0
+			for _, kept := range s.context {
+				s.contextSize += len(kept.framed)
+			}
 		}
 	}
-	s.context = append(s.context, entry)
-}
-
-// restart begins a part that follows another.
-func (s *splitter) restart() {
-	s.part, s.batches, s.cut = bytes.Buffer{}, 0, true
-	for _, entry := range s.context {
-		s.part.Write(entry.framed)
-	}
+	s.context, s.contextSize = append(s.context, entry), s.contextSize+len(framed)
 }
 
 // finish visits the last part, unless it would be empty.
@@ -233,5 +255,5 @@ func (s *splitter) finish(hasRest bool) error {
 	if s.cut && s.batches == 0 && !hasRest {
 		return nil
 	}
-	return s.visit(s.part.Bytes())
+	return s.visitPart(nil, 0)
 }

@@ -1,8 +1,14 @@
 // Package avro reads Avro's binary encoding as rows, and its container files.
 //
-// It uses no Avro library. Those build every field of a datum, whether it is read or not.
-// They also check defaults, which a writer's schema does not need, in time that doubles
-// with each level of a 3 kB schema, and any device can send a schema in a container.
+// It uses no Avro library. These were tried: hamba/avro 2.31, goavro 2.15 and twmb/avro 1.9.
+//
+//   - Each checks defaults, in time that doubles with each level of records: 20 levels, in
+//     2 kB, take over ten times as long as 16. Any device can send a schema in a container.
+//   - Each refuses a record with no name, as polars writes it, and a default of the wrong type.
+//     A guard for all that must walk the schema, and a second walk must turn the library's
+//     types into nodes. The parser here is one such walk.
+//   - None has the codecs bzip2 and xz. Each holds a whole block in memory, and builds a
+//     datum's values where a file's rows are to be passed on as they were written.
 package avro
 
 import (

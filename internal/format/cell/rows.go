@@ -51,9 +51,12 @@ type Field struct {
 // The decoder then skips its value. It allocates only for a name that is new.
 func (f *Field) Member(name []byte) *Field {
 	r := f.rows
-	member, known := f.members[string(name)]
-	if !known && r.err == nil {
-		member = f.newMember(string(name))
+	// Rows mostly name their fields in one order, and that is quicker to test than a map.
+	last := &r.recent[r.asked%uint(len(r.recent))]
+	r.asked++
+	member := last.member
+	if last.parent != f || string(last.name) != string(name) {
+		member = f.findMember(name, last)
 	}
 	if member == nil {
 		return nil
@@ -69,6 +72,22 @@ func (f *Field) Member(name []byte) *Field {
 		if len(member.Name) > MaxName {
 			r.exceed("a field's name has more than %d bytes", MaxName)
 		}
+	}
+	return member
+}
+
+// lookup is a call of Member, and its answer.
+type lookup struct {
+	parent, member *Field
+	name           []byte
+}
+
+func (f *Field) findMember(name []byte, last *lookup) *Field {
+	member, known := f.members[string(name)]
+	if known && len(name) <= MaxName {
+		*last = lookup{f, member, append(last.name[:0], name...)}
+	} else if !known && f.rows.err == nil {
+		member = f.newMember(string(name))
 	}
 	return member
 }
@@ -110,6 +129,9 @@ type Rows struct {
 
 	root                 *Field
 	numbered, remembered int
+	// recent has the first lookups of the last row, and asked counts those of this one.
+	recent [64]lookup
+	asked  uint
 
 	record            int
 	cells             []Cell
@@ -125,6 +147,7 @@ type Rows struct {
 func (r *Rows) Reset() {
 	if r.remembered > MaxFields {
 		r.root, r.remembered = nil, 0
+		clear(r.recent[:])
 	}
 	clear(r.cells)
 	r.cells, r.starts, r.kept = emptied(r.cells), emptied(r.starts), emptied(r.kept)
@@ -161,6 +184,7 @@ func (r *Rows) Begin() *Field {
 	if r.root == nil {
 		r.root = &Field{rows: r}
 	}
+	r.asked = 0
 	if r.hasRoom() {
 		r.starts = append(r.starts, len(r.cells))
 	}

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
 const lineEnd = "\r\n"
@@ -58,16 +60,8 @@ func isFormula(text string) bool {
 	return strings.IndexAny(text, "=+-@\t\r＝＋－＠") == 0
 }
 
-var (
-	// wholeNumber allows the decimals of a number format. Three zeros would
-	// be ambiguous: "1,000".
-	wholeNumber  = regexp.MustCompile(`^([+-]?\d+)[.,](00?|0{4,})$`)
-	commaDecimal = regexp.MustCompile(`^[+-]?(\d+|[1-9]\d{0,2}([.\p{Zs}]\d{3})+),\d+([eE][+-]?\d+)?$`)
-	pointDecimal = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}(,\d{3})+\.\d+$`)
-	// thousands matches the numbers that a comma may either group or divide.
-	thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
-	grouping  = regexp.MustCompile(`[.\p{Zs}]`)
-)
+// wholeNumber allows the decimals of a number format. Three zeros would be ambiguous: "1,000".
+var wholeNumber = regexp.MustCompile(`^([+-]?\d+)[.,](00?|0{4,})$`)
 
 func parseKey(cell string) (int64, bool) {
 	cell = strings.TrimSpace(cell)
@@ -81,16 +75,17 @@ func parseKey(cell string) (int64, bool) {
 // plainNumber takes the separators of a locale out of a decimal number, and
 // leaves any other cell as it is.
 func plainNumber(cell string, commaDivides bool) string {
-	switch {
-	case hasDecimalComma(cell) && (commaDivides || !thousands.MatchString(cell)):
-		return strings.Replace(grouping.ReplaceAllString(cell, ""), ",", ".", 1)
-	case strings.Contains(cell, ",") && pointDecimal.MatchString(cell):
-		return strings.ReplaceAll(cell, ",", "")
-	default:
-		return cell
+	n, isNumber := commaNumeral(cell)
+	if isNumber && strings.Contains(n.Plain, ".") && (commaDivides || !n.Ambiguous) {
+		return n.Plain
 	}
+	return cell
 }
 
-func hasDecimalComma(cell string) bool {
-	return strings.Contains(cell, ",") && commaDecimal.MatchString(cell)
+// commaNumeral reads a number that has a comma.
+func commaNumeral(cell string) (n spelling.Numeral, isNumber bool) {
+	if !strings.Contains(cell, ",") {
+		return n, false
+	}
+	return spelling.ReadNumeral(cell)
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
@@ -130,7 +131,10 @@ func (t *Table) readRows(rows *Reader) error {
 		}
 		for i, cell := range row.cells[:min(len(used), len(row.cells))] {
 			used[i] = used[i] || cell != ""
-			t.commaDivides = t.commaDivides || (!t.native && hasDecimalComma(cell) && !thousands.MatchString(cell))
+			if !t.native && !t.commaDivides {
+				n, isNumber := commaNumeral(cell)
+				t.commaDivides = isNumber && n.Shows == spelling.Comma
+			}
 		}
 	}
 	// Spreadsheets leave columns with no name and no cells.

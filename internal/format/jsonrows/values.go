@@ -110,14 +110,20 @@ func (s *Scanner) peekValue(depth int) (next int, err error) {
 
 // object sets a field's members. With no field it only checks them.
 func (s *Scanner) object(field *cell.Field, depth int) error {
-	for s.at++; !s.take('}'); {
+	s.at++
+	for next := s.peek(); next != '}'; {
+		if next != '"' {
+			return s.expected("a name in double quotes")
+		}
 		member, err := s.name(field)
 		if err != nil {
 			return err
 		}
 		var value cell.Value
-		next, err := s.peekValue(depth)
+		next, err = s.peekValue(depth)
 		switch next {
+		case '"':
+			err = s.text(&value, member != nil)
 		case tooDeep:
 			value = nestedTooDeep
 		case '{':
@@ -125,7 +131,7 @@ func (s *Scanner) object(field *cell.Field, depth int) error {
 		case '[':
 			value, err = s.list(member != nil, depth+1)
 		default:
-			err = s.scalar(&value, member != nil)
+			err = s.word(&value)
 		}
 		if err != nil {
 			return err
@@ -133,17 +139,19 @@ func (s *Scanner) object(field *cell.Field, depth int) error {
 		if member != nil && next != '{' {
 			s.rows.Set(member, value)
 		}
-		if !s.take(',') && s.peek() != '}' {
+		next = s.peek()
+		if next == ',' {
+			s.at++
+			next = s.peek()
+		} else if next != '}' {
 			return s.expected(`a "," or "}"`)
 		}
 	}
+	s.at++
 	return nil
 }
 
 func (s *Scanner) name(field *cell.Field) (*cell.Field, error) {
-	if s.peek() != '"' {
-		return nil, s.expected("a name in double quotes")
-	}
 	name, plain, err := s.quoted()
 	if err != nil {
 		return nil, err
@@ -214,10 +222,7 @@ var (
 	objectItem  = cell.OfBytes(cell.Other, []byte("object"))
 )
 
-func (s *Scanner) scalar(value *cell.Value, wanted bool) error {
-	if s.peek() != '"' {
-		return s.word(value)
-	}
+func (s *Scanner) text(value *cell.Value, wanted bool) error {
 	text, sound, err := s.quoted()
 	if wanted && !sound {
 		text, sound = unescape(text)
@@ -268,6 +273,8 @@ func (s *Scanner) list(wanted bool, depth int) (list cell.Value, _ error) {
 		item := objectItem
 		next, err := s.peekValue(depth)
 		switch next {
+		case '"':
+			err = s.text(&item, wanted)
 		case tooDeep:
 			item = nestedTooDeep
 		case '{':
@@ -275,7 +282,7 @@ func (s *Scanner) list(wanted bool, depth int) (list cell.Value, _ error) {
 		case '[':
 			_, err = s.list(wanted, depth+1)
 		default:
-			err = s.scalar(&item, wanted)
+			err = s.word(&item)
 		}
 		if wanted && next != '[' && err == nil {
 			s.rows.Item(item)

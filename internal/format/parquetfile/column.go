@@ -99,13 +99,11 @@ func (l *leaf) readRow(limit int) (size int, err error) {
 	}
 	for {
 		before := len(l.node.data)
-		if err := l.addEntry(); err != nil {
-			return 0, err
-		}
+		l.addEntry()
 		// An entry also takes bits and offsets.
 		size += max(len(l.node.data)-before, len(l.fills)+1)
 		if size > limit {
-			return 0, unsupported("a row takes more than %d bytes", maxRowSize)
+			return 0, errLargeRow
 		}
 		if err := c.advance(); err != nil {
 			return 0, err
@@ -116,7 +114,7 @@ func (l *leaf) readRow(limit int) (size int, err error) {
 	}
 }
 
-func (l *leaf) addEntry() (err error) {
+func (l *leaf) addEntry() {
 	c, n := l.chunk, l.node
 	for _, above := range l.fills {
 		if c.repetition <= above.repetition && c.definition >= above.slot {
@@ -124,15 +122,9 @@ func (l *leaf) addEntry() (err error) {
 		}
 	}
 	if c.definition < n.slot {
-		return nil
+		return
 	}
-	var value []byte
-	present := c.definition >= n.present
-	if present {
-		if value, err = c.values.next(); err != nil {
-			return err
-		}
-	}
+	value, present := c.value, c.definition >= n.present
 	switch {
 	case c.kind == parquet.Boolean:
 		n.data = appendBit(n.data, n.length-1, present && value[0] != 0)
@@ -143,5 +135,4 @@ func (l *leaf) addEntry() (err error) {
 	default:
 		n.data = append(n.data, value...)
 	}
-	return nil
 }

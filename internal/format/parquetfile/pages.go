@@ -30,9 +30,12 @@ type chunk struct {
 	input    *bufio.Reader
 	headers  *thrift.Decoder
 
-	// The levels of the entry in hand, if there is one.
+	// The entry in hand, if there is one. A null has no value.
 	hasEntry               bool
 	repetition, definition int
+	value                  []byte
+	// highest is the definition level of an entry that has a value.
+	highest int
 
 	// The entries that follow it in the chunk, and in the page.
 	left, leftInPage         int64
@@ -40,7 +43,11 @@ type chunk struct {
 	values                   values
 	dictionary               *values
 	// page and dictionaryPage hold the bytes that those point into.
-	page, dictionaryPage []*spool.Buffer
+	page, dictionaryPage spool.Pager
+	// counted is what memory.taken has of this chunk.
+	counted int
+	// spilled, once set, has the entries in place of the pages.
+	spilled *bufio.Reader
 }
 
 func newChunk(file io.ReaderAt, column *parquet.Column, metadata *format.ColumnMetaData, memory *pageMemory) *chunk {
@@ -51,13 +58,27 @@ func newChunk(file io.ReaderAt, column *parquet.Column, metadata *format.ColumnM
 	input := bufio.NewReaderSize(io.NewSectionReader(file, start, metadata.TotalCompressedSize), 1024)
 	return &chunk{
 		column: column, kind: column.Type().Kind(), metadata: metadata, memory: memory, left: metadata.NumValues,
-		input: input, headers: thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(input)),
+		highest: column.MaxDefinitionLevel(),
+		input:   input, headers: thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(input)),
 	}
 }
 
+// close frees the pages.
 func (c *chunk) close() {
-	c.memory.release(c.page)
-	c.memory.release(c.dictionaryPage)
+	c.page.Reset()
+	c.dictionaryPage.Reset()
+	c.value, c.repetitions, c.definitions, c.values, c.dictionary = nil, runs{}, runs{}, values{}, nil
+	c.count()
+}
+
+// count tells memory what the chunk now holds.
+func (c *chunk) count() {
+	held := c.page.Taken() + c.dictionaryPage.Taken() + c.values.decoded
+	if c.dictionary != nil {
+		held += c.dictionary.decoded
+	}
+	c.memory.taken += held - c.counted
+	c.counted = held
 }
 
 // advance takes the next entry in hand. The value of the one before is then gone.
@@ -66,23 +87,49 @@ func (c *chunk) advance() (err error) {
 	if !c.hasEntry {
 		return nil
 	}
-	for c.leftInPage <= 0 {
-		if err := c.readPage(); err != nil {
+	if c.spilled == nil && c.leftInPage <= 0 {
+		err = c.nextDataPage()
+		if err == nil && c.memory.taken > c.memory.budget {
+			err = c.spill()
+		}
+		if err != nil {
 			return err
 		}
 	}
 	c.left--
+	if c.spilled != nil {
+		return c.readSpilled()
+	}
+	return c.decodeEntry()
+}
+
+func (c *chunk) decodeEntry() (err error) {
+	if c.leftInPage <= 0 {
+		if err := c.nextDataPage(); err != nil {
+			return err
+		}
+	}
 	c.leftInPage--
 	if c.repetition, err = c.repetitions.next(); err != nil {
 		return err
 	}
-	c.definition, err = c.definitions.next()
+	c.value = nil
+	if c.definition, err = c.definitions.next(); err == nil && c.definition >= c.highest {
+		c.value, err = c.values.next()
+	}
+	return err
+}
+
+func (c *chunk) nextDataPage() (err error) {
+	for c.leftInPage <= 0 && err == nil {
+		err = c.readPage()
+	}
+	c.count()
 	return err
 }
 
 func (c *chunk) readPage() error {
-	c.memory.release(c.page)
-	c.page = nil
+	c.page.Reset()
 	var header format.PageHeader
 	if err := c.headers.Decode(&header); err != nil {
 		return fmt.Errorf("a page's header: %w", err)
@@ -91,14 +138,22 @@ func (c *chunk) readPage() error {
 	if int64(header.CompressedPageSize) > c.metadata.TotalCompressedSize {
 		return errors.New("a page is larger than its column")
 	}
-	data, err := c.allocate(int(header.CompressedPageSize))
+	// A page that is compressed whole is not needed as it was stored.
+	var stored spool.Pager
+	defer stored.Reset()
+	memory := &stored
+	if c.metadata.Codec == format.Uncompressed || header.Type == format.DataPageV2 {
+		memory = &c.page
+	}
+	data, err := c.allocate(memory, int(header.CompressedPageSize))
 	if err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(c.input, data); err != nil {
+	checksum := crc32.NewIEEE()
+	if err := spool.Fill(data, io.TeeReader(c.input, checksum)); err != nil {
 		return err
 	}
-	if header.CRC != 0 && uint32(header.CRC) != crc32.ChecksumIEEE(data) {
+	if header.CRC != 0 && uint32(header.CRC) != checksum.Sum32() {
 		return errors.New("a page has the wrong checksum")
 	}
 	switch header.Type {
@@ -113,14 +168,15 @@ func (c *chunk) readPage() error {
 	}
 }
 
-// allocate gives room that lasts as long as the page.
-func (c *chunk) allocate(size int) ([]byte, error) {
-	buffer, err := c.memory.take(size)
-	if err != nil {
-		return nil, err
+func (c *chunk) allocate(memory *spool.Pager, size int) ([]byte, error) {
+	if size < 0 || size > c.memory.maxPage {
+		return nil, fmt.Errorf("a page declares %d bytes", size)
 	}
-	c.page = append(c.page, buffer)
-	return buffer.Bytes(), nil
+	data, err := memory.Take(size)
+	if err != nil {
+		return nil, unsupported("%w", err)
+	}
+	return data, nil
 }
 
 func (c *chunk) decompress(data []byte, size int) ([]byte, error) {
@@ -129,22 +185,16 @@ func (c *chunk) decompress(data []byte, size int) ([]byte, error) {
 		return data, nil
 	}
 	if int64(size) > c.metadata.TotalUncompressedSize || declaredSize(c.metadata.Codec, data) > uint64(size) {
-		return nil, errors.New("a page's sizes disagree")
+		return nil, errPageSizes
 	}
-	room, err := c.allocate(size)
+	room, err := c.allocate(&c.page, size)
 	if err != nil {
 		return nil, err
 	}
+	if size > spool.HeapLimit {
+		return expandInSteps(c.metadata.Codec, room, data)
+	}
 	return parquet.LookupCompressionCodec(c.metadata.Codec).Decode(room, data)
-}
-
-// decompressWhole also lets go of the page as it was stored.
-func (c *chunk) decompressWhole(data []byte, size int) ([]byte, error) {
-	data, err := c.decompress(data, size)
-	last := len(c.page) - 1
-	c.memory.release(c.page[:last])
-	c.page = c.page[last:]
-	return data, err
 }
 
 // declaredSize is what a codec would allocate before it has read anything.
@@ -159,18 +209,18 @@ func declaredSize(codec format.CompressionCodec, data []byte) (size uint64) {
 }
 
 func (c *chunk) readDictionary(header *format.DictionaryPageHeader, data []byte, size int) error {
-	data, err := c.decompressWhole(data, size)
+	data, err := c.decompress(data, size)
 	if err != nil {
 		return err
 	}
-	c.memory.release(c.dictionaryPage)
-	c.dictionaryPage, c.page = c.page, nil
+	c.dictionaryPage.Reset()
+	c.dictionaryPage, c.page = c.page, spool.Pager{}
 	c.dictionary, err = newDictionary(c.column.Type(), data, int(header.NumValues))
 	return err
 }
 
 func (c *chunk) readVersion1(header *format.DataPageHeader, data []byte, size int) error {
-	data, err := c.decompressWhole(data, size)
+	data, err := c.decompress(data, size)
 	if err != nil {
 		return err
 	}
@@ -205,7 +255,7 @@ func (c *chunk) beginPage(entries int32, repetitions, definitions []byte, encodi
 	c.leftInPage = int64(entries)
 	c.repetitions = newLevels(repetitions, c.column.MaxRepetitionLevel())
 	c.definitions = newLevels(definitions, c.column.MaxDefinitionLevel())
-	c.values, err = newValues(c.column.Type(), encoding, slices.Clip(data), min(int(entries), c.memory.maxPage), c.dictionary)
+	c.values, err = c.newValues(encoding, slices.Clip(data), min(int(entries), c.memory.maxPage))
 	return err
 }
 

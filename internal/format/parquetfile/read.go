@@ -25,18 +25,19 @@ const (
 	maxRowSize    = 1 << 30
 )
 
+var errLargeRow = unsupported("a row takes more than %d bytes", maxRowSize)
+
 // Read gives a file's rows as Arrow streams of about partSize bytes, which visit
 // may keep. Columns have their own types, and the metadata that Arrow's writers
 // store for them.
 func Read(file *io.SectionReader, partSize int, visit func(part []byte) error) error {
-	r := reader{input: file, pages: pageMemory{maxPage: math.MaxInt32}, maxRow: maxRowSize}
+	r := reader{input: file, pages: pageMemory{budget: heapForPages, maxPage: math.MaxInt32, maxRow: maxRowSize}}
 	return r.read(partSize, visit)
 }
 
 type reader struct {
-	input  *io.SectionReader
-	pages  pageMemory
-	maxRow int
+	input *io.SectionReader
+	pages pageMemory
 
 	table *table
 	// groups are the row groups not yet begun, and rowsLeft is of the one before them.
@@ -128,6 +129,7 @@ func (r *reader) beginGroup() {
 	r.endGroup()
 	group := &r.groups[0]
 	r.groups, r.rowsLeft = r.groups[1:], group.NumRows
+	r.pages.columns = len(r.table.leaves)
 	for i, l := range r.table.leaves {
 		l.chunk = newChunk(r.input, l.column, &group.Columns[i].MetaData, &r.pages)
 	}
@@ -139,13 +141,14 @@ func (r *reader) endGroup() {
 			l.chunk.close()
 		}
 	}
+	r.pages.closeFile()
 }
 
 // readRow gives about the bytes that the row adds.
 func (r *reader) readRow() (size int, err error) {
 	r.rowsLeft--
 	for _, l := range r.table.leaves {
-		added, err := l.readRow(r.maxRow - size)
+		added, err := l.readRow(r.pages.maxRow - size)
 		if err == nil && r.rowsLeft == 0 && l.chunk.hasEntry {
 			err = errors.New("it has more rows than its row group")
 		}

@@ -89,7 +89,7 @@ var errEnough = errors.New("enough")
 
 // readSmall has limits that suit the size of the fixtures.
 func readSmall(t *testing.T, data []byte) {
-	r, parts := reader{input: sectionOf(data), pages: pageMemory{maxPage: 1 << 20}, maxRow: 1 << 20}, 0
+	r, parts := reader{input: sectionOf(data), pages: pageMemory{budget: heapForPages, maxPage: 1 << 20, maxRow: 1 << 20}}, 0
 	err := r.read(1<<12, func([]byte) error {
 		if parts++; parts > 3 {
 			return errEnough

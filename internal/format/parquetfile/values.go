@@ -6,6 +6,8 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 var errShortPage = errors.New("a page has fewer values than it declares")
@@ -74,6 +76,10 @@ type values struct {
 	// skip is the bytes that precede a value between offsets.
 	skip  int
 	taken int
+	// gathered, if set, takes each value of a page that stores all first bytes, then all second ones, and so on.
+	gathered []byte
+	// decoded counts the bytes that are held beside the page.
+	decoded int
 
 	// If dictionary is set, the values are those at indexes.
 	dictionary *values
@@ -94,10 +100,16 @@ func plainValues(t parquet.Type, data []byte) values {
 }
 
 // newValues takes a page of at most count values.
-func newValues(t parquet.Type, encoding format.Encoding, data []byte, count int, dictionary *values) (values, error) {
+func (c *chunk) newValues(encoding format.Encoding, data []byte, count int) (_ values, err error) {
+	t, dictionary := c.column.Type(), c.dictionary
+	v := plainValues(t, data)
+	var room []byte
 	switch {
 	case encoding == format.Plain || len(data) == 0:
-		return plainValues(t, data), nil
+		return v, nil
+	case encoding == format.ByteStreamSplit && v.width > 0 && len(data)%v.width == 0:
+		v.gathered = make([]byte, v.width)
+		return v, nil
 	case encoding == format.RLE && t.Kind() == parquet.Boolean:
 		return values{dictionary: bools, indexes: runs{data: data[4:], width: 1}}, nil
 	case encoding == format.PlainDictionary || encoding == format.RLEDictionary: //nolint:staticcheck // writers still use the old name
@@ -107,11 +119,17 @@ func newValues(t parquet.Type, encoding format.Encoding, data []byte, count int,
 		return values{dictionary: dictionary, indexes: runs{data: data[1:], width: int(data[0])}}, nil
 	case deltaCount(encoding, data) > uint64(count):
 		return values{}, errors.New("a page has more values than it declares")
+	case encoding == format.DeltaLengthByteArray:
+		// The library reads all lengths, and then moves the bytes in one piece.
+		room = data
+	case encoding == format.DeltaBinaryPacked:
+		if room, err = c.allocate(&c.page, int(deltaCount(encoding, data))*v.width); err != nil {
+			return values{}, err
+		}
 	}
-	decoded, err := t.Decode(t.NewValues(nil, nil), data, parquet.LookupEncoding(encoding))
-	data, offsets := decoded.Data()
-	v := plainValues(t, data)
-	v.offsets = offsets
+	decoded, err := t.Decode(t.NewValues(room[:0], nil), data, parquet.LookupEncoding(encoding))
+	v.data, v.offsets = decoded.Data()
+	v.decoded = 4*cap(v.offsets) + max(cap(v.data)-cap(room), 0)
 	return v, err
 }
 
@@ -140,8 +158,11 @@ func newDictionary(t parquet.Type, data []byte, count int) (*values, error) {
 			return nil, err
 		}
 		offsets = append(offsets, uint32(len(data)-len(v.data)))
+		if len(offsets)%spool.TrimTouches == 0 {
+			spool.Trim()
+		}
 	}
-	return &values{kind: v.kind, data: data, offsets: offsets, skip: 4}, nil
+	return &values{kind: v.kind, data: data, offsets: offsets, skip: 4, decoded: 4 * len(offsets)}, nil
 }
 
 func (v *values) next() ([]byte, error) {
@@ -172,6 +193,12 @@ func (v *values) at(i int) ([]byte, error) {
 		return bools.at(int(v.data[i/8] >> (i % 8) & 1))
 	case v.kind == parquet.ByteArray && i+1 < len(v.offsets):
 		return v.data[int(v.offsets[i])+v.skip : v.offsets[i+1]], nil
+	case v.gathered != nil && (i+1)*v.width <= len(v.data):
+		count := len(v.data) / v.width
+		for n := range v.gathered {
+			v.gathered[n] = v.data[n*count+i]
+		}
+		return v.gathered, nil
 	case v.width > 0 && (i+1)*v.width <= len(v.data):
 		return v.data[i*v.width : (i+1)*v.width], nil
 	default:

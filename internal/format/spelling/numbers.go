@@ -4,6 +4,7 @@ package spelling
 
 import (
 	"errors"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -126,6 +127,9 @@ func (n *Numeral) weigh(text string, symbol byte, mark Marks) {
 // PlainNumber reads a number as programs write it, NaN and Infinity included. One
 // that is too large is infinite.
 func PlainNumber(text string) (float64, bool) {
+	if x, isShort := shortNumber(text); isShort {
+		return x, true
+	}
 	for i := range len(text) {
 		if c := text[i]; c == '_' || c == 'x' || c == 'X' {
 			return 0, false
@@ -133,6 +137,26 @@ func PlainNumber(text string) (float64, bool) {
 	}
 	x, err := strconv.ParseFloat(text, 64)
 	return x, err == nil || errors.Is(err, strconv.ErrRange)
+}
+
+// shortNumber reads digits with perhaps a point, several times as fast as strconv. Up to
+// 15 digits and their power of ten are exact, so one division rounds as strconv does.
+func shortNumber(text string) (x float64, isShort bool) {
+	if len(text) > 15 {
+		return 0, false
+	}
+	digits, decimals := 0, 0
+	for i := range len(text) {
+		switch c := text[i]; {
+		case c-'0' <= 9:
+			digits = 10*digits + int(c-'0')
+		case c == '.' && decimals == 0 && i < len(text)-1:
+			decimals = len(text) - 1 - i
+		default:
+			return 0, false
+		}
+	}
+	return float64(digits) / math.Pow10(decimals), text != ""
 }
 
 // Unsigned drops a number's sign.

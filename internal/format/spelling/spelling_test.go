@@ -1,6 +1,8 @@
 package spelling
 
 import (
+	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
@@ -62,4 +64,18 @@ func FuzzSpelling(f *testing.F) {
 			assert.True(t, isPlain)
 		}
 	})
+}
+
+func TestAShortNumberHasTheBitsOfStrconv(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 50_000 {
+		text := make([]byte, random.IntN(19))
+		for i := range text {
+			text[i] = "0123456789012345678901234567899."[random.IntN(32)]
+		}
+		want, err := strconv.ParseFloat(string(text), 64)
+		if x, isNumber := PlainNumber(string(text)); x != want || isNumber != (err == nil) {
+			t.Fatalf("%s is %v and not %v", text, x, want)
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow/go/v17/arrow"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowipc"
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 // copier gathers rows of Arrow into a new record with nothing lost. It flattens
@@ -18,7 +19,11 @@ type copier struct {
 	// size counts the bytes copied, which encodings can make far more than were read.
 	// One row may not take it past limit.
 	size, limit int
+	// touches counts the places that were read.
+	touches int
 }
+
+var errExpands = errors.New("its values expand too far for the size of the file")
 
 // add copies a row of an open input. Those of one record must have one schema.
 func (c *copier) add(from *arrowipc.Reader, sources []arrowipc.Column, row, budget int) error {
@@ -26,17 +31,37 @@ func (c *copier) add(from *arrowipc.Reader, sources []arrowipc.Column, row, budg
 		c.begin(from.Schema(), sources)
 	}
 	c.limit = c.size + budget
-	batch, index := from.Row(row)
 	for n := range sources {
-		a, i, err := sources[n].Locate(batch, index)
-		if err == nil {
-			err = c.copy(c.built[n], a, i)
-		}
-		if err != nil {
-			return fmt.Errorf("column %s: %w", arrowipc.Quote(sources[n].Name), err)
+		if err := c.addCell(from, sources, n, row); err != nil {
+			return err
 		}
 	}
 	c.rows++
+	return nil
+}
+
+// addColumns copies count rows to an empty copier, one column after another.
+func (c *copier) addColumns(from *arrowipc.Reader, sources []arrowipc.Column, first, count int) error {
+	c.begin(from.Schema(), sources)
+	for n := range sources {
+		for row := first; row < first+count; row++ {
+			if err := c.addCell(from, sources, n, row); err != nil {
+				return err
+			}
+		}
+	}
+	c.rows = count
+	return nil
+}
+
+func (c *copier) addCell(from *arrowipc.Reader, sources []arrowipc.Column, n, row int) error {
+	a, i, err := sources[n].Locate(from.Row(row))
+	if err == nil {
+		err = c.copy(c.built[n], a, i)
+	}
+	if err != nil {
+		return fmt.Errorf("column %s: %w", arrowipc.Quote(sources[n].Name), err)
+	}
 	return nil
 }
 
@@ -66,7 +91,11 @@ func (c *copier) take() ([]byte, error) {
 func (c *copier) spend(bytes int) error {
 	c.size += bytes
 	if c.size > c.limit {
-		return errors.New("its values expand too far for the size of the file")
+		return errExpands
+	}
+	c.touches++
+	if c.touches%spool.TrimTouches == 0 || bytes >= spool.TrimStep/spool.TrimTouches {
+		spool.Trim()
 	}
 	return nil
 }

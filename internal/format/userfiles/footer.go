@@ -11,10 +11,11 @@ import (
 // readArrow gives the parts of an Arrow stream or file, as arrowipc.EachPart does.
 // Content is the buffered original.
 func readArrow(original io.Reader, content *bufio.Reader, visit func(part []byte) error) error {
+	inSlices := func(part []byte) error { return eachSlice(part, visit) }
 	if head, _ := content.Peek(8); !arrowipc.IsFile(head) {
-		return arrowipc.EachPart(content, recordSize, visit)
+		return arrowipc.EachPart(content, recordSize, inSlices)
 	}
-	return withFile(original, content, func(file *io.SectionReader) error { return arrowipc.EachFilePart(file, recordSize, visit) })
+	return withFile(original, content, func(file *io.SectionReader) error { return arrowipc.EachFilePart(file, recordSize, inSlices) })
 }
 
 // withFile serves the formats that are read from their end. If the original

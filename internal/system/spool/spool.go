@@ -28,11 +28,10 @@ func New(dir string, size int64) (*Buffer, error) {
 	if size <= HeapLimit {
 		return &Buffer{data: make([]byte, size)}, nil
 	}
-	return InFile(dir, size)
+	return inFile(dir, size)
 }
 
-// InFile is New for a buffer that must stay off the heap, and is not empty.
-func InFile(dir string, size int64) (*Buffer, error) {
+func inFile(dir string, size int64) (*Buffer, error) {
 	dir = cmp.Or(dir, os.TempDir())
 	data, err := mapFile(dir, size)
 	if err != nil {
