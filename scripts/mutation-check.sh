@@ -51,7 +51,7 @@ mutate "no deduplication across rounds" pipeline/internal/cut/counted.go \
   'is admitted, and should be \[duplicate'
 
 mutate "no deduplication in a window" pipeline/internal/cut/windows_closed.go \
-  'return u, errResent' 'return u, nil' \
+  'counted && earlier != in' 'false && counted && earlier != in' \
   'is admitted, and should be \[duplicate\]'
 
 mutate "no cap on participation" pipeline/internal/cut/checks.go \
@@ -73,6 +73,10 @@ mutate "no progress while a round stays open" pipeline/internal/term/term.go \
 mutate "no open round in progress" pipeline/internal/cut/counted.go \
   'members.add(waiterAt(at, c.book.round+1))' '' \
   'whose fates are \[\]'
+
+mutate "no copies of what has yet to count" pipeline/internal/term/term.go \
+  't.committer.CopyIfDue()' '' \
+  'is expired'
 
 mutate "no look at a sink after a failure" pipeline/internal/commit/gate.go \
   'if failed {' 'if false {' \

@@ -61,7 +61,8 @@ func TestRollbackToASavedModelRevivesRun(t *testing.T) {
 	require.NoError(t, os.RemoveAll(p.path("state")))
 	p.deleteTopic("state")
 	require.NoError(t, p.client.DeleteBefore(t.Context(), p.name+".updates", 0, 6))
-	p.requireStop(nil, "rollback CONFIG --model FILE")
+	// With its topic, the pipeline would take the model back from the newest release.
+	p.requireStop([]string{"--set", "release=[{csv: {path: metrics.csv}}]"}, "rollback CONFIG --model FILE")
 
 	var model bytes.Buffer
 	require.NoError(t, modelfile.WriteSafetensors(&model, schemas.Model{"w": schemas.Scalar(10.0)}, nil))

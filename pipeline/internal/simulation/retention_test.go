@@ -68,6 +68,9 @@ func (r *retention) outlastIdleFleet() {
 	recorded := func() bool { return r.ledger.resume.reaches(r.fleet.ends()) }
 	r.await("what was sent is recorded", recorded, restart)
 	partition := r.fleet.anyPartition()
+	if r.plan.copies && !r.plan.windows {
+		r.fleet.send(partition, []update{{client: "ahead", round: r.ledger.round() + 2, weight: 1, values: r.vector()}})
+	}
 	offset := r.fleet.ends()[partition].Offset
 	r.fleet.send(partition, []update{{flaw: schemas.ReasonMalformed}})
 	if r.chance(0.5) {
