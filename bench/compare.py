@@ -47,7 +47,9 @@ def main() -> None:
         parser.error("--turns must be 1 or more")
     chosen = [row for row in rows if row.name in options.only]
     if options.against and options.only is not names and {"events", "formats", "growth"} & set(options.only):
-        parser.error("events, formats and growth compare formats and sizes, not versions, so they do not go with --against")
+        parser.error(
+            "events, formats and growth compare formats and sizes, not versions, so they do not go with --against"
+        )
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 

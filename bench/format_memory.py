@@ -44,7 +44,9 @@ def measurements(rows: int) -> dict[str, Any]:
 def tall(size: int, row_bytes: int = 640) -> pa.Table:
     rows = size // row_bytes
     digits = np.random.default_rng(1).bytes(16 * rows).hex()
-    return pa.table(measurements(rows) | {"note": [(row_bytes // 32 - 1) * digits[i : i + 32] for i in range(0, len(digits), 32)]})
+    return pa.table(
+        measurements(rows) | {"note": [(row_bytes // 32 - 1) * digits[i : i + 32] for i in range(0, len(digits), 32)]}
+    )
 
 
 def shuffled(size: int) -> pa.Table:
@@ -81,7 +83,9 @@ def by_duckdb(options: str, table: pa.Table, path: Path) -> None:
 
 
 def avro(codec: str, table: pa.Table, path: Path) -> None:
-    fields = [{"name": n, "type": t} for n, t in zip(table.column_names, ("string", "long", "double", "string"), strict=True)]
+    fields = [
+        {"name": n, "type": t} for n, t in zip(table.column_names, ("string", "long", "double", "string"), strict=True)
+    ]
     rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
     # One block, except that Snappy's have a limit.
     block = 30 << 20 if codec == "snappy" else 2 * TABLE_BYTES
@@ -123,7 +127,12 @@ def files() -> Iterator[tuple[str, Callable[[int], pa.Table], dict[str, Writer]]
 
 # A record may have 16 MiB, 524,288 rows and cells, and 2,097,152 items in its lists.
 RECORD_BYTES, RECORD_ROWS, RECORD_ITEMS = 16_000_000, 130_000, 2_000_000
-AVRO_FIELDS = {"client_id": "string", "time": "long", "x": ["double", {"type": "array", "items": "int"}], "note": "string"}
+AVRO_FIELDS = {
+    "client_id": "string",
+    "time": "long",
+    "x": ["double", {"type": "array", "items": "int"}],
+    "note": "string",
+}
 AVRO_SCHEMA = {
     "type": "array",
     "items": {"type": "record", "name": "Row", "fields": [{"name": n, "type": t} for n, t in AVRO_FIELDS.items()]},
@@ -149,8 +158,14 @@ def as_protobuf(rows: list[dict[str, Any]]) -> list[bytes]:
 
     records = []
     for row in rows:
-        index, x = (b"\2\2", sized(3, bytes(row["x"]))) if isinstance(row["x"], list) else (b"\0", b"\x18" + varint(int(row["x"])))
-        fields = sized(1, row["client_id"].encode()) + b"\x10" + varint(row["time"]) + x + sized(4, row["note"].encode())
+        index, x = (
+            (b"\2\2", sized(3, bytes(row["x"])))
+            if isinstance(row["x"], list)
+            else (b"\0", b"\x18" + varint(int(row["x"])))
+        )
+        fields = (
+            sized(1, row["client_id"].encode()) + b"\x10" + varint(row["time"]) + x + sized(4, row["note"].encode())
+        )
         records.append(b"\0\0\0\0\2" + index + fields)
     return records
 
@@ -212,9 +227,15 @@ def compare(setting: Setting) -> None:
             path.unlink()
 
     copies = PARTITIONS if setting.quick else 6 * PARTITIONS
-    producer = Producer({"bootstrap.servers": brokers(setting), "compression.type": "zstd", "message.max.bytes": 20 << 20})
+    producer = Producer(
+        {"bootstrap.servers": brokers(setting), "compression.type": "zstd", "message.max.bytes": 20 << 20}
+    )
     with registry(setting, AVRO_SCHEMA, PROTO_SCHEMA) as url:
-        for form, encode, rows in (("JSON", as_json, RECORD_ROWS), ("Avro", as_avro, RECORD_ROWS), ("Protobuf", as_protobuf, 100)):
+        for form, encode, rows in (
+            ("JSON", as_json, RECORD_ROWS),
+            ("Avro", as_avro, RECORD_ROWS),
+            ("Protobuf", as_protobuf, 100),
+        ):
             records, values = costliest(encode, rows)
             with topic(setting) as updates:
                 for copy in range(copies):

@@ -151,7 +151,12 @@ class Analytics:
 class Training:
     def __init__(self):
         self.name, self.writers, self.table = "training", [writer for writer in WRITERS if writer.has_lists], updates()
-        self.columns = {"client_id": "Device ID", "round": "epoch", "weight": "n", "use": ["w", "b", "tags", "metrics/*"]}
+        self.columns = {
+            "client_id": "Device ID",
+            "round": "epoch",
+            "weight": "n",
+            "use": ["w", "b", "tags", "metrics/*"],
+        }
         # A round with a rejected row still closes, so that one format cannot fail the others.
         self.settings = {"rounds": {"goal": len(DEVICES), "min": 1, "deadline": "1h"}, "model": {"updates": "values"}}
         self.request = {"Goal": len(DEVICES)}
