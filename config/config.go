@@ -85,6 +85,7 @@ type stateSection struct {
 	KeepTotal       int
 	KeepFirst       bool
 	KeepEveryK      int
+	Copies          bool
 	FailoverTimeout time.Duration
 }
 

@@ -41,7 +41,7 @@ func TestDefaults(t *testing.T) {
 	c := mustLoad(t, minimal)
 	assert.Equal(t, kafkaSection{Listen: "127.0.0.1:9092", Data: filepath.Join(c.dir, ".streamer/_broker"), Topics: []string{"n.updates"}, Partitions: 4}, c.kafka)
 	assert.Equal(t, rounds.Settings{Mode: "sync", Goal: 3, OnShortfall: "wait", MaxAhead: 10_000, MaxWaiting: 1_000_000, RememberIDs: 16}, c.rounds)
-	assert.Equal(t, stateSection{Dir: filepath.Join(c.dir, ".streamer/n"), Every: 5 * time.Second, KeepOlder: true, KeepTotal: 5, KeepFirst: true, KeepEveryK: 1, FailoverTimeout: 10 * time.Second}, c.state)
+	assert.Equal(t, stateSection{Dir: filepath.Join(c.dir, ".streamer/n"), Every: 5 * time.Second, KeepOlder: true, KeepTotal: 5, KeepFirst: true, KeepEveryK: 1, Copies: true, FailoverTimeout: 10 * time.Second}, c.state)
 	assert.Equal(t, "values", c.training.Updates)
 	assert.Equal(t, "mean", c.training.Aggregate.Method)
 	assert.Equal(t, "sgd", c.training.Optimizer.Name)

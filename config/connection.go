@@ -142,5 +142,8 @@ func (c *Connection) topicStores(ctx context.Context, instance string, readOnly 
 		return store.Stores{}, err
 	}
 	c.onClose(opened.Close)
+	if !c.config.state.Copies {
+		opened.Copies = nil
+	}
 	return opened.Stores, nil
 }

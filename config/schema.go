@@ -149,6 +149,7 @@ func (c *Config) stateSettings(path valueType[string]) []*setting {
 		scalar("keep_total", &s.KeepTotal, integer[int](0), "How many checkpoint files to keep, or 0 for no limit. The newest is always kept.").withDefault("5"),
 		scalar("keep_first", &s.KeepFirst, boolean, "Keep the oldest file too.").withDefault("true"),
 		scalar("keep_every_k", &s.KeepEveryK, integer[int](1), "Of older files, keep only the versions that are multiples of this.").withDefault("1"),
+		scalar("copies", &s.Copies, boolean, "Keep [copies](rounds.md#copies) of the updates that have yet to count. With false, they are `expired` when retention removes them.").withDefault("true"),
 		scalar("failover_timeout", &s.FailoverTimeout, duration, "The longest that a standby takes to replace a dead or paused owner. A shorter one needs a lower `group.min.session.timeout.ms` on the brokers.").withDefault(kafka.DefaultFailoverTimeout.String()),
 	}
 }

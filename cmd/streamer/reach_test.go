@@ -75,3 +75,20 @@ func TestRollbackToASavedModelRevivesRun(t *testing.T) {
 	p.requireModels("3", "5.5", "10", "12")
 	assert.Contains(t, succeed(t, "replay", p.config), "Replayed round 4: every digest matches")
 }
+
+func TestAnOpenRoundOutlivesRetentionUnlessCopiesAreOff(t *testing.T) {
+	t.Parallel()
+	for copies, want := range map[string]string{"true": "2", "false": "4"} {
+		t.Run(copies, func(t *testing.T) {
+			t.Parallel()
+			p := newCrashProject(t)
+			p.config = newProjectFile(p.project, "rounds: {goal: 2}\nstate: {dir: state, copies: "+copies+"}\nrelease: [{topic: {name: "+p.name+".model}}]\n")
+			p.send(1)
+			p.run()
+			require.NoError(t, p.client.DeleteBefore(t.Context(), p.name+".updates", 0, 1))
+			p.send(3, 5)
+			p.run()
+			assert.Equal(t, []string{want}, pick(p.tail("model"), "model", "w"))
+		})
+	}
+}

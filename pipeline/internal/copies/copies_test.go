@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"os"
 	"strconv"
 	"testing"
 
@@ -106,4 +107,16 @@ func TestAKeyThatOverdrawsLeavesRoomForOthers(t *testing.T) {
 	r.source.Append(0, sources.Record{Key: []byte("a")})
 	assert.False(t, r.keep(r.newKeeper(Owner{"p", 1}), Budget, 0, 1))
 	assert.Equal(t, []bool{false, true}, []bool{r.holds(0), r.holds(1)})
+}
+
+func TestTheStoredSampleOpens(t *testing.T) {
+	r := newRig(t)
+	sample, err := os.ReadFile("testdata/version1.bin")
+	require.NoError(t, err)
+	require.NoError(t, r.store.Append(t.Context(), sample))
+	r.source.Append(0, sources.Record{})
+	r.source.DeleteBefore(0, 1)
+	batch, err := r.newSet().Behind(r.source).Read(t.Context(), sources.Request{Partition: partition})
+	require.NoError(t, err)
+	assert.Equal(t, []sources.Record{{Timestamp: 7, Key: []byte("k"), Value: []byte("v"), Headers: []sources.Header{{Key: []byte("h"), Value: []byte("1")}}}}, batch.Records)
 }
