@@ -151,3 +151,22 @@ func TestModelInitSettlesAVote(t *testing.T) {
 	send(t, d, update("b", 1, 4, 4))
 	assert.Equal(t, [][]float64{{3, 3}}, models(d.Releases()))
 }
+
+func TestOneClientAddsNoEmptyVariableToTheModel(t *testing.T) {
+	odd := update("odd", 1, 1, 1)
+	odd.Variables["extra"] = schemas.Zeros(schemas.Float64, 2, 0)
+	d := drive(t, goal(3))
+	send(t, d, odd, update("a", 1, 2, 2), update("b", 1, 4, 4), update("c", 1, 6, 6))
+	assert.Equal(t, [][]float64{{4, 4}}, models(d.Releases()))
+	assert.Nil(t, leaf(d.Releases()[0], "model/extra"))
+	assert.Equal(t, []string{"odd schema"}, fates(d.Rejected()))
+}
+
+func TestTwoClientsMayShareAnEmptyVariable(t *testing.T) {
+	a, b := update("a", 1, 2, 2), update("b", 1, 4, 4)
+	a.Variables["extra"], b.Variables["extra"] = schemas.Zeros(schemas.Float64, 2, 0), schemas.Zeros(schemas.Float64, 2, 0)
+	d := drive(t, goal(4))
+	send(t, d, a, b, update("c", 1, 6, 6), update("d", 1, 8, 8))
+	assert.Equal(t, [][]float64{{5, 5}}, models(d.Releases()))
+	assert.NotNil(t, leaf(d.Releases()[0], "model/extra"))
+}

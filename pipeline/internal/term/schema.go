@@ -79,7 +79,7 @@ func (v *schemaVote) Count(at *ledger.Position, verdict *cut.Verdict) {
 	case b == nil:
 	case v.first == nil:
 		v.first = b
-	case sameTypes(b.specs, v.first.specs, verdict.Update):
+	case sameTypes(b.specs, v.first.specs, verdict.Update) && !lacksEmpty(b.specs, v.first.specs):
 		v.decided = true
 	default:
 		v.cast(b)
@@ -133,6 +133,16 @@ func sameTypes(own, model []schemas.Spec, update *schemas.Update) bool {
 		dtype, known := types[spec.Name]
 		return sent && known && !update.Variables[column].Null && dtype != spec.DType
 	})
+}
+
+// lacksEmpty reports whether a model has a variable with no elements that an update lacks.
+// Every update fits such a variable, so fitting does not show that two clients share it.
+func lacksEmpty(own, model []schemas.Spec) bool {
+	names := map[string]bool{}
+	for _, spec := range own {
+		names[spec.Name] = true
+	}
+	return slices.ContainsFunc(model, func(spec schemas.Spec) bool { return slices.Contains(spec.Shape, 0) && !names[spec.Name] })
 }
 
 // cast counts a vote against the first update's variables.
