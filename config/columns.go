@@ -47,7 +47,6 @@ func (c *Config) compareColumns(earlier convert.Columns, where string) error {
 	if c.readsFiles() {
 		// These only settle how text is read, and a new file may be the first to need them.
 		earlier.DateOrder, earlier.Decimal, earlier.Separator = c.columns.DateOrder, c.columns.Decimal, c.columns.Separator
-		earlier.Text = c.columns.Text
 	}
 	if reflect.DeepEqual(earlier, c.columns) {
 		return nil

@@ -47,7 +47,6 @@ func (c *Config) filesSettings() []*setting {
 			scalar("date_order", &columns.DateOrder, choice("dmy", "mdy"), "How to read a date such as 03/04/2026.").implying("as the dates show"),
 			scalar("decimal", &columns.Decimal, choice("point", "comma"), "The decimal mark, for a number such as 1,234.").implying("as the numbers show"),
 			scalar("separator", &columns.Separator, choice("comma", "semicolon", "tab", "pipe"), "What stands between the cells of a CSV file.").implying("as the file shows"),
-			scalars("text", &columns.Text, anyText, "The columns of a CSV file that [hold text](files.md#types-in-csv), even where it looks like a number or a list."),
 		),
 	}
 }
@@ -55,9 +54,6 @@ func (c *Config) filesSettings() []*setting {
 func (c *Config) completeFiles() error {
 	if err := c.columns.Check(); err != nil {
 		return c.locate(err)
-	}
-	if len(c.columns.Text) == 0 {
-		c.columns.Text = nil // as the ledger gives it back
 	}
 	if c.columns.Use != nil && len(c.columns.Use) == 0 {
 		return c.Errorf("source.columns.use", "is empty; list a column, or leave the key out to keep all")

@@ -149,7 +149,8 @@ WRITERS = [
     Writer("duckdb", "jsonl", duckdb_copy("format json")),
     Writer("pandas", "arrow", lambda t, path: pandas(t).to_feather(path)),
     Writer("pandas", "parquet", lambda t, path: pandas(t).to_parquet(path)),
-    Writer("pandas", "csv", lambda t, path: pandas(t).to_csv(path)),
+    # Without nullable integers, pandas writes the key 7 as 7.0, which in CSV is another key as 4.10 is.
+    Writer("pandas", "csv", lambda t, path: pandas(t).convert_dtypes().to_csv(path)),
     Writer("pandas", "json", pandas_json(lines=False)),
     Writer("pandas", "jsonl", pandas_json(lines=True)),
     Writer("js", "arrows", arrow_js("stream")),

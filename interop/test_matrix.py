@@ -53,8 +53,6 @@ def readings(rows=200):
             "Region": sample(rows, among("eu", "åland", 'a "b", c'), pa.string(), 0.1).dictionary_encode(),
             "firmware": sample(rows, among("4.1", "4.10", "007", "7"), pa.string()),
             "build": sample(rows, among(7, 70, -1), pa.int32(), 0.2),
-            "gain": sample(rows, among(70.0, 0.0, -0.0, 2.5, 1e-5, 1.5e-7, 1e10), pa.float64(), 0.1),
-            "version": sample(rows, among("4", "4.0", "TRUE", "[draft]"), pa.string()),
             "V": sample(rows, eighths, pa.float64(), 0.1),
             "level": sample(rows, among(500.1, 500.2, 500.3), pa.float32(), 0.1),
             "price": sample(rows, lambda: Decimal(RANDOM.randint(-99999, 99999)) / 100, pa.decimal128(9, 2), 0.1),
@@ -93,18 +91,13 @@ QUERIES = {
         ["build", "ok", "price_sum", "bytes_max", "price_count"],
         "build::text, ok::text, coalesce(sum(price), 0), max(bytes), count(price) from t",
     ),
-    "floats": (
-        {"select": ["count"], "group_by": ["origin", "gain", "version"]},
-        ["gain", "version", "count"],
-        "printf('%.15g', gain + 0.0), version, count(*) from t",
-    ),
     "conditions": (
         {"select": ["count"], "where": ["level <= 500.2", "ok = true"], "group_by": ["origin", "client_id"]},
         ["client_id", "count"],
         '"Device ID"::text, count(*) from t where level <= 500.2 and ok',
     ),
 }
-TEXT_COLUMNS = {"region", "firmware", "build", "ok", "client_id", "gain", "version"}
+TEXT_COLUMNS = {"region", "firmware", "build", "ok", "client_id"}
 
 
 def in_order(rows):
@@ -117,7 +110,7 @@ def in_order(rows):
 class Analytics:
     def __init__(self):
         self.name, self.writers, self.table = "analytics", WRITERS, readings()
-        self.columns = {"client_id": "Device ID", "time": "ts", "text": ["version"]}
+        self.columns = {"client_id": "Device ID", "time": "ts"}
         queries = [{"name": name, "min_clients": 1} | query for name, (query, _, _) in QUERIES.items()]
         self.settings = {"rounds": {"window": "1h", "grace": "24h"}, "queries": queries}
         self.request = {"Queries": queries}

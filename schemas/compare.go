@@ -15,8 +15,7 @@ import (
 
 // Literal is a value that a query compares cells with. Goroutines may share it.
 type Literal struct {
-	// csvKey is the key that the text has as a cell of CSV.
-	text, csvKey string
+	text string
 	// exact is nil unless the literal is a number, and instant is zero unless it is a time.
 	exact   *big.Rat
 	number  float64
@@ -37,8 +36,6 @@ func NumberLiteral(text string) *Literal {
 func TextLiteral(text string) *Literal {
 	l := &Literal{text: text}
 	l.instant, _ = spelling.ReadISO(text)
-	key, _, _ := appendKey(nil, new(cell.OfBytes(cell.Untyped, []byte(text))))
-	l.csvKey = cmp.Or(string(key), text)
 	return l
 }
 
@@ -48,15 +45,12 @@ func (r *Rows) Approximates(name string, l *Literal) bool {
 	if r.layout.settings.First {
 		return false
 	}
-	if !l.instant.IsZero() {
-		return true
+	if l.exact == nil {
+		return !l.instant.IsZero()
 	}
 	q, err := r.layout.find(name)
 	if err != nil || q.column == nil {
 		return false
-	}
-	if l.exact == nil {
-		return q.untyped && l.csvKey != l.text
 	}
 	field := q.arrow()
 	if field == nil || !field.IsNumber() || q.bfloat16 {
@@ -93,14 +87,10 @@ func (r *Rows) CompareNumber(name string, row int, value float64, l *Literal) in
 	return 0
 }
 
-// CompareText orders what Texts gave and a text, as times if both are. The text '4.0'
-// equals the key that a cell of CSV with that text has.
+// CompareText orders what Texts gave and a text, as times if both are.
 func (l *Literal) CompareText(text []byte) int {
 	if t, isTime := spelling.ReadISO(string(text)); isTime && !l.instant.IsZero() {
 		return t.Compare(l.instant)
-	}
-	if string(text) == l.csvKey {
-		return 0
 	}
 	return strings.Compare(string(text), l.text)
 }

@@ -80,11 +80,6 @@ func (h *header) findRoles(folders []reading.Constant) {
 		names = append(names, folder.Name)
 	}
 	h.names = reading.NewHeader(names, !h.settings.First)
-	for _, name := range h.settings.Text {
-		if place := h.names.Find(name); place >= 0 {
-			h.columns[place].untyped = false
-		}
-	}
 	var err error
 	h.roles, err = h.mapping.Places(h.names, func(i int) bool { return !h.columns[i].isList })
 	if err != nil && h.fault == nil {

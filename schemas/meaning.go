@@ -22,7 +22,7 @@ var errWrongType = errors.New("has the wrong type")
 
 var errDecimalMark = errors.New("has a number that may have decimals or thousands; set source.columns.decimal to point or comma")
 
-var errListKey = errors.New("has a list, which is no key; if it is text, name the column in source.columns.text")
+var errListKey = errors.New("has a list, which is no key")
 
 // maxSpelling is the most bytes of text that may be a number or a time.
 const maxSpelling = 1024
@@ -152,12 +152,7 @@ func wholeOf(v *cell.Value, exactBelow float64) (n int64, present bool, _ error)
 // appendID spells an id, so that 7, 7.0 and "7" are one client.
 func appendID(id []byte, v *cell.Value, exactBelow float64) (_ []byte, present bool, _ error) {
 	switch v.Kind {
-	case cell.Text, cell.Binary:
-		return append(id, v.Bytes...), true, nil
-	case cell.Untyped:
-		if spelling.IsPrintedFloat(v.Text()) {
-			return append(id, strings.TrimSuffix(v.Text(), ".0")...), true, nil
-		}
+	case cell.Text, cell.Untyped, cell.Binary:
 		return append(id, v.Bytes...), true, nil
 	case cell.UUID:
 		return appendUUID(id, v.Bytes), true, nil
@@ -255,10 +250,11 @@ func appendKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {
 	switch v.Kind {
 	case cell.Null:
 		return text, false, nil
-	case cell.Text:
+	case cell.Text, cell.Untyped:
+		if v.Kind == cell.Untyped && spelling.IsList(v.Text()) {
+			return text, false, errListKey
+		}
 		return appendTextKey(text, v), true, nil
-	case cell.Untyped:
-		return appendUntypedKey(text, v)
 	case cell.Binary:
 		return append(text, v.Bytes...), true, nil
 	case cell.UUID:
@@ -278,40 +274,26 @@ func appendKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {
 
 // mayRespell is a quick test for the texts that appendKey does not keep as written.
 func mayRespell(text []byte, untyped bool) bool {
-	if untyped {
-		v := cell.OfBytes(cell.Untyped, text)
-		_, isBool := spelling.ReadBool(v.Text())
-		if isBool || spelling.IsList(v.Text()) || spelling.IsPrintedFloat(v.Text()) {
-			return true
-		}
+	if untyped && len(text) > 0 && text[0] == '[' {
+		return true
 	}
-	return len(text) > len(time.DateOnly) && spelling.StartsISO(text)
+	if len(text) > len(time.DateOnly) {
+		return spelling.StartsISO(text)
+	}
+	return untyped && (len(text) == 4 || len(text) == 5) && text[len(text)-1]|' ' == 'e'
 }
 
-// appendTextKey keeps text as written, unless it is a time, for which JSON has no type.
+// appendTextKey keeps text as written, unless it stands for a type that its format lacks.
 func appendTextKey(text []byte, v *cell.Value) []byte {
-	if mayRespell(v.Bytes, false) {
+	if mayRespell(v.Bytes, v.Kind == cell.Untyped) {
 		if t, isTime := spelling.ReadISO(v.Text()); isTime {
 			return t.AppendFormat(text, time.RFC3339Nano)
 		}
+		if truth, isBool := spelling.ReadBool(v.Text()); isBool {
+			return strconv.AppendBool(text, truth)
+		}
 	}
 	return append(text, v.Bytes...)
-}
-
-// appendUntypedKey takes a cell of CSV for the value that programs print in just that way.
-func appendUntypedKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {
-	if truth, isBool := spelling.ReadBool(v.Text()); isBool {
-		return strconv.AppendBool(text, truth), true, nil
-	}
-	switch {
-	case spelling.IsList(v.Text()):
-		return text, false, errListKey
-	case spelling.IsPrintedFloat(v.Text()):
-		number := cell.OfBytes(cell.Numeral, v.Bytes)
-		return appendNumberKey(text, &number)
-	default:
-		return appendTextKey(text, v), true, nil
-	}
 }
 
 func appendNumberKey(text []byte, v *cell.Value) (_ []byte, present bool, _ error) {

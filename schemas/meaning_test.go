@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/csv"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -90,7 +89,7 @@ var (
 	decimalType                        = &arrow.Decimal128Type{Precision: 38, Scale: 2}
 	uuid                               = typed{&arrow.FixedSizeBinaryType{ByteWidth: 16}, `"AAECAwQFBgcICQoLDA0ODw=="`, "arrow.uuid"}
 
-	seven = spellings{[]string{"7", "7.0", "0.7e1", `"7"`}, []string{"7", "7.0"}, []typed{
+	seven = spellings{[]string{"7", "7.0", "0.7e1", `"7"`}, []string{"7"}, []typed{
 		{DataType: int64Type, value: "7"}, {DataType: float32Type, value: "7"}, {DataType: decimalType, value: `"7.00"`}, {DataType: stringType, value: `"7"`},
 	}}
 	largest = spellings{[]string{"18446744073709551615"}, []string{"18446744073709551615"}, []typed{
@@ -110,7 +109,7 @@ var (
 	truth      = spellings{[]string{"true"}, []string{"True", "TRUE"}, []typed{
 		{DataType: arrow.FixedWidthTypes.Boolean, value: "true"}, {arrow.PrimitiveTypes.Int8, "1", "arrow.bool8"},
 	}}
-	words = spellings{[]string{`["a", "b"]`}, []string{"['a' 'b']", "[a, b]", "[a]"}, []typed{{DataType: arrow.ListOf(stringType), value: `["a", "b"]`}}}
+	words = spellings{[]string{`["a", "b"]`}, []string{"['a' 'b']"}, []typed{{DataType: arrow.ListOf(stringType), value: `["a", "b"]`}}}
 	empty = spellings{[]string{"[]", "[[]]"}, []string{"[]"}, []typed{
 		{DataType: arrow.ListOf(stringType), value: "[]"}, {DataType: arrow.ListOf(arrow.Null), value: "[]"}, {DataType: arrow.ListOf(float32Type), value: "[]"},
 	}}
@@ -131,27 +130,12 @@ func TestAValueHasOneKey(t *testing.T) {
 	}
 }
 
-// The spellings are those of pandas, polars, pyarrow, DuckDB and Java.
-func TestAFloatInCSVHasTheKeyOfThatFloat(t *testing.T) {
-	keys := func(settings reading.Settings, value spellings) (all []string) {
-		for _, record := range value.records(t, "Key") {
-			u, _ := readWith(t, settings, true, record)
-			all = append(all, keyOf(u.Rows, "key"))
+func TestAKeyInCSVStaysAsWritten(t *testing.T) {
+	for _, text := range []string{"4.0", "4.10", "007", "1e+10", "nan", "[deleted]"} {
+		for format, record := range (spellings{json: []string{strconv.Quote(text)}, csv: []string{text}}).records(t, "Key") {
+			u, _ := readWith(t, reading.Settings{}, true, record)
+			assert.Equal(t, text, keyOf(u.Rows, "key"), format)
 		}
-		return slices.Compact(all)
-	}
-	for want, printed := range map[string][]string{
-		"70": {"70", "70.0"}, "0": {"0.0", "-0.0", "-0"}, "1e-05": {"1e-05", "0.00001", "1.0E-5"}, "-1.5e-07": {"-1.5e-7", "-1.5e-07"},
-		"10000000000": {"1e+10", "10000000000.0", "1.0E10"}, "123456789012.5": {"1.234567890125e+11"}, "+Inf": {"inf", "Infinity"}, "": {"nan", "NaN"},
-	} {
-		assert.Equal(t, []string{want}, keys(reading.Settings{}, spellings{json: printed, csv: printed}))
-	}
-	for _, text := range []string{"4.10", "4.00", "007", "07.0", "+7.0", ".0", "1.0.0", "1e23", "0.00010", "Nan", "[1] a"} {
-		assert.Equal(t, []string{text}, keys(reading.Settings{}, spellings{json: []string{strconv.Quote(text)}, csv: []string{text}}))
-	}
-	for _, text := range []string{"4.0", "TRUE", "[draft]", "nan"} {
-		assert.Equal(t, []string{text}, keys(reading.Settings{}, spellings{json: []string{strconv.Quote(text)}}))
-		assert.Equal(t, []string{text}, keys(reading.Settings{Text: []string{"key"}}, spellings{csv: []string{text}}))
 	}
 }
 

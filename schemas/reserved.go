@@ -69,7 +69,7 @@ func (l *layout) appendClientID(text []byte, r *row) (_ []byte, rejection *Rejec
 }
 
 func (c *column) appendID(id []byte, r *row, role string) (_ []byte, present bool, _ *Rejection) {
-	if a, i := c.plain(r, arrowipc.Binary); a != nil && !c.untyped {
+	if a, i := c.plain(r, arrowipc.Binary); a != nil {
 		if text, err := a.Bytes(i); err == nil && len(text) <= MaxIDLength {
 			return append(id, text...), true, nil
 		}

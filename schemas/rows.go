@@ -162,7 +162,7 @@ func (r *Rows) textsInPlace(q *queriedColumn, into *Texts, isClient bool) (done 
 	for _, span := range into.spans {
 		if span.Start == span.End {
 			done = done && !isClient
-		} else if (!isClient || q.untyped) && mayRespell(into.data[span.Start:span.End], q.untyped) {
+		} else if !isClient && mayRespell(into.data[span.Start:span.End], q.untyped) {
 			return false
 		}
 	}

@@ -15,23 +15,6 @@ import (
 	"github.com/fedstreamer/streamer/sources/files"
 )
 
-func TestCSVKeysAreFloatsUnlessTheColumnIsNamedAsText(t *testing.T) {
-	t.Parallel()
-	p := newFileProject(t, `rounds: {window: 1h}
-queries: [{name: q, select: [count], where: "firmware in ('4.0', '4.10')", group_by: [build, firmware], min_clients: 1}]
-release: [{csv: {path: out.csv}}]
-`)
-	const table = "client_id,time,build,firmware\na,DAY,70.0,4.0\nb,DAY,70,4.0\nc,DAY,70.0,4.10\nd,DAY,70.0,4.1\n"
-	p.save("1.csv", strings.ReplaceAll(table, "DAY", "2024-05-01"))
-	p.run()
-	p.save("2.csv", strings.ReplaceAll(table, "DAY", "2024-05-02"))
-	p.run("--set", "source.columns.text=firmware")
-	assert.Equal(t, []string{"70", "70", "70", "70"}, column(t, p.path("out.csv"), "build"))
-	assert.Equal(t, []string{"4", "4.10", "4.0", "4.10"}, column(t, p.path("out.csv"), "firmware"))
-	assert.Equal(t, []string{"2", "1", "2", "1"}, column(t, p.path("out.csv"), "count"))
-	assert.Contains(t, succeed(t, "replay", p.config, "--set", "source.columns.text=firmware"), "every digest matches")
-}
-
 func TestAnEmptyListIsNoVariable(t *testing.T) {
 	t.Parallel()
 	const updates = `{"client_id": "a", "w": 1, "tags": []} {"client_id": "b", "w": 3, "tags": ["x"]}`

@@ -26,8 +26,6 @@ type Columns struct {
 	// Separator is what stands between the cells of a CSV file: "comma", "semicolon",
 	// "tab" or "pipe". It is needed only for a file that does not show it.
 	Separator string `json:"separator,omitempty"`
-	// Text names the columns of a CSV file that hold text, so that 4.0 and [x] stay as written.
-	Text []string `json:"text,omitempty"`
 	// RecordTime takes each row's time from its record's timestamp, and not from a column.
 	RecordTime bool `json:"record_time,omitempty"`
 }
@@ -63,7 +61,7 @@ func (c Columns) NewDecoder() *schemas.Decoder { return schemas.NewDecoderFor(c.
 func (c Columns) Reading(rule any) reading.Settings {
 	settings := reading.Settings{
 		Mapping: reading.Mapping{ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use},
-		Decimal: c.Decimal, DateOrder: c.DateOrder, Text: c.Text, RecordTime: c.RecordTime,
+		Decimal: c.Decimal, DateOrder: c.DateOrder, RecordTime: c.RecordTime,
 	}
 	if queries, ok := rule.(interface {
 		Columns() (numbers, texts []string)

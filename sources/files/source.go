@@ -301,7 +301,7 @@ func (o Options) fileColumns() userfiles.Columns {
 	return userfiles.Columns{
 		ClientID: c.ClientID, Round: c.Round, Weight: c.Weight, Time: c.Time, Use: c.Use,
 		DateOrder: c.DateOrder, Decimal: c.Decimal, Separator: separators[c.Separator], Private: o.Private,
-		Names: slices.Concat(o.Numbers, o.Texts), Text: append(onlyTexts, c.Text...),
+		Names: slices.Concat(o.Numbers, o.Texts), Text: onlyTexts,
 	}
 }
 

@@ -22,8 +22,6 @@ type Settings struct {
 	Mapping
 	// Decimal and DateOrder are as in cell.Layout.
 	Decimal, DateOrder string
-	// Text names the columns of CSV that hold text, whatever it looks like.
-	Text []string
 	// RecordTime takes each row's time from its record's timestamp.
 	RecordTime bool
 	// Private ignores the layout that a file's other rows may have suggested.

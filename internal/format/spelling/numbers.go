@@ -185,25 +185,3 @@ func IsInteger(text string) bool {
 func IsPadded(text string) bool {
 	return len(text) > 1 && text[0] == '0' && LeadingDigits(text) == len(text)
 }
-
-// An exponent needs a sign or a point before it, so that a hash such as 1e23 is no float.
-var printedFloat = regexp.MustCompile(`^(-?([1-9](\.\d+)?e[-+]\d+|[1-9]\.\d+[eE]-?\d+|0\.0000\d*[1-9]|inf|Infinity)|-0|nan|NaN)$`)
-
-// IsPrintedFloat recognises the ways in which programs print a float other than in its
-// shortest form: 70.0, 0.00001, 1.5e-7, 1.0E10 and inf. No program prints 4.10 or 007.
-func IsPrintedFloat(text string) bool {
-	if whole, isWhole := strings.CutSuffix(text, ".0"); isWhole {
-		whole = strings.TrimPrefix(whole, "-")
-		return whole != "" && LeadingDigits(whole) == len(whole) && !IsPadded(whole)
-	}
-	const longest = len("-0.000000012345678901234567")
-	if len(text) < 2 || len(text) > longest {
-		return false
-	}
-	// Most keys are words or plain numbers, and are spared the pattern.
-	digits := strings.TrimPrefix(text, "-")
-	if LeadingDigits(digits) > 0 {
-		return (digits[0] == '0' || strings.ContainsAny(digits, "eE")) && printedFloat.MatchString(text)
-	}
-	return (len(digits) == len("inf") || digits == "Infinity") && printedFloat.MatchString(text)
-}

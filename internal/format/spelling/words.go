@@ -33,8 +33,12 @@ func StartsList(text string) bool {
 	return strings.HasPrefix(text, "[") && listStart.MatchString(text[:min(len(text), 256)])
 }
 
-// IsList recognises a list of anything. DuckDB puts no quotes around its texts: [x, y].
-func IsList(text string) bool { return strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") }
+const listItem = `('([^'\\]|\\.)*'|"([^"\\]|\\.)*"|[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:nan|-?inf|null|none|true|false)|\.\.\.)`
+
+var wholeList = regexp.MustCompile(`^\[[\s\[]*(` + listItem + `([\s,\[\]]+` + listItem + `)*)?[\s\]]*\]$`)
+
+// IsList recognises a list of numbers or quoted texts, as JSON, Python or NumPy prints it.
+func IsList(text string) bool { return strings.HasPrefix(text, "[") && wholeList.MatchString(text) }
 
 var failedFormula = regexp.MustCompile(`^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|#{2,})$`)
 

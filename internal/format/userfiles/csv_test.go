@@ -175,10 +175,10 @@ func TestOneOddTimeDoesNotSendDaysTo1970(t *testing.T) {
 
 func TestAListIsNoKey(t *testing.T) {
 	k := Columns{Names: []string{"k"}, Text: []string{"k"}}
-	for _, list := range []string{`['x' 'y']`, `['x', "y's"]`, `["x"]`, `[]`, `[1. 2.]`, `['x' None]`, `[x, y]`, `[x]`} {
+	for _, list := range []string{`['x' 'y']`, `['x', "y's"]`, `["x"]`, `[]`, `[1. 2.]`, `['x' None]`} {
 		assert.Equal(t, []string{"a unfit"}, read(t, "a.csv", "client_id;k\na;"+list, k), list)
 	}
-	for _, key := range []string{`[1] Intro`, `[0, 10)`, `(0, 10]`} {
+	for _, key := range []string{`[draft]`, `[1] Intro`, `[2026-03]`, `[::1]`} {
 		assert.Equal(t, []string{"a " + key}, read(t, "a.csv", "client_id;k\na;"+key, k))
 	}
 }

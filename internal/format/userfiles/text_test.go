@@ -176,7 +176,7 @@ func TestJSONThatNestsTooDeepCostsOnlyARowThatReadsIt(t *testing.T) {
 func TestKeysStayAsWritten(t *testing.T) {
 	content := "client_id,firmware,zip,ok,id\n1.0,4.10,02134,TRUE,9007199254740993\n2,NA,90210,FALSE,1\n"
 	names := []string{"firmware", "zip", "ok", "id"}
-	assert.Equal(t, []string{"1 4.10 02134 true 9007199254740993", "2 NA 90210 false 1"}, read(t, "a.csv", content, Columns{Names: names, Text: names[:3]}))
+	assert.Equal(t, []string{"1.0 4.10 02134 true 9007199254740993", "2 NA 90210 false 1"}, read(t, "a.csv", content, Columns{Names: names, Text: names[:3]}))
 }
 
 func TestALongFileIsCutBetweenUploads(t *testing.T) {

@@ -98,7 +98,6 @@ func (e *Env) AdoptColumns(recorded json.RawMessage) (*Env, error) {
 	if _, ok := e.Source.(fileSource); ok {
 		// A new file may be the first to need these, and earlier files' records have their own.
 		adopted.Columns.DateOrder, adopted.Columns.Decimal, adopted.Columns.Separator = e.Columns.DateOrder, e.Columns.Decimal, e.Columns.Separator
-		adopted.Columns.Text = e.Columns.Text
 	} else if bytes.Equal(JSON(e.Columns), JSON(convert.Columns{})) {
 		return adopted, nil
 	}
