@@ -65,7 +65,8 @@ def _admin(setting: Setting) -> AdminClient:
 def topic(setting: Setting, partitions: int = PARTITIONS) -> Iterator[str]:
     admin, name = _admin(setting), f"bench-{uuid.uuid4().hex[:8]}"
     # Otherwise the disk would still be writing a deleted topic during the next row.
-    admin.create_topics([NewTopic(name, partitions, config={"file.delete.delay.ms": "0"})])[name].result()
+    settings = {"file.delete.delay.ms": "0", "message.timestamp.type": "LogAppendTime"}
+    admin.create_topics([NewTopic(name, partitions, config=settings)])[name].result()
     try:
         while admin.list_topics(name, PATIENCE).topics[name].error:
             time.sleep(0.05)

@@ -26,5 +26,5 @@ func PrefetchMore(data []byte) {
 const (
 	// prefetchBytes covers an ordinary record's schema, ids and first elements.
 	prefetchBytes = 1024
-	moreBytes     = 3072
+	moreBytes     = 4096
 )
