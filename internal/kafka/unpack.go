@@ -113,7 +113,7 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 		return batch, nil
 	}
 	slices.SortFunc(answer.aborted, func(a, b abortedTransaction) int { return cmp.Compare(a.firstOffset, b.firstOffset) })
-	batch.pooledRecords = recordPool.get(min(countRecords(answer.batches), maxBytes/recordSize+1))
+	batch.pooledRecords = recordPool.get(countRecords(answer.batches, maxBytes/recordSize))
 	u := unpacker{answer: answer, from: from, records: batch.pooledRecords[:0:len(batch.pooledRecords)]}
 	var err error
 	for rest := answer.batches; len(rest) > 0 && u.spent < maxBytes && err == nil; {
@@ -147,10 +147,11 @@ func unpack(answer *fetchAnswer, from int64, maxBytes int) (*Batch, error) {
 	return batch, nil
 }
 
-// countRecords estimates from headers that have not been checked yet.
-func countRecords(batches []byte) (count int) {
-	for data, rest := cutBatch(batches); len(data) >= batchHeaderSize; data, rest = cutBatch(rest) {
-		count += int(min(binary.BigEndian.Uint32(data[batchHeaderSize-4:]), maxBatchItems))
+// countRecords estimates from headers that have not been checked yet. It counts the batch
+// that passes the limit whole, as unpack takes it.
+func countRecords(batches []byte, limit int) (count int) {
+	for data, rest := cutBatch(batches); len(data) >= batchHeaderSize && count <= limit; data, rest = cutBatch(rest) {
+		count += int(min(binary.BigEndian.Uint32(data[batchHeaderSize-4:]), uint32(len(data)), maxBatchItems))
 	}
 	return count
 }

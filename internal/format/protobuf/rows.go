@@ -70,8 +70,7 @@ func (d *Decoder) field(f *field, found *slot, data []byte, into *cell.Field) {
 	case found.count == 0:
 		d.put(into, f.absent)
 	default:
-		value := d.merge(f, found, data)
-		d.value(f, &value, into)
+		d.value(f, d.merge(f, found, data), into)
 	}
 }
 

@@ -104,7 +104,9 @@ func (s *scanner) open(m *Message, data []byte) []slot {
 			if slot.count == 0 {
 				slot.from = at
 			}
-			slot.count, slot.last, slot.to = slot.count+1, value, at+size
+			slot.count, slot.to = slot.count+1, at+size
+			// Copying the struct whole would stall on the narrower stores that have just filled it.
+			slot.last.wireType, slot.last.bits, slot.last.data = value.wireType, value.bits, value.data
 		}
 		at += size
 	}
@@ -141,17 +143,16 @@ func (s *scanner) each(f *field, found *slot, data []byte, visit func(written)) 
 
 // merge gives the value of a field that is no list. The last one written counts, except
 // that the pieces of a message are joined.
-func (s *scanner) merge(f *field, found *slot, data []byte) written {
-	whole := found.last
+func (s *scanner) merge(f *field, found *slot, data []byte) *written {
 	if f.message == nil || found.count == 1 {
-		return whole
+		return &found.last
 	}
 	s.spend((found.to - found.from) / 8)
 	s.merged += found.to - found.from
 	if s.merged > maxMerged {
 		s.fail(errMerged)
 	}
-	whole.data = nil
+	whole := &written{wireType: found.last.wireType}
 	s.each(f, found, data, func(piece written) {
 		if piece.wireType == whole.wireType {
 			whole.data = append(whole.data, piece.data...)

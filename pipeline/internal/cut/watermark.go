@@ -169,8 +169,10 @@ func (q *quorum) reconsider() {
 // add makes room by forgetting the devices that have been silent longest.
 func (q *quorum) add(clock deviceClock) (index int) {
 	if len(q.devices) == recentDevices+recentDevices/4 {
-		slices.SortFunc(q.devices, latestFirst)
-		q.keep(q.devices[:recentDevices])
+		// Sorting the clocks themselves would take a twentieth of a large fleet's time.
+		heard := sortedBy(q.devices, func(clock deviceClock) int64 { return int64(clock.heard) })
+		oldestKept := int(heard[len(heard)-recentDevices])
+		q.keep(slices.DeleteFunc(q.devices, func(clock deviceClock) bool { return clock.heard < oldestKept }))
 	}
 	q.index[clock.device] = len(q.devices)
 	q.devices = append(q.devices, clock)
