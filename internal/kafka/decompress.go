@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/segmentio/kafka-go/compress"
+	"golang.org/x/sys/unix"
 
 	"github.com/fedstreamer/streamer/internal/format/cursor"
 	"github.com/fedstreamer/streamer/schemas"
@@ -66,11 +67,16 @@ func (a *arena) decompress(id int16, src []byte) (data []byte, work int, fault *
 	}
 	// Blocks grow with the arena, so that there are few of them.
 	for size := max(minBlock, 2*len(src), 2*len(a.free), a.size()/2); errors.Is(err, errNoRoom); size *= 4 {
-		if work == maxBatchBytes {
+		switch {
+		case work == maxBatchBytes:
 			return nil, work, schemas.Reject(schemas.ReasonTooLarge, "expands to more than %d MiB", maxBatchBytes>>20)
+		case size > largeBlock:
+			work = maxBatchBytes
+			n, err = a.decodeLarge(codec, src)
+		default:
+			work = size
+			n, err = a.decodeInNewBlock(codec, src, size)
 		}
-		work = min(size, maxBatchBytes)
-		n, err = a.decodeInNewBlock(codec, src, work)
 	}
 	if err != nil {
 		return nil, work, schemas.Reject(schemas.ReasonMalformed, "is not valid %s", codec.name)
@@ -80,14 +86,6 @@ func (a *arena) decompress(id int16, src []byte) (data []byte, work int, fault *
 }
 
 func (a *arena) decodeInNewBlock(codec codec, src []byte, size int) (int, error) {
-	if size > largeBlock {
-		largeBlockTurn.Lock()
-		defer largeBlockTurn.Unlock()
-	}
-	if size > maxBatchBytes/2 {
-		// The collector's own pace would let several such blocks pile up.
-		runtime.GC()
-	}
 	block := bytePool.get(size)
 	n, err := codec.decode(block[:size:size], src)
 	if err != nil {
@@ -95,6 +93,31 @@ func (a *arena) decodeInNewBlock(codec codec, src []byte, size int) (int, error)
 		return 0, err
 	}
 	a.blocks, a.free = append(a.blocks, block), block[:size:size]
+	return n, nil
+}
+
+// decodeLarge makes a block of just the size that is needed. It finds that size outside the
+// heap, where room that is not used costs nothing.
+func (a *arena) decodeLarge(codec codec, src []byte) (int, error) {
+	largeBlockTurn.Lock()
+	defer largeBlockTurn.Unlock()
+	room, err := unix.Mmap(-1, 0, maxBatchBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		// That is no fault of the batch's.
+		return a.decodeInNewBlock(codec, src, maxBatchBytes)
+	}
+	defer func() { _ = unix.Munmap(room) }() // unmapping what was mapped does not fail
+	n, err := codec.decode(room, src)
+	if err != nil {
+		return 0, err
+	}
+	if n > largeBlock {
+		// The collector's own pace would let several such blocks pile up.
+		runtime.GC()
+	}
+	block := bytePool.get(n)
+	copy(block, room)
+	a.blocks, a.free = append(a.blocks, block), block
 	return n, nil
 }
 

@@ -52,8 +52,9 @@ type decompressor struct {
 	// total counts the bytes made for the present input, up to limit.
 	total, limit int
 	// With spools, what does not fit the heap is taken from pager.
-	spools bool
-	pager  spool.Pager
+	spools  bool
+	pager   spool.Pager
+	touches spool.Touches
 
 	source bytes.Reader
 	lz4    *lz4.Reader
@@ -84,6 +85,7 @@ func (d *decompressor) expand(c *codec, buffer []byte, scratch *Arena) ([]byte, 
 	if len(buffer) < 8 {
 		return nil, malformed("a compressed buffer is cut short")
 	}
+	d.touches.Add()
 	size, packed := int(le.Uint64(buffer)), buffer[8:]
 	switch {
 	case size == storedAsIs:

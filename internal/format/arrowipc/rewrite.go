@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	flatbuffers "github.com/google/flatbuffers/go"
+
+	"github.com/fedstreamer/streamer/internal/system/spool"
 )
 
 // eachMessage visits the messages of a stream or file.
@@ -31,6 +33,7 @@ func DeclaredExpansion(data []byte) int64 {
 
 // Declared gives the DeclaredExpansion, and the rows that the batches claim to have.
 func Declared(data []byte) (size, rows int64) {
+	var touches spool.Touches
 	_ = eachMessage(data, func(m *message) error {
 		batch := m.header
 		if m.kind == dictionaryMessage {
@@ -43,6 +46,7 @@ func Declared(data []byte) (size, rows int64) {
 			return nil
 		}
 		for entry := range slices.Chunk(m.inline(batch, 2, bufferSize), bufferSize) {
+			touches.Add()
 			if start := le.Uint64(entry); le.Uint64(entry[8:]) >= 8 && len(m.body) >= 8 && start <= uint64(len(m.body)-8) {
 				size += min(max(int64(le.Uint64(m.body[start:])), 0), math.MaxInt64-size)
 			}

@@ -156,12 +156,12 @@ func (l *lists) addInteger(n int64) {
 		return
 	}
 	l.beyondFloat = l.beyondFloat || n > 1<<53 || n < -1<<53
-	l.words = append(l.words, uint64(n))
+	l.words = append(withRoom(l.words), uint64(n))
 }
 
 func (l *lists) addFloat(x float64) {
 	l.turnToFloats()
-	l.words = append(l.words, math.Float64bits(x))
+	l.words = append(withRoom(l.words), math.Float64bits(x))
 }
 
 func (l *lists) turnToFloats() {

@@ -165,6 +165,15 @@ func emptied[T any](used []T) []T {
 	return used[:0]
 }
 
+// withRoom doubles a full slice. Append alone grows a large one by a quarter, which
+// leaves four times its size in garbage.
+func withRoom[T any](items []T) []T {
+	if len(items) < cap(items) {
+		return items
+	}
+	return append(make([]T, 0, max(2*len(items), 16)), items...)
+}
+
 func (r *Rows) exceed(format string, limit int) {
 	if r.err == nil && !r.Unlimited {
 		r.err = TooLarge(format, limit)
@@ -204,7 +213,7 @@ func (r *Rows) Offsets() []int32 { return r.offsets }
 // Set gives a field its value in the row that was begun last.
 func (r *Rows) Set(field *Field, value Value) {
 	if r.hasRoom() {
-		r.cells = append(r.cells, Cell{field, value})
+		r.cells = append(withRoom(r.cells), Cell{field, value})
 	}
 }
 

@@ -19,8 +19,7 @@ type copier struct {
 	// size counts the bytes copied, which encodings can make far more than were read.
 	// One row may not take it past limit.
 	size, limit int
-	// touches counts the places that were read.
-	touches int
+	touches     spool.Touches
 }
 
 var errExpands = errors.New("its values expand too far for the size of the file")
@@ -93,8 +92,8 @@ func (c *copier) spend(bytes int) error {
 	if c.size > c.limit {
 		return errExpands
 	}
-	c.touches++
-	if c.touches%spool.TrimTouches == 0 || bytes >= spool.TrimStep/spool.TrimTouches {
+	c.touches.Add()
+	if bytes >= spool.TrimStep/spool.TrimTouches {
 		spool.Trim()
 	}
 	return nil

@@ -80,6 +80,17 @@ func Fill(data []byte, input io.Reader) error {
 // Their content stays. It costs nothing while there is no such file, and needs Linux.
 func Trim() { paged.trim() }
 
+// Touches counts scattered reads of Pagers' bytes.
+type Touches int
+
+// Add counts one, and trims when that is due.
+func (t *Touches) Add() {
+	*t++
+	if *t%TrimTouches == 0 {
+		Trim()
+	}
+}
+
 // paged has the files of all Pagers, since what is resident is known only for the process.
 var paged = pagedFiles{files: map[*Buffer]bool{}}
 
