@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"testing"
@@ -317,4 +318,16 @@ func FuzzEvents(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value []byte) {
 		require.Equal(t, describe(schemas.NewDecoderFor(reading.Settings{}), value), describe(used, value))
 	})
+}
+
+func TestANullElementIsNaN(t *testing.T) {
+	value := spellings{[]string{"[1, null]"}, []string{"[1, null]"}, []typed{
+		{DataType: arrow.ListOf(float32Type), value: "[1, null]"}, {DataType: arrow.FixedSizeListOf(2, int64Type), value: "[1, null]"},
+	}}
+	for format, record := range value.records(t, "w") {
+		u, err := readWith(t, reading.Settings{}, false, record)
+		require.NoError(t, err, format)
+		assert.Equal(t, []int{2}, u.Variables[0].Shape, format)
+		assert.True(t, math.IsNaN(u.Variables[0].Float(1)), format)
+	}
 }

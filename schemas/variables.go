@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -92,7 +93,8 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 			has = hasNull
 		default:
 			v.DType, v.Flat, v.Null = column.dtype, column.tensor.Flat, false
-			if v.Data, v.Shape, err = d.tensors.Read(column.tensor, a, i, v.Shape[:0]); err != nil {
+			v.Data, v.Shape, err = d.tensors.Read(column.tensor, a, i, v.Shape[:0])
+			if err != nil && !d.takeNullAsNaN(err, column, v) {
 				return rejectColumn(&column.Column, err)
 			}
 		}
@@ -115,6 +117,28 @@ func (d *Decoder) readVariables(l *layout, u *Update, r *row) *Rejection {
 		u.Columns = l.subset(d.has)
 	}
 	return nil
+}
+
+// takeNullAsNaN gives a tensor with a null the fate that it has in JSON, where writers put
+// null for NaN. Its other elements no longer matter, so all become NaN.
+func (d *Decoder) takeNullAsNaN(err error, column *variableColumn, v *Variable) bool {
+	if !errors.Is(err, arrowipc.ErrNullNumber) || d.keepsNulls || column.quantization != nil {
+		return false
+	}
+	if !v.DType.IsFloat() {
+		v.DType = Float64
+	}
+	// Many rows and columns may share one list, so each has only its part of the allowance.
+	size := v.Len() * v.DType.Size()
+	if size > min(d.allowance, cmp.Or(d.reader.MaxExpansion, d.allowance))/d.rows/len(d.header.columns) {
+		return false
+	}
+	v.Data = d.tensors.Scratch.Take(size)
+	for i := range v.Data {
+		// A float of any width with all its bits set is NaN.
+		v.Data[i] = 0xff
+	}
+	return true
 }
 
 func rejectExpansion(allowance int) *Rejection {

@@ -132,8 +132,10 @@ func (t *TensorType) readShape(field *Field) error {
 }
 
 var (
-	errRagged      = unsuitable("its nested lists differ in length")
-	errNullElement = unsuitable("it has a null element")
+	errRagged   = unsuitable("its nested lists differ in length")
+	errNullList = unsuitable("it has a null element")
+	// ErrNullNumber is a null where a number should be, and not a list.
+	ErrNullNumber = unsuitable("it has a null element")
 )
 
 // Tensors reads tensors in two steps, so that the caller can refuse one by its
@@ -161,7 +163,7 @@ func (r *Tensors) Measure(t *TensorType, a *Array, i int) (cost int, err error) 
 			} else if a, i, err = a.Children[0].Resolve(i); err != nil {
 				return 0, err
 			} else if a == nil {
-				return 0, errNullElement
+				return 0, errNullList
 			}
 		}
 		r.lengths = append(r.lengths, count)
@@ -181,23 +183,24 @@ func (r *Tensors) Measure(t *TensorType, a *Array, i int) (cost int, err error) 
 }
 
 // Read gives the value last measured, in row-major order, and appends its
-// dimensions to shape.
+// dimensions to shape. It gives those even with an error.
 func (r *Tensors) Read(t *TensorType, a *Array, i int, shape []int) (data []byte, _ []int, err error) {
 	if t.gathers {
 		data = r.Scratch.Take(product(r.lengths) * t.Element.Width)[:0]
 	}
-	if data, err = t.collect(data, a, i, 1, r.lengths); err != nil {
-		return nil, shape, err
-	}
+	data, err = t.collect(data, a, i, 1, r.lengths)
 	if !t.shaped {
-		return data, append(shape, r.lengths...), nil
+		return data, append(shape, r.lengths...), err
 	}
 	shape = append(shape, r.lengths[:t.statedAt]...)
 	if t.permutation == nil {
-		return data, append(shape, t.stated...), nil
+		return data, append(shape, t.stated...), err
 	}
 	for _, axis := range t.permutation {
 		shape = append(shape, t.stated[axis])
+	}
+	if err != nil {
+		return nil, shape, err
 	}
 	return Transpose(r.Scratch.Take(len(data)), data, t.Element.Width, t.stated, t.permutation), shape, nil
 }
@@ -217,10 +220,10 @@ func (t *TensorType) collect(gathered []byte, a *Array, start, count int, length
 			if a, start, err = a.Resolve(start); err != nil {
 				return nil, err
 			} else if a == nil {
-				return nil, errNullElement
+				return nil, errNull(lengths)
 			}
 		case !a.plain && a.hasNull(start, count):
-			return nil, errNullElement
+			return nil, errNull(lengths)
 		case kind == Bool:
 			for i := range count {
 				gathered = append(gathered, bit(a.values, start+i))
@@ -245,6 +248,13 @@ func (t *TensorType) collect(gathered []byte, a *Array, start, count int, length
 		}
 	}
 	return gathered, nil
+}
+
+func errNull(lengths []int) error {
+	if len(lengths) == 0 {
+		return ErrNullNumber
+	}
+	return errNullList
 }
 
 // evenItems checks that a range of lists all have that length, and gives the
