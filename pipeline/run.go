@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/fedstreamer/streamer/internal/system/retry"
@@ -81,7 +82,9 @@ func Inspect(ctx context.Context, config Config) (Status, error) {
 	refolder := history.Refolder{Env: env}
 	defer refolder.Close()
 	newest, err := refolder.Rebuild(ctx, math.MaxInt64)
-	if err != nil {
+	if errors.Is(err, ErrUpdatesGone) {
+		return Status{}, fmt.Errorf("%w. The next run goes on after the lost rounds, or says what it needs for that", err)
+	} else if err != nil {
 		return Status{}, err
 	}
 	open, err := term.Inspect(ctx, *env, newest)

@@ -142,7 +142,10 @@ func (f *Folder) Admitted(ctx context.Context, admitted *ledger.Admitted) error 
 	for _, run := range admitted.Runs {
 		for offset := run.Offset; offset < run.Offset+run.Records; offset++ {
 			at := ledger.Position{Partition: partition, Offset: offset, Row: run.Row, Chunks: admitted.Chunks[offset]}
-			if err := f.offerAdmitted(ctx, scanner, at, run); err != nil {
+			err := f.offerAdmitted(ctx, scanner, at, run)
+			if gone, _ := errors.AsType[*feed.GoneError](err); gone != nil {
+				return err
+			} else if err != nil {
 				return fmt.Errorf("offset %d of %s: %w", offset, admitted.Partition, err)
 			}
 		}
