@@ -85,9 +85,12 @@ func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
 func (w *world) checkTraining(oracle *admission, released map[int64]release) [][]row {
 	counted, servers := make([][]row, 1), make([]server, 1)
 	copy(servers[0].w[:], w.plan.initial)
+	// A slow writer's checkpoint may give a rollback the whole state of a round that was given up.
+	givenUp := map[int64]server{}
 	for _, e := range w.ledger.chain[1:] {
 		rows, r := oracle.next(e), released[e.Round]
 		if e.Kind == "claim" && e.LostFrom > 0 {
+			givenUp[e.Round] = servers[e.Round]
 			servers[e.Round] = w.afterGap(e, servers)
 		}
 		if e.Kind != "round" {
@@ -102,6 +105,8 @@ func (w *world) checkTraining(oracle *admission, released map[int64]release) [][
 		switch {
 		case e.LostFrom > 0:
 			next = w.afterGap(e, servers)
+		case e.Restored != nil && w.hasOptimizerOf(e.Restored.State, givenUp[e.Restored.Round]):
+			next = givenUp[e.Restored.Round].adopt(e.settings)
 		case e.Restored != nil:
 			next = servers[e.Restored.Round].adopt(e.settings)
 		case w.plan.private && e.Cause != "abandoned":
@@ -138,6 +143,10 @@ func (w *world) sparseRounds() (rounds []int64) {
 		if e.LostFrom > 0 {
 			now = after[e.LostFrom-1]
 			after[len(after)-1] = now
+			if e.Kind == "claim" && !slices.ContainsFunc(w.sparseTopic.releases, func(r release) bool { return r.round == e.Round }) {
+				// The newest of them was chosen by the counts from before.
+				rounds = slices.DeleteFunc(rounds, func(round int64) bool { return round == e.Round })
+			}
 		}
 		// In training, the claim that ends a gap gives the newest round again.
 		if e.Kind != "round" && (e.LostFrom == 0 || w.plan.windows) {

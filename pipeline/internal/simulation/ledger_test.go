@@ -38,7 +38,10 @@ type entry struct {
 		Taken int
 		Added []byte
 	}
-	Restored   *struct{ Round int64 }
+	Restored *struct {
+		Round int64
+		State []byte
+	}
 	LostFrom   int64 `json:"lost_from"`
 	Checkpoint []byte
 	Windows    struct {

@@ -1,5 +1,12 @@
 package simulation
 
+import (
+	"slices"
+
+	"github.com/fedstreamer/streamer/internal/format/valuecodec"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
 // addUnreleased gives the oracle the rounds that were passed over before any topic had them.
 func (w *world) addUnreleased(released map[int64]release) {
 	if len(w.modelTopic.crossed) == 0 {
@@ -77,4 +84,15 @@ func (a *admission) giveUp(e *entry) {
 	if a.plan.maxParticipations > 0 {
 		a.counts["gap with a cap"]++
 	}
+}
+
+// hasOptimizerOf reports whether a saved state has a server's first moment, unless that is zero.
+func (w *world) hasOptimizerOf(saved []byte, s server) bool {
+	if s.m == (server{}).m {
+		return false
+	}
+	tree, err := valuecodec.Read(saved)
+	w.must(err)
+	slots, _ := tree.(map[string]any)["slots"].(map[string]any)["w"].([]any)
+	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m[:], near)
 }

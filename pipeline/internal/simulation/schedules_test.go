@@ -26,6 +26,12 @@ func TestEveryMachineWarnsOfRoundsThatWereGivenUp(t *testing.T) {
 	}
 }
 
+func TestRoundsThatWereGivenUpMayBeThinnedOutOrRolledBackTo(t *testing.T) {
+	for _, seed := range []uint64{4234, 4783, 4793, 5053} {
+		play(t, seed, 0)
+	}
+}
+
 func TestAHistorysWindowWaitsForAnOlderOneThatIsOpen(t *testing.T) { play(t, 8092, 0) }
 
 // TestSeedsRepeatTheirSchedules cannot demand every seed. The scheduler is
