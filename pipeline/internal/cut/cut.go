@@ -122,8 +122,11 @@ type Progress interface {
 // Mark numbers a request for the partitions' end offsets. 0 is none.
 type Mark = int64
 
-// Ready is what a cutter needs of its caller. At most one of the first four is set.
+// Ready is what a cutter needs of its caller. At most one of Closed, Waiter, Span and
+// Finished is set.
 type Ready struct {
+	// Settled says that a model with no initial value has its variables. It comes first.
+	Settled bool
 	// Closed is why the open round has closed.
 	Closed ledger.Cause
 	// Waiter is an update whose round has come.
@@ -161,4 +164,6 @@ type Status struct {
 	Admitted, Waiting int
 	// Deadline is zero unless the clock alone may close the round.
 	Deadline time.Time
+	// MustWait says that the round cannot be abandoned, whatever the settings are.
+	MustWait bool
 }

@@ -54,6 +54,7 @@ func (t *Tentative) Progress(cursors []ledger.Cursor) *ledger.Entry {
 func (t *Tentative) Status() Status {
 	status := t.counted.Status()
 	status.Waiting += t.held()
+	status.MustWait = true
 	return status
 }
 

@@ -22,7 +22,9 @@ type reading struct {
 	chunks *feed.ChunkSets
 	cutter cut.Cutter
 	folder *fold.Folder
-	// vote is nil once the model has its variables.
+	// observer is told what becomes of the rows that the folder is offered.
+	observer fold.Observer
+	// vote is the cutter and the observer until the model has its variables.
 	vote *schemaVote
 }
 
@@ -48,7 +50,7 @@ func (t *Term) chooseSite() (site, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.env.Exchange == nil || t.vote != nil {
+	if t.env.Exchange == nil || t.committer.Round.State() == nil {
 		return localSite{t.env.Input(), fold.Local{Executor: executor}}, nil
 	}
 	return fleet.Coordinate(t.ctx, fleet.CoordinatorOptions{
@@ -65,10 +67,11 @@ func (t *Term) chooseSite() (site, error) {
 func (t *Term) open() (err error) {
 	h := t.committer.History
 	if t.committer.Round.State() == nil {
-		cutter := cut.NewTentative(t.env.Rounds, h.Book, h.Tip.Pipeline)
-		t.cutter, t.vote = cutter, newSchemaVote(t, cutter)
+		t.vote = newSchemaVote(t, cut.NewTentative(t.env.Rounds, h.Book, h.Tip.Pipeline))
+		t.cutter, t.observer = t.vote, t.vote
 		return t.openReading()
 	}
+	t.observer = observer{t}
 	_, wall := t.clock.read()
 	if t.cutter, err = cut.New(t.env.Rounds, h.Book, h.Tip.Pipeline, wall); err != nil {
 		return err

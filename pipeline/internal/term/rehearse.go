@@ -70,6 +70,12 @@ func Inspect(ctx context.Context, env setup.Env, from *history.History) (Status,
 
 func (t *Term) readOpenRound() error {
 	for ready := t.cutter.Ready(); ready.Closed == ""; ready = t.cutter.Ready() {
+		if ready.Settled {
+			if err := t.settleSchema(); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := t.feed.Poll(); err != nil {
 			return err
 		}

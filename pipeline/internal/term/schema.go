@@ -23,10 +23,10 @@ const (
 // share. The round is folded with those of its first update meanwhile, so a fleet that
 // agrees loses nothing by it. An update that has others is held, and not rejected yet.
 //
-// It stands between the folder and both its judge and its observer.
+// It is the term's cutter and observer meanwhile.
 type schemaVote struct {
-	observer
-	cutter *cut.Tentative
+	*cut.Tentative
+	observer observer
 
 	// first is nil until an update counts, and then has its variables.
 	first *ballot
@@ -56,7 +56,14 @@ type heldUpdate struct {
 }
 
 func newSchemaVote(t *Term, cutter *cut.Tentative) *schemaVote {
-	return &schemaVote{observer: observer{t}, cutter: cutter, others: map[xxh3.Uint128]string{}, heldOf: map[string]int{}}
+	return &schemaVote{observer: observer{t}, Tentative: cutter, others: map[xxh3.Uint128]string{}, heldOf: map[string]int{}}
+}
+
+// Ready implements cut.Cutter. The vote ends when two clients agree, or the round closes.
+func (v *schemaVote) Ready() cut.Ready {
+	ready := v.Tentative.Ready()
+	ready.Settled = v.decided || ready.Closed != ""
+	return ready
 }
 
 // Judge implements cut.Judge. The rows after the one that decides are left for later.
@@ -64,7 +71,7 @@ func (v *schemaVote) Judge(at *ledger.Position, end int, rows cut.Rows) cut.Verd
 	if v.decided {
 		return cut.Verdict{}
 	}
-	verdict := v.cutter.Judge(at, end, rows)
+	verdict := v.Tentative.Judge(at, end, rows)
 	if verdict.Fold {
 		v.folding = verdict.Update
 	}
@@ -73,7 +80,7 @@ func (v *schemaVote) Judge(at *ledger.Position, end int, rows cut.Rows) cut.Verd
 
 // Count implements cut.Judge.
 func (v *schemaVote) Count(at *ledger.Position, verdict *cut.Verdict) {
-	v.cutter.Count(at, verdict)
+	v.Tentative.Count(at, verdict)
 	v.folding = nil
 	switch b := v.ballotOf(verdict.Update); {
 	case b == nil:
@@ -85,6 +92,9 @@ func (v *schemaVote) Count(at *ledger.Position, verdict *cut.Verdict) {
 		v.cast(b)
 	}
 }
+
+// Counted implements fold.Observer.
+func (v *schemaVote) Counted(update *schemas.Update) { v.observer.Counted(update) }
 
 // Rejected implements fold.Observer.
 func (v *schemaVote) Rejected(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
@@ -98,10 +108,10 @@ func (v *schemaVote) Rejected(at ledger.Position, client []byte, round int64, wh
 		return v.observer.Rejected(at, client, round, why)
 	}
 	if len(v.held) == 0 {
-		v.env.Logger.Warn("an update does not fit the first, and waits until two clients agree on the model's variables",
+		v.observer.env.Logger.Warn("an update does not fit the first, and waits until two clients agree on the model's variables",
 			"client", ledger.ClientText(client), "detail", ledger.DetailText(why.Detail))
 	}
-	v.cutter.Hold(at)
+	v.Hold(at)
 	v.held = append(v.held, heldUpdate{at, bytes.Clone(client), round, why})
 	v.heldOf[b.client]++
 	v.cast(b)
@@ -110,7 +120,7 @@ func (v *schemaVote) Rejected(at ledger.Position, client []byte, round int64, wh
 
 // ballotOf is nil for an update that can be no model's first.
 func (v *schemaVote) ballotOf(update *schemas.Update) *ballot {
-	specs, err := v.env.Rule.Infer(update)
+	specs, err := v.observer.env.Rule.Infer(update)
 	if err != nil {
 		return nil
 	}
@@ -153,22 +163,22 @@ func (v *schemaVote) cast(b *ballot) {
 		v.others[b.fingerprint] = b.client
 	case earlier != b.client:
 		// Variables that do not fit the settings cannot win.
-		v.replaced = v.committer.Round.SetSchema(b.specs, []byte(earlier)) == nil
+		v.replaced = v.observer.committer.Round.SetSchema(b.specs, []byte(earlier)) == nil
 		v.decided = v.replaced
 	}
 }
 
-// settleSchema ends the vote, when two clients agree or the round closes. Workers need the
-// schema to check updates against, so only now can they take the round over.
+// settleSchema ends the vote. Workers need the schema to check updates against, so only
+// now can they take the round over.
 func (t *Term) settleSchema() error {
 	vote := t.vote
-	t.vote = nil
+	t.vote, t.observer = nil, observer{t}
 	t.committer.Round.KeepSchema()
 	if vote.replaced || t.env.Exchange != nil {
 		return t.cutAgain(vote)
 	}
-	t.cutter = vote.cutter.Keep()
-	t.folder.Continue(t.cutter, observer{t})
+	t.cutter = vote.Keep()
+	t.folder.Continue(t.cutter, t.observer)
 	for _, held := range vote.held {
 		if err := t.committer.Rejected(held.at, held.client, held.round, held.why); err != nil {
 			return err
@@ -192,13 +202,13 @@ func (t *Term) cutAgain(vote *schemaVote) error {
 	// There is no entry while waiting updates are due, and then they are all judged again.
 	t.committer.ForgetRejections()
 	t.committer.Round.Restart()
-	cutter := vote.cutter.Again(!vote.replaced)
+	cutter := vote.Again(!vote.replaced)
 	if t.env.Exchange == nil {
 		t.cutter, t.chunks = cutter, feed.NewChunkSets(t.committer.History.Book.Unfinished(), t.tick.Now)
 		t.openRound()
 		return nil
 	}
 	t.closeReading()
-	t.cutter = cutter
+	t.cutter, t.observer = cutter, observer{t}
 	return t.openReading()
 }

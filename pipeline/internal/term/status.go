@@ -34,12 +34,12 @@ type Status struct {
 
 // Status describes the open round.
 func (t *Term) Status() Status {
-	h, rules := t.committer.History, t.env.Rounds
-	if t.vote != nil {
+	h, rules, open := t.committer.History, t.env.Rounds, t.cutter.Status()
+	if open.MustWait {
 		rules.OnShortfall = rounds.KeepWaiting
 	}
 	return Status{
-		Status: t.cutter.Status(), Round: h.Tip.Round + 1, Rounds: rules, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
+		Status: open, Round: h.Tip.Round + 1, Rounds: rules, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
 		Totals: t.process.Totals, Budget: t.committer.Budget(), Partitions: t.feed.Readers(), Workers: t.site.Workers(),
 	}
 }

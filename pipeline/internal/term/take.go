@@ -30,9 +30,6 @@ func (t *Term) take(ready *cut.Ready) (took bool, err error) {
 		}
 		err = t.takeRecord(head)
 	}
-	if err == nil && t.vote != nil && t.vote.decided {
-		err = t.settleSchema()
-	}
 	if err != nil {
 		return false, err
 	}

@@ -77,7 +77,7 @@ func (t *Term) step() (busy bool, err error) {
 		t.cutter.Tick(&t.tick)
 		ready := t.cutter.Ready()
 		switch {
-		case ready.Closed != "" && t.vote != nil:
+		case ready.Settled:
 			return true, t.settleSchema()
 		case ready.Closed != "":
 			return true, t.commit()
@@ -185,11 +185,7 @@ func (t *Term) commit() error {
 func (t *Term) openRound() {
 	t.roundBegun = false
 	t.cutter.Open(t.committer.Round.Checks())
-	if t.vote != nil {
-		t.folder.Open(t.committer.Round, t.vote, t.vote)
-		return
-	}
-	t.folder.Open(t.committer.Round, t.cutter, observer{t})
+	t.folder.Open(t.committer.Round, t.cutter, t.observer)
 }
 
 // observer is the term as a fold.Observer.
