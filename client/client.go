@@ -1,5 +1,5 @@
-// Package client is a device's side of a pipeline: it fetches releases and sends
-// updates, over Kafka or through a gateway.
+// Package client is a device's side of a pipeline: it checks in, fetches releases and
+// sends updates and reports, over Kafka or through a gateway. Client.Work does all of that.
 //
 // Calls ride out a broker or gateway that is down or busy until their context
 // ends, so give it a deadline to bound the wait.
@@ -15,6 +15,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
@@ -26,6 +27,8 @@ type Client struct {
 	transport transport
 	// reading is held by the call that waits for a release.
 	reading chan struct{}
+	// held is the last task that was given.
+	held heldTask
 }
 
 // transport makes one attempt at each call, but for send, which retries so as
@@ -35,6 +38,12 @@ type transport interface {
 	next(ctx context.Context, newest bool) ([]byte, error)
 	send(ctx context.Context, update schemas.ClientUpdate) (Receipt, error)
 	fate(ctx context.Context, receipt Receipt) (audit.Fate, error)
+	// checkIn may hold the call for up to wait, and gives a task to wait if none comes.
+	checkIn(ctx context.Context, in *plan.CheckIn, wait time.Duration) (plan.Answer, error)
+	// fetch gives a round's release, or with a negative round the newest stable one. It gives
+	// nil if there is none. The caller owns the bytes.
+	fetch(ctx context.Context, round int64) ([]byte, error)
+	report(ctx context.Context, client string, value []byte) error
 	close() error
 }
 
@@ -80,6 +89,10 @@ func (c *Client) next(ctx context.Context, newest bool) (schemas.Release, error)
 	if err != nil {
 		return schemas.Release{}, fmt.Errorf("waiting for a release: %w", err)
 	}
+	return decode(data)
+}
+
+func decode(data []byte) (schemas.Release, error) {
 	release, err := schemas.ReadRelease(data)
 	if err != nil {
 		return schemas.Release{}, fmt.Errorf("the release is not in Arrow format: %w", err)
@@ -96,6 +109,9 @@ func (c *Client) Send(ctx context.Context, update schemas.ClientUpdate) (Receipt
 	receipt, err := c.transport.send(ctx, update)
 	if err != nil {
 		return Receipt{}, fmt.Errorf("sending an update: %w", err)
+	}
+	if update.ClientID == c.id {
+		c.held.finish(plan.Train, update.Round)
 	}
 	return receipt, nil
 }

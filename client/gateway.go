@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
@@ -89,9 +90,15 @@ type gatewayTransport struct {
 	header http.Header
 	http   *http.Client
 
-	// round is that of the last release given. partial is the start of the one
-	// called etag, whose download broke off.
-	round   int64
+	// round is that of the last release that next gave.
+	round int64
+	// following is next's download. fetching is fetch's, and fetchTurn is held while that runs.
+	following, fetching download
+	fetchTurn           sync.Mutex
+}
+
+// download is the start of the release called etag, whose transfer broke off.
+type download struct {
 	partial bytes.Buffer
 	etag    string
 }
@@ -170,7 +177,11 @@ func (t *gatewayTransport) fate(ctx context.Context, receipt Receipt) (audit.Fat
 
 func (t *gatewayTransport) next(ctx context.Context, _ bool) ([]byte, error) {
 	for {
-		if data, err := t.poll(ctx); data != nil || err != nil {
+		data, round, err := t.get(ctx, &t.following, fmt.Sprintf("after=%d&wait=%d", t.round, pollSeconds))
+		if data != nil {
+			t.round = round
+		}
+		if data != nil || err != nil {
 			return data, err
 		}
 	}
@@ -189,42 +200,42 @@ func (w watchedReader) Read(into []byte) (int, error) {
 	return w.Reader.Read(into)
 }
 
-// poll gives nil if no release came in time.
-func (t *gatewayTransport) poll(ctx context.Context) ([]byte, error) {
+// get gives nil if no release came in time.
+func (t *gatewayTransport) get(ctx context.Context, d *download, query string) (_ []byte, round int64, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
 	header := http.Header{}
-	if t.partial.Len() > 0 && t.etag != "" {
-		header.Set("Range", fmt.Sprintf("bytes=%d-", t.partial.Len()))
-		header.Set("If-Range", t.etag)
+	if d.partial.Len() > 0 && d.etag != "" {
+		header.Set("Range", fmt.Sprintf("bytes=%d-", d.partial.Len()))
+		header.Set("If-Range", d.etag)
 	}
-	response, err := t.do(ctx, http.MethodGet, fmt.Sprintf("%s?after=%d&wait=%d", gatewayapi.ModelPath, t.round, pollSeconds), header, nil)
+	response, err := t.do(ctx, http.MethodGet, gatewayapi.ModelPath+"?"+query, header, nil)
 	if refusal, is := errors.AsType[*Error](err); is && refusal.Status == http.StatusRequestedRangeNotSatisfiable {
-		t.partial.Reset()
-		return nil, passingError{error: err}
+		d.partial.Reset()
+		return nil, 0, passingError{error: err}
 	} else if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNoContent {
-		return nil, nil
+		return nil, 0, nil
 	}
-	round, err := strconv.ParseInt(response.Header.Get(gatewayapi.RoundHeader), 10, 64)
+	round, err = strconv.ParseInt(response.Header.Get(gatewayapi.RoundHeader), 10, 64)
 	if err != nil {
-		return nil, fmt.Errorf("the answer has no %s header, so it is not a gateway's", gatewayapi.RoundHeader)
+		return nil, 0, fmt.Errorf("the answer has no %s header, so it is not a gateway's", gatewayapi.RoundHeader)
 	}
 	if response.StatusCode != http.StatusPartialContent {
-		t.partial.Reset()
+		d.partial.Reset()
 	}
-	t.etag = response.Header.Get("ETag")
+	d.etag = response.Header.Get("ETag")
 	// The length is only a claim, so a huge one is not taken up at once.
-	t.partial.Grow(int(min(max(response.ContentLength, 0), 1<<30)) + bytes.MinRead)
-	if _, err := t.partial.ReadFrom(watchedReader{response.Body, stall}); err != nil {
-		return nil, passingError{error: err}
+	d.partial.Grow(int(min(max(response.ContentLength, 0), 1<<30)) + bytes.MinRead)
+	if _, err := d.partial.ReadFrom(watchedReader{response.Body, stall}); err != nil {
+		return nil, 0, passingError{error: err}
 	}
-	data := t.partial.Bytes()
-	t.round, t.partial = round, bytes.Buffer{}
-	return data, nil
+	data := d.partial.Bytes()
+	d.partial = bytes.Buffer{}
+	return data, round, nil
 }

@@ -52,6 +52,8 @@ type kafkaTransport struct {
 	kafka    *kafka.Client
 	releases *releases.Reader
 
+	plans planReader
+
 	// mu guards auditor, which is opened only if it is needed.
 	mu      sync.Mutex
 	auditor *audit.Auditor
@@ -76,19 +78,20 @@ func (t *kafkaTransport) send(ctx context.Context, update schemas.ClientUpdate) 
 	if update.ClientID == "" {
 		return Receipt{}, errors.New("it has no ClientID, and nor has the config")
 	}
-	topic, key := t.config.UpdatesTopic, []byte(update.ClientID)
 	return persist(ctx, func() (Receipt, error) {
-		partitions, err := t.kafka.Partitions(ctx, topic)
-		if err != nil {
-			return Receipt{}, markPassing(err)
-		}
-		partition := kafka.PartitionFor(key, len(partitions))
-		// Each attempt is a set of chunks of its own, so its last chunk completes it.
-		offset, err := t.kafka.ProduceValue(ctx, topic, partition, key, rand.Text(), func(w io.Writer) error {
-			return schemas.WriteUpdates(w, update)
-		})
-		return Receipt{Topic: topic, Partition: partition, Offset: offset}, markPassing(err)
+		return t.produce(ctx, t.config.UpdatesTopic, update.ClientID, func(w io.Writer) error { return schemas.WriteUpdates(w, update) })
 	})
+}
+
+func (t *kafkaTransport) produce(ctx context.Context, topic, client string, write func(io.Writer) error) (Receipt, error) {
+	partitions, err := t.kafka.Partitions(ctx, topic)
+	if err != nil {
+		return Receipt{}, markPassing(err)
+	}
+	partition := kafka.PartitionFor([]byte(client), len(partitions))
+	// Each attempt is a set of chunks of its own, so its last chunk completes it.
+	offset, err := t.kafka.ProduceValue(ctx, topic, partition, []byte(client), rand.Text(), write)
+	return Receipt{Topic: topic, Partition: partition, Offset: offset}, markPassing(err)
 }
 
 func (t *kafkaTransport) fate(ctx context.Context, receipt Receipt) (audit.Fate, error) {

@@ -90,9 +90,9 @@ func (c *Config) checkPaths() error {
 	if c.needsBroker() && c.kafka.Embedded() {
 		uses = append(uses, use{"source.kafka.data", c.kafka.Data, true})
 	}
-	for i, release := range c.releases {
+	for _, release := range c.allReleases() {
 		if release.Path != "" {
-			uses = append(uses, use{fmt.Sprintf("release[%d].%s", i, release.key()), release.Path, release.Sink != "csv"})
+			uses = append(uses, use{join(release.item, release.key()), release.Path, release.Sink != "csv"})
 		}
 	}
 	for _, u := range uses {
@@ -136,6 +136,7 @@ func (c *Config) describe(model schemas.Model) (lines []Line) {
 	for _, release := range c.releases {
 		line("release", "%s", release.Name)
 	}
+	c.describeDevices(line)
 	return lines
 }
 
@@ -232,7 +233,7 @@ func (p privacyState) Describe() string {
 // model is that of model.init, or nil.
 func (c *Config) warnings(model schemas.Model) []*Error {
 	variables := slices.Sorted(maps.Keys(model))
-	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables))
+	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables), c.directionWarnings())
 	for i, r := range c.releases {
 		for j, only := range r.Only {
 			if !canMatchRelease(only, variables) {

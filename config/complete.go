@@ -18,7 +18,7 @@ import (
 // settings against each other.
 func (c *Config) complete() error {
 	for _, step := range []func() error{
-		c.completeFiles, c.completeRegistry, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic,
+		c.completeFiles, c.completeRegistry, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic, c.completeDevices,
 		c.completeXLA, c.completeReleases, c.completeGateway, c.completeHTTP,
 	} {
 		if err := step(); err != nil {
@@ -36,6 +36,9 @@ func (c *Config) ownTopics() map[string]string {
 		c.name + ".ledger":  "the pipeline's ledger",
 		c.name + ".rejects": "the pipeline's rejects topic",
 		c.name + ".state":   "the pipeline's state topic",
+	}
+	for suffix, role := range c.deviceTopics() {
+		own[c.name+suffix] = role
 	}
 	if c.executor.Distributed {
 		for _, suffix := range []string{".briefs", ".orders", ".reports"} {
@@ -122,8 +125,8 @@ func (c *Config) completeReleases() error {
 		c.kafka.Data:   "source.kafka.data",
 	}
 	unplaced := map[string]string{}
-	for i := range c.releases {
-		r, item := &c.releases[i], fmt.Sprintf("release[%d]", i)
+	for _, r := range c.allReleases() {
+		item := r.item
 		slices.Sort(r.kinds)
 		switch {
 		case len(r.kinds) == 0:
@@ -141,15 +144,45 @@ func (c *Config) completeReleases() error {
 		case r.Topic != "":
 			taken, place, shown = topics, r.Topic, r.Topic
 		case r.Path == "":
-			taken, place, shown = unplaced, r.Sink+r.operators(), r.operators()
+			taken, place, shown = unplaced, r.list()+r.Sink+r.operators(), r.operators()
 		}
 		r.Name = strings.TrimSpace(r.Sink + " " + shown)
+		if r.Path == "" && r.Topic == "" && r.list() != "" {
+			r.Name += " of " + r.list()
+		}
+		if err := c.checkSideRelease(r); err != nil {
+			return err
+		}
 		if role, ok := taken[place]; ok {
 			return c.Errorf(join(item, r.key()), "%s is already %s", r.Name, role)
 		}
 		taken[place] = fmt.Sprintf("used by %s (%s)", item, c.origins[item])
 	}
 	return nil
+}
+
+// allReleases lists the items of every list of releases, each with its key.
+func (c *Config) allReleases() (all []*releaseItem) {
+	for _, list := range []struct {
+		key   string
+		items []releaseItem
+	}{{"release", c.releases}, {"evaluation.release", c.evaluationReleases}, {"promote.release", c.stableReleases}} {
+		for i := range list.items {
+			if list.items[i].item == "" {
+				list.items[i].item = fmt.Sprintf("%s[%d]", list.key, i)
+			}
+			all = append(all, &list.items[i])
+		}
+	}
+	return all
+}
+
+// list is the section that has the item's list, or empty for the rounds' own.
+func (r releaseItem) list() string {
+	if section, _, nested := strings.Cut(r.item, "."); nested {
+		return section
+	}
+	return ""
 }
 
 // operators tells apart releases whose sinks have no path or topic.

@@ -18,6 +18,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
+	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
@@ -43,10 +44,14 @@ type Config struct {
 	xla          xlaSection
 	state        stateSection
 	releases     []releaseItem
-	queries      []analytics.Query
-	privacy      privacyState
-	gateway      gatewaySection
-	http         httpSection
+	devices      devices.Settings
+	promote      promoteSection
+	// evaluationReleases and stableReleases are those of the sections evaluation and promote.
+	evaluationReleases, stableReleases []releaseItem
+	queries                            []analytics.Query
+	privacy                            privacyState
+	gateway                            gatewaySection
+	http                               httpSection
 
 	// analytics is nil for a pipeline that trains.
 	analytics *analytics.Rule
@@ -96,6 +101,8 @@ type releaseItem struct {
 	Release
 	// kinds are the sinks that the item names, of which there must be one.
 	kinds []string
+	// item is its key, such as "release[0]".
+	item string
 
 	Topic, Format      string
 	SaveMode, KeyField string
@@ -190,7 +197,7 @@ func Get[T string | bool | int | int64 | float64 | time.Duration | []string](c *
 	panic(fmt.Sprintf("config: %q is not a setting of type %T", key, zero))
 }
 
-// Release describes an item of the list `release`.
+// Release describes an item of a list `release`.
 type Release struct {
 	// Name is that of its pipeline.Output, and Sink is its kind, such as "csv".
 	Name, Sink string
@@ -198,9 +205,9 @@ type Release struct {
 	Path string
 }
 
-// Releases lists where the results go.
+// Releases lists where the results go, and then the evaluations and the stable releases.
 func (c *Config) Releases() (releases []Release) {
-	for _, r := range c.releases {
+	for _, r := range c.allReleases() {
 		releases = append(releases, r.Release)
 	}
 	return releases

@@ -39,6 +39,8 @@ type Connection struct {
 	config  *Config
 	logger  *slog.Logger
 	closers []func() error
+	// embedded is set if the broker may stop with this process.
+	embedded bool
 }
 
 // Connect reaches the config's brokers. With none, it hosts the embedded broker
@@ -81,7 +83,7 @@ func (c *Connection) connect(ctx context.Context) (err error) {
 			return err
 		}
 		c.onClose(stop)
-		c.Cluster.Brokers = []string{address}
+		c.Cluster.Brokers, c.embedded = []string{address}, true
 	}
 	return kafkaclient.Probe(ctx, c.Cluster)
 }

@@ -38,7 +38,9 @@ type node struct {
 	kind nodeKind
 	at   origin
 	// text may still hold ${VAR} references.
-	text   string
+	text string
+	// quoted marks a scalar that YAML takes as text, however it looks.
+	quoted bool
 	items  []*node
 	fields []field
 	// removed marks a null that stands for a key that an override took out.
@@ -170,7 +172,7 @@ func (d *document) convert(from *yaml.Node, depth int) (*node, error) {
 	if from.Style == 0 && curlyQuotes.MatchString(text) {
 		return nil, at.errorf("", `a value is in curly quotes; use straight ones (")`)
 	}
-	return &node{kind: scalarNode, at: at, text: text}, nil
+	return &node{kind: scalarNode, at: at, text: text, quoted: from.Style != 0 && from.ShortTag() == "!!str"}, nil
 }
 
 func (d *document) convertMapping(from *yaml.Node, depth int) (*node, error) {

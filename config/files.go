@@ -22,7 +22,7 @@ func (c *Config) readsFiles() bool { return c.paths != nil }
 
 // needsBroker reports whether the source or any release is a topic.
 func (c *Config) needsBroker() bool {
-	return !c.readsFiles() || slices.ContainsFunc(c.releases, func(r releaseItem) bool { return r.Topic != "" })
+	return !c.readsFiles() || slices.ContainsFunc(c.allReleases(), func(r *releaseItem) bool { return r.Topic != "" })
 }
 
 func (c *Config) filesSettings() []*setting {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
@@ -18,6 +19,10 @@ type Intake struct {
 	Connection
 	// ModelTopic is empty if no release suits devices.
 	UpdatesTopic, ModelTopic string
+	// Each of these is empty if the pipeline has no such topic. StableTopic exists only once
+	// something has been promoted, unless Promotes is set.
+	CheckInsTopic, TasksTopic, ReportsTopic, StableTopic string
+	Promotes                                             bool
 	// Rule accepts the updates that the pipeline's does, but has no optimizer.
 	Rule executor.Rule
 	// Columns are those of the ledger, or else of the config.
@@ -28,9 +33,10 @@ type Intake struct {
 	Ignores func(variable string) bool
 }
 
-// OpenIntake reads model.init, connects, and creates the topics of updates if they are missing.
+// OpenIntake reads model.init, connects, and creates the topics that devices write to if they are missing.
 func OpenIntake(ctx context.Context, c *Config, options Options) (*Intake, error) {
 	in := &Intake{Connection: Connection{config: c, logger: options.logger()}, UpdatesTopic: c.kafka.Topics[0], ModelTopic: c.modelTopic(), Ignores: c.ignores}
+	in.StableTopic, in.Promotes = c.stableTopic(), c.promote.enabled
 	return closeIfFailed(in, in.open(ctx))
 }
 
@@ -54,6 +60,9 @@ func (in *Intake) open(ctx context.Context) (err error) {
 	if _, err := in.topicSource(ctx, false); err != nil {
 		return err
 	}
+	if err := in.findDeviceTopics(ctx); err != nil {
+		return err
+	}
 	stores, err := in.topicStores(ctx, "", true)
 	if err != nil {
 		return err
@@ -70,6 +79,19 @@ func (in *Intake) open(ctx context.Context) (err error) {
 		return nil
 	}
 	return c.compareColumns(*recorded, "")
+}
+
+func (in *Intake) findDeviceTopics(ctx context.Context) error {
+	opened, err := in.deviceStores(ctx)
+	if opened == nil {
+		return err
+	}
+	name := in.config.name
+	in.CheckInsTopic, in.TasksTopic = name+plan.CheckInsTopic, name+plan.TasksTopic
+	if opened.Reports != nil {
+		in.ReportsTopic = name + plan.ReportsTopic
+	}
+	return nil
 }
 
 func (c *Config) ignores(name string) bool {

@@ -35,6 +35,10 @@ func mappingSchema(members []*setting) object {
 func (s *setting) schema() (schema object) {
 	item, several := strings.CutPrefix(s.typeName, "list of ")
 	switch {
+	case s.typeName == "any":
+		schema = object{}
+	case s.list && s.members == nil:
+		schema = object{"type": "array", "items": object{"$ref": "#/properties/release/items"}}
 	case s.list:
 		items := mappingSchema(s.members)
 		items["type"] = "object"

@@ -32,6 +32,8 @@ type Pipeline struct {
 	Config pipeline.Config
 	// Rejections names the topic or the file that they go to.
 	Rejections string
+	// plans is nil if devices cannot check in.
+	plans *kafka.Devices
 }
 
 // Open locks the state folder, connects, creates missing topics and opens the
@@ -44,6 +46,7 @@ func Open(ctx context.Context, c *Config, options Options) (*Pipeline, error) {
 // Run is pipeline.Run. Cancelling the context stops it cleanly.
 func (p *Pipeline) Run(ctx context.Context) (pipeline.Summary, error) {
 	summary, err := pipeline.Run(ctx, p.Config)
+	p.letDevicesHear(ctx)
 	return summary, p.config.locateColumns(err)
 }
 
@@ -81,8 +84,10 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 		return err
 	}
 	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
-	p.Config.Outputs, err = p.outputs(ctx, p.Config.Model)
-	return err
+	if p.Config.Outputs, err = p.outputs(ctx, c.releases, p.Config.Model); err != nil {
+		return err
+	}
+	return p.openDirection(ctx)
 }
 
 // addRounds sets what a pipeline and its workers have in common.
@@ -189,9 +194,9 @@ func instanceID(stateDir string) (string, error) {
 	return fmt.Sprintf("streamer-%x", sum[:12]), nil
 }
 
-func (c *Connection) outputs(ctx context.Context, model schemas.Model) ([]pipeline.Output, error) {
+func (c *Connection) outputs(ctx context.Context, releases []releaseItem, model schemas.Model) ([]pipeline.Output, error) {
 	var outputs []pipeline.Output
-	for _, release := range c.config.releases {
+	for _, release := range releases {
 		manager, err := c.sink(ctx, release, model)
 		if err == nil {
 			if closer, ok := manager.(io.Closer); ok {

@@ -34,7 +34,7 @@ func OpenPast(ctx context.Context, c *Config, options Options) (*Past, error) {
 func (c *Config) Offline(options Options) (parts pipeline.Config, err error) {
 	// A trial alternates between two plans, which would be logged in every round.
 	factory := c.factory(os.TempDir(), slog.New(slog.DiscardHandler))
-	parts = pipeline.Config{Rounds: c.rounds, SkipDeleted: c.skipDeleted, Factory: factory, Logger: options.logger()}
+	parts = pipeline.Config{Rounds: c.rounds, Devices: c.devices, SkipDeleted: c.skipDeleted, Factory: factory, Logger: options.logger()}
 	if parts.Secret, err = c.secret(); err != nil {
 		// Only computing a private round needs it, and that fails by itself.
 		parts.Logger.Warn("going on without the secret", "error", err)
@@ -66,7 +66,7 @@ func (p *Past) open(ctx context.Context, options Options) (err error) {
 	if c.readsFiles() {
 		err = p.openFiles()
 	} else if err = p.connect(ctx); err == nil {
-		err = p.openTopics(ctx, &p.Config, "", true)
+		err = cmp.Or(p.openTopics(ctx, &p.Config, "", true), p.openReports(ctx))
 	}
 	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
 	return err
@@ -103,6 +103,42 @@ func (p *Past) RollbackToModel(ctx context.Context, model schemas.Model) (int64,
 		return 0, err
 	}
 	return replay.RollbackToModel(ctx, writable, model)
+}
+
+// Promote opens the ledger for writing, and makes a release the stable one. See [replay.Promote].
+func (p *Past) Promote(ctx context.Context, release int64) (failure string, err error) {
+	if p.config.readsFiles() && len(p.config.stableReleases) == 0 {
+		return "", p.config.Errorf("promote.release", "is needed, since a pipeline that reads files has no stable topic")
+	}
+	// An owner that could not make the topic would be stopped by the entry.
+	if stable := p.stableTopic(p.Config.Model); stable != nil {
+		if _, err := stable.open(ctx); err != nil {
+			return "", err
+		}
+	}
+	writable, err := p.writable(ctx)
+	if err != nil {
+		return "", err
+	}
+	return replay.Promote(ctx, writable, release)
+}
+
+// Block opens the ledger for writing, and blocks a client. See [replay.Block].
+func (p *Past) Block(ctx context.Context, client string) (changed bool, err error) {
+	writable, err := p.writable(ctx)
+	if err != nil {
+		return false, err
+	}
+	return replay.Block(ctx, writable, client)
+}
+
+// Unblock ends a Block.
+func (p *Past) Unblock(ctx context.Context, client string) (changed bool, err error) {
+	writable, err := p.writable(ctx)
+	if err != nil {
+		return false, err
+	}
+	return replay.Unblock(ctx, writable, client)
 }
 
 // writable opens the ledger again, for writing.
@@ -147,6 +183,8 @@ func LoadTrial(path string, overrides ...string) (*Trial, error) {
 		switch {
 		case key == "model.init":
 			trial.Model, err = changed.model()
+		case slices.Contains([]string{"devices", "evaluation", "promote", "stop"}, section):
+			return nil, changed.Errorf(section, "cannot be tried in a replay, since the recorded devices followed production's")
 		case key == "privacy.secret_file":
 			continue
 		case slices.Contains([]string{"model", "aggregate", "optimizer", "queries", "privacy"}, section):

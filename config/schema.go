@@ -42,6 +42,7 @@ func (c *Config) settings() []*setting {
 		sections("release", &c.releases, "Where server values go. Each item names one sink, and may add `only`, `after` and `every`.", func(r *releaseItem) []*setting {
 			return releaseSettings(r, path)
 		}).mandatory(),
+		c.devicesSettings(), c.evaluationSettings(), c.promoteSettings(), c.stopSettings(),
 		sections("queries", &c.queries, "For `rounds.mode: window`: what to compute in each window. See [analytics](analytics.md).", querySettings),
 		c.privacySettings(), c.gatewaySettings(), c.httpSettings(),
 	}
@@ -191,6 +192,7 @@ func (c *Config) roundSettings() []*setting {
 		scalar("min", &r.Min, integer[int](1), "The number that is enough after the deadline. For windows: how many devices must report a time past one for it to close.").implying("`goal`; for windows `2`"),
 		scalar("deadline", &r.Deadline, duration, "How long after its first update a round may close with `min`, by the server's clock.").implying("none"),
 		scalar("on_shortfall", &r.OnShortfall, choice("wait", "abandon"), "What happens below `min` at the deadline. `abandon` commits the round as skipped, with the model unchanged.").withDefault("wait"),
+		scalar("min_separation", &r.MinSeparation, integer[int64](1), "A client that counted in round r is rejected as `resting` until round r + this.").implying("`1`"),
 		scalar("max_ahead", &r.MaxAhead, integer[int64](1), "How many rounds ahead an update may wait, or how many windows past the server's clock a row may be. Beyond that it is rejected as `early`.").implying("`10000`; for windows, an hour's worth"),
 		scalar("max_waiting", &r.MaxWaiting, integer[int](1), "How many updates may wait for later rounds, or how many windows may be open.").withDefault("1000000"),
 		scalar("remember_ids", &r.RememberIDs, integer[int64](1), "For how many later rounds a repeated `update_id` is a `duplicate`. `async` raises it to `max_staleness`.").withDefault("16"),

@@ -3,7 +3,7 @@ info:
   title: Streamer gateway
   version: "1"
   description: |
-    Devices fetch the model and send updates here, so that they need no broker credentials.
+    Devices check in, fetch the model and send updates and reports here, so that they need no broker credentials.
     Bodies are Arrow IPC, or for updates also JSON, as wire-format.md describes. gateway.md covers setup and limits.
 
     A gateway keeps nothing between requests, so any request may go to any instance.
@@ -16,7 +16,7 @@ paths:
   /v1/model:
     get:
       operationId: getModel
-      summary: The newest release
+      summary: The newest release, or one that a task names
       description: |
         With `wait`, the answer is held until there is a release that is past `after` and does not
         match `If-None-Match`. To resume a download, send `Range` and `If-Range`: 206 continues it,
@@ -24,7 +24,9 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Client"
         - {name: after, in: query, description: Give only a higher round than this., schema: {type: integer, format: int64, minimum: -1}}
-        - {name: wait, in: query, description: Seconds to wait. More than 300 counts as 300., schema: {type: number, minimum: 0, default: 0}}
+        - {name: round, in: query, description: "Give this release, or 404 if its topic lacks it. Not with `after`.", schema: {type: integer, format: int64, minimum: 0}}
+        - {name: channel, in: query, description: "`stable` has only the releases that were promoted.", schema: {type: string, enum: [latest, stable], default: latest}}
+        - $ref: "#/components/parameters/Wait"
         - {name: If-None-Match, in: header, schema: {type: string}}
         - {name: Range, in: header, description: One range of bytes., schema: {type: string}}
         - {name: If-Range, in: header, schema: {type: string}}
@@ -39,6 +41,91 @@ paths:
         "404": {$ref: "#/components/responses/Error"}
         "412": {description: The newest release does not match `If-Match`.}
         "416": {description: The range lies outside the release.}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/checkin:
+    post:
+      operationId: checkIn
+      summary: Ask for a task
+      description: |
+        devices.md describes the answers. With `wait`, the request is held until there is something other
+        than a wait. Without it, it is still held for up to 2 seconds while the pipeline has room for the device.
+      parameters:
+        - $ref: "#/components/parameters/Client"
+        - $ref: "#/components/parameters/Wait"
+      requestBody:
+        description: At most 4,096 bytes.
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                attributes: {type: object, additionalProperties: {}, description: "Text, numbers, bools or nulls, for devices.select.where."}
+                only: {type: string, enum: [train, evaluate], description: The one kind of task that the device can do.}
+                finished: {type: integer, format: int64, description: The id of the last task if its update or report has been sent.}
+                gave_up: {type: integer, format: int64, description: The id of a task that the device will not finish.}
+                client_id: {type: string, description: In place of the header.}
+      responses:
+        "200":
+          description: What the device is to do.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [task, release]
+                additionalProperties: false
+                properties:
+                  task: {type: string, enum: [train, evaluate, wait, done]}
+                  id: {type: integer, format: int64}
+                  round: {type: integer, format: int64, description: The round to train for.}
+                  release: {type: integer, format: int64, description: "The one to train from or to evaluate, or else the newest."}
+                  config: {description: Any JSON., nullable: true}
+                  updates: {type: string, enum: [values, deltas, gradients]}
+                  as_values: {type: array, items: {type: string}, description: Floating-point variables that are sent as values even so.}
+                  expires: {type: string, format: date-time}
+                  expires_in: {type: number, description: Seconds.}
+                  reason: {type: string, enum: [full, resting, where, held_out, blocked, capped, stopping, budget, unanswered]}
+                  detail: {type: string}
+                  retry_after: {type: number, description: Seconds.}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
+        "429": {$ref: "#/components/responses/Later"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/evaluations:
+    post:
+      operationId: sendReport
+      summary: Report what a device has measured of a release
+      description: |
+        The body is in the format of an update, with `round` set to the release, `metrics`, perhaps `weight`,
+        and no variables. It takes at most 65,536 bytes. A client counts once in an evaluation, so a retry is harmless.
+      parameters:
+        - $ref: "#/components/parameters/Client"
+      requestBody:
+        required: true
+        content:
+          application/vnd.apache.arrow.stream: {schema: {type: string, format: binary}}
+          application/json: {schema: {type: object, example: {round: 5, weight: 100, metrics: {accuracy: 0.9}}}}
+      responses:
+        "202":
+          description: Kafka has acknowledged the report. The pipeline has yet to judge it.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [topic, partition, offset]
+                additionalProperties: false
+                properties:
+                  topic: {type: string}
+                  partition: {type: integer, format: int32}
+                  offset: {type: integer, format: int64}
+        "400": {$ref: "#/components/responses/Error"}
+        "401": {$ref: "#/components/responses/Error"}
+        "403": {$ref: "#/components/responses/Error"}
+        "404": {$ref: "#/components/responses/Error"}
+        "413": {$ref: "#/components/responses/Error"}
         "429": {$ref: "#/components/responses/Later"}
         "503": {$ref: "#/components/responses/Later"}
   /v1/updates:
@@ -175,6 +262,7 @@ components:
       scheme: bearer
       description: Printed by `streamer token CONFIG --client ID`.
   parameters:
+    Wait: {name: wait, in: query, description: Seconds to wait. More than 300 counts as 300., schema: {type: number, minimum: 0, default: 0}}
     Client:
       name: Streamer-Client
       in: header

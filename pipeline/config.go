@@ -4,12 +4,14 @@
 package pipeline
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
@@ -53,6 +55,12 @@ type Config struct {
 	// reading and folding to processes that call RunWorker.
 	Exchange Exchange
 	Outputs  []Output
+	// Devices says which devices train and how, which releases are evaluated and
+	// promoted, and when training ends.
+	Devices devices.Settings
+	// EvaluationOutputs get each evaluation's metrics and stats, and StableOutputs each
+	// release that is promoted. Both are keyed by that release, and take no operator that counts.
+	EvaluationOutputs, StableOutputs []Output
 	Stores
 	// CheckpointEvery is the longest that a committed round goes without a
 	// checkpoint. The default is 5 seconds.
@@ -91,7 +99,7 @@ type Output = sinks.Output
 func (c Config) ForReplay() replay.Config {
 	return replay.Config{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
-		Ledger: c.Ledger, Checkpoints: c.Checkpoints, Rounds: c.Rounds,
+		Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, OnTrouble: c.OnTrouble, Logger: c.Logger,
 	}
@@ -103,6 +111,7 @@ func (c Config) env() (*setup.Env, error) {
 		Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
 		Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
 		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
+		Devices: c.Devices, EvaluationOutputs: c.EvaluationOutputs, StableOutputs: c.StableOutputs,
 		OnSink: c.Monitor.setSink, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},
 	}.Complete()
 	if err == nil && c.Exchange != nil {
@@ -117,7 +126,7 @@ func (c Config) process() (*term.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return term.NewProcess(env, watcher{c.Monitor}), env.CheckRule()
+	return term.NewProcess(env, watcher{c.Monitor}), cmp.Or(env.CheckRule(), env.CheckDirection())
 }
 
 // Summary is where a run stopped.

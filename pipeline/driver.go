@@ -22,6 +22,7 @@ type Driver struct {
 	source   *sources.Memory
 	released *sinks.Memory
 	rejected rejectList
+	fleet    driverFleet
 	term     *term.Term
 	clock    time.Time
 	// retries counts the failures since a call began.
@@ -31,7 +32,7 @@ type Driver struct {
 const maxDriverRetries = 1000
 
 // NewDriver starts a pipeline. Its Source must be nil or a *sources.Memory, and
-// its Election and Exchange are not used.
+// its Election and Exchange are not used. It has CheckIns, Plans and Reports of its own.
 func NewDriver(config Config) (*Driver, error) {
 	d := &Driver{
 		source: sources.NewMemory(1), released: sinks.NewMemory(), clock: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC),
@@ -45,6 +46,7 @@ func NewDriver(config Config) (*Driver, error) {
 	d.rejected.next, config.Exchange = config.Rejects, nil
 	config.Source, config.Rejects = d.source, &d.rejected
 	config.Outputs = append(slices.Clip(config.Outputs), Output{Name: "driver", Manager: d.released})
+	d.fleet.attach(&config)
 	var err error
 	if d.process, err = config.process(); err != nil {
 		return nil, err
@@ -120,7 +122,7 @@ func (d *Driver) settle() error {
 		switch {
 		case errors.Is(err, term.ErrFinished):
 			return d.term.Finish()
-		case superseded != nil && superseded.By.Restored != nil:
+		case errors.Is(err, commit.ErrRolledBack), superseded != nil && superseded.By.ByOperator():
 			return d.Restart()
 		case superseded != nil:
 			d.Close()

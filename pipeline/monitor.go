@@ -48,6 +48,8 @@ type Status struct {
 	Sinks      []SinkStatus      `json:"sinks"`
 	// Budget is zero unless privacy is on.
 	Budget BudgetStatus `json:"budget,omitzero"`
+	// Devices is zero unless the pipeline directs them.
+	Devices DevicesStatus `json:"devices,omitzero"`
 }
 
 // BudgetStatus is the privacy budget, in ε.
@@ -139,6 +141,7 @@ func (s *Status) describe(open term.Status) {
 	s.Round, s.Admitted, s.Rounds, s.Deadline = open.Round, open.Admitted, open.Rounds, open.Deadline
 	s.LastClosed, s.Waiting, s.Unfinished, s.Budget = open.LastClosed, open.Waiting, open.Unfinished, BudgetStatus(open.Budget)
 	s.TotalRounds, s.TotalAdmitted, s.TotalRejected = open.Totals.Committed, open.Totals.Admitted, maps.Clone(open.Totals.Rejected)
+	s.Devices = describeDevices(open)
 	s.Partitions = s.Partitions[:0]
 	for _, reader := range open.Partitions {
 		partition := PartitionStatus{Partition: reader.Partition, Worker: open.Workers[reader.Partition]}

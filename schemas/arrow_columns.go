@@ -109,8 +109,11 @@ func newBatch(rows int, columns []arrowColumn) arrow.Record {
 }
 
 // writeStream writes one batch. Buffers go to w as they are, uncopied.
-func writeStream(w io.Writer, rows int, columns []arrowColumn) error {
+func writeStream(w io.Writer, rows int, columns []arrowColumn, metadata map[string]string) error {
 	batch := newBatch(rows, columns)
+	if len(metadata) > 0 {
+		batch = array.NewRecord(arrow.NewSchema(batch.Schema().Fields(), new(arrow.MetadataFrom(metadata))), batch.Columns(), batch.NumRows())
+	}
 	writer := ipc.NewWriter(w, ipc.WithSchema(batch.Schema()))
 	if err := writer.Write(batch); err != nil {
 		return err

@@ -228,7 +228,7 @@ func (d *Decoder) fill(u *Update, r *row) (rejection *Rejection) {
 		h.training = newTrainingLayout(h)
 	}
 	l := h.training
-	u.Columns, u.UpdateID, u.Weight, u.Time = l.names, u.UpdateID[:0], 1, time.Time{}
+	u.Columns, u.UpdateID, u.Weight, u.Time, u.Kind = l.names, u.UpdateID[:0], 1, time.Time{}, ""
 	badClient, badRound := l.readClientID(u, r), l.readRound(u, r)
 	switch {
 	case l.fault != nil:
@@ -251,6 +251,9 @@ func (d *Decoder) fill(u *Update, r *row) (rejection *Rejection) {
 		if u.Time, rejection = l.readTime(r, false); rejection != nil {
 			return rejection
 		}
+	}
+	if l.kind != nil {
+		u.Kind = l.readKind(r)
 	}
 	u.Metrics = u.Metrics[:0]
 	for _, metric := range l.metrics {

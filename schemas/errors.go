@@ -20,7 +20,15 @@ const (
 	ReasonExpired    Reason = "expired"
 )
 
-// Reasons lists every Reason.
+// The reasons of a pipeline that directs its devices. They are under stats/rejected only
+// in a round that has any.
+const (
+	ReasonNotSelected Reason = "not_selected"
+	ReasonResting     Reason = "resting"
+	ReasonBlocked     Reason = "blocked"
+)
+
+// Reasons lists those that stats/rejected always has.
 func Reasons() []Reason {
 	return []Reason{
 		ReasonMalformed, ReasonTooLarge, ReasonSchema, ReasonNonFinite, ReasonBadWeight, ReasonDuplicate,

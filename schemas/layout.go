@@ -20,6 +20,8 @@ const (
 	metricsColumn  = "metrics"
 	modelColumn    = "model"
 	statsColumn    = "stats"
+	// kindColumn is reserved only for the words of kindNamed, and may otherwise be a variable.
+	kindColumn = reading.Kind
 )
 
 // layout is the meaning of a header's columns in an update, or in a measurement.
@@ -27,7 +29,7 @@ type layout struct {
 	*header
 	names *Columns
 	// Each reserved column is nil if absent.
-	clientID, updateID, round, weight, time *column
+	clientID, updateID, round, weight, time, kind *column
 	// pandas keeps an index of evenly spaced integers out of the columns.
 	clientIDRange, roundRange *indexRange
 	// fault rejects every row.
@@ -75,6 +77,9 @@ type layoutBuilder struct {
 func newTrainingLayout(h *header) *layout {
 	b := layoutBuilder{newLayout(h), map[string]*column{}, map[string]*column{}}
 	b.round, b.weight, b.roundRange = h.role(roundColumn), h.role(weightColumn), h.indexRange(roundColumn, h.mapping.Round)
+	if at := h.names.Find(kindColumn); at >= 0 && h.columns[at].Name == kindColumn && !h.columns[at].isList && !h.settings.First {
+		b.kind = &h.columns[at]
+	}
 	for i, name := range b.usedNames() {
 		if name != "" {
 			b.classify(&h.columns[i], name)
@@ -89,9 +94,11 @@ func newTrainingLayout(h *header) *layout {
 		b.checked(b.weight)
 	}
 	slices.Sort(b.names.Ignored)
-	b.names.Ignored = slices.Compact(b.names.Ignored)
+	b.names.Ignored = slices.DeleteFunc(slices.Compact(b.names.Ignored), b.isKind)
 	return b.layout
 }
+
+func (l *layout) isKind(name string) bool { return l.kind != nil && name == kindColumn }
 
 // usedNames gives each column's name as a variable or metric, or nothing if it is neither.
 func (b *layoutBuilder) usedNames() []string {

@@ -17,6 +17,7 @@ type Release struct {
 	Metrics map[string]float64
 	// Stats holds the stats that are an int64, float64, bool or string.
 	Stats map[string]any
+	Instructions
 }
 
 // ReadRelease reads what WriteRelease wrote, leaving out nulls and columns
@@ -48,6 +49,7 @@ func (r *releaseReader) read(data []byte) error {
 	if reader.Rows() != 1 {
 		return fmt.Errorf("it has %d rows, not one", reader.Rows())
 	}
+	r.Instructions = Instructions{Config: reader.Schema().Config, Updates: reader.Schema().Updates}
 	columns, err := reader.Schema().Columns()
 	if err != nil {
 		return err

@@ -26,6 +26,19 @@ import (
 //
 // The same value gives the same bytes, and tensors go to w uncopied.
 func WriteRelease(w io.Writer, round int64, value any) error {
+	return Instructions{}.WriteRelease(w, round, value)
+}
+
+// Instructions tell devices how to train from a release. Either may be empty.
+type Instructions struct {
+	// Config is the JSON of the round after the release.
+	Config string
+	// Updates is what to send: "values", "deltas" or "gradients".
+	Updates string
+}
+
+// WriteRelease is the function of that name, with the instructions in the schema's metadata.
+func (i Instructions) WriteRelease(w io.Writer, round int64, value any) error {
 	if table, found, err := StackTables(value); err != nil {
 		return err
 	} else if found {
@@ -35,7 +48,9 @@ func WriteRelease(w io.Writer, round int64, value any) error {
 	if err != nil {
 		return err
 	}
-	return writeStream(w, 1, releaseColumns(members))
+	metadata := map[string]string{arrowipc.ConfigKey: i.Config, arrowipc.UpdatesKey: i.Updates}
+	maps.DeleteFunc(metadata, func(_, text string) bool { return text == "" })
+	return writeStream(w, 1, releaseColumns(members), metadata)
 }
 
 func releaseColumns(members Struct) []arrowColumn {

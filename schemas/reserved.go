@@ -135,6 +135,23 @@ func (l *layout) readUpdateID(u *Update, r *row) (rejection *Rejection) {
 	return rejection
 }
 
+func (l *layout) readKind(r *row) string {
+	if v, rejection := l.kind.cell(r); rejection == nil && isText(v) {
+		return kindNamed(v.Bytes)
+	}
+	return ""
+}
+
+// kindNamed gives the kind of update that a text names, or nothing.
+func kindNamed(text []byte) string {
+	for _, kind := range [...]string{"values", "deltas", "gradients"} {
+		if string(text) == kind {
+			return kind
+		}
+	}
+	return ""
+}
+
 func (l *layout) readWeight(u *Update, r *row) *Rejection {
 	c := l.weight
 	if weight, isPlain := c.plainNumber(r); isPlain && weight > 0 && weight < maxWeight {

@@ -25,7 +25,7 @@ func (t Table) WriteArrow(w io.Writer) error {
 	if err := t.Check(); err != nil {
 		return notEncodable(nil, "%v", err)
 	}
-	return writeStream(w, t.Rows(), t.arrowColumns())
+	return writeStream(w, t.Rows(), t.arrowColumns(), nil)
 }
 
 // WriteArrowFile writes the table as an Arrow IPC file, also known as Feather.

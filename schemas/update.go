@@ -17,6 +17,8 @@ type Update struct {
 	Weight float64
 	// Time is zero if the client sent none.
 	Time time.Time
+	// Kind is "values", "deltas" or "gradients" if the client stated which it sent.
+	Kind string
 	// Columns names Variables and Metrics.
 	Columns   *Columns
 	Variables []Variable

@@ -23,6 +23,9 @@ type ClientUpdate struct {
 	Weight    *float64
 	Variables Model
 	Metrics   map[string]float64
+	// Kind, unless empty, states that Variables are "values", "deltas" or "gradients". A
+	// pipeline that takes another kind rejects the update.
+	Kind string
 }
 
 // EncodeUpdates gives the bytes that WriteUpdates writes.
@@ -41,10 +44,13 @@ func WriteUpdates(w io.Writer, updates ...ClientUpdate) error {
 		return errors.New("there are no updates to write")
 	}
 	rows := len(updates)
-	clientIDs, updateIDs := make([]string, rows), make([]string, rows)
+	clientIDs, updateIDs, kinds := make([]string, rows), make([]string, rows), make([]string, rows)
 	numbers, variables, metrics := make([]Model, rows), make([]Model, rows), make([]Model, rows)
 	for i, update := range updates {
-		clientIDs[i], updateIDs[i] = update.ClientID, update.UpdateID
+		if update.Kind != "" && kindNamed([]byte(update.Kind)) == "" {
+			return fmt.Errorf("the Kind must be values, deltas or gradients, not %q", update.Kind)
+		}
+		clientIDs[i], updateIDs[i], kinds[i] = update.ClientID, update.UpdateID, update.Kind
 		numbers[i], variables[i], metrics[i] = Model{}, update.Variables, Model{}
 		if update.Round != 0 {
 			numbers[i][roundColumn] = Scalar(update.Round)
@@ -56,7 +62,7 @@ func WriteUpdates(w io.Writer, updates ...ClientUpdate) error {
 			metrics[i][name] = Scalar(value)
 		}
 	}
-	columns := slices.Concat(idColumn(clientIDColumn, clientIDs), idColumn(updateIDColumn, updateIDs))
+	columns := slices.Concat(idColumn(clientIDColumn, clientIDs), idColumn(updateIDColumn, updateIDs), idColumn(kindColumn, kinds))
 	for _, group := range []struct {
 		name string
 		rows []Model
@@ -71,7 +77,7 @@ func WriteUpdates(w io.Writer, updates ...ClientUpdate) error {
 			columns = append(columns, structColumn(group.name, rows, members))
 		}
 	}
-	return writeStream(w, rows, columns)
+	return writeStream(w, rows, columns, nil)
 }
 
 // idColumn gives no column if every id is empty.

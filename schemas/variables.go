@@ -157,7 +157,7 @@ func (l *layout) subset(has []byte) *Columns {
 	for n, name := range l.names.Variables {
 		if n >= len(has) || has[n] == hasVariable {
 			names.Variables = append(names.Variables, name)
-		} else if has[n] == hasText {
+		} else if has[n] == hasText && !l.isKind(name) {
 			names.Ignored = append(names.Ignored, l.variables[n].Name)
 		}
 	}

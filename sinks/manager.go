@@ -83,6 +83,8 @@ type Occasion struct {
 	Time, Since time.Time
 	// Initial marks release 0, which no operator counts or holds back.
 	Initial bool
+	// Instructions are for the devices that train from the release.
+	schemas.Instructions
 }
 
 type occasionKey struct{}

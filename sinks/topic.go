@@ -41,7 +41,6 @@ type TopicConfig struct {
 type Topic struct {
 	config TopicConfig
 	client *kafka.Client
-	encode func(w io.Writer, round int64, value any) error
 
 	mu     sync.Mutex
 	writer releases.Writer
@@ -62,12 +61,7 @@ func NewTopic(ctx context.Context, config TopicConfig) (*Topic, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	config.RetentionBytes = cmp.Or(config.RetentionBytes, defaultRetentionBytes)
 	t := &Topic{config: config}
-	switch config.Format {
-	case "", "arrow":
-		t.encode = schemas.WriteRelease
-	case "json":
-		t.encode = schemas.WriteReleaseJSON
-	default:
+	if config.Format != "" && config.Format != "arrow" && config.Format != "json" {
 		return nil, fmt.Errorf(`the format must be "arrow" or "json", not %q`, config.Format)
 	}
 	err := kafka.CheckTopicName(config.Name)
@@ -89,7 +83,7 @@ func NewTopic(ctx context.Context, config TopicConfig) (*Topic, error) {
 	return t, nil
 }
 
-// Release takes an integer key. The same value and key give the same bytes.
+// Release takes an integer key. The same value, key and Occasion give the same bytes.
 func (t *Topic) Release(ctx context.Context, value, key any) error {
 	round, err := integerKey(key)
 	if err != nil {
@@ -98,7 +92,12 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 	if value, err = schemas.MaterializeValue(ctx, value); err != nil {
 		return err
 	}
-	encoded, err := kafka.Measure(func(w io.Writer) error { return t.encode(w, round, value) })
+	occasion, _ := OccasionOf(ctx)
+	encode := occasion.WriteRelease
+	if t.config.Format == "json" {
+		encode = schemas.WriteReleaseJSON
+	}
+	encoded, err := kafka.Measure(func(w io.Writer) error { return encode(w, round, value) })
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}

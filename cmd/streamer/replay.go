@@ -19,6 +19,7 @@ import (
 type replayFlags struct {
 	rounds       selectionFlags
 	out, file    string
+	without      []string
 	spendPrivacy bool
 }
 
@@ -32,9 +33,10 @@ func newReplayCommand(app *app) *cobra.Command {
 With nothing changed, it checks each round against the ledger's digest, and exits 1 at the first
 that differs. With --set under rounds, model, aggregate, optimizer or privacy, it runs those settings
 over the same updates and reports how far each round is from production's. For a private pipeline
-that is a new release, so it needs --spend-privacy and reports its cost.`,
+that is a new release, so it needs --spend-privacy and reports its cost. --without is such a trial too.`,
 		Example: `  streamer replay streamer.yaml
   streamer replay streamer.yaml --out trial --from 100 --set aggregate.method=median
+  streamer replay streamer.yaml --out trial --from 100 --without phone-7
   streamer replay streamer.yaml --out audit --file incident.recording`,
 		Args: arguments("CONFIG"),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -48,6 +50,7 @@ that is a new release, so it needs --spend-privacy and reports its cost.`,
 	command.Flags().StringVar(&flags.out, "out", "", "`folder` for releases.csv and the report (default: print only the summary)")
 	command.Flags().StringVar(&flags.file, "file", "", "replay this `recording`, with no broker")
 	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, beyond the pipeline's budget")
+	command.Flags().StringArrayVar(&flags.without, "without", nil, "leave this `client`'s updates out; may be repeated")
 	flags.rounds.addTo(command)
 	return command
 }
@@ -56,6 +59,12 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 	trial, err := config.LoadTrial(path, app.overrides...)
 	if err != nil {
 		return err
+	}
+	for _, client := range f.without {
+		if client == "" {
+			return usagef("--without needs a client's id")
+		}
+		trial.Without, trial.Changes = (*replay.Clients)(&f.without), append(trial.Changes, fmt.Sprintf("without %q", client))
 	}
 	if err := checkApart(f.out, trial.Production); err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/condition"
 )
 
 const (
@@ -42,17 +44,17 @@ func parseAggregate(text string) (aggregate, error) {
 	if err := a.parseName(); err != nil {
 		return a, err
 	}
-	arguments, err := tokenize(call[2])
+	arguments, err := condition.Tokenize(call[2])
 	if err != nil {
 		return a, err
 	}
-	if len(arguments) == 0 || arguments[0].is("*") {
+	if len(arguments) == 0 || arguments[0].Is("*") {
 		if a.function != "count" {
 			return a, fmt.Errorf("needs a column, as in %s(battery)", name)
 		}
 		return a, nil
 	}
-	a.column = arguments[0].text
+	a.column = arguments[0].Text
 	if a.function == "histogram" {
 		return a, a.parseEdges(arguments[1:])
 	}
@@ -91,12 +93,12 @@ func (a *aggregate) parseName() error {
 	return nil
 }
 
-func (a *aggregate) parseEdges(arguments []token) error {
+func (a *aggregate) parseEdges(arguments []condition.Token) error {
 	for _, argument := range arguments {
-		if argument.is(",") {
+		if argument.Is(",") {
 			continue
 		}
-		edge, isNumber := argument.number()
+		edge, isNumber := argument.Number()
 		if !isNumber || (len(a.edges) > 0 && edge <= a.edges[len(a.edges)-1]) {
 			return errors.New("needs rising numbers as its edges, as in histogram(battery 20 50 80)")
 		}

@@ -29,7 +29,7 @@ type plan struct {
 
 type query struct {
 	Query
-	conditions []condition
+	conditions []filter
 	// keys are the slots of the columns to group by.
 	keys     []int
 	measures []measure
@@ -107,15 +107,15 @@ func (p *plan) compile(q *query) error {
 		q.keys = append(q.keys, slotOf(&p.textColumns, column))
 	}
 	for i, text := range q.Where {
-		conditions, err := parseConditions(text)
+		conditions, err := parseFilters(text)
 		if err != nil {
 			return schemas.BadSetting(fmt.Sprintf("where[%d]", i), "%.80q %v", text, err)
 		}
 		for _, c := range conditions {
-			if c.numbers != nil {
-				c.slot = slotOf(&p.numberColumns, c.column)
+			if c.Numbers != nil {
+				c.slot = slotOf(&p.numberColumns, c.Column)
 			} else {
-				c.slot = slotOf(&p.textColumns, c.column)
+				c.slot = slotOf(&p.textColumns, c.Column)
 			}
 			q.conditions = append(q.conditions, c)
 		}

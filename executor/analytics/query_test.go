@@ -110,8 +110,8 @@ func TestWrongSettingsNameTheirKey(t *testing.T) {
 func TestAnyConditionParsesOrFails(t *testing.T) {
 	word := rapid.SampledFrom([]string{"a", "=", "in", "not", "is", "null", "(", ")", ",", "1", "'x'", "''", "and", "<"})
 	rapid.Check(t, func(t *rapid.T) {
-		conditions, err := parseConditions(strings.Join(rapid.SliceOfN(word, 0, 7).Draw(t, "words"), " "))
-		require.True(t, err != nil || conditions[0].accepts != 0)
+		conditions, err := parseFilters(strings.Join(rapid.SliceOfN(word, 0, 7).Draw(t, "words"), " "))
+		require.True(t, err != nil || conditions[0].Accepts != 0)
 	})
 }
 

@@ -79,6 +79,13 @@ func checkColumns(u *schemas.Update) error {
 	return nil
 }
 
+func (r *Rule) checkKind(u *schemas.Update) error {
+	if u.Kind != "" && u.Kind != r.settings.Updates {
+		return schemas.Reject(schemas.ReasonSchema, "the update states that it holds %s, but model.updates is %s", u.Kind, r.settings.Updates)
+	}
+	return nil
+}
+
 // accept checks what a client sent for the variable, and gives it in the
 // variable's type.
 func (v *variable) accept(sent *schemas.Variable, knownFinite bool, input *executor.Input) ([]byte, error) {

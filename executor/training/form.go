@@ -130,6 +130,9 @@ func (f *form) match(s *summary, input *executor.Input) error {
 	if err := checkColumns(input.Update); err != nil {
 		return err
 	}
+	if err := f.rule.checkKind(input.Update); err != nil {
+		return err
+	}
 	if input.Update.Columns != s.columns {
 		s.rebind(f.scheme, input.Update.Columns)
 	}

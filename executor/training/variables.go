@@ -54,6 +54,17 @@ func (r *Rule) describe(spec schemas.Spec) variable {
 	return v
 }
 
+// Expects says what clients send for a model: "values", "deltas" or "gradients", and which
+// floating-point variables they send as values even so.
+func (r *Rule) Expects(model []schemas.Spec) (updates string, asValues []string) {
+	for _, spec := range model {
+		if r.settings.Updates != values && spec.DType.IsFloat() && !r.describe(spec).trainable {
+			asValues = append(asValues, spec.Name)
+		}
+	}
+	return r.settings.Updates, asValues
+}
+
 // bounded reports whether changes are clipped or zeroed.
 func (r *Rule) bounded() bool {
 	return r.settings.Aggregate.Clip != nil || r.settings.Aggregate.Zero != nil
@@ -90,6 +101,9 @@ const safetensorsHeaderKey = "__metadata__"
 // out is taken to be a float64 scalar, if its column or a pattern names it.
 func (r *Rule) Infer(first *schemas.Update) ([]schemas.Spec, error) {
 	if err := checkColumns(first); err != nil {
+		return nil, err
+	}
+	if err := r.checkKind(first); err != nil {
 		return nil, err
 	}
 	var specs []schemas.Spec

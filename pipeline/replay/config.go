@@ -1,6 +1,7 @@
 // Package replay works with a pipeline's past: it computes rounds again, tries other
-// settings on them, records them to a file, and rolls back to one. All of it can run
-// beside the pipeline, and only a rollback writes anything.
+// settings on them, explains them, and records them to a file. It also has an operator's
+// acts: rollback, promotion and blocks. All of it can run beside the pipeline, and only
+// those acts write anything.
 package replay
 
 import (
@@ -36,6 +37,7 @@ type Config struct {
 	Schema          *registry.Schema
 	Ledger          store.Ledger
 	Checkpoints     []store.ProgramStateManager
+	Reports         sources.Source
 	Rounds          rounds.Settings
 	Model           schemas.Model
 	Rule            executor.Rule
@@ -62,7 +64,7 @@ func (c Config) env(round *ledger.Entry) (env *setup.Env, err error) {
 	}
 	return setup.Env{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
-		Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints}, Rounds: c.Rounds,
+		Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports}, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, Retrier: retry.Retrier{OnTrouble: c.OnTrouble}, Logger: c.Logger,
 	}.Complete()

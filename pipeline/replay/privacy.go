@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -65,8 +66,12 @@ func (r *replay) describeTrial(from ledger.Tip) []byte {
 	if r.Trial.Rounds != nil {
 		cutBy = setup.JSON(r.Trial.Rounds.WithDefaults())
 	}
-	return fmt.Appendf(nil, "%q %d %q %q %q %q %q", from.Pipeline, from.Round, rule, cutBy, history.ModelDigest(r.Trial.Model),
+	purpose := fmt.Appendf(nil, "%q %d %q %q %q %q %q", from.Pipeline, from.Round, rule, cutBy, history.ModelDigest(r.Trial.Model),
 		setup.JSON(r.env.Rounds), history.ModelDigest(r.env.Model))
+	if r.Trial.Without != nil {
+		purpose = fmt.Appendf(purpose, " without %q", slices.Sorted(slices.Values(*r.Trial.Without)))
+	}
+	return purpose
 }
 
 func (r *replay) costOf(tried history.Server) *Cost {

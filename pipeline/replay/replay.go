@@ -116,6 +116,11 @@ func (r *replay) eachRound(ctx context.Context, visit func(*ledger.Entry) error)
 		if entry.Round > r.span.last {
 			return ledger.ErrStop
 		}
+		if entry.Evaluated != nil {
+			if err := checkEvaluation(ctx, r.env, entry); err != nil {
+				return err
+			}
+		}
 		if err := r.refolder.Apply(ctx, r.production, entry, tip); err != nil || entry.Kind != ledger.Round {
 			return err
 		}

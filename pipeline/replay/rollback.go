@@ -1,16 +1,13 @@
 package replay
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -31,24 +28,11 @@ func Rollback(ctx context.Context, config Config, to int64) (round int64, err er
 	if err != nil {
 		return 0, err
 	}
-	refolder := history.Refolder{Env: env}
-	defer refolder.Close()
-	if to < 0 {
-		return 0, errors.New("rounds count from 0, the initial model")
-	}
-	past, err := refolder.Rebuild(ctx, to)
-	switch {
-	case errors.Is(err, rounds.ErrUpdatesGone):
-		return 0, fmt.Errorf("round %d can no longer be rebuilt: %w. If its model was saved, `streamer rollback CONFIG --model FILE` returns to that",
-			to, suggestCheckpoints(ctx, env, err, to, "These later rounds have checkpoints"))
-	case err != nil:
-		return 0, fmt.Errorf("round %d can no longer be rebuilt: %w", to, err)
-	case past.Tip.Empty() || past.Tip.Round < to:
-		return 0, fmt.Errorf("round %d has not been committed; the newest is round %d", to, past.Tip.Round)
-	case env.Rounds.Mode == rounds.Window:
-		return 0, errWindows
-	case !past.Server.HasModel():
-		return 0, errors.New("there is no round 0, because the pipeline started without model.init")
+	past, err := rebuild(ctx, env, to)
+	if errors.Is(err, rounds.ErrUpdatesGone) {
+		return 0, fmt.Errorf("%w. If its model was saved, `streamer rollback CONFIG --model FILE` returns to that", err)
+	} else if err != nil {
+		return 0, err
 	}
 	state, err := past.Server.StateFor(env.Rule, nil)
 	if err != nil {
@@ -118,48 +102,32 @@ func variableAt(specs []schemas.Spec, i int) string {
 
 // commitRollback appends a state to the ledger, of which past is some beginning.
 func commitRollback(ctx context.Context, env *setup.Env, past *history.History, state executor.State, to int64) (int64, error) {
-	var saved bytes.Buffer
-	if err := valuecodec.Write(&saved, state.Save()); err != nil {
+	entry, err := past.RollbackEntry(state, to)
+	if err != nil {
 		return 0, err
-	}
-	entry := &ledger.Entry{
-		Kind: ledger.Round, Cause: ledger.Rollback, Resume: ledger.Resume{Cursors: past.Book.Cursors()}, Rounds: past.Rounds,
-		Restored: &ledger.Restored{Round: to, State: saved.Bytes()},
 	}
 	describe := func(spent *ledger.Privacy) {
 		history.RolledBack(env.Rule, state, entry, history.RecordedBudget(spent)).Describe(entry)
 	}
 	describe(past.Server.Budget.Record())
-	return appendRollback(ctx, env, past.Tip, entry, describe)
-}
-
-// appendRollback tries until it comes between two of the owner's rounds. The
-// release shows what they have spent, so it is described again if that changes.
-func appendRollback(ctx context.Context, env *setup.Env, tip ledger.Tip, entry *ledger.Entry, describe func(*ledger.Privacy)) (int64, error) {
-	for {
-		var spent *ledger.Privacy
-		err := env.Chain().Follow(ctx, tip, func(newer *ledger.Entry, after ledger.Tip) error {
-			tip = after
-			if newer.Resume.Cursors != nil {
-				entry.Resume.Cursors = newer.Resume.Cursors
-			}
-			if newer.Kind == ledger.Round {
-				entry.Rounds, spent = newer.Rounds, newer.Privacy
-			}
-			return nil
-		})
-		if err != nil {
-			return 0, err
+	var spent *ledger.Privacy
+	return appendAct(ctx, env, past.Tip, entry, func(newer *ledger.Entry) {
+		if newer.Resume.Cursors != nil {
+			entry.Resume.Cursors = newer.Resume.Cursors
 		}
+		if newer.Kind == ledger.Round {
+			entry.Rounds = newer.Rounds
+		}
+		spent = cmp.Or(newer.Privacy, spent)
+	}, func(tip ledger.Tip) error {
 		if tip.Round == 0 {
-			return 0, errNoRounds
+			return errNoRounds
 		}
+		// The release shows what has been spent, so it is described again if that has changed.
 		if spent != nil {
 			describe(spent)
+			spent = nil
 		}
-		committed, err := env.Chain().Propose(ctx, tip, entry, rand.Text(), env.Now())
-		if _, lost := errors.AsType[*ledger.SupersededError](err); !lost {
-			return committed.Round, err
-		}
-	}
+		return nil
+	})
 }

@@ -7,9 +7,11 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -24,9 +26,23 @@ type Trial struct {
 	Rounds *rounds.Settings
 	// Model replaces the initial model, so the replay must start at round 1.
 	Model schemas.Model
+	// Without leaves some clients' updates out.
+	Without *Clients
 }
 
-func (t Trial) isZero() bool { return t.Rule == nil && t.Rounds == nil && t.Model == nil }
+// Clients lists clients by their ids.
+type Clients []string
+
+func (t Trial) isZero() bool {
+	return t.Rule == nil && t.Rounds == nil && t.Model == nil && t.Without == nil
+}
+
+func (t Trial) checks() cut.Checks {
+	if t.Without == nil {
+		return nil
+	}
+	return cut.Checks{roster.Without(*t.Without)}
+}
 
 func (t Trial) apply(env *setup.Env) error {
 	if t.Rule != nil {
@@ -86,7 +102,7 @@ func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, er
 		return trial, true, err
 	}
 	return &refolded{
-		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env}, history: start, production: r.production, wanted: r.span.restored,
+		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env, Checks: r.Trial.checks()}, history: start, production: r.production, wanted: r.span.restored,
 		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
 	}, false, nil
 }
@@ -178,6 +194,9 @@ func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.Hist
 	// Production's arithmetic and reading leave the trial's settings as the only difference.
 	env.ArithmeticVersion = cmp.Or(r.span.arithmetic, env.ArithmeticVersion)
 	env.ReadingVersion = cmp.Or(r.span.reading, env.ReadingVersion)
+	if r.Trial.Without != nil {
+		from.Roster = from.Roster.Blocking(*r.Trial.Without)
+	}
 	rehearsal, err := term.Rehearse(ctx, env, from)
 	return recut{rehearsal}, err
 }

@@ -34,6 +34,9 @@ type Settings struct {
 	// OnShortfall is what happens below Min at the deadline: "wait" (the
 	// default) or "abandon".
 	OnShortfall string `json:"on_shortfall"`
+	// MinSeparation is the fewest rounds from one that a client counts in to the next.
+	// The default is 1.
+	MinSeparation int64 `json:"min_separation,omitempty"`
 	// MaxAhead is how many rounds ahead an update may wait. The default is 10,000.
 	// For windows it counts from the server's clock, and defaults to an hour's worth.
 	MaxAhead int64 `json:"max_ahead"`
@@ -54,6 +57,9 @@ type Settings struct {
 	// server's clock. The default is a minute, or Window if that is shorter.
 	Idle time.Duration `json:"idle_ns,omitempty"`
 }
+
+// maxSeparation bounds the rounds that each update is held against.
+const maxSeparation = 100_000
 
 // Limits on windows.
 const (
@@ -84,6 +90,8 @@ func (r Settings) Check() error {
 		return schemas.BadSetting("rounds.max_ahead", "must not be negative")
 	case r.MaxWaiting < 0:
 		return schemas.BadSetting("rounds.max_waiting", "must not be negative")
+	case r.MinSeparation < 0 || r.MinSeparation > maxSeparation:
+		return schemas.BadSetting("rounds.min_separation", "must be from 1 to %d", maxSeparation)
 	case r.RememberIDs < 0:
 		return schemas.BadSetting("rounds.remember_ids", "must not be negative")
 	case r.MaxStaleness < 0:
@@ -111,6 +119,8 @@ func (r Settings) checkWindows() error {
 		return schemas.BadSetting("rounds.min", "must be from 2 to %d, so that no single device closes a window", maxQuorum)
 	case r.Goal != 0:
 		return schemas.BadSetting("rounds.goal", "does not apply to windows, which close by time; a query's min_clients hides small groups")
+	case r.MinSeparation != 0:
+		return schemas.BadSetting("rounds.min_separation", "does not apply to windows")
 	case r.Deadline != 0:
 		return schemas.BadSetting("rounds.deadline", "does not apply to windows; see rounds.grace and rounds.idle")
 	case r.OnShortfall != "" && r.OnShortfall != KeepWaiting:
@@ -131,6 +141,10 @@ func (r Settings) WithDefaults() Settings {
 	if r.Mode == Window && r.Window > 0 {
 		r.Min, r.Idle = cmp.Or(r.Min, 2), cmp.Or(r.Idle, min(r.Window, time.Minute))
 		r.MaxAhead = cmp.Or(r.MaxAhead, int64((time.Hour+r.Window-1)/r.Window))
+	}
+	if r.MinSeparation == 1 {
+		// That is the default, which a ledger leaves out.
+		r.MinSeparation = 0
 	}
 	r.Mode = cmp.Or(r.Mode, Sync)
 	r.Min = cmp.Or(r.Min, r.Goal)

@@ -80,3 +80,34 @@ func (c *MemoryCopies) DeleteBefore(_ context.Context, position int64) error {
 	}
 	return nil
 }
+
+// MemoryPlans is a Plans that lasts as long as the process. Its zero value is empty and ready.
+type MemoryPlans struct {
+	mutex   sync.Mutex
+	version int64
+	plan    []byte
+}
+
+// Publish keeps a plan unless it has one of a higher version.
+func (p *MemoryPlans) Publish(_ context.Context, version int64, plan []byte) error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if version >= p.version {
+		p.version, p.plan = version, bytes.Clone(plan)
+	}
+	return nil
+}
+
+// Highest gives the version of the plan that it keeps.
+func (p *MemoryPlans) Highest(context.Context) (version int64, found bool, err error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.version, p.plan != nil, nil
+}
+
+// Plan gives the plan that it keeps, or nil. It must not be changed.
+func (p *MemoryPlans) Plan() []byte {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.plan
+}

@@ -23,6 +23,21 @@ type Stores struct {
 	Election Election
 	// Copies keeps updates that have yet to count from retention. Workers need the same one.
 	Copies Copies
+	// CheckIns has devices' requests for tasks, and Plans takes the answers. A pipeline
+	// with a selection needs both.
+	CheckIns sources.Source
+	Plans    Plans
+	// Reports has what devices measure of releases. A pipeline with an evaluation needs it.
+	Reports sources.Source
+}
+
+// Plans is where an owner tells gateways and clients who has which task. They follow
+// the plan with the highest version, which need not be the last that was published.
+type Plans interface {
+	// Publish adds a plan. After an error it may still appear.
+	Publish(ctx context.Context, version int64, plan []byte) error
+	// Highest is the highest version that readers can find.
+	Highest(ctx context.Context) (version int64, found bool, err error)
 }
 
 // Copies is a log of values whose old end can be deleted. Several processes may share it.

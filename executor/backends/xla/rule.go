@@ -107,6 +107,11 @@ func (r *rule) CheckRounds(fewest, goal int, async bool) error {
 	return r.Rule.(*training.Rule).CheckRounds(fewest, goal, async)
 }
 
+// Expects is likewise that of the training rule.
+func (r *rule) Expects(model []schemas.Spec) (updates string, asValues []string) {
+	return r.Rule.(*training.Rule).Expects(model)
+}
+
 func (have resources) newRule(settings training.Settings, recorded provenance) (executor.Rule, error) {
 	if settings.Privacy != nil {
 		// The guarantee rests on the native arithmetic, bit for bit.

@@ -9,6 +9,8 @@ const (
 	// MappedKey, which earlier releases wrote, says that the columns have been renamed
 	// already. Doing it twice would be wrong if a user's name is a reserved one.
 	MappedKey = "streamer.mapped"
+	// ConfigKey and UpdatesKey are a release's, and say how to train from it.
+	ConfigKey, UpdatesKey = "streamer.config", "streamer.updates"
 )
 
 // Schema describes the columns of a stream. It holds no part of the input.
@@ -20,6 +22,8 @@ type Schema struct {
 	Mapped bool
 	// Stamp is the metadata under StampKey.
 	Stamp string
+	// Config and Updates are the metadata under their keys.
+	Config, Updates string
 	// Size is the length of the schema's message.
 	Size int
 	// Derived is for the caller to keep what it works out from the schema. It
@@ -92,6 +96,7 @@ func parseSchema(m *message) (*Schema, error) {
 	schema := &Schema{Size: len(m.bytes), Pandas: string(m.lookUp(m.header, 2, "pandas")), dictionaries: map[int]*dictionary{}}
 	schema.Mapped = len(m.lookUp(m.header, 2, MappedKey)) > 0
 	schema.Stamp = string(m.lookUp(m.header, 2, StampKey))
+	schema.Config, schema.Updates = string(m.lookUp(m.header, 2, ConfigKey)), string(m.lookUp(m.header, 2, UpdatesKey))
 	parser := schemaParser{&m.flatbuffer, schema, 64<<10 + allowancePerByte*len(m.bytes)}
 	fields, err := parser.fields(m.header, 1, 1)
 	if m.damaged {

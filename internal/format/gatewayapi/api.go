@@ -11,12 +11,14 @@ import (
 
 // The paths.
 const (
-	ModelPath    = "/v1/model"
-	UpdatesPath  = "/v1/updates"
-	PartsPath    = "/v1/parts"
-	UploadsPath  = "/v1/uploads"
-	ReceiptsPath = "/v1/receipts/"
-	HealthPath   = "/healthz"
+	ModelPath       = "/v1/model"
+	UpdatesPath     = "/v1/updates"
+	PartsPath       = "/v1/parts"
+	UploadsPath     = "/v1/uploads"
+	ReceiptsPath    = "/v1/receipts/"
+	CheckInPath     = "/v1/checkin"
+	EvaluationsPath = "/v1/evaluations"
+	HealthPath      = "/healthz"
 )
 
 // The headers and media types.
@@ -45,9 +47,9 @@ type Upload struct {
 	SHA256 string   `json:"sha256"`
 }
 
-// Receipt answers an update.
+// Receipt answers an update, and without its first member a report.
 type Receipt struct {
-	Receipt   string `json:"receipt"`
+	Receipt   string `json:"receipt,omitempty"`
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	Offset    int64  `json:"offset"`

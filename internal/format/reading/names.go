@@ -18,6 +18,9 @@ const (
 	Time     = "time"
 )
 
+// Kind is the column in which an update may state that it holds values, deltas or gradients.
+const Kind = "updates"
+
 // Mapping gives a user's columns their roles.
 type Mapping struct {
 	ClientID string `json:"client_id,omitempty"`

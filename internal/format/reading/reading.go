@@ -51,6 +51,9 @@ func (s *Settings) Wants() func(name string) bool {
 		named = append(named, role.Name, role.Source)
 	}
 	named = append(named, m.Use...)
+	if !queried {
+		named = append(named, Kind)
+	}
 	for i := range named {
 		named[i] = spelling.Fold(named[i])
 	}

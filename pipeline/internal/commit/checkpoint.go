@@ -8,7 +8,6 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/schemas"
 )
 
 // largeModel is the number of elements from which memory has no room for the state
@@ -232,24 +231,12 @@ func (c *Committer) save(snapshot history.Snapshot) {
 
 // sizeOf estimates the bytes of a snapshot of the newest round.
 func (c *Committer) sizeOf(snapshot history.Snapshot) int {
-	return 8*c.elements() + snapshot.Book.Size()
+	return 8*c.History.Server.Elements()*(1+len(c.History.Kept)) + snapshot.Book.Size() + snapshot.Roster.Size()
 }
 
 // awaitLargeCheckpoint waits for a save that keeps an old, large state in memory.
 func (c *Committer) awaitLargeCheckpoint() {
-	if c.saver.saving.pending() && c.saver.savingRound != c.History.Tip.Round && c.elements() >= largeModel {
+	if c.saver.saving.pending() && c.saver.savingRound != c.History.Tip.Round && c.History.Server.Elements() >= largeModel {
 		c.saver.saving.wait()
 	}
-}
-
-func (c *Committer) elements() (count int) {
-	server := c.History.Server
-	specs := server.Initial.Specs()
-	if server.State != nil {
-		specs = server.State.Specs()
-	}
-	for _, spec := range specs {
-		count += schemas.Tensor{Shape: spec.Shape}.Len()
-	}
-	return count
 }

@@ -6,6 +6,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -54,22 +55,27 @@ type Committer struct {
 	saver   saver
 	aging   aging
 	copier  copier
+	// directing is the newest write that directs devices.
+	directing write
 	// These are the newest round's entry and its release, and the newest look at the ledger.
 	appending, committing, checking write
 	// releasedBefore is the newest round that an earlier term of this process released.
 	releasedBefore int64
 	progress       progress
 	activity       activity
+	// noticed is set while the newest entry that recovery has read is a notice.
+	noticed bool
 	// proposed counts the entries that History has been moved on by.
 	proposed int
 
 	// Once rounds have begun, only writes use these.
-	chain   chain
-	lease   store.Lease
-	writer  string
-	tip     ledger.Tip
-	outputs *Outputs
-	logged  time.Time
+	chain    chain
+	lease    store.Lease
+	writer   string
+	tip      ledger.Tip
+	outputs  *Outputs
+	channels channels
+	logged   time.Time
 	// appended counts the proposed entries that the ledger holds.
 	appended int
 }
@@ -217,7 +223,7 @@ func (c *Committer) CheckLedger() {
 		if err != nil {
 			return err
 		}
-		return c.outputs.renew(ctx)
+		return cmp.Or(c.outputs.renew(ctx), c.channels.renew(ctx, c.tip))
 	})
 }
 

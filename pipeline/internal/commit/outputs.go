@@ -11,6 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 )
 
@@ -24,6 +25,8 @@ type Outputs struct {
 	released int64
 	// afterGap is set from passing over rounds until the next release.
 	afterGap bool
+	// occasion is that of the newest release.
+	occasion sinks.Occasion
 	// renewAt is when to look next for sinks that have lost that round.
 	renewAt time.Time
 }
@@ -41,9 +44,13 @@ type output struct {
 
 // OpenOutputs asks every sink what it holds. The operators start with no state.
 func OpenOutputs(ctx context.Context, env *setup.Env) (*Outputs, error) {
+	return openOutputs(ctx, env, env.Outputs)
+}
+
+func openOutputs(ctx context.Context, env *setup.Env, outputs []sinks.Output) (*Outputs, error) {
 	o := &Outputs{env: env, released: -1}
 	names := map[string]bool{}
-	for i, configured := range env.Outputs {
+	for i, configured := range outputs {
 		out := &output{name: configured.Name}
 		if out.name == "" || names[out.name] {
 			out.name += "#" + strconv.Itoa(i+1)
@@ -140,10 +147,13 @@ func (o *Outputs) behind(from history.Checkpoint) (name string, highest int64, f
 
 // checkNotAhead refuses a sink that holds a round which the ledger does not.
 func (o *Outputs) checkNotAhead(tip ledger.Tip) error {
-	newest, ledgerHolds := tip.Round, fmt.Sprint("ends at round ", tip.Round)
 	if tip.Empty() {
-		newest, ledgerHolds = -1, "is empty"
+		return o.checkAtMost(-1, "is empty")
 	}
+	return o.checkAtMost(tip.Round, fmt.Sprint("ends at round ", tip.Round))
+}
+
+func (o *Outputs) checkAtMost(newest int64, ledgerHolds string) error {
 	for _, out := range o.all {
 		for _, g := range out.gates {
 			if g.found > newest {
@@ -161,10 +171,8 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 	round := facts.Tip.Round
 	o.released = -1
 	o.before = o.state()
-	for _, out := range o.all {
-		for _, g := range out.gates {
-			g.newest = nil
-		}
+	for g := range o.gates {
+		g.newest = nil
 	}
 	value := server.Value()
 	if value == nil {
@@ -177,7 +185,35 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 		}
 		o.afterGap = false
 	}
-	group, ctx := errgroup.WithContext(sinks.WithOccasion(ctx, sinks.Occasion{Time: facts.Closed, Since: facts.Opened, Initial: round == 0}))
+	return o.hand(ctx, value, round, sinks.Occasion{Time: facts.Closed, Since: facts.Opened, Initial: round == 0, Instructions: o.instructions(&facts, round)})
+}
+
+// instructions are for the round after a release.
+func (o *Outputs) instructions(facts *history.Facts, release int64) (given schemas.Instructions) {
+	given.Updates, _ = setup.Expects(o.env.Rule, nil)
+	if facts.Roster.Devices == nil {
+		return given
+	}
+	if settings := facts.Roster.Settings(); settings.Config != nil || settings.Schedule != nil {
+		given.Config = string(settings.ConfigFor(release + 1))
+	}
+	return given
+}
+
+func (o *Outputs) gates(yield func(*gate) bool) {
+	for _, out := range o.all {
+		for _, g := range out.gates {
+			if !yield(g) {
+				return
+			}
+		}
+	}
+}
+
+// hand gives a value to every output at once.
+func (o *Outputs) hand(ctx context.Context, value any, round int64, occasion sinks.Occasion) error {
+	o.occasion = occasion
+	group, ctx := errgroup.WithContext(sinks.WithOccasion(ctx, occasion))
 	if o.env.Inline {
 		group.SetLimit(1)
 	}
@@ -203,11 +239,9 @@ func (o *Outputs) renew(ctx context.Context) error {
 		return nil
 	}
 	o.renewAt = now.Add(renewEvery)
-	for _, out := range o.all {
-		for _, g := range out.gates {
-			if err := g.renew(ctx, o.released); err != nil {
-				return fmt.Errorf("cannot release round %d to %s again: %w", o.released, out.name, err)
-			}
+	for g := range o.gates {
+		if err := g.renew(sinks.WithOccasion(ctx, o.occasion), o.released); err != nil {
+			return fmt.Errorf("cannot release round %d to %s again: %w", o.released, g.name, err)
 		}
 	}
 	return nil

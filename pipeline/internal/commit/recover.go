@@ -20,6 +20,9 @@ func (c *Committer) recover(ctx context.Context) (err error) {
 	if c.outputs, err = OpenOutputs(ctx, c.Env); err != nil {
 		return err
 	}
+	if err := c.channels.open(ctx, c.Env); err != nil {
+		return err
+	}
 	newest, err := c.saver.stored.Newest(ctx, math.MaxInt64, nil)
 	if err != nil {
 		return err
@@ -88,6 +91,10 @@ func (c *Committer) catchUp(ctx context.Context) error {
 		}
 		c.tip = tip
 		c.noteReading(entry, entry.Time, nil)
+		c.noticed = entry.Kind == ledger.Notice
+		if entry.Kind.Directs() {
+			return c.channels.releaseStable(ctx, c.History)
+		}
 		// A claim that ends a gap has put the operators back to before its round.
 		if (entry.Kind == ledger.Claim && entry.LostFrom == 0) || entry.Kind == ledger.Progress {
 			return nil

@@ -34,16 +34,25 @@ func (r *rejects) takeCounts() map[schemas.Reason]int64 {
 
 // Rejected counts, logs and stores a rejection in the open round.
 func (c *Committer) Rejected(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
+	c.rejects.counts[why.Reason]++
+	c.totals.Rejected[why.Reason]++
+	return c.note("rejected an update", at, client, round, why)
+}
+
+// Refused logs and stores the rejection of a check-in or a report, which no round counts.
+func (c *Committer) Refused(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
+	return c.note("rejected a check-in or a report", at, client, round, why)
+}
+
+func (c *Committer) note(message string, at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
 	rejected := store.Rejected{
 		Reason: why.Reason, Detail: ledger.DetailText(why.Detail), Partition: at.Partition.Value(), Offset: at.Offset, Row: at.Row,
 		ClientID: ledger.ClientText(client), Round: cmp.Or(round, c.History.Tip.Round+1),
 	}
 	r, now := &c.rejects, c.Env.Now()
-	r.counts[why.Reason]++
-	c.totals.Rejected[why.Reason]++
 	if last, warned := r.warned[why.Reason]; !warned || now.Sub(last) >= warnEvery {
 		r.warned[why.Reason] = now
-		c.Env.Logger.Warn("rejected an update", "reason", string(why.Reason), "detail", rejected.Detail, "client", rejected.ClientID,
+		c.Env.Logger.Warn(message, "reason", string(why.Reason), "detail", rejected.Detail, "client", rejected.ClientID,
 			"topic", rejected.Topic, "partition", rejected.Index, "offset", rejected.Offset)
 	}
 	if c.Env.Rejects == nil {

@@ -2,6 +2,7 @@ package commit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,9 @@ func (c *Committer) takeOver(ctx context.Context) error {
 		return err
 	}
 	for {
+		if err := c.awaitOperator(ctx); err != nil {
+			return err
+		}
 		err := c.claim(ctx)
 		if _, lost := errors.AsType[*ledger.SupersededError](err); !lost {
 			return err
@@ -72,6 +76,12 @@ func (c *Committer) claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := c.channels.catchUp(ctx, h); err != nil {
+		return err
+	}
+	if settings := setup.JSON(env.Devices); !bytes.Equal(settings, setup.JSON(h.Roster.Settings())) {
+		entry.Devices = settings
+	}
 	if err := c.append(ctx, entry, env.Now()); err != nil {
 		return err
 	}
@@ -96,7 +106,7 @@ func (c *Committer) claim(ctx context.Context) error {
 
 // prepareClaim checks the sinks, the settings and the source against a history.
 func (c *Committer) prepareClaim(ctx context.Context, h *history.History) (*setup.Env, *ledger.Entry, error) {
-	if err := c.outputs.checkNotAhead(h.Tip); err != nil {
+	if err := cmp.Or(c.outputs.checkNotAhead(h.Tip), c.channels.checkNotAhead(h)); err != nil {
 		return nil, nil, err
 	}
 	env, err := c.Env.AdoptColumns(h.Columns)

@@ -61,6 +61,11 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 // CloseEarlierRounds makes every update late that is for a round before the open one.
 func (b *Book) CloseEarlierRounds() { b.closed = b.round }
 
+// Hasten makes a client's waiting updates due, so that the open round judges them again.
+func (b *Book) Hasten(client []byte, pipeline string) {
+	b.waiting.hasten(shortID(newHasher(pipeline).device(client)))
+}
+
 // AddProgress takes in what an entry says of the reading of the log.
 func (b *Book) AddProgress(entry *ledger.Entry) error {
 	added, err := ledger.DecodeWaiters(entry.Waiting.Added, entry.Waiting.Devices, entry.Resume.Cursors)

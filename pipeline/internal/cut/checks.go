@@ -5,30 +5,30 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// Check decides whether a client may take part in one round. It also sees the
-// clients of rounds that are folded again, so the ledger restores its state.
+// Check decides whether a client may take part in one round. The ledger restores its state.
 type Check interface {
-	// Allow gives a *schemas.Rejection for a client that may not.
-	Allow(client []byte) error
-	// Count notes a client that takes part.
-	Count(client []byte)
+	// Allow gives a *schemas.Rejection for an update whose client may not. One that is
+	// ahead of its round is asked about again when that opens.
+	Allow(u *schemas.Update, ahead bool) error
+	// Count notes an update that counts.
+	Count(u *schemas.Update)
 }
 
 // Checks is every check of a round. The first to refuse gives the reason.
 type Checks []Check
 
-func (c Checks) allow(client []byte) error {
+func (c Checks) allow(u *schemas.Update, ahead bool) error {
 	for _, check := range c {
-		if err := check.Allow(client); err != nil {
+		if err := check.Allow(u, ahead); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c Checks) count(client []byte) {
+func (c Checks) count(u *schemas.Update) {
 	for _, check := range c {
-		check.Count(client)
+		check.Count(u)
 	}
 }
 
@@ -41,12 +41,12 @@ type Cap struct {
 }
 
 // Allow implements Check.
-func (c Cap) Allow(client []byte) error {
-	if c.Charge.Admits(client) {
+func (c Cap) Allow(u *schemas.Update, ahead bool) error {
+	if ahead || c.Charge.Admits(u.ClientID) {
 		return nil
 	}
 	return schemas.Reject(reasonCapped, "the client has reached privacy.max_participations, which is %d", c.Limit)
 }
 
 // Count implements Check.
-func (c Cap) Count(client []byte) { c.Charge.Add(client) }
+func (c Cap) Count(u *schemas.Update) { c.Charge.Add(u.ClientID) }

@@ -59,6 +59,8 @@ func newCounted(rules rounds.Settings, book *Book, pipeline string) *counted {
 
 func (c *counted) Open(checks Checks) { c.checks = checks }
 
+func (c *counted) Counts(client []byte) bool { return c.members.has(c.hasher.device(client)) }
+
 func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	if c.closed != "" {
 		return Verdict{}
@@ -86,7 +88,7 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	if c.members.has(c.client) {
 		return reject(u, schemas.Reject(schemas.ReasonDuplicate, "this client already counts in round %d", open))
 	}
-	if err := c.checks.allow(u.ClientID); err != nil {
+	if err := c.checks.allow(u, false); err != nil {
 		return reject(u, err)
 	}
 	return fold(u, discount(&c.rules, u.Round, open))
@@ -95,6 +97,9 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 // hold lets an update wait for a later round.
 func (c *counted) hold(at *ledger.Position, u *schemas.Update) Verdict {
 	open := c.book.round + 1
+	if err := c.checks.allow(u, true); err != nil {
+		return reject(u, err)
+	}
 	if u.Round-open > c.rules.MaxAhead {
 		return reject(u, schemas.Reject(schemas.ReasonEarly,
 			"round %d is more than max_ahead (%d) past the open round %d", u.Round, c.rules.MaxAhead, open))
@@ -151,7 +156,7 @@ func discount(rules *rounds.Settings, meant, counted int64) float64 {
 func (c *counted) Count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, 1)
 	c.largest = max(c.largest, at.Size)
-	c.checks.count(verdict.Update.ClientID)
+	c.checks.count(verdict.Update)
 	c.members.add(c.client)
 	if verdict.Update.Round != 0 {
 		c.named++

@@ -24,6 +24,8 @@ type Cutter interface {
 	Judge
 	// Open starts the round after the Book's. Only clients that pass the checks take part.
 	Open(Checks)
+	// Counts reports whether a client has taken its one place in the open round.
+	Counts(client []byte) bool
 	Tick(*Tick)
 	Ready() Ready
 	// Upcoming yields the Waiter that is ready and those likely to follow, to fetch them together.

@@ -38,7 +38,7 @@ func (r *Recorded) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	}
 	u, err := rows.Row(at.Row)
 	if err == nil {
-		err = r.checks.allow(u.ClientID)
+		err = r.checks.allow(u, false)
 	}
 	if err != nil {
 		return reject(u, err)
@@ -51,7 +51,7 @@ func (r *Recorded) Count(_ *ledger.Position, verdict *Verdict) {
 	if verdict.Rows > 1 || r.hasher == nil {
 		return
 	}
-	r.checks.count(verdict.Update.ClientID)
+	r.checks.count(verdict.Update)
 	if id, remember := r.hasher.resend(verdict.Update, r.rules.Mode); remember {
 		r.Resends = r.Resends.With(id)
 	}

@@ -259,10 +259,10 @@ func (s *scenario) CaughtUp(i int, mark Mark) (unique.Handle[sources.Partition],
 // refusal is a Check that keeps some clients out.
 type refusal []string
 
-func (r refusal) Count([]byte) {}
+func (r refusal) Count(*schemas.Update) {}
 
-func (r refusal) Allow(client []byte) error {
-	if slices.Contains(r, string(client)) {
+func (r refusal) Allow(u *schemas.Update, ahead bool) error {
+	if !ahead && slices.Contains(r, string(u.ClientID)) {
 		return schemas.Reject("refused", "a check keeps it out")
 	}
 	return nil

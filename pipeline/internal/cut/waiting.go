@@ -3,6 +3,7 @@ package cut
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -78,6 +79,27 @@ func (w *waiting) open(round int64) {
 			slices.SortFunc(w.due, bySerial)
 		}
 	}
+}
+
+// hasten makes a device's updates due, whatever their rounds.
+func (w *waiting) hasten(device uint32) {
+	if w.byDevice[device] == 0 {
+		return
+	}
+	for round, queue := range w.later {
+		var others blocks[queued]
+		for q := range queue.values() {
+			if q.Device == device {
+				w.due = append(w.due, q)
+			} else {
+				others.add(q)
+			}
+		}
+		w.later[round] = others
+	}
+	maps.DeleteFunc(w.later, func(_ int64, queue blocks[queued]) bool { return queue == nil })
+	w.rounds = slices.Sorted(maps.Keys(w.later))
+	slices.SortFunc(w.due, bySerial)
 }
 
 // upcoming yields waiters in about the order they will be needed.

@@ -58,6 +58,8 @@ func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time
 
 func (w *windows) Open(checks Checks) { w.checks = checks }
 
+func (w *windows) Counts([]byte) bool { return false }
+
 func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if w.closing != nil {
 		return w.closing.judge(at, end, rows)

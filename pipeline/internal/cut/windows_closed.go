@@ -82,7 +82,7 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	}
 	u, err := c.readNew(*at, rows)
 	if err == nil {
-		err = c.checks.allow(u.ClientID)
+		err = c.checks.allow(u, false)
 	}
 	if err != nil {
 		return reject(u, err)
@@ -150,6 +150,6 @@ func (c *closedWindow) count(at *ledger.Position, verdict *Verdict) {
 		c.countedIn[judged.id] = judged.in
 	}
 	if verdict.Rows == 1 {
-		c.checks.count(verdict.Update.ClientID)
+		c.checks.count(verdict.Update)
 	}
 }

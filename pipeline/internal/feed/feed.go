@@ -224,6 +224,9 @@ func (f *Feed) Finite() bool { return f.options.UntilEnd }
 // Idle reports whether no record has been fetched that is still unread.
 func (f *Feed) Idle() bool { return len(f.heads) == 0 }
 
+// HasBacklog reports whether any partition is known to hold unread records.
+func (f *Feed) HasBacklog() bool { return slices.ContainsFunc(f.readers, (*Reader).HasBacklog) }
+
 // AtEnd reports whether a finite feed has given everything.
 func (f *Feed) AtEnd() bool {
 	if !f.options.UntilEnd || len(f.heads) > 0 {

@@ -35,3 +35,6 @@ func (f *Folder) setLimits(limits Limits) {
 	f.limits = limits
 	f.value.decoder.SetMaxExpansion(limits.Expansion)
 }
+
+// LimitExpansion replaces the limit that follows from the model, until the next round.
+func (f *Folder) LimitExpansion(bytes int) { f.setLimits(Limits{Expansion: bytes}) }

@@ -30,6 +30,15 @@ func (f *Folder) Record(ctx context.Context, at ledger.Position, record *sources
 	return next, next >= rows, nil
 }
 
+// Row offers one row of a record that is not chunked.
+func (f *Folder) Row(ctx context.Context, at ledger.Position, record *sources.Record) error {
+	_, rows, err := f.offer(ctx, at, at.Row+1, record)
+	if err == nil && at.Row >= rows {
+		err = schemas.Reject(schemas.ReasonExpired, "its record was replaced")
+	}
+	return f.Reject(at, record.Key, 0, err)
+}
+
 // explainJoin turns what a client or retention may have caused into a rejection.
 func (f *Folder) explainJoin(err error, at ledger.Position, ifGone schemas.Reason) error {
 	switch {

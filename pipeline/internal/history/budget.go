@@ -57,6 +57,8 @@ func (s Server) withBudget(budget Budget) Server {
 type accountant interface {
 	checks() cut.Checks
 	prepare(*fold.Start)
+	rebase(Budget)
+	pending() privacy.Account
 	// charge gives the server that the round leaves, with its budget.
 	charge(next Server, entry *ledger.Entry) (Server, error)
 }
@@ -64,7 +66,7 @@ type accountant interface {
 func newAccountant(before Budget, rule executor.Rule, secret privacy.Secret, round int64) accountant {
 	settings := privacy.Of(rule)
 	if settings == nil {
-		return noPrivacy{before}
+		return &noPrivacy{before}
 	}
 	return &privateRound{
 		before: before, settings: *settings, secret: secret.Fingerprint(),
@@ -75,8 +77,10 @@ func newAccountant(before Budget, rule executor.Rule, secret privacy.Secret, rou
 // noPrivacy carries the budget through a round that has no noise.
 type noPrivacy struct{ before Budget }
 
-func (noPrivacy) checks() cut.Checks  { return nil }
-func (noPrivacy) prepare(*fold.Start) {}
+func (noPrivacy) checks() cut.Checks         { return nil }
+func (noPrivacy) prepare(*fold.Start)        {}
+func (n *noPrivacy) rebase(before Budget)    { n.before = before }
+func (n noPrivacy) pending() privacy.Account { return n.before.Account }
 
 func (n noPrivacy) charge(next Server, _ *ledger.Entry) (Server, error) {
 	return next.withBudget(n.before), nil
@@ -97,6 +101,16 @@ func (p *privateRound) checks() cut.Checks {
 	}
 	return cut.Checks{cut.Cap{Charge: p.cost, Limit: p.settings.MaxParticipations}}
 }
+
+// rebase changes the charge in place, since the round's Cap has it.
+func (p *privateRound) rebase(before Budget) {
+	counted := p.cost.Devices()
+	p.before, *p.cost = before, *before.Account.Open(p.settings)
+	// A charge's own list is never damaged.
+	_ = p.cost.AddDevices(counted)
+}
+
+func (p *privateRound) pending() privacy.Account { return p.cost.Settle() }
 
 func (p *privateRound) prepare(start *fold.Start) {
 	start.RowByRow = true

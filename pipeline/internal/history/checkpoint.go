@@ -37,11 +37,12 @@ type Snapshot struct {
 	Book    cut.SavedBook          `json:"book"`
 	Outputs map[string]OutputState `json:"outputs,omitempty"`
 	server  Server
+	kept    map[int64]Server
 }
 
 // Snapshot copies the history. The caller fills in Outputs.
 func (h *History) Snapshot() Snapshot {
-	return Snapshot{Facts: h.Facts, Book: h.Book.Save(), server: h.Server}
+	return Snapshot{Facts: h.Facts, Book: h.Book.Save(), server: h.Server, kept: h.Kept}
 }
 
 // checkpointHeader is the JSON part of a stored checkpoint.
@@ -57,12 +58,9 @@ type checkpointHeader struct {
 func (s Snapshot) Tree() (map[string]any, error) {
 	header := checkpointHeader{Version: checkpointVersion, Snapshot: s}
 	tree := map[string]any{"ids": s.Book.IDs, "waiting": s.Book.Waiting, "waiting_devices": s.Book.Devices}
-	switch {
-	case s.server.State != nil:
-		header.Rule = setup.RuleJSON(s.server.Rule)
-		tree["state"], tree["metrics"], tree["stats"] = s.server.State.Save(), s.server.Metrics, s.server.Stats
-	case s.server.Initial != nil:
-		tree["initial"] = s.server.Initial
+	header.Rule = s.server.saveIn(tree)
+	if len(s.kept) > 0 {
+		tree["kept"] = s.saveKept()
 	}
 	if budget := s.server.Budget; budget.Record() != nil {
 		header.Secret, tree["privacy"] = budget.Secret, budget.Account.Save()
@@ -137,16 +135,38 @@ func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {
 			return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
 		}
 	}
-	server.Initial, _ = tree["initial"].(schemas.Model)
-	if state, found := tree["state"]; found {
-		server.Metrics, _ = tree["metrics"].(map[string]any)
-		server.Stats, _ = tree["stats"].(map[string]any)
-		if server.Rule, err = recordedRule(env, header.Rule, nil); err != nil {
-			return Checkpoint{}, err
-		}
-		if server.State, err = server.Rule.Restore(state); err != nil {
-			return Checkpoint{}, err
-		}
+	if err := server.loadFrom(env, tree, header.Rule); err != nil {
+		return Checkpoint{}, err
+	}
+	if err := h.loadKept(env, tree["kept"]); err != nil {
+		return Checkpoint{}, err
 	}
 	return Checkpoint{h, header.Outputs}, nil
+}
+
+// saveIn adds all but the budget to a tree, and gives the settings of the rule.
+func (s Server) saveIn(tree map[string]any) (rule json.RawMessage) {
+	switch {
+	case s.State != nil:
+		tree["state"], tree["metrics"], tree["stats"] = s.State.Save(), s.Metrics, s.Stats
+		return setup.RuleJSON(s.Rule)
+	case s.Initial != nil:
+		tree["initial"] = s.Initial
+	}
+	return nil
+}
+
+func (s *Server) loadFrom(env *setup.Env, tree map[string]any, rule json.RawMessage) (err error) {
+	s.Initial, _ = tree["initial"].(schemas.Model)
+	state, found := tree["state"]
+	if !found {
+		return nil
+	}
+	s.Metrics, _ = tree["metrics"].(map[string]any)
+	s.Stats, _ = tree["stats"].(map[string]any)
+	if s.Rule, err = recordedRule(env, rule, nil); err != nil {
+		return err
+	}
+	s.State, err = s.Rule.Restore(state)
+	return err
 }

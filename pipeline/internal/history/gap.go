@@ -84,6 +84,8 @@ func (h *History) skipRound(entry *ledger.Entry, tip ledger.Tip, budget Budget) 
 		return err
 	}
 	h.Tip = tip
+	// The state is not this round's, so it must never be promoted as that.
+	h.forget(entry.Round)
 	return nil
 }
 

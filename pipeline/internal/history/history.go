@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -22,6 +23,8 @@ type History struct {
 	Facts
 	Server Server
 	Book   *cut.Book
+	// Kept has the servers of the stable release, and of those that may become it. The map never changes.
+	Kept map[int64]Server
 }
 
 // Facts is the small part of a history.
@@ -47,7 +50,8 @@ type Facts struct {
 	ReadWith string                   `json:"read_with,omitempty"`
 	Rejected map[schemas.Reason]int64 `json:"rejected,omitempty"`
 	// Timeline is kept by owners. A history that is only folded again leaves it as it is.
-	Timeline Timeline `json:"timeline,omitzero"`
+	Timeline Timeline      `json:"timeline,omitzero"`
+	Roster   roster.Roster `json:"roster,omitzero"`
 }
 
 // Originate starts a history at an origin.
@@ -58,7 +62,7 @@ func (h *History) Originate(entry *ledger.Entry, tip ledger.Tip, model schemas.M
 		return err
 	}
 	*h = History{
-		Facts:  Facts{Tip: tip, Initial: entry.Digest, Opened: entry.Time, Closed: entry.Time},
+		Facts:  Facts{Tip: tip, Initial: entry.Digest, Opened: entry.Time, Closed: entry.Time, Roster: h.Roster.After(entry, rounds.Settings{})},
 		Server: Server{Initial: model, Budget: Budget{Pipeline: tip.Pipeline}},
 		Book:   cut.NewBook(entry),
 	}
@@ -94,6 +98,7 @@ func CheckInitial(recorded string, model schemas.Model) error {
 // AddClaim takes in a claim. One that has cursors has the log read again from them.
 func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) error {
 	h.Tip, h.RecordSchemas = tip, entry.SchemasAfter(h.RecordSchemas)
+	h.direct(entry, rounds.Settings{})
 	if entry.Resume.Cursors == nil {
 		return nil
 	}
@@ -127,5 +132,6 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 	if entry.Columns != nil {
 		h.Columns = entry.Columns
 	}
+	h.direct(entry, rules)
 	return nil
 }

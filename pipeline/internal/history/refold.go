@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/reading"
@@ -26,6 +27,8 @@ type Refolder struct {
 	Env *setup.Env
 	// Tracer, unless nil, follows the rows of the next round.
 	Tracer fold.Tracer
+	// Checks keep some of the admitted updates out of a trial.
+	Checks cut.Checks
 	// OnLoad, unless nil, is given the outputs of each checkpoint that is taken from an entry.
 	OnLoad func(map[string]OutputState)
 
@@ -97,6 +100,10 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 		h.Tip = tip
 		return h.AddProgress(entry)
 	}
+	if entry.Kind.Directs() {
+		h.Tip = tip
+		return h.AddDirection(r.Env, entry)
+	}
 	if entry.Arithmetic < 1 || entry.Arithmetic > executor.ArithmeticVersion {
 		return fmt.Errorf("round %d used arithmetic version %d and this Streamer has versions 1 to %d: use the Streamer that wrote it",
 			entry.Round, entry.Arithmetic, executor.ArithmeticVersion)
@@ -159,7 +166,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 		return Server{}, nil, err
 	}
 	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
-	judge := cut.NewRecorded(rules, entry.Round, entry.Pipeline, round.Checks())
+	judge := cut.NewRecorded(rules, entry.Round, entry.Pipeline, slices.Concat(r.Checks, round.Checks()))
 	r.folder.Open(round, judge, observer)
 	r.folder.Tracer = r.Tracer
 	if err := r.folder.Begin(); err != nil {

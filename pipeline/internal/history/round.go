@@ -38,6 +38,15 @@ func (r *Round) Restart() {
 	r.accountant = newAccountant(r.before.Budget, r.rule, r.secret, r.start.Round)
 }
 
+// Rebase has the round charged to a budget from which an evaluation has taken since it began.
+func (r *Round) Rebase(budget Budget) {
+	r.before.Budget = budget
+	r.accountant.rebase(budget)
+}
+
+// Account is the budget's account as if the round had been charged, for those who count in it so far.
+func (r *Round) Account() privacy.Account { return r.accountant.pending() }
+
 // Checks says who may take part.
 func (r *Round) Checks() cut.Checks { return r.accountant.checks() }
 

@@ -28,6 +28,22 @@ type Server struct {
 // HasModel is false until a pipeline with no initial model has committed a round.
 func (s Server) HasModel() bool { return s.State != nil || s.Initial != nil }
 
+// Specs describes the model, if there is one.
+func (s Server) Specs() []schemas.Spec {
+	if s.State != nil {
+		return s.State.Specs()
+	}
+	return s.Initial.Specs()
+}
+
+// Elements counts the model's.
+func (s Server) Elements() (count int) {
+	for _, spec := range s.Specs() {
+		count += schemas.Tensor{Shape: spec.Shape}.Len()
+	}
+	return count
+}
+
 // Value is what gets released, or nil without a model.
 func (s Server) Value() map[string]any {
 	switch {
@@ -65,6 +81,12 @@ func newServer(rule executor.Rule, result executor.Result, entry *ledger.Entry) 
 	rejected := map[string]any{}
 	for _, reason := range schemas.Reasons() {
 		rejected[string(reason)] = entry.Rejected[reason]
+	}
+	for _, reason := range []schemas.Reason{schemas.ReasonNotSelected, schemas.ReasonResting, schemas.ReasonBlocked} {
+		// With a count of 0, these would change the digests of rounds from before they existed.
+		if count := entry.Rejected[reason]; count > 0 {
+			rejected[string(reason)] = count
+		}
 	}
 	next.Stats["rejected"] = rejected
 	return next

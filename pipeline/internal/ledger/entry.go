@@ -107,6 +107,8 @@ type Entry struct {
 	// Restored is set in a rollback.
 	Restored *Restored `json:"restored,omitempty"`
 
+	Direction
+
 	// Bytes is what Decode was given, and lasts no longer than that.
 	Bytes []byte `json:"-"`
 }
@@ -199,10 +201,21 @@ func Decode(data []byte) (*Entry, error) {
 	switch {
 	case entry.Version > Version:
 		return nil, fmt.Errorf("the ledger has format version %d and this Streamer reads up to %d: upgrade Streamer", entry.Version, Version)
-	case err != nil, entry.Version < 1, entry.Pipeline == "", !slices.Contains([]Kind{Origin, Claim, Progress, Round}, entry.Kind):
+	case err != nil, entry.Version < 1, entry.Pipeline == "", !entry.isWellFormed():
 		return nil, fmt.Errorf("%w: it holds a record that is not a ledger entry", ErrForeign)
 	}
 	return &entry, nil
+}
+
+func (e *Entry) isWellFormed() bool {
+	switch e.Kind {
+	case Evaluation:
+		return e.Evaluated != nil
+	case Promotion:
+		return e.Promoted != nil
+	default:
+		return e.Kind.Directs() || slices.Contains([]Kind{Origin, Claim, Progress, Round}, e.Kind)
+	}
 }
 
 // Unfinished is what a round did to the index of unfinished values.

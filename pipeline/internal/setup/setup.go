@@ -19,6 +19,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 	"github.com/fedstreamer/streamer/internal/system/wait"
+	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/copies"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -33,18 +34,19 @@ import (
 
 // Env is a pipeline's environment. Fields with no comment are pipeline.Config's.
 type Env struct {
-	Source   sources.Source
-	Start    sources.Start
-	Columns  convert.Columns
-	Registry registry.Registry
-	Schema   *registry.Schema
-	Rounds   rounds.Settings
-	Model    schemas.Model
-	Rule     executor.Rule
-	Secret   privacy.Secret
-	Factory  executor.Factory
-	Exchange store.Exchange
-	Outputs  []sinks.Output
+	Source                                    sources.Source
+	Start                                     sources.Start
+	Columns                                   convert.Columns
+	Registry                                  registry.Registry
+	Schema                                    *registry.Schema
+	Rounds                                    rounds.Settings
+	Model                                     schemas.Model
+	Rule                                      executor.Rule
+	Secret                                    privacy.Secret
+	Factory                                   executor.Factory
+	Exchange                                  store.Exchange
+	Devices                                   devices.Settings
+	Outputs, EvaluationOutputs, StableOutputs []sinks.Output
 	store.Stores
 	CheckpointEvery, IncompleteAfter time.Duration
 	SpoolDir                         string
@@ -104,6 +106,9 @@ func (e Env) Complete() (*Env, error) {
 		if e.Rule, err = training.New(training.Settings{}); err != nil {
 			return nil, err
 		}
+	}
+	if err := e.completeDevices(); err != nil {
+		return nil, err
 	}
 	if e.Factory == nil {
 		e.Factory = executor.NewFactory(executor.FactoryOptions{Logger: e.Logger})

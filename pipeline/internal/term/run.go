@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/direct"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
@@ -77,9 +79,11 @@ func (p *Process) own(stop context.Context, lease store.Lease) error {
 		case errors.Is(err, fleet.ErrCutAgain):
 			p.Env.Logger.Warn("reading the open round again", "cause", err)
 			continue
+		case errors.Is(err, commit.ErrRolledBack):
+			continue
 		case superseded == nil:
 			return err
-		case superseded.By.Kind != ledger.Round && p.Env.Election == nil:
+		case !MayAdopt(superseded.By) && p.Env.Election == nil:
 			return fmt.Errorf("%w after round %d", ErrFenced, superseded.By.Round)
 		case lease.Confirm(work) != nil:
 			return commit.ErrLeaseLost
@@ -87,6 +91,9 @@ func (p *Process) own(stop context.Context, lease store.Lease) error {
 		p.Env.Logger.Info("adopting another writer's ledger entry", "round", superseded.By.Round, "kind", string(superseded.By.Kind))
 	}
 }
+
+// MayAdopt reports whether a process with no election goes on after another writer's entry.
+func MayAdopt(entry *ledger.Entry) bool { return entry.Kind == ledger.Round || entry.ByOperator() }
 
 // workContext ends when the lease is lost, or a little after a stop.
 func workContext(stop context.Context, lease store.Lease) (context.Context, func()) {
@@ -126,11 +133,22 @@ func (p *Process) Begin(ctx context.Context, lease store.Lease, released int64) 
 	if err != nil {
 		return nil, err
 	}
-	return p.begin(committer, lease, wallClock(p.Env.Now))
+	t, err := p.begin(committer, lease, wallClock(p.Env.Now))
+	if err != nil {
+		return nil, err
+	}
+	director, err := direct.Open(committer, t.selector, openRound{t})
+	if err != nil {
+		return nil, t.end(err)
+	}
+	t.director = director
+	return t, nil
 }
 
 func (p *Process) begin(committer *commit.Committer, lease store.Lease, clock clock) (*Term, error) {
-	t := &Term{process: p, stop: context.Background(), env: committer.Env, lease: lease, clock: clock, committer: committer}
+	t := &Term{process: p, stop: context.Background(), env: committer.Env, lease: lease, clock: clock, committer: committer, director: undirected{}}
+	h := committer.History
+	t.selector = roster.NewSelector(&h.Roster, t.env.Devices, t.env.Rounds, h.Tip.Pipeline)
 	if err := t.open(); err != nil {
 		return nil, t.end(err)
 	}
@@ -155,7 +173,7 @@ func (t *Term) end(cause error) error {
 	}
 	// The round in flight closed before the loop stopped, so its failure comes first.
 	cause = cmp.Or(t.committer.Await(), cause)
-	if superseded, _ := errors.AsType[*ledger.SupersededError](cause); superseded != nil && superseded.By.Kind == ledger.Round {
+	if superseded, _ := errors.AsType[*ledger.SupersededError](cause); superseded != nil && MayAdopt(superseded.By) {
 		// Unless a round of this term lost, the next term then has only that one to fold.
 		t.committer.Checkpoint()
 	}
@@ -178,5 +196,6 @@ func (t *Term) Finish() error {
 // Close frees a term. Like a crash, it stores nothing more.
 func (t *Term) Close() {
 	t.committer.Close()
+	t.director.Close()
 	t.closeReading()
 }

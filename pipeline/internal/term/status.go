@@ -5,7 +5,9 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/direct"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -30,6 +32,9 @@ type Status struct {
 	Budget     commit.BudgetStatus
 	Partitions []*feed.Reader
 	Workers    map[sources.Partition]string
+	// Roster is as of the newest entry, and Direction has the rest that is known of the devices.
+	Roster    *roster.Roster
+	Direction direct.Status
 }
 
 // Status describes the open round.
@@ -41,6 +46,7 @@ func (t *Term) Status() Status {
 	return Status{
 		Status: open, Round: h.Tip.Round + 1, Rounds: rules, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
 		Totals: t.process.Totals, Budget: t.committer.Budget(), Partitions: t.feed.Readers(), Workers: t.site.Workers(),
+		Roster: &h.Roster, Direction: t.director.Status(),
 	}
 }
 

@@ -6,14 +6,16 @@ package term
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/direct"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
@@ -27,7 +29,7 @@ const (
 )
 
 // ErrFinished says that the last round or the end of the input has been reached.
-var ErrFinished = errors.New("finished")
+var ErrFinished = direct.ErrFinished
 
 // Term is one term of ownership. One goroutine drives it.
 type Term struct {
@@ -38,6 +40,8 @@ type Term struct {
 	lease     store.Lease
 	clock     clock
 	committer *commit.Committer
+	selector  *roster.Selector
+	director  director
 	reading
 
 	// tick holds the last look at the clock.
@@ -62,6 +66,7 @@ func (t *Term) step() (busy bool, err error) {
 		return false, err
 	}
 	if t.env.LastRound > 0 && t.committer.History.Tip.Round >= t.env.LastRound {
+		t.director.Publish()
 		return false, ErrFinished
 	}
 	if err := t.readClock(); err != nil {
@@ -73,6 +78,17 @@ func (t *Term) step() (busy bool, err error) {
 	if err := t.feed.Poll(); err != nil {
 		return false, err
 	}
+	directing, err := t.director.Step(t.tick.Now)
+	if err != nil || t.director.Halted() {
+		t.report()
+		return directing, err
+	}
+	cutting, err := t.cutRounds()
+	return directing || cutting, err
+}
+
+// cutRounds takes some records, up to the end of a round.
+func (t *Term) cutRounds() (busy bool, err error) {
 	for range stride {
 		t.cutter.Tick(&t.tick)
 		ready := t.cutter.Ready()
@@ -82,7 +98,7 @@ func (t *Term) step() (busy bool, err error) {
 		case ready.Closed != "":
 			return true, t.commit()
 		case ready.Finished:
-			return false, ErrFinished
+			return t.director.EndInput()
 		case t.feed.Mark(ready.Mark):
 			continue
 		}
@@ -93,7 +109,7 @@ func (t *Term) step() (busy bool, err error) {
 		if !took {
 			t.report()
 			t.committer.FlushRejections()
-			return false, t.feed.Err()
+			return t.director.Idle(), t.feed.Err()
 		}
 	}
 	return true, nil
@@ -176,6 +192,8 @@ func (t *Term) commit() error {
 	cursors := t.feed.Cursors()
 	round := t.cutter.Close(cursors)
 	round.Entry.Unfinished = t.chunks.Changes()
+	t.selector.Close(round.Entry)
+	t.director.Nominate(round.Entry)
 	offsets := t.offsets(cursors)
 	err = t.committer.Commit(round, result, t.feed, func() { t.lease.ShowProgress(offsets) })
 	t.openRound()
@@ -184,7 +202,7 @@ func (t *Term) commit() error {
 
 func (t *Term) openRound() {
 	t.roundBegun = false
-	t.cutter.Open(t.committer.Round.Checks())
+	t.cutter.Open(append(t.selector.Open(t.committer.History.Tip.Round+1), t.committer.Round.Checks()...))
 	t.folder.Open(t.committer.Round, t.cutter, t.observer)
 }
 
@@ -202,6 +220,7 @@ func (o observer) Counted(update *schemas.Update) {
 }
 
 func (o observer) Rejected(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
+	o.selector.Rejected(plan.Train, client, round, why)
 	return o.committer.Rejected(at, client, round, why)
 }
 
@@ -212,13 +231,20 @@ func (t *Term) stepOrWait() error {
 	}
 	now, wall := t.clock.read()
 	pause := t.nextMaintenance.Sub(wall)
-	if deadline := t.cutter.Status().Deadline; deadline.After(t.tick.Now) {
-		pause = min(pause, deadline.Sub(now))
+	checkIns, reports, due := t.director.Awaits()
+	for _, deadline := range []time.Time{t.cutter.Status().Deadline, due} {
+		if deadline.After(t.tick.Now) {
+			pause = min(pause, deadline.Sub(now))
+		}
 	}
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	select {
 	case event := <-t.feed.Events():
+		return event()
+	case event := <-checkIns:
+		return event()
+	case event := <-reports:
 		return event()
 	case <-t.committer.Progressed():
 	case <-timer.C:

@@ -207,7 +207,7 @@ func (s *Server) guard(cost int, endpoint func(*call) error) http.Handler {
 			// Nothing tells such requests apart, so each has a share of its own.
 			c.share = s.clients.newShare()
 		} else {
-			upload := c.request.Method == http.MethodPost
+			upload := c.request.Method == http.MethodPost && c.request.URL.Path != gatewayapi.CheckInPath
 			if c.share, err = s.clients.admit(c.client, cost, upload, time.Now()); err != nil {
 				return err
 			}

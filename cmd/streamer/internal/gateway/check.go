@@ -61,6 +61,8 @@ func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
 type findings struct {
 	// key is the client, or that of the first row if none was given.
 	key string
+	// round is that of the first row.
+	round int64
 	// unnamed lists the rows whose retry the pipeline could not tell from a new update.
 	unnamed []int32
 	// hasIDs is set if the body has a column for update_id all the same.
@@ -115,7 +117,7 @@ func (c *checker) checkRows(data []byte, client string) (findings, error) {
 			return found, err
 		}
 		if row == 0 {
-			found.key = string(update.ClientID)
+			found.key, found.round = string(update.ClientID), update.Round
 		}
 		if len(update.UpdateID) == 0 && (update.Round == 0 || c.tabular) {
 			found.unnamed = append(found.unnamed, int32(row))

@@ -21,7 +21,6 @@ import (
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/internal/kafka/releases"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 )
@@ -53,13 +52,15 @@ type Server struct {
 	// timeout is how long a request's headers, or each 32 KiB of a body, may take.
 	timeout time.Duration
 
-	kafka       *kafka.Client
-	releases    *releases.Reader
-	checker     *checker
-	cache       *releaseCache
-	store       *store
-	clients     *clientLimits
-	connections *connections
+	kafka *kafka.Client
+	// newest and stable are the topics of models.
+	newest, stable *channel
+	board          *board
+	plans          *follower
+	checker        *checker
+	store          *store
+	clients        *clientLimits
+	connections    *connections
 	// senders maps recent receipts to the keys of their records.
 	senders       sync.Map
 	sendersStored atomic.Int64
@@ -78,7 +79,8 @@ type Server struct {
 
 // Close disconnects.
 func (s *Server) Close() (err error) {
-	s.cache.replace(nil)
+	s.newest.cache.clear()
+	s.stable.cache.clear()
 	if s.auditor != nil {
 		err = s.auditor.Close()
 	}
@@ -113,7 +115,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		}
 		return nil
 	})
-	group.Go(func() error { return s.followModel(ctx) })
+	group.Go(func() error { return s.newest.follow(ctx) })
+	group.Go(func() error { return s.followStable(ctx) })
+	group.Go(func() error { return s.plans.follow(ctx) })
+	group.Go(func() error { return s.relayCheckIns(ctx) })
 	group.Go(func() error {
 		for wait.For(ctx, probeEvery) == nil {
 			if err := s.probe(ctx); err != nil && ctx.Err() == nil {
@@ -138,6 +143,8 @@ func (s *Server) httpServer() *http.Server {
 	routes.Handle("POST "+gatewayapi.PartsPath, s.guard(partCost, s.postPart))
 	routes.Handle("POST "+gatewayapi.UploadsPath, s.guard(requestCost, s.postUpload))
 	routes.Handle("GET "+gatewayapi.ReceiptsPath+"{receipt}", s.guard(requestCost, s.getFate))
+	routes.Handle("POST "+gatewayapi.CheckInPath, s.guard(requestCost, s.postCheckIn))
+	routes.Handle("POST "+gatewayapi.EvaluationsPath, s.guard(requestCost, s.postReport))
 	routes.Handle("GET "+gatewayapi.HealthPath, s.handle(s.getHealth))
 
 	timeout := s.timeout

@@ -25,7 +25,7 @@ import (
 func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Server, err error) {
 	s := &Server{
 		name: config.Get[string](cfg, "name"), logger: logger,
-		cache: &releaseCache{changed: make(chan struct{})}, kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+		board: newBoard(), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
 	}
 	if err := s.readCredentials(cfg); err != nil {
 		return nil, err
@@ -33,6 +33,8 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 	if s.intake, err = config.OpenIntake(ctx, cfg, config.Options{Logger: logger}); err != nil {
 		return nil, err
 	}
+	s.newest, s.stable = s.newChannel(s.intake.ModelTopic), s.newChannel(s.intake.StableTopic)
+	s.newest.onReload = s.forgetReceipts
 	if err := s.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -49,7 +51,7 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	s.store = &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(spool)}
 	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"), s.connections.limit, max(s.maxBody, spool/spoolShares))
-	if s.checker, err = newChecker(s.intake, s.cache); err != nil {
+	if s.checker, err = newChecker(s.intake, s.newest.cache); err != nil {
 		return err
 	}
 	if s.kafka, err = kafka.Dial(ctx, s.intake.Cluster); err != nil {
@@ -58,14 +60,11 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	if err := s.forgetReceipts(ctx); err != nil {
 		return err
 	}
-	if err := s.probe(ctx); err != nil || s.intake.ModelTopic == "" {
+	if err := s.probe(ctx); err != nil {
 		return err
 	}
-	// The newest release is read now, so that a new instance never denies that there is one.
-	if err := s.reloadModel(ctx); !errors.Is(err, kafka.ErrNoTopic) {
-		return err
-	}
-	return nil
+	// These are read now, so that a new instance never denies that there is a release or a task.
+	return cmp.Or(s.newest.load(ctx), s.loadPlan(ctx))
 }
 
 func (s *Server) readCredentials(cfg *config.Config) (err error) {

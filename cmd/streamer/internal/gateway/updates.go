@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/audit"
 	"github.com/fedstreamer/streamer/schemas"
@@ -38,6 +39,7 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 	}
 	found, err := s.checker.check(c, data, s.maxBody)
 	if err != nil {
+		s.board.noteRefusal(c.client, plan.Train, err)
 		return err
 	}
 	if len(found.unnamed) > 0 {
@@ -66,6 +68,7 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 	if err != nil {
 		return err
 	}
+	s.board.noteSent(found.key, plan.Train, found.round)
 	receipt := gatewayapi.FormatPosition(partition, offset)
 	s.rememberSender(receipt, found.key)
 	c.Header().Set("Location", gatewayapi.ReceiptsPath+receipt)
