@@ -82,7 +82,7 @@ func (in *Intake) open(ctx context.Context) (err error) {
 }
 
 func (in *Intake) findDeviceTopics(ctx context.Context) error {
-	opened, err := in.deviceStores(ctx)
+	opened, err := in.deviceStores(ctx, plan.TasksTopic)
 	if opened == nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (p *Pipeline) openDirection(ctx context.Context) (err error) {
 	if parts.StableOutputs, err = p.outputs(ctx, c.stableReleases, parts.Model); err != nil {
 		return err
 	}
-	if p.plans, err = p.deviceStores(ctx); err != nil {
+	if p.plans, err = p.deviceStores(ctx, plan.CheckInsTopic); err != nil {
 		return err
 	}
 	if p.plans != nil {
@@ -59,16 +59,20 @@ func (c *Config) stableTopic() string {
 
 // deviceStores gives nil if devices cannot check in. Only a config that directs them
 // fails for that, since any other may be from before its cluster had to allow the topics.
-func (c *Connection) deviceStores(ctx context.Context) (*kafka.Devices, error) {
+// The caller reads the topic whose name has that end.
+func (c *Connection) deviceStores(ctx context.Context, reads string) (*kafka.Devices, error) {
 	config := c.config
 	taken := slices.ContainsFunc([]string{plan.CheckInsTopic, plan.TasksTopic}, func(end string) bool { return config.usesTopic(config.name + end) })
 	if config.readsFiles() || config.analytics != nil || taken {
 		return nil, nil
 	}
 	opened, err := kafka.OpenDevices(ctx, c.storesConfig(), config.devices.Evaluation != nil)
+	if err == nil {
+		c.onClose(opened.Close)
+		err = c.checkReadable(ctx, config.name+reads)
+	}
 	switch {
 	case err == nil:
-		c.onClose(opened.Close)
 		return opened, nil
 	case config.directs() || ctx.Err() != nil || errors.Is(err, kafkaclient.ErrUnavailable):
 		return nil, err
@@ -76,6 +80,24 @@ func (c *Connection) deviceStores(ctx context.Context) (*kafka.Devices, error) {
 		c.logger.Info("devices cannot check in, though they can send updates", "cause", err)
 		return nil, nil
 	}
+}
+
+// checkReadable finds out now that a topic may be described but not read.
+func (c *Connection) checkReadable(ctx context.Context, topic string) error {
+	client, err := kafkaclient.Dial(ctx, c.Cluster)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	bounds, err := client.Bounds(ctx, topic)
+	if err != nil {
+		return err
+	}
+	batch, err := client.Fetch(ctx, kafkaclient.FetchRequest{Topic: topic, Offset: bounds[0].End, MaxBytes: 1})
+	if err == nil {
+		batch.Release()
+	}
+	return err
 }
 
 // openReports lets a replay check evaluations, if their topic is there.

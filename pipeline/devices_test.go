@@ -4,18 +4,22 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/devices"
 	past "github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // selecting gives out goal + extra tasks a round, each for a minute.
@@ -301,6 +305,9 @@ func TestStopFollowsARoundsMetricWithoutAnEvaluation(t *testing.T) {
 		send(t, d, u)
 	}
 	assert.Equal(t, []string{"done 2"}, told(t, d, "a"))
+	status, err := pipeline.Inspect(t.Context(), config)
+	require.NoError(t, err)
+	assert.Equal(t, []any{"stopping", true}, []any{status.Devices.Halted, status.Devices.Done})
 }
 
 func TestABlockRejectsWhatWaitsAndOutlastsARollback(t *testing.T) {
@@ -386,4 +393,87 @@ func TestImpossibleDirectionIsRefused(t *testing.T) {
 		_, err := pipeline.Run(t.Context(), config)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestOneDevicesCheckInsAndReportsHarmOnlyItself(t *testing.T) {
+	play := func(abuse bool) (answers []string, d *pipeline.Driver, entries int) {
+		checkIns, reports := sources.NewMemory(1), sources.NewMemory(1)
+		config := selecting(t, 2, 0)
+		config.Rounds.MinSeparation, config.Devices.Select.Where = 100, "old is null"
+		config.CheckIns, config.Reports, config.Devices.Evaluation = checkIns, reports, &devices.Evaluation{Goal: 1, Every: 2, Holdout: 0.5}
+		d = drive(t, config)
+		var trainers, held []string
+		for i := 0; len(trainers) < 11 || len(held) < 2; i++ {
+			if client := fmt.Sprint(i); plan.IsHeldOut(client, 0.5) {
+				held = append(held, client)
+			} else {
+				trainers = append(trainers, client)
+			}
+		}
+		// It takes its one place in round 1, in both plays.
+		abuser := trainers[0]
+		flood := func() {
+			for i := 0; abuse && i < 300; i++ {
+				value := []string{`{}`, `{"attributes": {"old": 1}}`, `{"gave_up": 3}`, `junk`, `{"attributes": 7}`, `{"only": "evaluate"}`}[i%6]
+				checkIns.Append(0, sources.Record{Key: []byte(abuser), Value: []byte(value)})
+				fill(t, reports, 0, weighted(scored(abuser, int64(i%6), -1e9), 1e9))
+				require.NoError(t, d.Advance(0))
+			}
+		}
+		for round := range int64(4) {
+			pair := trainers[2*round:][:2]
+			answers = append(answers, told(t, d, pair...)...)
+			send(t, d, update(pair[0], round+1, 1))
+			flood()
+			send(t, d, update(pair[1], round+1, 2))
+			flood()
+			answers = append(answers, told(t, d, held[0])...)
+			if round%2 == 1 {
+				measure(t, d, scored(held[0], round+1, 0.5))
+			}
+		}
+		return answers, d, countEntries(t, config, "tasks")
+	}
+	answers, calm, calmEntries := play(false)
+	abusedAnswers, abused, abusedEntries := play(true)
+	assert.Equal(t, answers, abusedAnswers)
+	assert.Equal(t, calm.Releases(), abused.Releases())
+	assert.Equal(t, calm.Evaluations(), abused.Evaluations())
+	assert.Len(t, abused.Evaluations(), 2)
+	assert.LessOrEqual(t, abusedEntries, calmEntries+2*5, "two declines a round, for 4,800 records")
+}
+
+// slowLedger takes long over a large entry, as a broker does.
+type slowLedger struct{ pipeline.Ledger }
+
+func (l slowLedger) Append(ctx context.Context, entry []byte) error {
+	if len(entry) > 100_000 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return l.Ledger.Append(ctx, entry)
+}
+
+func TestALargeRollbackGetsPastABusyOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := make([]float64, 20_000)
+		config := withStores(goal(1))
+		config.Model, config.Ledger = modelOf(w...), slowLedger{config.Ledger}
+		ctx, stop := context.WithTimeout(t.Context(), 5*time.Second)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		running.Go(func() {
+			_, err := pipeline.Run(ctx, config)
+			assert.NoError(t, err)
+		})
+		running.Go(func() {
+			for value := encode(t, update("a", 0, w...)); ctx.Err() == nil; time.Sleep(30 * time.Millisecond) {
+				config.Source.(*sources.Memory).Append(0, sources.Record{Value: value})
+			}
+		})
+		time.Sleep(100 * time.Millisecond)
+		_, err := pipeline.Rollback(ctx, config, 1)
+		require.NoError(t, err)
+		assert.Positive(t, countEntries(t, config, "notice"))
+	})
 }

@@ -32,7 +32,8 @@ type Driver struct {
 const maxDriverRetries = 1000
 
 // NewDriver starts a pipeline. Its Source must be nil or a *sources.Memory, and
-// its Election and Exchange are not used. It has CheckIns, Plans and Reports of its own.
+// its Election and Exchange are not used. It has Plans of its own, and CheckIns and
+// Reports too unless those are a *sources.Memory.
 func NewDriver(config Config) (*Driver, error) {
 	d := &Driver{
 		source: sources.NewMemory(1), released: sinks.NewMemory(), clock: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC),

@@ -25,6 +25,9 @@ func (f *driverFleet) attach(config *Config) {
 	if given, ok := config.Reports.(*sources.Memory); ok {
 		f.reports = given
 	}
+	if given, ok := config.CheckIns.(*sources.Memory); ok {
+		f.checkIns = given
+	}
 	config.CheckIns, config.Plans, config.Reports = nil, nil, f.reports
 	if config.Rounds.Mode != rounds.Window {
 		config.CheckIns, config.Plans = f.checkIns, &f.plans

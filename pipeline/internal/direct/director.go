@@ -13,6 +13,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/format/plan"
+	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -262,6 +263,14 @@ type Status struct {
 	Done   bool
 	// Reports counts those of each release that is being evaluated.
 	Reports map[int64]int
+}
+
+// Recorded is the Status that follows from a history alone.
+func Recorded(settings *devices.Settings, h *history.History) (status Status) {
+	if hasStopped(settings, h) {
+		status.Halted, status.Done = plan.Stopping, len(h.Roster.Pending) == 0
+	}
+	return status
 }
 
 // Status describes the direction now.

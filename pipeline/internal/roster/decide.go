@@ -16,6 +16,10 @@ import (
 // that it waits for the last to expire, so that it cannot fill the ledger.
 const maxRetries = 2
 
+// gravity orders the reasons to decline. One replaces only a lesser, so that a device which
+// keeps changing its attributes cannot fill the ledger either.
+var gravity = map[string]int{plan.Where: 1, plan.Resting: 2, plan.Capped: 3, plan.Blocked: 4}
+
 // Situation is what a decision depends on beside the roster.
 type Situation struct {
 	Now time.Time
@@ -107,7 +111,7 @@ func (s *Selector) choose(at *Situation, checkIns map[string]*plan.CheckIn) (giv
 		if task != nil {
 			task.ID = s.roster.LastTask + int64(len(given)) + 1
 			given = append(given, *task)
-		} else if decline.Reason != "" && decline.Reason != known[client] {
+		} else if gravity[decline.Reason] > gravity[known[client]] {
 			declined = append(declined, decline)
 		}
 	}

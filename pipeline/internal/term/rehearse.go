@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/direct"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -64,8 +65,13 @@ func Inspect(ctx context.Context, env setup.Env, from *history.History) (Status,
 		return Status{}, err
 	}
 	defer t.Close()
-	err = t.readOpenRound()
-	return t.Status(), err
+	direction := direct.Recorded(&env.Devices, from)
+	if direction.Halted == "" {
+		err = t.readOpenRound()
+	}
+	status := t.Status()
+	status.Direction = direction
+	return status, err
 }
 
 func (t *Term) readOpenRound() error {

@@ -73,6 +73,12 @@ func (l *Ledger) Read(ctx context.Context, from int64, visit func(entry []byte, 
 	if from < 0 {
 		return l.outOfRange(from, kafka.Bounds{})
 	}
+	if l.MayBeAbsent && from == 0 {
+		// A fetch would first wait for the topic to appear.
+		if _, err := l.Client.Partitions(ctx, l.Topic); l.isAbsent(err) {
+			return nil
+		}
+	}
 	var stopped error
 	err := l.Client.ReadValues(ctx, l.Topic, 0, from, false, func(value kafka.Value) error {
 		info, chunked, _ := chunk.Find(value.Headers) // Wrong headers are a Fault.
