@@ -219,6 +219,9 @@ func (c *Config) directionWarnings() (warnings []*Error) {
 	if d.Select != nil && c.rounds.Mode == "async" && c.rounds.MaxStaleness == 0 {
 		warnings = append(warnings, c.Errorf("rounds.max_staleness", "is 0, so every task that is out when a round closes is wasted"))
 	}
+	if p := d.Promotion; p != nil && p.MaxDrop != nil && !slices.ContainsFunc(d.Evaluation.Clamp, func(r devices.Range) bool { return r.Metric == p.Metric }) {
+		warnings = append(warnings, c.Errorf("promote.max_drop", "lets one report of an impossible %s fail every later release; bound it with evaluation.clamp", quote(p.Metric)))
+	}
 	if c.privacy.Settings == nil || d.Evaluation == nil || c.written("evaluation.clamp") {
 		return warnings
 	}

@@ -38,7 +38,7 @@ func TestErrorsGiveFileLineAndASuggestion(t *testing.T) {
 		{minimal + "source: {start: latest, files: {paths: a.csv}}", "source.start: cannot be used with source.files"},
 		{minimal + "optimiser: {}", `c.yaml:4: unknown key "optimiser"; did you mean optimizer?`},
 		{minimal + "optimizer:\n  learning-rate: 1", `c.yaml:5: optimizer: unknown key "learning-rate"; did you mean learning_rate?`},
-		{minimal + "deadline: 5s", `c.yaml:4: unknown key "deadline"; did you mean rounds.deadline?`},
+		{minimal + "deadline: 5s", `c.yaml:4: unknown key "deadline"; did you mean rounds.deadline or evaluation.deadline?`},
 		{minimal + "rounds.min: 2", "nest it as rounds: {min: ...}"},
 		{minimal + "executor: {colour: red}", `c.yaml:4: executor: unknown key "colour"; the keys here are memory, threads`},
 		{minimal + "executor: {threads:2}", "threads needs a colon and a space before its value"},

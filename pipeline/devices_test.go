@@ -477,3 +477,43 @@ func TestALargeRollbackGetsPastABusyOwner(t *testing.T) {
 		assert.Positive(t, countEntries(t, config, "notice"))
 	})
 }
+
+func TestACheckpointAfterABlockHasTheBlockedWaitersAsDue(t *testing.T) {
+	config := withStores(goal(1))
+	config.Model = modelOf(0)
+	d := drive(t, config)
+	send(t, d, update("bad", 5, 1000), update("a", 1, 1))
+	_, err := past.Block(t.Context(), config.ForReplay(), "bad")
+	require.NoError(t, err)
+	// This term's first checkpoint is of round 1, and follows the block.
+	config.Checkpoints = fileState(t, t.TempDir())
+	send(t, drive(t, config), update("a", 2, 2))
+	require.NoError(t, config.Checkpoints[0].Remove(t.Context(), 2))
+	assert.Equal(t, [][]float64{{1}, {2}}, models(drive(t, config).Releases()))
+	assert.Len(t, explainRound(t, config, 2).Updates, 1)
+}
+
+func TestEachOfManyRestingDevicesIsDeclinedOnce(t *testing.T) {
+	const fleet = 300
+	config := withStores(goal(fleet))
+	config.Model, config.Rounds.MinSeparation = modelOf(0), 3
+	d := drive(t, config)
+	var clients []string
+	for i := range fleet {
+		clients = append(clients, fmt.Sprint(i))
+		send(t, d, update(clients[i], 1, 1))
+	}
+	for range 3 {
+		told(t, d, clients...)
+	}
+	assert.Equal(t, fleet, countEntries(t, config, "tasks"))
+}
+
+func TestAnUpdateRejectedAsADuplicateFreesItsPlace(t *testing.T) {
+	d := drive(t, selecting(t, 1, 0))
+	for round := range int64(2) {
+		told(t, d, "a")
+		send(t, d, named(update("a", round+1, 1), "the same"))
+	}
+	assert.Equal(t, []string{"train 2"}, told(t, d, "b"))
+}

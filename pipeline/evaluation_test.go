@@ -97,7 +97,7 @@ func TestOneReportIsBoundedByTheClampAndTheLargestWeight(t *testing.T) {
 	config.Devices.Evaluation.MaxWeight, config.Devices.Evaluation.Clamp = 10, []devices.Range{{Metric: "accuracy", Max: 1}}
 	d := drive(t, config)
 	send(t, d, update("a", 1, 1))
-	measure(t, d, weighted(scored("a", 1, 0.5), 10), weighted(scored("liar", 1, math.Inf(1)), 1<<53))
+	measure(t, d, weighted(scored("a", 1, 0.5), 10), weighted(scored("liar", 1, 1e300), 1<<53))
 	assert.Equal(t, map[int64]any{1: 0.75}, accuracies(d))
 }
 
@@ -413,4 +413,98 @@ func TestTheCapCoversRoundsAndEvaluationsTogether(t *testing.T) {
 	assertSpent(t, d.Evaluations(), oneRelease)
 	assertSpent(t, d.Releases(), oneRelease, oneRelease)
 	assert.Equal(t, d.Releases(), replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+}
+
+func TestACrashBetweenAFailureAndItsRollbackPromotesNoDescendant(t *testing.T) {
+	crash := &crashPoint{math.MaxInt}
+	config := gated(devices.Rollback)
+	config.Devices.Select, config.EvaluationOutputs = &devices.Selection{Extra: new(0.0)}, []pipeline.Output{{Manager: crashingSink{sinks.NewMemory(), crash}}}
+	d := drive(t, config)
+	for round := range int64(3) {
+		require.Equal(t, []string{fmt.Sprint("train ", round+1)}, told(t, d, "a"))
+		send(t, d, update("a", round+1, 1))
+		require.Equal(t, []string{fmt.Sprint("evaluate ", round+1)}, told(t, d, fmt.Sprint("judge ", round+1)))
+	}
+	measure(t, d, scored("judge 1", 1, 0.9), scored("judge 3", 3, 0.9))
+	crash.left = 2
+	require.ErrorIs(t, d.Report(scored("judge 2", 2, 0.1)), errCrash)
+	crash.left = math.MaxInt
+	require.NoError(t, d.Restart())
+	assert.Equal(t, []int64{1}, keys(d.Promoted()))
+	assert.Equal(t, int64(1), leaf(d.Releases()[3], "stats/rolled_back_to"))
+}
+
+func TestTheModelOfALostRoundIsNeverPromotedFromAnOlderState(t *testing.T) {
+	config := gated(devices.Hold)
+	config.Devices.Evaluation.Every, config.Devices.Stop.Rounds, config.SkipDeleted = 2, 3, true
+	d := drive(t, config)
+	send(t, d, update("a", 1, 1), update("a", 2, 2), update("a", 3, 3))
+	measure(t, d, scored("a", 2, 0.9), scored("a", 3, 0.9))
+	require.Equal(t, []int64{2, 3}, keys(d.Promoted()))
+	expireAll(config)
+	assert.Empty(t, drive(t, config).Promoted())
+}
+
+func TestTheLastEvaluationGoesToOtherDevicesWhenItsOwnDropOut(t *testing.T) {
+	config := evaluating(1)
+	config.Devices.Select, config.Devices.Stop.Rounds = &devices.Selection{Extra: new(0.0), Timeout: time.Minute}, 1
+	d := drive(t, config)
+	told(t, d, "a")
+	send(t, d, update("a", 1, 1), update("straggler", 1, 1))
+	assert.Equal(t, []string{"evaluate 1", "stopping"}, told(t, d, "gone", "b"))
+	require.NoError(t, d.Advance(90*time.Second))
+	assert.Equal(t, []string{"evaluate 1"}, told(t, d, "b"))
+}
+
+func TestPausingAtTheStopsRoundIsNotDone(t *testing.T) {
+	config := evaluating(1)
+	config.Devices.Evaluation.Every, config.Devices.Stop.Rounds, config.LastRound = 2, 1, 1
+	d := drive(t, config)
+	send(t, d, update("a", 1, 1))
+	assert.Equal(t, []string{"stopping"}, told(t, d, "a"))
+}
+
+func TestAHandPromotionKeepsTheLimitOnDrops(t *testing.T) {
+	config := gated(devices.Hold)
+	config.Devices.Promotion.Bound = nil
+	d := drive(t, config)
+	evaluatedRounds(t, d, 0.8, 0.95)
+	round, err := pipeline.Rollback(t.Context(), config, 1)
+	require.NoError(t, err)
+	_, err = past.Promote(t.Context(), config.ForReplay(), round)
+	require.NoError(t, err)
+	require.NoError(t, d.Advance(time.Second))
+	evaluatedRounds(t, d, 0.01, 0.75)
+	assert.Equal(t, []int64{1, 2, 3, 5}, keys(d.Promoted()))
+}
+
+func TestNoFailureReturnsToAReleaseThatAnOperatorHasUndone(t *testing.T) {
+	config := gated(devices.Rollback)
+	d := drive(t, config)
+	evaluatedRounds(t, d, 0.6, 0.99)
+	_, err := pipeline.Rollback(t.Context(), config, 1)
+	require.NoError(t, err)
+	require.NoError(t, d.Advance(time.Second))
+	evaluatedRounds(t, d, 0.7)
+	assert.Equal(t, [][]float64{{1}, {2}, {1}, {4}}, models(d.Releases()))
+}
+
+func TestAPrivateModelThatNoDeviceCanMeasureFails(t *testing.T) {
+	config := privatelyEvaluated(t, 100, 0, 200)
+	config.Devices.Evaluation.Clamp = []devices.Range{{Metric: "accuracy", Max: 4}}
+	config.Devices.Promotion = &devices.Promotion{Metric: "accuracy", Better: devices.Lower, Bound: new(3.0)}
+	d := drive(t, config)
+	send(t, d, update("a", 1, 3, 4))
+	for i := range 200 {
+		measure(t, d, scored(fmt.Sprint(i), 1, []float64{math.NaN(), math.Inf(-1)}[i%2]))
+	}
+	assert.Equal(t, "failed", leaf(d.Evaluations()[0], "stats/verdict"))
+}
+
+func TestADeviceWhoseReportTakesItsLastParticipationIsNotToldToTrain(t *testing.T) {
+	d := drive(t, privatelyEvaluated(t, 100, 1, 2))
+	send(t, d, update("a", 1, 3, 4))
+	require.Equal(t, []string{"evaluate 1"}, told(t, d, "b"))
+	measure(t, d, scored("b", 1, 1))
+	assert.Equal(t, []string{"capped"}, told(t, d, "b"))
 }

@@ -55,7 +55,7 @@ mutate "no deduplication in a window" pipeline/internal/cut/windows_closed.go \
   'is admitted, and should be \[duplicate\]'
 
 mutate "no cap on participation" pipeline/internal/cut/checks.go \
-  'c.Charge.Admits(client)' 'true' \
+  'c.Charge.Admits(u.ClientID)' 'true' \
   'should be \[capped'
 
 mutate "no stop at deleted offsets" pipeline/internal/feed/partitions.go \

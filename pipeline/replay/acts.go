@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -112,6 +113,10 @@ func Promote(ctx context.Context, config Config, release int64) (failure string,
 	if promoted.Server, err = past.Server.Encode(); err != nil {
 		return "", err
 	}
+	sameModel := []int64{release}
+	if restored, is := past.Server.Stats["rolled_back_to"].(int64); is {
+		sameModel = append(sameModel, restored)
+	}
 	// Only the promotions and evaluations matter, so the roster needs no round.
 	var now roster.Roster
 	act := &ledger.Entry{Kind: ledger.Promotion, Direction: ledger.Direction{Promoted: promoted}}
@@ -119,7 +124,7 @@ func Promote(ctx context.Context, config Config, release int64) (failure string,
 		if entry.Evaluated != nil || entry.Promoted != nil {
 			now = now.After(entry, rounds.Settings{})
 		}
-		if result := entry.Evaluated; result != nil && result.Release == release && result.Cause != ledger.Abandoned {
+		if result := entry.Evaluated; result != nil && slices.Contains(sameModel, result.Release) && result.Cause != ledger.Abandoned {
 			promoted.Metrics, failure = result.Metrics, result.Why
 		}
 	}, func(ledger.Tip) error {

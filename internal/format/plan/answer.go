@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -27,11 +28,14 @@ type Answer struct {
 
 // Answer says what a device is to do. If its Reason is Unanswered, the plan has room
 // for the device, and the check-in is worth passing on to the owner.
-func (p *Plan) Answer(in *CheckIn, now time.Time) Answer {
+func (p *Plan) Answer(in *CheckIn, now time.Time) Answer { return p.AnswerKnowing(nil, in, now) }
+
+// AnswerKnowing is Answer for a device that an earlier plan declined, since a plan repeats only the newest declines.
+func (p *Plan) AnswerKnowing(earlier *Decline, in *CheckIn, now time.Time) Answer {
 	if p.Done {
 		return Answer{Kind: Done, Release: p.Release}
 	}
-	tasks, decline := p.tasksOf[in.Client], p.declineOf[in.Client]
+	tasks, decline := p.tasksOf[in.Client], cmp.Or(p.declineOf[in.Client], earlier)
 	for _, task := range tasks {
 		switch {
 		case task.Answered:

@@ -1,11 +1,8 @@
 package commit
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -14,7 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/sinks"
 )
 
-// channels is where a term writes beside the rounds' outputs. Each gets only what the ledger holds.
+// channels has the outputs of evaluations and of stable releases. Each gets only what the ledger holds.
 type channels struct {
 	env         *setup.Env
 	evaluations *Outputs
@@ -22,12 +19,6 @@ type channels struct {
 	stable *Outputs
 	// stableWasAsked says that its sinks were asked what they hold before the ledger was read.
 	stableWasAsked bool
-
-	// foundPlan is the version that Plans held before the ledger was read, or 0.
-	foundPlan int64
-	plan      []byte
-	version   int64
-	renewAt   time.Time
 }
 
 // open must come before the ledger is read, which then has all that the sinks hold.
@@ -37,17 +28,9 @@ func (c *channels) open(ctx context.Context, env *setup.Env) (err error) {
 		return err
 	}
 	if c.stableWasAsked {
-		if c.stable, err = openUncounted(ctx, env, env.StableOutputs); err != nil {
-			return err
-		}
+		c.stable, err = openUncounted(ctx, env, env.StableOutputs)
 	}
-	if env.Plans == nil {
-		return nil
-	}
-	return env.Retry(ctx, "read the plans", func() (err error) {
-		c.foundPlan, _, err = env.Plans.Highest(ctx)
-		return err
-	})
+	return err
 }
 
 // openUncounted refuses operators that count, since checkpoints do not hold these outputs.
@@ -65,9 +48,6 @@ func openUncounted(ctx context.Context, env *setup.Env, outputs []sinks.Output) 
 }
 
 func (c *channels) checkNotAhead(h *history.History) error {
-	if c.foundPlan > versionAt(h.Tip) || (c.foundPlan > 0 && h.Tip.Empty()) {
-		return errors.New("the topic of tasks is ahead of the ledger. It comes from another run, so delete it; if the ledger was lost, restore it")
-	}
 	evaluated, stable := int64(-1), int64(-1)
 	if result := h.Roster.Result; result != nil {
 		evaluated = result.Release
@@ -137,26 +117,10 @@ func (c *channels) releaseStable(ctx context.Context, h *history.History) (err e
 	return c.stable.hand(ctx, server.Value(), release, sinks.Occasion{Initial: release == 0, Instructions: c.stable.instructions(&h.Facts, release)})
 }
 
-// versionAt numbers plans by the ledger, so that a deposed owner's never outranks its successor's.
-func versionAt(tip ledger.Tip) int64 { return tip.Position + 1 }
-
-func (c *channels) publish(ctx context.Context, tip ledger.Tip, plan []byte) error {
-	c.plan, c.version, c.renewAt = plan, versionAt(tip), c.env.Now().Add(renewEvery)
-	return c.env.Retry(ctx, "publish the plan", func() error { return c.env.Plans.Publish(ctx, c.version, plan) })
-}
-
-// renew gives the stable release and the plan again if their topics have lost them.
-func (c *channels) renew(ctx context.Context, tip ledger.Tip) (err error) {
-	if c.stable != nil {
-		err = c.stable.renew(ctx)
+// renew gives the stable release again if a sink has lost it.
+func (c *channels) renew(ctx context.Context) error {
+	if c.stable == nil {
+		return nil
 	}
-	if c.plan == nil || c.env.Now().Before(c.renewAt) {
-		return err
-	}
-	c.renewAt = c.env.Now().Add(renewEvery)
-	// A store that cannot tell is asked again at the next look.
-	if highest, _, unknown := c.env.Plans.Highest(ctx); unknown != nil || highest >= c.version {
-		return err
-	}
-	return cmp.Or(err, c.publish(ctx, tip, c.plan))
+	return c.stable.renew(ctx)
 }

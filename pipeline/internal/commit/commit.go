@@ -75,6 +75,7 @@ type Committer struct {
 	tip      ledger.Tip
 	outputs  *Outputs
 	channels channels
+	plans    plans
 	logged   time.Time
 	// appended counts the proposed entries that the ledger holds.
 	appended int
@@ -223,7 +224,7 @@ func (c *Committer) CheckLedger() {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(c.outputs.renew(ctx), c.channels.renew(ctx, c.tip))
+		return cmp.Or(c.outputs.renew(ctx), c.channels.renew(ctx), c.plans.renew(ctx))
 	})
 }
 

@@ -40,14 +40,14 @@ func (c *Committer) Direct(entry *ledger.Entry) error {
 // Publish starts to write the plan that follows from the entries so far. It goes out
 // only once the ledger holds them, and every sink the newest round.
 func (c *Committer) Publish(plan []byte) {
-	c.directing = c.writes.add(func(ctx context.Context) error { return c.channels.publish(ctx, c.tip, plan) })
+	c.directing = c.writes.add(func(ctx context.Context) error { return c.plans.publish(ctx, versionAt(c.tip), plan) })
 }
 
 // Directing reports whether a write of Direct or Publish has yet to end.
 func (c *Committer) Directing() bool { return c.directing.pending() }
 
 // FoundPlan reports whether an earlier term has published a plan.
-func (c *Committer) FoundPlan() bool { return c.channels.foundPlan > 0 }
+func (c *Committer) FoundPlan() bool { return c.plans.found > 0 }
 
 // ErrRolledBack ends a term that has committed a rollback. The next takes it in as it would an operator's.
 var ErrRolledBack = errors.New("rolled back to the stable release")

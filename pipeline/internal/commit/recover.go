@@ -23,6 +23,9 @@ func (c *Committer) recover(ctx context.Context) (err error) {
 	if err := c.channels.open(ctx, c.Env); err != nil {
 		return err
 	}
+	if err := c.plans.open(ctx, c.Env); err != nil {
+		return err
+	}
 	newest, err := c.saver.stored.Newest(ctx, math.MaxInt64, nil)
 	if err != nil {
 		return err

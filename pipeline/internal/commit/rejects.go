@@ -39,8 +39,8 @@ func (c *Committer) Rejected(at ledger.Position, client []byte, round int64, why
 	return c.note("rejected an update", at, client, round, why)
 }
 
-// Refused logs and stores the rejection of a check-in or a report, which no round counts.
-func (c *Committer) Refused(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
+// NoteRejection logs and stores the rejection of a check-in or a report, which no round counts.
+func (c *Committer) NoteRejection(at ledger.Position, client []byte, round int64, why *schemas.Rejection) error {
 	return c.note("rejected a check-in or a report", at, client, round, why)
 }
 

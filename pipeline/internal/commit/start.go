@@ -106,7 +106,7 @@ func (c *Committer) claim(ctx context.Context) error {
 
 // prepareClaim checks the sinks, the settings and the source against a history.
 func (c *Committer) prepareClaim(ctx context.Context, h *history.History) (*setup.Env, *ledger.Entry, error) {
-	if err := cmp.Or(c.outputs.checkNotAhead(h.Tip), c.channels.checkNotAhead(h)); err != nil {
+	if err := cmp.Or(c.outputs.checkNotAhead(h.Tip), c.channels.checkNotAhead(h), c.plans.checkNotAhead(h.Tip)); err != nil {
 		return nil, nil, err
 	}
 	env, err := c.Env.AdoptColumns(h.Columns)

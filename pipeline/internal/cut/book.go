@@ -63,7 +63,7 @@ func (b *Book) CloseEarlierRounds() { b.closed = b.round }
 
 // Hasten makes a client's waiting updates due, so that the open round judges them again.
 func (b *Book) Hasten(client []byte, pipeline string) {
-	b.waiting.hasten(shortID(newHasher(pipeline).device(client)))
+	b.waiting.hasten(shortID(newHasher(pipeline).device(client)), b.round+1)
 }
 
 // AddProgress takes in what an entry says of the reading of the log.

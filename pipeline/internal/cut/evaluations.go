@@ -145,8 +145,9 @@ func (e *Evaluations) Positions(releases ...int64) []*ledger.Admitted {
 
 // Circumstances are what the closing of an evaluation depends on beside its reports.
 type Circumstances struct {
-	// Behind says that reports may be unread that came in time, and AtEnd that no more will come.
-	Behind, AtEnd bool
+	// ReadUpTo is when the reports had come that have all been read. AtEnd says that no more will.
+	ReadUpTo time.Time
+	AtEnd    bool
 	// Ended says that training has, so only evaluations keep the pipeline running.
 	Ended bool
 	// HasTasks reports whether some device is evaluating a release.
@@ -161,7 +162,8 @@ func (e *Evaluations) Ready(c *Circumstances) (release int64, cause ledger.Cause
 		return 0, ""
 	}
 	oldest := e.open[0]
-	if cause = e.due(oldest, c); cause != "" || c.Behind || !e.isGivenUp(oldest, c) {
+	cause = e.due(oldest, c)
+	if cause != "" || !e.isGivenUp(oldest, c) {
 		return oldest.release, cause
 	}
 	if len(oldest.reports) < e.rules.Min {
@@ -174,9 +176,9 @@ func (e *Evaluations) due(open *openEvaluation, c *Circumstances) ledger.Cause {
 	switch {
 	case len(open.reports) >= e.rules.Goal:
 		return ledger.Goal
-	case len(open.reports) < e.rules.Min || c.Behind:
+	case len(open.reports) < e.rules.Min:
 		return ""
-	case e.rules.Deadline > 0 && e.now.Sub(open.first) >= e.rules.Deadline:
+	case e.rules.Deadline > 0 && c.ReadUpTo.Sub(open.first) >= e.rules.Deadline:
 		return ledger.Deadline
 	case c.AtEnd:
 		return ledger.End
@@ -188,14 +190,16 @@ func (e *Evaluations) due(open *openEvaluation, c *Circumstances) ledger.Cause {
 // isGivenUp keeps an evaluation that devices do not finish from holding up the later ones, or the end.
 func (e *Evaluations) isGivenUp(oldest *openEvaluation, c *Circumstances) bool {
 	unattended := c.AtEnd || !c.HasTasks(oldest.release)
-	if unattended && slices.ContainsFunc(e.open[1:], func(later *openEvaluation) bool { return e.due(later, c) != "" }) {
+	isWaiting := func(later *openEvaluation) bool { return e.due(later, c) != "" && !c.ReadUpTo.Before(later.heard) }
+	if unattended && slices.ContainsFunc(e.open[1:], isWaiting) {
 		return true
 	}
 	if !c.Ended && e.newest < oldest.release+e.rules.Every {
 		return false
 	}
-	quiet := e.now.Sub(oldest.heard)
-	return quiet >= c.Timeout+e.rules.Deadline || (unattended && e.rules.Deadline > 0 && quiet >= max(e.rules.Deadline, c.Return))
+	// The second timeout is for the devices that get the places of those which dropped out.
+	quiet := c.ReadUpTo.Sub(oldest.heard)
+	return quiet >= 2*c.Timeout+e.rules.Deadline || (unattended && e.rules.Deadline > 0 && quiet >= max(e.rules.Deadline, c.Return))
 }
 
 // Deadline is zero unless the clock alone may close the oldest evaluation with enough reports.

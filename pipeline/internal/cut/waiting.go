@@ -81,8 +81,8 @@ func (w *waiting) open(round int64) {
 	}
 }
 
-// hasten makes a device's updates due, whatever their rounds.
-func (w *waiting) hasten(device uint32) {
+// hasten has a device's updates wait for the open round, so that a saved book has them as due too.
+func (w *waiting) hasten(device uint32, open int64) {
 	if w.byDevice[device] == 0 {
 		return
 	}
@@ -90,6 +90,7 @@ func (w *waiting) hasten(device uint32) {
 		var others blocks[queued]
 		for q := range queue.values() {
 			if q.Device == device {
+				q.Round = open
 				w.due = append(w.due, q)
 			} else {
 				others.add(q)

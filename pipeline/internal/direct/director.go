@@ -36,8 +36,8 @@ const (
 // Round is the open round.
 type Round interface {
 	Counts(client []byte) bool
-	// Behind reports whether updates are known to be unread.
-	Behind() bool
+	// Offsets is as a feed's.
+	Offsets() (read, end int64)
 }
 
 // Director directs the devices of one term. One goroutine drives it, and it must be closed.
@@ -50,16 +50,17 @@ type Director struct {
 	checkIns  checkIns
 	evaluator evaluator
 	pacer     pacer
+	updates   backlog
 
 	now time.Time
 	// decided is when tasks were last looked at, and due when they must be next, if ever.
 	decided, due time.Time
-	// reviewed is the round as of which halted was worked out, or -1 after an evaluation.
-	reviewed int64
+	// haltedAsOf is the round as of which halted was worked out, or -1 after an evaluation.
+	haltedAsOf int64
 	// halted, unless empty, is the reason why no device may train.
 	halted string
-	// heeded is set once devices are known to check in, and outdated while they lack the newest plan.
-	heeded, outdated bool
+	// publishes is set once devices are known to check in, and planIsStale while they lack the newest plan.
+	publishes, planIsStale bool
 	// inputEnded is set once a finite source has no more rounds.
 	inputEnded bool
 }
@@ -67,8 +68,8 @@ type Director struct {
 // Open starts to read check-ins and reports. The selector must have the term's open round.
 func Open(committer *commit.Committer, selector *roster.Selector, round Round) (*Director, error) {
 	env, h := committer.Env, committer.History
-	d := &Director{env: env, committer: committer, history: h, selector: selector, round: round, now: env.Now(), decided: env.Now(), reviewed: -1}
-	d.heeded = committer.FoundPlan() || h.Roster.LastTask > 0 || !reflect.ValueOf(env.Devices).IsZero()
+	d := &Director{env: env, committer: committer, history: h, selector: selector, round: round, now: env.Now(), decided: env.Now(), haltedAsOf: -1}
+	d.publishes = committer.FoundPlan() || h.Roster.LastTask > 0 || !reflect.ValueOf(env.Devices).IsZero()
 	err := d.checkIns.open(committer)
 	if err == nil {
 		err = d.evaluator.open(d)
@@ -90,14 +91,17 @@ func (d *Director) Close() {
 // ErrFinished once training and its evaluations have ended.
 func (d *Director) Step(now time.Time) (busy bool, err error) {
 	d.now = now
-	d.review()
-	if busy, err = d.evaluator.step(); err != nil {
-		return false, err
+	d.updateHalted()
+	// A crash may have come between a failure and its rollback, and nothing else may.
+	if !d.mustRollBack() {
+		if busy, err = d.evaluator.step(); err != nil {
+			return false, err
+		}
 	}
-	if r := &d.history.Roster; r.RollBack && d.hasKept(r.Stable.Release) {
+	if d.mustRollBack() {
 		return false, d.committer.RollBack()
 	}
-	d.review()
+	d.updateHalted()
 	if err := d.nominateLast(); err != nil {
 		return false, err
 	}
@@ -112,17 +116,17 @@ func (d *Director) Step(now time.Time) (busy bool, err error) {
 	return busy || more, d.end()
 }
 
-// review works out whether training goes on, after each round or evaluation.
-func (d *Director) review() {
+// updateHalted works out whether training goes on, after each round or evaluation.
+func (d *Director) updateHalted() {
 	round := d.history.Tip.Round
-	if d.reviewed == round {
+	if d.haltedAsOf == round {
 		return
 	}
 	d.pacer.noteRound(d.history)
-	d.reviewed, d.outdated, d.halted = round, true, ""
+	d.haltedAsOf, d.planIsStale, d.halted = round, true, ""
 	if hasStopped(&d.env.Devices, d.history) {
 		d.halted = plan.Stopping
-	} else if d.heeded && d.committer.Budget().Exhausted {
+	} else if d.publishes && d.committer.Budget().Exhausted {
 		d.halted = plan.Budget
 	}
 }
@@ -130,7 +134,7 @@ func (d *Director) review() {
 // Halted reports whether no more rounds may be cut.
 func (d *Director) Halted() bool { return d.halted == plan.Stopping }
 
-func (d *Director) isDone() bool { return d.Halted() && len(d.history.Roster.Pending) == 0 }
+func (d *Director) isDone() bool { return d.Halted() && !hasEvaluationsLeft(&d.env.Devices, d.history) }
 
 func (d *Director) end() error {
 	switch {
@@ -163,7 +167,7 @@ func (d *Director) isDue() bool {
 		return false
 	}
 	// Only in async rounds does an answer make room for another device.
-	urgent := d.checkIns.hasRequests || d.selector.HasRefused() || (d.selector.HasCounted() && d.env.Rounds.Mode == rounds.Async)
+	urgent := d.checkIns.hasRequests || d.selector.HasRejected() || (d.selector.HasCounted() && d.env.Rounds.Mode == rounds.Async)
 	pause := leastPause + time.Duration(len(d.history.Roster.Tasks))*pausePerTask
 	next := d.due
 	switch {
@@ -189,11 +193,15 @@ func (d *Director) hasNews() bool {
 
 func (d *Director) situation() *roster.Situation {
 	at := &roster.Situation{
-		Now: d.now, Halted: d.halted, Counts: d.round.Counts, Behind: d.round.Behind() || d.evaluator.isBehind(),
+		Now: d.now, Halted: d.halted, Counts: d.round.Counts, ReadUpTo: d.evaluator.readUpTo(),
 		Evaluating: d.evaluator.wanting(), Reported: d.evaluator.has, Capped: func([]byte) bool { return false },
 	}
+	// After the stop no update is read, so none can be waited for.
+	if !d.Halted() {
+		at.ReadUpTo = earlier(at.ReadUpTo, d.updates.readUpTo(d.now, d.round.Offsets))
+	}
 	if settings := privacy.Of(d.env.Rule); settings != nil && settings.MaxParticipations > 0 {
-		charge := d.evaluator.nextCharge(*settings)
+		charge := d.evaluator.chargeAfter(*settings, d.history.Roster.Pending...)
 		at.Capped = func(client []byte) bool { return !charge.Admits(client) }
 	}
 	return at
@@ -205,8 +213,8 @@ func (d *Director) decide() error {
 	change := d.selector.Decide(at, checkIns)
 	change.Reports = d.evaluator.takeProgress()
 	d.pacer.noteCheckIns(checkIns, len(change.Given))
-	if len(checkIns) > 0 && !d.heeded {
-		d.heeded, d.reviewed = true, -1
+	if len(checkIns) > 0 && !d.publishes {
+		d.publishes, d.haltedAsOf = true, -1
 	}
 	var err error
 	if len(change.Given)+len(change.Declined)+len(change.Answered)+len(change.Lapsed) > 0 || change.Reports != nil {
@@ -221,14 +229,14 @@ func (d *Director) decide() error {
 }
 
 func (d *Director) commit(entry *ledger.Entry) error {
-	d.outdated = true
+	d.planIsStale = true
 	return d.committer.Direct(entry)
 }
 
 // Publish writes the plan, if devices lack the newest.
 func (d *Director) Publish() {
-	d.review()
-	if !d.outdated || !d.heeded || d.env.Plans == nil {
+	d.updateHalted()
+	if !d.planIsStale || !d.publishes || d.env.Plans == nil {
 		return
 	}
 	at := d.situation()
@@ -238,11 +246,18 @@ func (d *Director) Publish() {
 	// A plan holds only text, finite numbers and checked JSON.
 	data, _ := json.Marshal(p)
 	d.committer.Publish(data)
-	d.outdated, d.due = false, earliest(d.due, d.selector.NextExpiry(at))
+	d.planIsStale, d.due = false, firstDue(d.due, d.selector.NextExpiry(at))
 }
 
-// earliest passes over a zero time.
-func earliest(a, b time.Time) time.Time {
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// firstDue passes over a zero time.
+func firstDue(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b
 	}
@@ -251,7 +266,7 @@ func earliest(a, b time.Time) time.Time {
 
 // Awaits gives the work that an idle loop must run when it comes, and when to Step without any.
 func (d *Director) Awaits() (checkIns, reports <-chan func() error, due time.Time) {
-	return d.checkIns.events(), d.evaluator.events(), earliest(d.due, d.evaluator.deadline())
+	return d.checkIns.events(), d.evaluator.events(), firstDue(d.due, d.evaluator.deadline())
 }
 
 // Status is what a director knows beside the roster.
@@ -268,7 +283,7 @@ type Status struct {
 // Recorded is the Status that follows from a history alone.
 func Recorded(settings *devices.Settings, h *history.History) (status Status) {
 	if hasStopped(settings, h) {
-		status.Halted, status.Done = plan.Stopping, len(h.Roster.Pending) == 0
+		status.Halted, status.Done = plan.Stopping, !hasEvaluationsLeft(settings, h)
 	}
 	return status
 }
@@ -276,7 +291,7 @@ func Recorded(settings *devices.Settings, h *history.History) (status Status) {
 // Status describes the direction now.
 func (d *Director) Status() Status {
 	status := Status{Halted: d.halted, Done: d.isDone(), Reports: d.evaluator.counts()}
-	if d.heeded && d.env.Plans != nil {
+	if d.publishes && d.env.Plans != nil {
 		status.Tasks = d.env.Devices.Tasks(cmp.Or(d.env.Rounds.Goal, 1))
 	}
 	return status

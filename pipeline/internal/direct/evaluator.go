@@ -25,10 +25,11 @@ const cursorsEvery = time.Minute
 // evaluation in the settings, it has no feed and its cutter never has one open.
 type evaluator struct {
 	sideFeed
-	d      *Director
-	rule   *evaluation.Rule
-	cutter *cut.Evaluations
-	folder *fold.Folder
+	d       *Director
+	rule    *evaluation.Rule
+	cutter  *cut.Evaluations
+	folder  *fold.Folder
+	backlog backlog
 	// held has the records of the reports that count, so that retention cannot take them from an open evaluation.
 	held map[recordID]*sources.Record
 	// noted is the cutter's count as of the ledger's newest progress, which was at savedAt.
@@ -51,7 +52,7 @@ func (e *evaluator) open(d *Director) (err error) {
 	if settings == nil {
 		return nil
 	}
-	e.rule, e.held = evaluation.New(settings, privacy.Of(d.env.Rule)), map[recordID]*sources.Record{}
+	e.rule, e.held = evaluation.New(&d.env.Devices, privacy.Of(d.env.Rule)), map[recordID]*sources.Record{}
 	e.cutter = cut.NewEvaluations(*settings, e.allow)
 	if e.folder, err = evaluation.NewFolder(d.env, e.cutter, e, fold.Start{}); err != nil {
 		return err
@@ -106,7 +107,7 @@ func (*evaluator) Counted(*schemas.Update) {}
 // Rejected implements fold.Observer.
 func (e *evaluator) Rejected(at ledger.Position, client []byte, release int64, why *schemas.Rejection) error {
 	e.d.selector.Rejected(plan.Evaluate, client, release, why)
-	return e.d.committer.Refused(at, client, release, why)
+	return e.d.committer.NoteRejection(at, client, release, why)
 }
 
 func (e *evaluator) allow(client []byte, release int64) error {
@@ -123,9 +124,16 @@ func capOf(charge *privacy.Charge, settings *privacy.Settings) cut.Cap {
 	return cut.Cap{Charge: charge, Limit: settings.MaxParticipations}
 }
 
-// nextCharge is that of a release after the open round, so its cap counts that round too.
-func (e *evaluator) nextCharge(settings privacy.Settings) *privacy.Charge {
-	return e.d.committer.Round.Account().Open(settings)
+// chargeAfter is that of a release after the open round and some open evaluations, so its cap counts those too.
+func (e *evaluator) chargeAfter(settings privacy.Settings, releases ...int64) *privacy.Charge {
+	charge := e.d.committer.Round.Account().Open(settings)
+	for _, release := range releases {
+		for client := range e.cutter.Reports(release) {
+			charge.Add([]byte(client))
+		}
+		charge = charge.Settle().Open(settings)
+	}
+	return charge
 }
 
 func (e *evaluator) tick() { e.cutter.Tick(e.d.now, e.d.history.Roster.Pending, e.d.history.Tip.Round) }
@@ -148,7 +156,7 @@ func (e *evaluator) step() (busy bool, err error) {
 
 func (e *evaluator) ready() (release int64, cause ledger.Cause) {
 	return e.cutter.Ready(&cut.Circumstances{
-		Behind: e.isBehind(), AtEnd: e.feed.AtEnd(), Ended: e.d.Halted(), Timeout: e.d.env.Devices.Timeout(), Return: e.d.pacer.allReturn(),
+		ReadUpTo: e.readUpTo(), AtEnd: e.feed.AtEnd(), Ended: e.d.Halted(), Timeout: e.d.env.Devices.Timeout(), Return: e.d.pacer.allReturn(),
 		HasTasks: func(release int64) bool {
 			return slices.ContainsFunc(e.d.history.Roster.Tasks, func(task ledger.Task) bool {
 				return task.Kind == plan.Evaluate && task.Release == release && task.State == ledger.Out && !e.has([]byte(task.Client), release)
@@ -196,7 +204,7 @@ func (e *evaluator) conclude(release int64, cause ledger.Cause) error {
 	others := slices.DeleteFunc(slices.Clone(e.d.history.Roster.Pending), func(other int64) bool { return other == release })
 	entry.Reports = e.progress(others)
 	e.log(result)
-	e.d.reviewed = -1
+	e.d.haltedAsOf = -1
 	err := e.d.commit(entry)
 	e.tick()
 	return err
@@ -208,7 +216,7 @@ func (e *evaluator) removeCapped(release int64) (removed bool, err error) {
 	if settings == nil || settings.MaxParticipations == 0 {
 		return false, nil
 	}
-	check, reports := capOf(e.nextCharge(*settings), settings), e.cutter.Reports(release)
+	check, reports := capOf(e.chargeAfter(*settings), settings), e.cutter.Reports(release)
 	for _, client := range slices.Sorted(maps.Keys(reports)) {
 		if why := check.Allow(&schemas.Update{ClientID: []byte(client)}, false); why != nil {
 			if err := e.folder.Reject(reports[client], []byte(client), release, why); err != nil {
@@ -301,7 +309,12 @@ func (e *evaluator) progress(open []int64) *ledger.Reports {
 	return &ledger.Reports{Cursors: e.feed.Cursors(), Held: e.cutter.Positions(open...)}
 }
 
-func (e *evaluator) isBehind() bool { return e.feed != nil && e.feed.HasBacklog() }
+func (e *evaluator) readUpTo() time.Time {
+	if e.feed == nil {
+		return e.d.now
+	}
+	return e.backlog.readUpTo(e.d.now, e.feed.Offsets)
+}
 
 // isAtEnd reports whether a finite run has nothing left to evaluate with.
 func (e *evaluator) isAtEnd() bool {

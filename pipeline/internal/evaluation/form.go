@@ -67,6 +67,9 @@ func (f form) Accumulate(accumulator any, input *executor.Input) (any, error) {
 	s.weight += weight
 	for i, name := range report.Columns.Metrics {
 		value := report.Metrics[i]
+		if math.IsInf(value, 0) {
+			continue
+		}
 		for _, r := range f.settings.Clamp {
 			if r.Metric == name {
 				value = min(max(value, r.Min), r.Max)
@@ -97,7 +100,7 @@ func (form) Update(reported any, _ executor.Totals) (executor.Result, error) {
 }
 
 // privateForm maps each clamped metric to the range from −1 to 1, and sums those with no
-// weights. A metric that is missing counts as the middle of its range.
+// weights.
 type privateForm struct {
 	scalars
 	settings settings
@@ -110,10 +113,11 @@ func (f *privateForm) Accumulate(accumulator any, input *executor.Input) (any, e
 	s, quantum := accumulator.(*sums), privacy.Quantum(1)
 	s.clients++
 	for _, r := range f.settings.Clamp {
-		if value := metricOf(input.Update, r.Metric); !math.IsNaN(value) {
-			scaled := min(max((2*value-r.Min-r.Max)/(r.Max-r.Min), -1), 1)
-			s.add(r.Metric, sum{total: float64(math.Trunc(scaled/quantum) * quantum)})
+		scaled := f.settings.Missing[r.Metric]
+		if value := metricOf(input.Update, r.Metric); math.Abs(value) <= math.MaxFloat64 {
+			scaled = min(max((2*value-r.Min-r.Max)/(r.Max-r.Min), -1), 1)
 		}
+		s.add(r.Metric, sum{total: float64(math.Trunc(scaled/quantum) * quantum)})
 	}
 	return s, nil
 }

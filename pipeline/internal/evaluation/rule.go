@@ -19,13 +19,28 @@ type settings struct {
 	MaxWeight float64           `json:"max_weight,omitempty"`
 	Clamp     []devices.Range   `json:"clamp,omitempty"`
 	Privacy   *privacy.Settings `json:"privacy,omitempty"`
+	// Missing has what some private metrics count as in a report that lacks them, from −1 to 1.
+	Missing map[string]float64 `json:"missing,omitempty"`
 }
 
 var _ privacy.Rule = (*Rule)(nil)
 
 // New takes settings that have their defaults, and the pipeline's privacy or nil.
-func New(e *devices.Evaluation, private *privacy.Settings) *Rule {
-	return &Rule{settings{e.MaxWeight, e.Clamp, private}}
+func New(from *devices.Settings, private *privacy.Settings) *Rule {
+	r := &Rule{settings{MaxWeight: from.Evaluation.MaxWeight, Clamp: from.Evaluation.Clamp, Privacy: private}}
+	if private == nil {
+		return r
+	}
+	// A private result cannot tell how many reports lacked a metric, so those that decide count as their worst.
+	worst := map[string]float64{devices.Higher: -1, devices.Lower: 1}
+	r.settings.Missing = map[string]float64{}
+	if stop := from.Stop; stop.Metric != "" {
+		r.settings.Missing[stop.Metric] = worst[stop.Better]
+	}
+	if rule := from.Promotion; rule != nil {
+		r.settings.Missing[rule.Metric] = worst[rule.Better]
+	}
+	return r
 }
 
 // Recorded gives the rule that had those Settings.

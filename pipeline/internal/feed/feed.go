@@ -224,8 +224,13 @@ func (f *Feed) Finite() bool { return f.options.UntilEnd }
 // Idle reports whether no record has been fetched that is still unread.
 func (f *Feed) Idle() bool { return len(f.heads) == 0 }
 
-// HasBacklog reports whether any partition is known to hold unread records.
-func (f *Feed) HasBacklog() bool { return slices.ContainsFunc(f.readers, (*Reader).HasBacklog) }
+// Offsets sums the partitions' first unread offsets, and the ends that they are known to have.
+func (f *Feed) Offsets() (read, end int64) {
+	for _, reader := range f.readers {
+		read, end = read+reader.next, end+max(reader.next, min(reader.end, reader.limit))
+	}
+	return read, end
+}
 
 // AtEnd reports whether a finite feed has given everything.
 func (f *Feed) AtEnd() bool {

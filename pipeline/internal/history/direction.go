@@ -40,7 +40,7 @@ func (h *History) AddDirection(env *setup.Env, entry *ledger.Entry) error {
 // direct moves the roster on, and keeps the servers that it may still call for.
 func (h *History) direct(entry *ledger.Entry, rules rounds.Settings) {
 	h.Roster = h.Roster.After(entry, rules)
-	if entry.Candidate != nil && entry.Candidate.Kept {
+	if entry.Candidate != nil && entry.Candidate.Kept && !h.Server.stale {
 		h.keep(entry.Round, h.Server)
 	}
 	for release := range h.Kept {

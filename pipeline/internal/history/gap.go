@@ -79,13 +79,11 @@ func (h *History) skipRound(entry *ledger.Entry, tip ledger.Tip, budget Budget) 
 		return err
 	}
 	next := h.Server
-	next.Budget = budget
+	next.Budget, next.stale = budget, true
 	if err := h.Advance(cut.Round{Entry: entry}, rules, next); err != nil {
 		return err
 	}
 	h.Tip = tip
-	// The state is not this round's, so it must never be promoted as that.
-	h.forget(entry.Round)
 	return nil
 }
 

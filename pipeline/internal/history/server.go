@@ -23,6 +23,8 @@ type Server struct {
 	State          executor.State
 	Metrics, Stats map[string]any
 	Budget         Budget
+	// stale is set after a round that was passed over, whose state this therefore is not.
+	stale bool
 }
 
 // HasModel is false until a pipeline with no initial model has committed a round.

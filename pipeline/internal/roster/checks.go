@@ -3,6 +3,7 @@ package roster
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"sort"
 
@@ -27,11 +28,14 @@ type Selector struct {
 	// open is the open round, and clients has the hashes of those that count in it.
 	open    int64
 	clients []uint64
-	// counted has the tasks whose updates count in it, and refused those of either kind
+	// counted has the tasks whose updates count in it, and rejected those of either kind
 	// that had something rejected since the last Decide.
-	counted, refused map[int64]bool
+	counted, rejected map[int64]bool
 	// hasCounted is set if a task has been added to counted since then.
 	hasCounted bool
+
+	// declined has those of this term that still hold, of which the roster has only the newest.
+	declined map[string]plan.Decline
 
 	// tasksOf indexes indexed, which stands for the roster's tasks while they are the same list.
 	indexed []ledger.Task
@@ -40,13 +44,17 @@ type Selector struct {
 
 // NewSelector takes settings that have their defaults. The pipeline's id seeds the hashes of names.
 func NewSelector(roster *Roster, settings devices.Settings, rules rounds.Settings, pipeline string) *Selector {
-	return &Selector{roster: roster, settings: settings, rules: rules, seed: xxh3.HashString(pipeline), counted: map[int64]bool{}, refused: map[int64]bool{}}
+	return &Selector{
+		roster: roster, settings: settings, rules: rules, seed: xxh3.HashString(pipeline), counted: map[int64]bool{}, rejected: map[int64]bool{},
+		declined: map[string]plan.Decline{},
+	}
 }
 
 // Open starts a round, and gives its checks.
 func (s *Selector) Open(round int64) (checks cut.Checks) {
 	s.open, s.clients = round, s.clients[:0]
 	clear(s.counted)
+	maps.DeleteFunc(s.declined, func(_ string, decline plan.Decline) bool { return decline.Until <= round })
 	if len(s.roster.Blocked) > 0 {
 		checks = append(checks, blocks{s.roster})
 	}
@@ -76,16 +84,16 @@ func (s *Selector) Close(entry *ledger.Entry) {
 
 // Rejected frees the place of the task that an update or a report was for.
 func (s *Selector) Rejected(kind string, client []byte, round int64, why *schemas.Rejection) {
-	if task := s.taskFor(kind, client, round); task != nil && task.State != ledger.Lapsed && why.Reason != schemas.ReasonDuplicate {
-		s.refused[task.ID] = true
+	if task := s.taskFor(kind, client, round); task != nil && task.State != ledger.Lapsed {
+		s.rejected[task.ID] = true
 	}
 }
 
 // HasCounted reports whether the update of a task has counted since the last Decide.
 func (s *Selector) HasCounted() bool { return s.hasCounted }
 
-// HasRefused reports whether the update or report of a task has been rejected since then.
-func (s *Selector) HasRefused() bool { return len(s.refused) > 0 }
+// HasRejected reports whether the update or report of a task has been rejected since then.
+func (s *Selector) HasRejected() bool { return len(s.rejected) > 0 }
 
 func (s *Selector) tasks(client []byte) []*ledger.Task {
 	tasks := s.roster.Tasks

@@ -16,9 +16,12 @@ import (
 // that it waits for the last to expire, so that it cannot fill the ledger.
 const maxRetries = 2
 
-// gravity orders the reasons to decline. One replaces only a lesser, so that a device which
+// maxRemembered bounds the declines that hold at once. Past it, a device is only left unanswered.
+const maxRemembered = 200_000
+
+// precedence orders the reasons to decline. One replaces only a lesser, so that a device which
 // keeps changing its attributes cannot fill the ledger either.
-var gravity = map[string]int{plan.Where: 1, plan.Resting: 2, plan.Capped: 3, plan.Blocked: 4}
+var precedence = map[string]int{plan.Where: 1, plan.Resting: 2, plan.Capped: 3, plan.Blocked: 4}
 
 // Situation is what a decision depends on beside the roster.
 type Situation struct {
@@ -33,8 +36,9 @@ type Situation struct {
 	Reported func(client []byte, release int64) bool
 	// Capped reports whether a client has reached privacy.max_participations.
 	Capped func(client []byte) bool
-	// Behind says that updates may be unread that came in time, so no task expires yet.
-	Behind bool
+	// ReadUpTo is when the updates and reports had come that have all been read. Tasks
+	// expire by it, so that a backlog costs none its place.
+	ReadUpTo time.Time
 }
 
 // Decide says what has become of the tasks that are out, and answers some check-ins.
@@ -45,11 +49,11 @@ func (s *Selector) Decide(at *Situation, checkIns map[string]*plan.CheckIn) (cha
 		case done && task.State != ledger.Answered:
 			change.Answered = append(change.Answered, task.ID)
 		case done, task.State == ledger.Lapsed:
-		case s.refused[task.ID], in != nil && in.GaveUp == task.ID, !at.Behind && !at.Now.Before(task.Expires):
+		case s.rejected[task.ID], in != nil && in.GaveUp == task.ID, !at.ReadUpTo.Before(task.Expires), at.Capped([]byte(task.Client)):
 			change.Lapsed = append(change.Lapsed, task.ID)
 		}
 	}
-	clear(s.refused)
+	clear(s.rejected)
 	s.hasCounted = false
 	if len(checkIns) > 0 {
 		after := *s
@@ -80,12 +84,9 @@ func (s *Selector) NextExpiry(at *Situation) (next time.Time) {
 // choose goes through the check-ins in the order of their tickets.
 func (s *Selector) choose(at *Situation, checkIns map[string]*plan.CheckIn) (given []ledger.Task, declined []plan.Decline) {
 	room, openings := s.Room(at)
-	tickets, known := make(map[string]float64, len(checkIns)), map[string]string{}
+	tickets := make(map[string]float64, len(checkIns))
 	for client := range checkIns {
 		tickets[client] = plan.Ticket(client, s.open-1)
-	}
-	for _, decline := range s.roster.Declined {
-		known[decline.Client] = decline.Reason
 	}
 	where, conditions := s.where()
 	for _, client := range slices.SortedFunc(maps.Keys(checkIns), func(a, b string) int { return cmp.Compare(tickets[a], tickets[b]) }) {
@@ -111,8 +112,8 @@ func (s *Selector) choose(at *Situation, checkIns map[string]*plan.CheckIn) (giv
 		if task != nil {
 			task.ID = s.roster.LastTask + int64(len(given)) + 1
 			given = append(given, *task)
-		} else if gravity[decline.Reason] > gravity[known[client]] {
-			declined = append(declined, decline)
+		} else if precedence[decline.Reason] > precedence[s.declined[client].Reason] && len(s.declined) < maxRemembered {
+			s.declined[client], declined = decline, append(declined, decline)
 		}
 	}
 	return given, declined

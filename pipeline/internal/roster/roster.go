@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// maxDeclined bounds the declines that a plan repeats. The ledger has them all.
+	// maxDeclined bounds the older declines that a plan repeats.
 	maxDeclined = 256
 	// maxLapsed bounds the lapsed tasks whose updates may still count.
 	maxLapsed = 10_000
@@ -52,10 +52,12 @@ type Cohort struct {
 	Clients []byte `json:"clients"`
 }
 
-// Stable is the release that was promoted last. Metrics is nil unless it has been evaluated.
+// Stable is the release that was promoted last. Its Metrics are those that later releases are held against.
 type Stable struct {
 	Release int64              `json:"release"`
 	Metrics map[string]float64 `json:"metrics,omitempty"`
+	// Undone says that an operator has rolled back to before it.
+	Undone bool `json:"undone,omitempty"`
 }
 
 // Settings reads Devices.
@@ -87,8 +89,7 @@ func (r Roster) After(entry *ledger.Entry, rules rounds.Settings) Roster {
 	case ledger.Evaluation:
 		r.closeEvaluation(entry.Evaluated)
 	case ledger.Promotion:
-		// The operator's choice overrules a rollback to the release before.
-		r.Stable, r.RollBack = &Stable{entry.Promoted.Release, entry.Promoted.Metrics}, false
+		r.promoteByHand(entry.Promoted)
 	case ledger.Block, ledger.Unblock:
 		r.setBlocked(entry.Client, entry.Kind == ledger.Block)
 	default:
@@ -100,6 +101,16 @@ func (r Roster) After(entry *ledger.Entry, rules rounds.Settings) Roster {
 		r.Reports = *entry.Reports
 	}
 	return r
+}
+
+// promoteByHand overrules a rollback to the release before. A release that was never
+// evaluated takes over that one's metrics, so that promote.max_drop still applies.
+func (r *Roster) promoteByHand(promoted *ledger.Promoted) {
+	stable := &Stable{Release: promoted.Release, Metrics: promoted.Metrics}
+	if stable.Metrics == nil && r.Stable != nil {
+		stable.Metrics = r.Stable.Metrics
+	}
+	r.Stable, r.RollBack = stable, false
 }
 
 func (r *Roster) startTerm(entry *ledger.Entry) {
@@ -132,6 +143,9 @@ func (r *Roster) closeRound(entry *ledger.Entry, rules rounds.Settings) {
 		return
 	}
 	r.RollBack = false
+	if r.Stable != nil && entry.LostFrom == 0 && entry.Restored.Round <= r.Stable.Release {
+		r.Stable = &Stable{r.Stable.Release, r.Stable.Metrics, entry.Restored.Round < r.Stable.Release}
+	}
 	r.dropEvaluations(func(release int64) bool { return release > entry.Restored.Round })
 	if r.Reached != nil && r.Reached.Release > entry.Restored.Round {
 		r.Reached = nil
@@ -180,7 +194,7 @@ func (r *Roster) addDeclines(change *ledger.Direction) {
 		outdated[task.Client] = task.Kind == plan.Train
 	}
 	declined := slices.Concat(without(r.Declined, func(decline plan.Decline) bool { return outdated[decline.Client] }), change.Declined)
-	r.Declined = declined[max(0, len(declined)-maxDeclined):]
+	r.Declined = declined[max(0, len(declined)-max(maxDeclined, len(change.Declined))):]
 }
 
 func (r *Roster) closeEvaluation(evaluated *ledger.Evaluated) {
@@ -195,7 +209,7 @@ func (r *Roster) closeEvaluation(evaluated *ledger.Evaluated) {
 	}
 	r.Result, r.RollBack = &result, result.RollBack
 	if result.Verdict == ledger.Passed || (r.Stable != nil && r.Stable.Release == result.Release) {
-		r.Stable = &Stable{result.Release, result.Metrics}
+		r.Stable = &Stable{Release: result.Release, Metrics: result.Metrics}
 	}
 	if result.Reached {
 		r.Reached = &result

@@ -39,4 +39,11 @@ type openRound struct{ t *Term }
 
 func (r openRound) Counts(client []byte) bool { return r.t.cutter.Counts(client) }
 
-func (r openRound) Behind() bool { return r.t.cutter.Ready().Waiter != nil || r.t.feed.HasBacklog() }
+// Offsets counts an update whose round has come as unread.
+func (r openRound) Offsets() (read, end int64) {
+	read, end = r.t.feed.Offsets()
+	if r.t.cutter.Ready().Waiter != nil {
+		read--
+	}
+	return read, end
+}

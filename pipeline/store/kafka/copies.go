@@ -66,6 +66,10 @@ func (c *Copies) Append(ctx context.Context, value []byte) error {
 
 // Read visits the values from an offset on. A missing topic has none.
 func (c *Copies) Read(ctx context.Context, from int64, visit func(value []byte, next int64) error) error {
+	// A fetch would first wait for the topic to appear.
+	if _, err := c.client.Partitions(ctx, c.topic()); errors.Is(err, kafka.ErrNoTopic) {
+		return nil
+	}
 	for {
 		err := c.client.ReadValues(ctx, c.topic(), 0, from, false, func(value kafka.Value) error {
 			from = value.Offset + 1

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"sync/atomic"
@@ -43,6 +44,9 @@ func (d *Devices) open(ctx context.Context, client *kafka.Client, config Config,
 	logger := cmp.Or(config.Logger, slog.Default())
 	plans := &topicPlans{writer: releases.Writer{Client: client, Topic: config.Name + plan.TasksTopic}}
 	if err := ensureTopic(ctx, client, plans.topic(), logger); err != nil {
+		return err
+	}
+	if err := plans.checkOwn(ctx); err != nil {
 		return err
 	}
 	d.Plans = plans
@@ -87,6 +91,17 @@ type topicPlans struct {
 // topic is retained by size alone, so its newest plan stays however long it idles.
 func (p *topicPlans) topic() kafka.Topic {
 	return kafka.Topic{Name: p.writer.Topic, Config: map[string]string{"retention.ms": "-1", "retention.bytes": "67108864", "segment.bytes": "16777216"}}
+}
+
+// checkOwn refuses a topic that somebody else has under the same name.
+func (p *topicPlans) checkOwn(ctx context.Context) error {
+	_, err := p.writer.Client.LastValue(ctx, p.writer.Topic, 0, func(value kafka.Value) error {
+		if _, err := plan.Read(value.Data); err != nil {
+			return fmt.Errorf("topic %s: %w", p.writer.Topic, err)
+		}
+		return nil
+	})
+	return err
 }
 
 func (p *topicPlans) Publish(ctx context.Context, version int64, data []byte) error {

@@ -18,7 +18,7 @@ func (s *Server) loadPlan(ctx context.Context) error {
 	s.plans = &follower{server: s, topic: s.intake.TasksTopic}
 	s.plans.reset = func(_ context.Context, empty bool) error {
 		if empty {
-			s.board.setPlan(plan.None(), time.Now())
+			s.dispatcher.setPlan(plan.None(), time.Now())
 		}
 		return nil
 	}
@@ -26,7 +26,7 @@ func (s *Server) loadPlan(ctx context.Context) error {
 		if next, err := plan.Read(value.Data); err != nil {
 			s.warn("cannot read the pipeline's plan", err)
 		} else {
-			s.board.setPlan(next, time.Now())
+			s.dispatcher.setPlan(next, time.Now())
 		}
 		return nil
 	}
@@ -52,9 +52,9 @@ func (s *Server) postCheckIn(c *call) error {
 	if c.client != "" && in.Client != c.client {
 		return forbidden("the check-in names another client than the sender, %q; leave client_id out, or send that", c.client)
 	}
-	r := s.board.open(in, time.Now())
+	r := s.dispatcher.open(in, time.Now())
 	err = s.awaitTask(c, r, wait)
-	answer := s.board.close(r, time.Now())
+	answer := s.dispatcher.close(r, time.Now())
 	if err == nil && wait > 0 {
 		// The credential may have expired or been revoked meanwhile.
 		_, err = s.identify(c.request)
@@ -71,7 +71,7 @@ func (s *Server) postCheckIn(c *call) error {
 // awaitTask returns once a request has something other than a wait, or its time is up.
 func (s *Server) awaitTask(c *call, r *request, wait time.Duration) error {
 	for began := time.Now(); ; {
-		answer, limit := s.board.answerTo(r), wait
+		answer, limit := s.dispatcher.answerTo(r), wait
 		if answer.Reason == plan.Unanswered {
 			limit = max(wait, ownerWithin)
 		}
@@ -90,17 +90,17 @@ func (s *Server) awaitTask(c *call, r *request, wait time.Duration) error {
 	}
 }
 
-// relayCheckIns writes the check-ins that the board chooses, until ctx ends. One that is
+// relayCheckIns writes the check-ins that the dispatcher chooses, until ctx ends. One that is
 // lost is chosen again.
 func (s *Server) relayCheckIns(ctx context.Context) error {
 	for again := (<-chan time.Time)(nil); ; {
 		select {
-		case <-s.board.work:
+		case <-s.dispatcher.work:
 		case <-again:
 		case <-ctx.Done():
 			return nil
 		}
-		batch, pause := s.board.toRelay(time.Now())
+		batch, pause := s.dispatcher.toRelay(time.Now())
 		again = nil
 		if pause > 0 {
 			again = time.After(pause)

@@ -55,7 +55,7 @@ type Server struct {
 	kafka *kafka.Client
 	// newest and stable are the topics of models.
 	newest, stable *channel
-	board          *board
+	dispatcher     *dispatcher
 	plans          *follower
 	checker        *checker
 	store          *store

@@ -94,7 +94,7 @@ func (s *Server) getRound(c *call, from *channel, wait time.Duration) error {
 		return badRequest("round must be a whole number from 0, and cannot be used with after")
 	}
 	isOut := func(r *release) bool { return r != nil && r.round >= round }
-	if from == s.newest && round <= s.board.release() {
+	if from == s.newest && round <= s.dispatcher.release() {
 		wait = max(wait, followWithin)
 	}
 	newest, err := s.awaitRelease(c, from.cache, isOut, wait)

@@ -25,7 +25,7 @@ import (
 func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Server, err error) {
 	s := &Server{
 		name: config.Get[string](cfg, "name"), logger: logger,
-		board: newBoard(), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
+		dispatcher: newDispatcher(), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
 	}
 	if err := s.readCredentials(cfg); err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ func (s *Server) postReport(c *call) error {
 		}
 		return s.submitReport(c, data)
 	})
-	s.board.noteRefusal(c.client, plan.Evaluate, err)
+	s.dispatcher.noteRefusal(c.client, plan.Evaluate, err)
 	return err
 }
 
@@ -44,7 +44,7 @@ func (s *Server) submitReport(c *call, data []byte) error {
 	if err != nil {
 		return err
 	}
-	s.board.noteSent(client, plan.Evaluate, release)
+	s.dispatcher.noteSent(client, plan.Evaluate, release)
 	return c.answer(http.StatusAccepted, gatewayapi.Receipt{Topic: s.intake.ReportsTopic, Offset: offset})
 }
 

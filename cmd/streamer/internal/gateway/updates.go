@@ -39,7 +39,7 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 	}
 	found, err := s.checker.check(c, data, s.maxBody)
 	if err != nil {
-		s.board.noteRefusal(c.client, plan.Train, err)
+		s.dispatcher.noteRefusal(c.client, plan.Train, err)
 		return err
 	}
 	if len(found.unnamed) > 0 {
@@ -68,7 +68,7 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 	if err != nil {
 		return err
 	}
-	s.board.noteSent(found.key, plan.Train, found.round)
+	s.dispatcher.noteSent(found.key, plan.Train, found.round)
 	receipt := gatewayapi.FormatPosition(partition, offset)
 	s.rememberSender(receipt, found.key)
 	c.Header().Set("Location", gatewayapi.ReceiptsPath+receipt)
