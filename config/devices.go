@@ -153,6 +153,9 @@ func (c *Config) checkSideRelease(r *releaseItem) error {
 	}
 }
 
+// sideReleases says what each list of sinks beside the top-level one receives.
+var sideReleases = map[string]string{"evaluation": "evaluations", "promote": "stable models"}
+
 func (c *Config) describeDevices(line func(label, format string, args ...any)) {
 	d := c.devices.WithDefaults(c.privacy.Settings != nil)
 	if s := d.Select; s != nil {
@@ -173,13 +176,13 @@ func (c *Config) describeDevices(line func(label, format string, args ...any)) {
 		if c.privacy.Settings != nil {
 			text += "; each costs as much privacy as a round"
 		}
-		line("evaluation", "%s", text)
+		line("evaluate", "%s", text)
 	}
 	if p := d.Promotion; p != nil {
 		line("promote", "%s; on failure, %s", describePromotion(p), p.OnFailure)
 	}
 	for _, r := range c.allReleases()[len(c.releases):] {
-		line(r.list(), "to %s", r.Name)
+		line("release", "%s to %s", sideReleases[r.list()], r.Name)
 	}
 	var ends []string
 	if d.Stop.Rounds > 0 {

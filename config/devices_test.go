@@ -40,9 +40,9 @@ stop: {rounds: 500, metric: accuracy, reaches: 0.95}
 	assert.Subset(t, report.Summary, []Line{
 		{"devices", "26 are chosen at a time, each for up to 10m0s, where app_version >= 12"},
 		{"devices", "each counts once in 5 rounds, so full rounds need 100 that train"},
-		{"evaluation", "releases 5, 10 and so on, by 10 devices of the 10% that are held out"},
+		{"evaluate", "releases 5, 10 and so on, by 10 devices of the 10% that are held out"},
 		{"promote", "if accuracy is 0.8 or higher and at most 0.02 worse than the stable release's; on failure, hold"},
-		{"promote", "to safetensors stable"},
+		{"release", "stable models to safetensors stable"},
 		{"stop", "after round 500, or once accuracy is 0.95 or higher"},
 	})
 }

@@ -25,7 +25,7 @@ func TestAnOperatorFindsBlocksAndUndoesABadDevice(t *testing.T) {
 	assert.Equal(t, []any{4, "bad\x1b[2J"}, []any{len(explained.Updates), explained.Updates[0]["client_id"]})
 	assert.Contains(t, fail(t, 2, "explain", p.config, "a", "--round", "2"), "unexpected argument")
 
-	assert.Contains(t, succeed(t, "replay", p.config, "--without", "bad\x1b[2J", "--out", p.path("trial")), "without")
+	assert.Contains(t, succeed(t, "replay", p.config, "--without", "bad\x1b[2J", "--out", p.path("trial")), `with client "bad\x1b[2J" left out`)
 	assert.Equal(t, []string{"4", "3"}, column(t, p.path("trial/releases.csv"), "stats/clients"))
 
 	assert.Contains(t, succeed(t, "block", p.config, "bad\x1b[2J"), "Blocked")

@@ -64,7 +64,7 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 		if client == "" {
 			return usagef("--without needs a client's id")
 		}
-		trial.Without, trial.Changes = (*replay.Clients)(&f.without), append(trial.Changes, fmt.Sprintf("without %q", client))
+		trial.Without, trial.Changes = (*replay.Clients)(&f.without), append(trial.Changes, fmt.Sprintf("client %q left out", client))
 	}
 	if err := checkApart(f.out, trial.Production); err != nil {
 		return err

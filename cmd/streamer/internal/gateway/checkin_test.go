@@ -39,6 +39,13 @@ func runLive(t *testing.T, p *pipelinetest.Project, overrides ...string) (wait f
 	return wait
 }
 
+func runWorker(t *testing.T, p *pipelinetest.Project, overrides ...string) {
+	ctx, cancel := context.WithCancel(p.Context)
+	cfg, ended := p.Config(overrides...), make(chan error)
+	go func() { ended <- config.RunWorker(ctx, cfg, config.Options{Logger: p.Logger()}) }()
+	t.Cleanup(func() { cancel(); assert.NoError(t, <-ended) })
+}
+
 func (d device) checkIn(query, body string) (task devices.Task) {
 	d.t.Helper()
 	require.NoError(d.t, json.Unmarshal(d.post("/v1/checkin"+query, []byte(body)).is(http.StatusOK).body, &task))
@@ -160,7 +167,10 @@ func TestWaitingDevicesCostKafkaNothingAndReturnAtDifferentTimes(t *testing.T) {
 }
 
 func TestTheGoClientsLoopTrainsAndEvaluatesByEveryRoute(t *testing.T) {
-	for _, c := range []struct{ updates, mode string }{{"values", "sync"}, {"deltas", "async"}, {"gradients", "sync"}} {
+	for _, c := range []struct {
+		updates, mode string
+		onWorkers     bool
+	}{{"values", "sync", false}, {"deltas", "async", false}, {"gradients", "sync", true}} {
 		t.Run(c.updates, func(t *testing.T) {
 			t.Parallel()
 			initial := schemas.Model{"w": filled(10, 3)["w"], "frozen": filled(10, 1)["w"]}
@@ -170,6 +180,10 @@ evaluation: {goal: 2, every: 2}
 promote: {metric: size}
 stop: {rounds: 5}`)
 			overrides := []string{"model.updates=" + c.updates, "rounds.mode=" + c.mode, "model.variables=[{match: frozen, trainable: false}]"}
+			if c.onWorkers {
+				overrides = append(overrides, "executor.distributed=true")
+				runWorker(t, p, overrides...)
+			}
 			address, _ := serve(t, p, overrides...)
 			ended := runLive(t, p, overrides...)
 			device := client.Device{
