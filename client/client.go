@@ -28,7 +28,7 @@ type Client struct {
 	// reading is held by the call that waits for a release.
 	reading chan struct{}
 	// held is the last task that was given.
-	held heldTask
+	held *heldTask
 }
 
 // transport makes one attempt at each call, but for send, which retries so as
@@ -55,7 +55,7 @@ type Receipt struct {
 }
 
 func newClient(id string, through transport) *Client {
-	return &Client{id: id, transport: through, reading: make(chan struct{}, 1)}
+	return &Client{id: id, transport: through, reading: make(chan struct{}, 1), held: new(heldTask)}
 }
 
 // Close disconnects.
