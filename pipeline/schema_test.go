@@ -16,6 +16,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
+	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // fates lists rejections as "client reason".
@@ -124,6 +125,35 @@ func TestTrialVotesOnTheSchemaToo(t *testing.T) {
 	send(t, drive(t, config), update("odd", 0, 1), update("a", 0, 2, 2), update("b", 0, 4, 4), update("c", 0, 6, 6))
 	r := replay(t, config, pipeline.Selection{}, pipeline.Trial{Rounds: &pipeline.Rounds{Goal: 2}})
 	assert.Equal(t, [][]float64{{3, 3}}, models(r.memory.Values()))
+}
+
+func TestAVoteOutlastsRetention(t *testing.T) {
+	for name, test := range map[string]struct {
+		copies   store.Copies
+		model    []float64
+		rejected []schemas.Reason
+	}{
+		"with copies":    {new(store.MemoryCopies), []float64{3, 3}, []schemas.Reason{"schema"}},
+		"without copies": {nil, []float64{5, 5}, []schemas.Reason{"expired", "expired"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := withStores(goal(2))
+			config.Copies = test.copies
+			d := drive(t, config)
+			send(t, d, update("odd", 1, 1, 1, 1), update("a", 1, 2, 2))
+			idle(t, d)
+			expireAll(config)
+			d.Close()
+
+			d = drive(t, config)
+			send(t, d, update("b", 1, 4, 4))
+			if test.copies == nil {
+				send(t, d, update("c", 1, 6, 6))
+			}
+			assert.Equal(t, [][]float64{test.model}, models(d.Releases()))
+			assert.Equal(t, test.rejected, reasons(d.Rejected()))
+		})
+	}
 }
 
 func TestRecordsHaveTheModelsLimitsOnceTwoClientsAgree(t *testing.T) {

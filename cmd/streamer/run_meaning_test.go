@@ -69,6 +69,8 @@ func TestAnUploadCountsWhereverItsRowsLieInAFile(t *testing.T) {
 		p.extend("1.csv", content[strings.LastIndex(content[:len(content)-1], "\n")+1:])
 		p.run()
 		assert.Equal(t, []string{"4"}, column(t, p.path("out.csv"), "count"), format)
+		succeed(t, "replay", p.config, "--out", p.path("again"))
+		assert.Equal(t, []string{"4"}, column(t, p.path("again/releases.csv"), "count"), format)
 	}
 }
 

@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -191,6 +192,44 @@ func TestUpdatesBehindAnOpenTransactionKeepTheirPlaceInARound(t *testing.T) {
 	require.NoError(t, other.EndTransaction(t.Context(), kgo.TryAbort))
 	j.awaitRelease(1)
 	assert.Equal(t, []float64{7}, j.newestRelease().Model["w"].Floats())
+}
+
+func TestTheOrderBehindATransactionHoldsThroughARestartAReplayAndRetention(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, kafkatest.Cluster(t), nil)
+	sendValue := func(partition int32, client string, w int) {
+		time.Sleep(5 * time.Millisecond) // The order between partitions is that of the broker's timestamps.
+		_, err := j.client.Produce(t.Context(), j.updates, partition, kafka.Message{Value: fmt.Appendf(nil, `{"client_id": %q, "w": [%d]}`, client, w)})
+		require.NoError(t, err)
+	}
+	other := j.otherClient(kgo.TransactionalID(j.updates))
+	require.NoError(t, other.BeginTransaction())
+	require.NoError(t, other.ProduceSync(t.Context(), &kgo.Record{Topic: j.updates, Partition: 1, Value: updateOf("slow")}).FirstErr())
+	sendValue(1, "first", 7)
+	sendValue(0, "second", 9)
+	ctx, stop := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		_, err := pipeline.Run(ctx, j.Config)
+		assert.NoError(t, err)
+	})
+	j.await(func() bool { return j.logged("waiting for updates") })
+	time.Sleep(300 * time.Millisecond)
+	stop()
+	running.Wait()
+	require.Zero(t, j.newestRelease().Round, "the second does not overtake the first")
+
+	require.NoError(t, other.EndTransaction(t.Context(), kgo.TryAbort))
+	j.await(func() bool { return len(j.runToEnd()) > 0 || j.newestRelease().Round == 2 })
+	replayed := new(sinks.Memory)
+	require.NoError(t, pipeline.Replay(t.Context(), j.Config, pipeline.ReplayOptions{Outputs: []pipeline.Output{{Name: "replayed", Manager: replayed}}}))
+	require.Len(t, replayed.Values(), 2)
+	assert.Equal(t, []float64{9}, j.newestRelease().Model["w"].Floats())
+
+	require.NoError(t, j.client.DeleteBefore(t.Context(), j.updates, 1, 3))
+	sendValue(1, "third", 4)
+	assert.Empty(t, j.runToEnd())
+	assert.Equal(t, []float64{4}, j.newestRelease().Model["w"].Floats())
 }
 
 func TestAnUpdateOfTheOpenRoundOutlastsItsTopicsRecords(t *testing.T) {
