@@ -1,4 +1,4 @@
-"""Fetch models from a Streamer pipeline and send it updates.
+"""Train and evaluate for a Streamer pipeline, or simulate one.
 
 `GatewayClient` goes through the HTTPS gateway, and `fedstreamer.kafka` straight to the brokers.
 """
@@ -6,18 +6,21 @@
 from ._client import Client, Receipt
 from ._gateway import Fate, GatewayClient
 from ._release import Release, decode_release
+from ._task import Task
 from ._tensors import deltas, save_model
-from .errors import Denied, Rejected, StreamerError, Unavailable
+from .errors import Denied, NotFound, Rejected, StreamerError, Unavailable
 
 __all__ = [
     "Client",
     "Denied",
     "Fate",
     "GatewayClient",
+    "NotFound",
     "Receipt",
     "Rejected",
     "Release",
     "StreamerError",
+    "Task",
     "Unavailable",
     "decode_release",
     "deltas",

@@ -47,6 +47,9 @@ class Record:
     value: bytes | None
     headers: dict[str, bytes]
 
+    def round(self) -> int | None:
+        return _whole_number(self.key)
+
     def position(self) -> tuple[int, int] | None:
         """Gives the index and count of a chunk, 1 of 1 for a whole value, and None for a bad header."""
         match = re.fullmatch(rb"(\d{1,9})/(\d{1,9})", self.headers.get(POSITION, b"1/1"))
@@ -82,7 +85,7 @@ class Joiner:
 
     def add(self, record: Record, after: int = -1) -> Value | None:
         """Gives the value that the record completes, if its round is above `after`."""
-        round, position = _whole_number(record.key), record.position()
+        round, position = record.round(), record.position()
         if round is None or round <= after or position is None or not record.value:
             return None
         data: bytes | memoryview | None = record.value

@@ -3,13 +3,21 @@
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from ._deadline import Deadline
 from ._release import Release
-from ._tensors import Variables
-from ._update import encode
+from ._task import Attributes, CheckIn, Only, Task
+from ._tensors import Deltas, Variables
+from ._update import Kind, encode, encode_report
+from ._worker import Evaluate, Train, Worker
+from .errors import StreamerError
+
+# Bounds the last request of a device that is leaving.
+_GIVE_UP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,72 @@ class Client(ABC):
     """A device's connection to a pipeline, for one thread."""
 
     client_id: str | None = None
+    # The last task, and its id once it has ended. A check-in says how, since the pipeline may not have read that yet.
+    _task: Task | None = None
+    _finished = _gave_up = 0
+
+    def work(
+        self,
+        train: Train | None,
+        evaluate: Evaluate | None = None,
+        *,
+        attributes: Attributes | Callable[[], Attributes] | None = None,
+        torch: bool = False,
+        quantize: bool | Callable[[str], bool] = False,
+        timeout: float | None = None,
+    ) -> int:
+        """Trains and evaluates as the pipeline directs until it is done, and gives the last release's round.
+
+        `train(model, config)` returns the trained values, a weight and metrics, whatever kind of update
+        the pipeline takes. `evaluate(model, config)` returns a weight and metrics. The model is a dict of
+        writable arrays, or with `torch` a state dict. A function with a parameter `task` gets the Task too.
+
+        An exception frees the task's place and ends the loop. An update that is not finite only costs its
+        task. TimeoutError says that neither a task nor a new release came for `timeout` seconds.
+        """
+        worker = Worker(self, train, evaluate, attributes=attributes, torch=torch, quantize=quantize)
+        tasks = worker.tasks(timeout)
+        while (task := next(tasks)).kind != "done":
+            if task.kind != "wait":
+                worker.do(task)
+        return task.release
+
+    def check_in(
+        self,
+        attributes: Attributes | None = None,
+        *,
+        only: Only | None = None,
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> Task:
+        """Asks for a task, for up to `wait` seconds while the answer is to wait.
+
+        Asking again gives the same task until its update or report has been sent, or it is given up.
+        `only` is the one kind that the device can do. TimeoutError says that the pipeline could not be
+        reached within `timeout` seconds.
+        """
+        request = CheckIn(dict(attributes or {}), only, self._finished, self._gave_up)
+        task = self._check_in(request, wait, Deadline(timeout))
+        if task.id:
+            self._task, self._finished, self._gave_up = task, 0, 0
+        return task
+
+    def give_up(self) -> None:
+        """Frees the last task's place for another device, unless the task is finished."""
+        if self._task is None or self._finished:
+            return
+        self._gave_up = self._task.id
+        # The next check-in says it again, and otherwise the task expires.
+        with suppress(StreamerError, TimeoutError):
+            self._check_in(CheckIn({}, gave_up=self._gave_up, note=True), 0, Deadline(_GIVE_UP_SECONDS))
+
+    @abstractmethod
+    def fetch_round(self, round: int) -> Release:
+        """Gives the release that a task names. Raises NotFound if the model's topic lacks it."""
+
+    @abstractmethod
+    def fetch_stable(self) -> Release:
+        """Gives the release that was promoted last. Raises NotFound before the first."""
 
     @abstractmethod
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
@@ -49,6 +123,7 @@ class Client(ABC):
         round: int | None,
         weight: float = 1,
         metrics: Mapping[str, Any] | None = None,
+        updates: Kind | None = None,
         quantize: bool | Callable[[str], bool] = False,
         time: datetime | None = None,
         update_id: str | None = None,
@@ -57,12 +132,16 @@ class Client(ABC):
         """Sends one update, and returns once Kafka has it.
 
         A device that holds release r sends `round` r+1; None means whichever round is open.
+        `updates` states what the variables are, so that a pipeline which takes another kind rejects them.
+        It is "deltas" for the result of `deltas`, and otherwise unstated.
         `quantize=True` sends float tensors of 1,024 elements or more as 8-bit integers, and a
         function chooses them by name. `update_id` is random unless given.
         """
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
         update_id = uuid.uuid4().hex if update_id is None else str(update_id)
+        if updates is None and isinstance(variables, Deltas):
+            updates = "deltas"
         body = encode(
             variables,
             client_id=client_id,
@@ -72,8 +151,28 @@ class Client(ABC):
             metrics=metrics or {},
             time=time,
             quantize=quantize,
+            updates=updates,
         )
-        return self._deliver(body, client_id, update_id)
+        receipt = self._deliver(body, client_id, update_id)
+        if client_id == self.client_id:
+            self._finish("train", None if round is None else round - 1)
+        return receipt
+
+    def report(self, release: int | Release, weight: float, metrics: Mapping[str, Any]) -> None:
+        """Sends what the device has measured of a release, and returns once Kafka has it."""
+        round = release.round if isinstance(release, Release) else release
+        self._report(encode_report(self.client_id, round, weight, metrics))
+        self._finish("evaluate", round)
+
+    def _finish(self, kind: Only, release: int | None) -> None:
+        if self._task is not None and self._task.kind == kind and release in (None, self._task.release):
+            self._finished, self._gave_up = self._task.id, 0
+
+    @abstractmethod
+    def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task: ...
+
+    @abstractmethod
+    def _report(self, body: memoryview) -> None: ...
 
     @abstractmethod
     def _deliver(self, body: memoryview, client_id: str | None, update_id: str) -> Receipt: ...

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ._client import Client, Receipt
 from ._deadline import Deadline
 from ._http import File, Later, Session
 from ._release import Release, decode_release
+from ._task import CheckIn, Task, read_answer
 from .errors import Rejected, StreamerError
 
 PART_BYTES = 960 << 10
@@ -21,6 +23,7 @@ _READ_BYTES = 64 << 10
 _POLL_SECONDS = 50.0
 # A slow gateway joins parts at least this fast.
 _JOINED_BYTES_A_SECOND = 2 << 20
+_ARROW, _JSON = "application/vnd.apache.arrow.stream", "application/json"
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class GatewayClient(Client):
 
     It shows a `token`, or a function that gives the current one, or the certificate in `cert_file`.
     `client_id` is needed only if the gateway asks for no credentials. A request that has failed
-    for `retry_for` seconds raises Unavailable.
+    for `retry_for` seconds raises Unavailable. With `trust_env=False` the proxy variables are ignored.
     """
 
     def __init__(
@@ -51,9 +54,10 @@ class GatewayClient(Client):
         cert_file: File | None = None,
         key_file: File | None = None,
         retry_for: float = 300,
+        trust_env: bool = True,
     ) -> None:
         self.client_id = None if client_id is None else str(client_id)
-        self._session = Session(url, token, ca_file, cert_file, key_file, retry_for)
+        self._session = Session(url, token, ca_file, cert_file, key_file, retry_for, trust_env)
         # The unfinished download and upload, which the next call carries on with.
         self._etag, self._downloaded, self._downloading_round = "", bytearray(), -1
         self._digest, self._parts = "", list[str]()
@@ -63,9 +67,30 @@ class GatewayClient(Client):
 
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
         deadline = Deadline(timeout)
-        while not self._session.retry(lambda: self._download(after, deadline), deadline):
+        if self._downloading_round <= after:
+            self._downloaded.clear()
+
+        def poll() -> bool:
+            wait = min(_POLL_SECONDS, deadline.left())
+            return self._download(f"after={max(after, -1)}&wait={wait:.3f}", wait, deadline)
+
+        while not self._session.retry(poll, deadline):
             if deadline.passed():
                 raise TimeoutError(f"{self._session.url} gave no release above round {after} in time")
+        return self._take_download()
+
+    def fetch_round(self, round: int) -> Release:
+        return self._fetch_now(f"round={operator.index(round)}")
+
+    def fetch_stable(self) -> Release:
+        return self._fetch_now("channel=stable")
+
+    def _fetch_now(self, query: str) -> Release:
+        while not self._session.retry(lambda: self._download(query)):
+            pass
+        return self._take_download()
+
+    def _take_download(self) -> Release:
         data, self._downloaded = self._downloaded, bytearray()
         return decode_release(memoryview(data))
 
@@ -79,14 +104,26 @@ class GatewayClient(Client):
             time.sleep(min(pause, deadline.left()))
             pause = min(2 * pause, 5)
 
-    def _download(self, after: int, deadline: Deadline) -> bool:
+    def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
+        held, body = Deadline(wait), request.encode()
+        while True:
+            seconds = min(_POLL_SECONDS, held.left(), deadline.left())
+            answer = self._call(
+                "POST", f"/v1/checkin?wait={seconds:.3f}", self.client_id, body, _JSON, seconds, deadline
+            )
+            task = read_answer(answer)
+            if task.kind != "wait" or seconds < _POLL_SECONDS:
+                return task
+
+    def _report(self, body: memoryview) -> None:
+        self._call("POST", "/v1/evaluations", self.client_id, bytes(body), _ARROW)
+
+    def _download(self, query: str, wait: float = 0, deadline: Deadline | None = None) -> bool:
         """Reports whether a release is whole. A try that gains bytes is no failure."""
-        if self._downloading_round <= after:
-            self._downloaded.clear()
-        held, wait = len(self._downloaded), min(_POLL_SECONDS, deadline.left())
+        held = len(self._downloaded)
         response = self._session.open(
             "GET",
-            f"/v1/model?after={max(after, -1)}&wait={wait:.3f}",
+            f"/v1/model?{query}",
             self.client_id,
             headers={"Range": f"bytes={held}-", "If-Range": self._etag} if held else None,
             wait=wait,
@@ -118,7 +155,7 @@ class GatewayClient(Client):
 
     def _deliver(self, body: memoryview, client_id: str | None, update_id: str) -> Receipt:
         if len(body) <= PART_BYTES:
-            answer = self._call("POST", "/v1/updates", client_id, bytes(body), "application/vnd.apache.arrow.stream")
+            answer = self._call("POST", "/v1/updates", client_id, bytes(body), _ARROW)
         else:
             try:
                 answer = self._upload(body, client_id)
@@ -138,17 +175,26 @@ class GatewayClient(Client):
             self._parts.append(self._call("POST", "/v1/parts", client_id, part, "application/octet-stream")["part"])
         manifest = json.dumps({"parts": self._parts, "size": len(body), "sha256": digest}).encode()
         wait = len(body) / _JOINED_BYTES_A_SECOND
-        return self._call("POST", "/v1/uploads", client_id, manifest, "application/json", wait)
+        return self._call("POST", "/v1/uploads", client_id, manifest, _JSON, wait)
 
     def _call(
-        self, method: str, path: str, client_id: str | None, body: bytes | None = None, kind: str = "", wait: float = 0
+        self,
+        method: str,
+        path: str,
+        client_id: str | None,
+        body: bytes | None = None,
+        kind: str = "",
+        wait: float = 0,
+        deadline: Deadline | None = None,
     ) -> Any:
         headers = {"Content-Type": kind} if kind else None
 
         def attempt() -> bytes:
-            return self._session.open(method, path, client_id, body=body, headers=headers, wait=wait).read()
+            return self._session.open(
+                method, path, client_id, body=body, headers=headers, wait=wait, deadline=deadline
+            ).read()
 
-        answer = self._session.retry(attempt)
+        answer = self._session.retry(attempt, deadline)
         try:
             return json.loads(answer)
         except ValueError as error:

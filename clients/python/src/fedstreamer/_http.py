@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import random
+import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -17,7 +18,8 @@ from urllib3.connection import HTTPSConnection
 from urllib3.exceptions import HTTPError, InvalidHeader, SSLError
 
 from ._deadline import Deadline
-from .errors import Denied, Rejected, StreamerError, Unavailable
+from ._proxy import pool_manager
+from .errors import Denied, NotFound, Rejected, StreamerError, Unavailable
 
 File = str | os.PathLike[str]
 T = TypeVar("T")
@@ -27,6 +29,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _PASSING = {408, 429, 500, 502, 503, 504}
 _REJECTIONS = {"malformed", "schema", "non_finite", "bad_weight", "too_large", "part_gone"}
 _ERROR_BYTES = 16 << 10
+# http.client gives a proxy's status only as text.
+_TUNNEL_REFUSAL = re.compile("Tunnel connection failed: 40[37]")
 
 log = logging.getLogger("fedstreamer")
 
@@ -59,6 +63,7 @@ class Session:
         cert_file: File | None,
         key_file: File | None,
         retry_for: float,
+        trust_env: bool,
     ) -> None:
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError(f"the gateway's URL must start with https:// or http://, not {url!r}")
@@ -70,7 +75,7 @@ class Session:
                 context.load_cert_chain(cert_file, key_file)
         elif ca_file or cert_file:
             raise ValueError(f"certificates need an https:// URL, not {url!r}")
-        self._pool = urllib3.PoolManager(ssl_context=context, retries=False)
+        self._pool = pool_manager(url, trust_env, ssl_context=context, retries=False)
         self._pool.pool_classes_by_scheme = {"http": HTTPConnectionPool, "https": _TlsPool}
 
     def close(self) -> None:
@@ -111,6 +116,8 @@ class Session:
             except (Later, HTTPError) as error:
                 if _is_tls_refusal(error):
                     raise Denied(f"TLS with {self.url} failed: {error}") from error
+                if _TUNNEL_REFUSAL.search(str(error)):
+                    raise Denied(f"the proxy refused a tunnel to {self.url}: {error}") from error
                 patience = patience or Deadline(self._retry_for)
                 # Jitter keeps a fleet from coming back all at once.
                 asked = error.pause if isinstance(error, Later) else 0
@@ -138,6 +145,10 @@ class Session:
             return Later(cause, _retry_after(response))
         if response.status in (401, 403):
             return Denied(cause)
+        if response.status == 407:
+            return Denied(f"the proxy for {self.url} answered 407: put its user and password in the proxy's URL")
+        if reason == "not_found":
+            return NotFound(cause)
         return Rejected(reason, detail) if reason in _REJECTIONS else StreamerError(cause)
 
 

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from ._chunks import Joiner, Record, Value
 from ._deadline import Deadline
 from ._kafka_connection import Connection
-from .errors import StreamerError
+from .errors import NotFound, StreamerError
 
 _POLL_SECONDS = 0.2
 _QUERY_SECONDS = 5.0
@@ -58,17 +58,63 @@ class Reader:
 
     def _newest(self, after: int, deadline: Deadline, found: Value | None) -> Value:
         while True:
-            # A search must not take an old fetch's end for the present one, nor bounds() swallow a record.
-            self._stop()
-            start, end = self.bounds(deadline)
-            if end < self._resume:
-                self._resume, self._highest = 0, -1
-            found = self._search(max(start, self._resume), end) or found
+            found = self._catch_up(deadline) or found
             if found is not None and found.round > after:
                 return found
             found, more = self._wait(after, deadline)
             if not more:
                 return found
+
+    def newer(self, deadline: Deadline | None) -> Value | None:
+        """Gives the highest round if no call has found it before. It does not wait for one."""
+        try:
+            return self._catch_up(deadline)
+        finally:
+            self._stop()
+
+    def highest(self, deadline: Deadline | None) -> Value | None:
+        self._resume, self._highest = 0, -1
+        return self.newer(deadline)
+
+    def find(self, round: int) -> Value | None:
+        """Gives one round. It reads few records beside that and the highest, however many the topic has."""
+        highest = self.highest(Deadline(None))
+        if highest is None or highest.round <= round:
+            return highest if highest is not None and highest.round == round else None
+        start, end = self.bounds(None)
+        before = end if highest.hint is None else highest.hint
+        try:
+            # An old round that a paused owner appended misleads a search that lands on it,
+            # so a second search divides elsewhere.
+            for divisor in (2, 3):
+                first = self._first_from(round, start, before, divisor)
+                value = next(self.values(round - 1, first, end, None), None)
+                if value is not None and value.round == round:
+                    return value
+            return None
+        finally:
+            self._stop()
+
+    def _first_from(self, round: int, low: int, high: int, divisor: int) -> int:
+        """Gives the first offset whose key is the round or a later one."""
+        # Tasks name recent rounds, so the search starts with short steps back.
+        step = divisor
+        while low < high:
+            middle = max(high - step, low + (high - low) // divisor)
+            record = next(filter(None, self._records(middle, middle + 1)), None)
+            if record is not None and (record.round() or 0) >= round:
+                high, step = middle, step * divisor
+            else:
+                low = middle + 1
+        return low
+
+    def _catch_up(self, deadline: Deadline | None) -> Value | None:
+        # A search must not take an old fetch's end for the present one, nor bounds() swallow a record.
+        self._stop()
+        start, end = self.bounds(deadline)
+        if end < self._resume:
+            self._resume, self._highest = 0, -1
+        return self._search(max(start, self._resume), end)
 
     def values(self, after: int, start: int, end: int | None, timeout: float | None) -> Iterator[Value]:
         """Yields each round that is higher than all before it."""
@@ -98,7 +144,7 @@ class Reader:
             self._connection.check(self._topic, error)
             if error is not None and error.code() in _NO_TOPIC:
                 if deadline is None:
-                    raise StreamerError(f"there is no topic {self._topic} at {self._connection.brokers}")
+                    raise NotFound(f"there is no topic {self._topic} at {self._connection.brokers}")
                 patience = Deadline(self._connection.retry_for)
             elif patience.passed():
                 raise self._connection.unavailable(self._topic, error)

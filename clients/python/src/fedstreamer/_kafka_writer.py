@@ -1,4 +1,4 @@
-"""Writes values to the updates topic."""
+"""Writes values to a pipeline's topics."""
 
 import time
 import uuid
@@ -19,8 +19,8 @@ _TIMED_OUT = {KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError._TRAN
 
 
 class Writer:
-    def __init__(self, connection: Connection, topic: str) -> None:
-        self._connection, self._topic = connection, topic
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         patience_ms = int(min(max(connection.retry_for, 1) * 1000, 2**31 - 1))
         # The library retries for this long. Repeated and reordered records do no harm.
         defaults = {
@@ -32,42 +32,46 @@ class Writer:
             "queue.buffering.max.messages": 8,
         }
         self._producer = Producer(connection.settings(defaults))
-        self._topic_seen = False
+        self._topics_seen: set[str] = set()
 
     def close(self) -> None:
         self._producer.purge()
         self._producer.flush(0)
 
-    def write(self, key: str, value: memoryview) -> tuple[int, int]:
+    def write(self, topic: str, key: str, value: memoryview, deadline: Deadline) -> tuple[int, int]:
         """Gives the partition and the offset of the record that completes the value."""
-        self._await_topic()
+        self._await_topic(topic, deadline)
         records = split(value, uuid.uuid4().hex)
         try:
             # The first record fixes the partition, which would move if the topic grew meanwhile.
-            first = self._produce(key, _ANY_PARTITION, [next(records)])
-            return max(first + self._produce(key, first[0][0], records))
+            first = self._produce(topic, key, _ANY_PARTITION, [next(records)], deadline)
+            return max(first + self._produce(topic, key, first[0][0], records, deadline))
         except BaseException:
             self.close()
             raise
 
-    def _await_topic(self) -> None:
+    def _await_topic(self, topic: str, deadline: Deadline) -> None:
         patience = Deadline(self._connection.retry_for)
-        while not self._topic_seen:
+        while topic not in self._topics_seen:
             try:
-                seconds = max(1.0, min(5.0, patience.left()))
-                error = self._producer.list_topics(self._topic, seconds).topics[self._topic].error
+                seconds = max(1.0, min(5.0, patience.left(), deadline.left()))
+                error = self._producer.list_topics(topic, seconds).topics[topic].error
             except KafkaException as failure:
                 error = failure.args[0]
             if error is None:
-                self._topic_seen = True
+                self._topics_seen.add(topic)
                 return
             self._producer.poll(0)
-            self._connection.check(self._topic, error)
+            self._connection.check(topic, error)
             if patience.passed():
-                raise self._connection.unavailable(self._topic, error)
+                raise self._connection.unavailable(topic, error)
+            if deadline.passed():
+                raise TimeoutError(f"could not write to {topic} in time: {error.str()}")
             time.sleep(_POLL_SECONDS)
 
-    def _produce(self, key: str, partition: int, records: Iterable[tuple[bytes, Any]]) -> list[tuple[int, int]]:
+    def _produce(
+        self, topic: str, key: str, partition: int, records: Iterable[tuple[bytes, Any]], deadline: Deadline
+    ) -> list[tuple[int, int]]:
         positions: list[tuple[int, int]] = []
         errors: list[KafkaError] = []
 
@@ -78,14 +82,16 @@ class Writer:
                 errors.append(error)
 
         def check() -> None:
-            self._connection.check(self._topic, errors[0] if errors else None)
+            self._connection.check(topic, errors[0] if errors else None)
             if errors:
-                raise self._failure(errors[0])
+                raise self._failure(topic, errors[0])
+            if deadline.passed() and len(self._producer):
+                raise TimeoutError(f"could not write to {topic} in time")
 
         for value, headers in records:
             while True:
                 try:
-                    self._producer.produce(self._topic, value, key, partition, on_delivery=delivered, headers=headers)
+                    self._producer.produce(topic, value, key, partition, on_delivery=delivered, headers=headers)
                     break
                 except BufferError:
                     self._producer.poll(_POLL_SECONDS)
@@ -97,9 +103,9 @@ class Writer:
         check()
         return positions
 
-    def _failure(self, error: KafkaError) -> StreamerError:
+    def _failure(self, topic: str, error: KafkaError) -> StreamerError:
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
-            return Rejected("too_large", f"{self._topic} must take records of 1,000,000 bytes: {error.str()}")
+            return Rejected("too_large", f"{topic} must take records of 1,000,000 bytes: {error.str()}")
         if error.retriable() or error.code() in _NO_TOPIC | _TIMED_OUT:
-            return self._connection.unavailable(self._topic, error)
-        return StreamerError(f"cannot write to {self._topic}: {error.str()}")
+            return self._connection.unavailable(topic, error)
+        return StreamerError(f"cannot write to {topic}: {error.str()}")

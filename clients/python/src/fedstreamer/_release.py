@@ -14,6 +14,8 @@ from ._stencil import Stencil
 from ._tensors import BFLOAT16, Array, flatten, to_torch
 from .errors import StreamerError
 
+_Metadata = dict[bytes, bytes]
+
 
 @dataclass(frozen=True, eq=False)
 class Release:
@@ -26,6 +28,10 @@ class Release:
     stats: dict[str, Any]
     other: dict[str, Any] = field(repr=False)
     """Whatever else the pipeline releases, by its full path."""
+    config: Any = field(default_factory=dict)
+    """The pipeline's `devices.config` for the next round."""
+    updates: str | None = None
+    """The kind of update that the pipeline takes. A JSON release has neither this nor `config`."""
 
     def arrays(self) -> dict[str, Array]:
         """The model as writable NumPy arrays."""
@@ -39,10 +45,14 @@ class Release:
 def decode_release(data: bytes | memoryview) -> Release:
     """Reads the whole value of a release. An Arrow model shares memory with `data`."""
     try:
-        leaves = (
-            dict(_json_leaves(data)) if data[:1] == b"{" else _arrow_leaves(memoryview(data).cast("B").toreadonly())
-        )
-        release = Release(int(leaves.pop("round")), {}, {}, {}, {})
+        metadata: _Metadata = {}
+        if data[:1] == b"{":
+            leaves = dict(_json_leaves(data))
+        else:
+            leaves, metadata = _arrow_leaves(memoryview(data).cast("B").toreadonly())
+        config = json.loads(metadata.get(b"streamer.config", b"{}"))
+        updates = metadata.get(b"streamer.updates", b"").decode() or None
+        release = Release(int(leaves.pop("round")), {}, {}, {}, {}, config, updates)
         for path, leaf in leaves.items():
             section, _, name = path.partition("/")
             if section == "model" and isinstance(leaf, np.ndarray):
@@ -71,29 +81,32 @@ def _json_leaves(data: bytes | memoryview) -> Iterator[tuple[str, Any]]:
             yield path, math.nan if leaf is None and path.startswith("metrics/") else leaf
 
 
-# The last release that was all arrays: its stencil and their paths.
-_last: tuple[Stencil, list[str]] | None = None
+# The last release that was all arrays: its stencil, their paths, and its metadata.
+# A stream with other metadata does not fit the stencil.
+_last: tuple[Stencil, list[str], _Metadata] | None = None
 
 
-def _arrow_leaves(data: memoryview) -> dict[str, Any]:
+def _arrow_leaves(data: memoryview) -> tuple[dict[str, Any], _Metadata]:
     global _last
     if (last := _last) and (arrays := last[0].read(data)):
-        return dict(zip(last[1], arrays, strict=True))
-    leaves = dict(_parse(data))
+        return dict(zip(last[1], arrays, strict=True)), last[2]
+    leaves, metadata = _parse(data)
     if all(isinstance(leaf, np.ndarray) for leaf in leaves.values()):
         # The arrays of a compressed stream are copies.
         with suppress(LookupError):
-            _last = Stencil(data, list(leaves.values())), list(leaves)
-    return leaves
+            _last = Stencil(data, list(leaves.values())), list(leaves), metadata
+    return leaves, metadata
 
 
-def _parse(data: memoryview) -> Iterator[tuple[str, Any]]:
+def _parse(data: memoryview) -> tuple[dict[str, Any], _Metadata]:
     batch = pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()
     batch.validate(full=True)
     if batch.num_rows != 1:
         raise ValueError(f"it has {batch.num_rows} rows")
+    leaves: dict[str, Any] = {}
     for column, values in zip(batch.schema, batch.columns, strict=True):
-        yield from _column_leaves(column.name, column, values)
+        leaves.update(_column_leaves(column.name, column, values))
+    return leaves, batch.schema.metadata or {}
 
 
 def _column_leaves(path: str, column: Any, values: Any) -> Iterator[tuple[str, Any]]:
@@ -111,6 +124,6 @@ def _column_leaves(path: str, column: Any, values: Any) -> Iterator[tuple[str, A
         yield path, values[0].as_py()
 
 
-def _array(elements: Any, shape: list[int], metadata: dict[bytes, bytes]) -> Array:
+def _array(elements: Any, shape: list[int], metadata: _Metadata) -> Array:
     array: Array = elements.to_numpy(zero_copy_only=True).reshape(shape)
     return array.view(BFLOAT16) if metadata.get(b"dtype") == b"bfloat16" else array

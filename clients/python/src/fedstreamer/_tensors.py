@@ -74,6 +74,16 @@ def to_torch(array: Array) -> Any:
     return torch.from_numpy(array.copy())
 
 
+class Deltas(dict[str, Array]):
+    """What `deltas` gives, so that `send` can state its kind."""
+
+
+def subtract(left: Array, right: Array) -> Array:
+    """Gives at least float32, in which a small step of a 16-bit model survives."""
+    wide = np.float64 if left.itemsize == 8 else np.float32
+    return np.asarray(left.astype(wide, copy=False) - right.astype(wide, copy=False))
+
+
 def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str] = ()) -> dict[str, Array]:
     """Gives trained - initial, for a pipeline with `updates: deltas`.
 
@@ -82,14 +92,13 @@ def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str]
     given = [untrainable] if isinstance(untrainable, str) else untrainable
     # Only * is special, as in the pipeline's config.
     patterns = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in given]
-    before, changes = to_arrays(initial), to_arrays(trained)
+    before, changes = to_arrays(initial), Deltas(to_arrays(trained))
     for name, after in changes.items():
         if not is_float(after) or any(fnmatchcase(name, pattern) for pattern in patterns):
             continue
         if name not in before or before[name].shape != after.shape:
             raise ValueError(f"the initial model has no variable {name!r} of shape {after.shape}")
-        wide = np.float64 if after.itemsize == 8 else np.float32
-        changes[name] = np.asarray(after.astype(wide, copy=False) - before[name].astype(wide, copy=False))
+        changes[name] = subtract(after, before[name])
     return changes
 
 

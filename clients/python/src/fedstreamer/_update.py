@@ -1,10 +1,10 @@
-"""Writes an update as an Arrow stream of one row."""
+"""Writes an update or a report as an Arrow stream of one row."""
 
 import json
 import operator
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ from .errors import Rejected
 # Smaller tensors save little, and biases and statistics suffer most from rounding.
 QUANTIZE_FROM = 1024
 MAX_ID_BYTES = 1024
+MAX_REPORTED_METRICS, MAX_METRIC_NAME_BYTES = 64, 256
+
+Kind = Literal["values", "deltas", "gradients"]
 
 
 class Column(NamedTuple):
@@ -35,17 +38,22 @@ def encode(
     metrics: Mapping[str, Any],
     time: datetime | None,
     quantize: bool | Callable[[str], bool],
+    updates: Kind | None = None,
 ) -> memoryview:
-    columns = [_id_column("update_id", update_id), _number_column("weight", _checked_weight(weight))]
+    columns = [_text_column("update_id", update_id), _number_column("weight", _checked_weight(weight))]
     if client_id is not None:
-        columns.append(_id_column("client_id", client_id))
+        columns.append(_text_column("client_id", client_id))
     if round is not None:
         if operator.index(round) < 1:
             raise Rejected("schema", f"round is {round}, but a device that holds release r sends round r+1")
         columns.append(_number_column("round", operator.index(round)))
+    if updates is not None:
+        if updates not in get_args(Kind):
+            raise ValueError(f"updates must be values, deltas or gradients, not {updates!r}")
+        columns.append(_text_column("updates", updates))
     if time is not None:
         columns.append(_number_column("time", time.timestamp()))
-    columns += [_number_column(f"metrics/{name}", _metric(name, value)) for name, value in flatten(metrics)]
+    columns += _metric_columns(metrics)
     for name, array in to_arrays(variables).items():
         if not is_float(array):
             columns.append(Column(f"model/{name}", array))
@@ -58,10 +66,30 @@ def encode(
     return _stream(columns)
 
 
+def encode_report(client_id: str | None, release: int, weight: float, metrics: Mapping[str, Any]) -> memoryview:
+    """Refuses what the pipeline would, of which a device on Kafka would hear nothing."""
+    if operator.index(release) < 1:
+        raise Rejected("schema", f"release is {release}, but the first that can be evaluated is 1")
+    names = [name for name, _ in flatten(metrics)]
+    if not names:
+        raise Rejected("schema", 'a report needs metrics, such as {"accuracy": 0.9}')
+    if len(names) > MAX_REPORTED_METRICS or any(len(name.encode()) > MAX_METRIC_NAME_BYTES for name in names):
+        limit = f"{MAX_REPORTED_METRICS} metrics, with names of up to {MAX_METRIC_NAME_BYTES} bytes"
+        raise Rejected("too_large", f"a report may have {limit}")
+    columns = [_number_column("round", operator.index(release)), _number_column("weight", _checked_weight(weight))]
+    if client_id is not None:
+        columns.append(_text_column("client_id", client_id))
+    return _serialize(columns + _metric_columns(metrics))
+
+
 def _checked_weight(weight: float) -> float:
     if not 0 <= weight <= 2**53:
         raise Rejected("bad_weight", f"weight is {weight}, but must be from 0 to 2^53")
     return float(weight)
+
+
+def _metric_columns(metrics: Mapping[str, Any]) -> list[Column]:
+    return [_number_column(f"metrics/{name}", _metric(name, value)) for name, value in flatten(metrics)]
 
 
 def _metric(name: str, value: Any) -> float:
@@ -71,7 +99,7 @@ def _metric(name: str, value: Any) -> float:
         raise TypeError(f"metric {name!r} must be one number, not {value!r:.40}") from error
 
 
-def _id_column(name: str, text: str) -> Column:
+def _text_column(name: str, text: str) -> Column:
     if not 0 < len(text.encode()) <= MAX_ID_BYTES:
         raise ValueError(f"{name} must have 1 to {MAX_ID_BYTES} bytes, not {len(text.encode())}")
     return Column(name, np.frombuffer(text.encode(), np.uint8), text=True)

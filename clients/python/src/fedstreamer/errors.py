@@ -10,8 +10,12 @@ class Denied(StreamerError):
     """A credential, a certificate or a permission is wrong. Trying again cannot help."""
 
 
+class NotFound(StreamerError):
+    """The pipeline has no such release, topic or receipt, or gives out no tasks."""
+
+
 class Rejected(StreamerError):
-    """An update was refused and not stored."""
+    """An update, a report or a check-in was refused and not stored."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)

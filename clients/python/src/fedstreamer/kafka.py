@@ -7,10 +7,13 @@ from typing import Any
 from ._client import Client, Receipt
 from ._deadline import Deadline
 from ._release import Release, decode_release
+from ._task import CheckIn, Task
+from .errors import NotFound
 
 try:
     from ._kafka_connection import Connection
     from ._kafka_reader import Reader
+    from ._kafka_tasks import Tasks
     from ._kafka_writer import Writer
 except ModuleNotFoundError as error:
     raise ImportError(f'{error.name} is missing: run pip install "./clients/python[kafka]" in a clone') from error
@@ -40,34 +43,72 @@ class KafkaClient(Client):
         model_topic: str | None = None,
         retry_for: float = 300,
     ) -> None:
-        self.client_id = client_id
+        self.client_id = None if client_id is None else str(client_id)
+        self._name = name
         self._connection = Connection(brokers, config, retry_for)
         self._updates_topic = updates_topic or f"{name}.updates"
         self._model_topic = model_topic or f"{name}.model"
-        self._reader: Reader | None = None
+        self._readers: dict[str, Reader] = {}
+        self._tasks: Tasks | None = None
         self._writer: Writer | None = None
         # Both count from the last fetch.
         self._sent, self._hurry = False, Deadline(0)
 
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
-        self._reader = self._reader or Reader(self._connection, self._model_topic)
-        value = self._reader.newest(after, Deadline(timeout), hurried=self._sent and not self._hurry.passed())
+        hurried = self._sent and not self._hurry.passed()
+        value = self._reader(self._model_topic).newest(after, Deadline(timeout), hurried=hurried)
         self._sent, self._hurry = False, Deadline(_HURRIED_SECONDS)
         return decode_release(value.data)
+
+    def fetch_round(self, round: int) -> Release:
+        if (value := self._reader(self._model_topic).find(round)) is None:
+            raise NotFound(f"{self._model_topic} has no release {round}")
+        return decode_release(value.data)
+
+    def fetch_stable(self) -> Release:
+        if (value := self._reader(f"{self._name}.stable").highest(None)) is None:
+            raise NotFound(f"{self._name} has promoted no release")
+        return decode_release(value.data)
+
+    def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
+        client_id = self._own_id()
+
+        def write(value: bytes, deadline: Deadline) -> None:
+            self._write(f"{self._name}.checkins", client_id, memoryview(value), deadline)
+
+        self._tasks = self._tasks or Tasks(client_id, self._reader(f"{self._name}.tasks"), write)
+        return self._tasks.check_in(request, wait, deadline)
+
+    def _report(self, body: memoryview) -> None:
+        self._write(f"{self._name}.evaluations", self._own_id(), body, Deadline(None))
 
     def _deliver(self, body: memoryview, client_id: str | None, update_id: str) -> Receipt:
         if client_id is None:
             raise ValueError("an update over Kafka needs a client_id: give one to KafkaClient or to send")
-        self._writer = self._writer or Writer(self._connection, self._updates_topic)
-        partition, offset = self._writer.write(client_id, body)
+        partition, offset = self._write(self._updates_topic, client_id, body, Deadline(None))
         self._sent = True
         return Receipt(self._updates_topic, partition, offset, update_id, client_id)
 
+    def _own_id(self) -> str:
+        if not self.client_id:
+            raise ValueError("tasks and reports over Kafka need a client_id: give one to KafkaClient")
+        return self.client_id
+
+    def _reader(self, topic: str) -> Reader:
+        if topic not in self._readers:
+            self._readers[topic] = Reader(self._connection, topic)
+        return self._readers[topic]
+
+    def _write(self, topic: str, key: str, value: memoryview, deadline: Deadline) -> tuple[int, int]:
+        self._writer = self._writer or Writer(self._connection)
+        return self._writer.write(topic, key, value, deadline)
+
     def close(self) -> None:
-        for side in (self._reader, self._writer):
-            if side is not None:
-                side.close()
-        self._reader = self._writer = None
+        for reader in self._readers.values():
+            reader.close()
+        if self._writer is not None:
+            self._writer.close()
+        self._readers, self._writer, self._tasks = {}, None, None
 
 
 def read_releases(

@@ -1,0 +1,143 @@
+"""Does a device's tasks with its train and evaluate functions."""
+
+import inspect
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._deadline import Deadline
+from ._release import Release
+from ._task import Attributes, Only, Task
+from ._tensors import Array, Deltas, Variables, is_float, subtract, to_arrays
+from .errors import NotFound, Rejected
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+Train = Callable[..., tuple[Variables, float, Mapping[str, Any]]]
+Evaluate = Callable[..., tuple[float, Mapping[str, Any]]]
+
+# Under the idle timeouts of common proxies.
+_HOLD_SECONDS = 45.0
+
+log = logging.getLogger("fedstreamer")
+
+
+class CannotEvaluate(Exception):
+    """Lets an adapter say what it finds out only by trying."""
+
+
+class Worker:
+    def __init__(
+        self,
+        client: "Client",
+        train: Train | None,
+        evaluate: Evaluate | None,
+        *,
+        attributes: Attributes | Callable[[], Attributes] | None = None,
+        torch: bool = False,
+        quantize: bool | Callable[[str], bool] = False,
+        fetch: Callable[[int], Release] | None = None,
+    ) -> None:
+        if train is None and evaluate is None:
+            raise ValueError("a device needs a train function or an evaluate function")
+        self._client, self._train, self._evaluate = client, train, evaluate
+        self._attributes, self._torch, self._quantize = attributes, torch, quantize
+        self._fetch = fetch or self._fetch_unless_held
+        self._held: Release | None = None
+
+    def check_in(self, timeout: float | None = None) -> Task:
+        attributes = self._attributes() if callable(self._attributes) else self._attributes
+        only: Only | None = "evaluate" if self._train is None else "train" if self._evaluate is None else None
+        return self._client.check_in(attributes, only=only, wait=_HOLD_SECONDS, timeout=timeout)
+
+    def tasks(self, timeout: float | None) -> Iterator[Task]:
+        """Yields every answer, and pauses after one that says to wait."""
+        deadline, newest = Deadline(timeout), -1
+        while True:
+            task = self.check_in(deadline.left())
+            yield task
+            if task.kind != "wait" or task.release > newest >= 0:
+                deadline = Deadline(timeout)
+            newest = max(newest, task.release)
+            if task.kind == "wait":
+                if deadline.passed():
+                    raise TimeoutError(f"the device got no task and saw no new release in time: {task.detail}")
+                log.info("Waiting %.1f s: %s", task.retry_after, task.detail)
+                time.sleep(min(task.retry_after, deadline.left()))
+
+    def do(self, task: Task) -> None:
+        """Gives the task up unless its update or report is sent."""
+        try:
+            self._do(task)
+        except CannotEvaluate:
+            self._evaluate = None
+        finally:
+            self._client.give_up()
+
+    def _do(self, task: Task) -> None:
+        function: Callable[..., Any] | None = self._train if task.kind == "train" else self._evaluate
+        if function is None:
+            # The task was given before the device said what it can do.
+            return
+        try:
+            release = self._fetch(task.release)
+        except NotFound as error:
+            if task.release == 0:
+                raise NotFound(f"{error}; the pipeline needs model.init, and a release to its model topic") from error
+            log.warning("Giving up a task: %s", error)
+            return
+        model = release.state_dict() if self._torch else release.arrays()
+        result = function(model, task.config, **({"task": task} if _takes_task(function) else {}))
+        if task.kind == "evaluate":
+            self._client.report(task.release, *_checked(result, "evaluate", ("weight", "metrics")))
+            return
+        trained, weight, metrics = _checked(result, "train", ("model", "weight", "metrics"))
+        update = _update(trained, release.model, task)
+        try:
+            self._client.send(
+                update, round=task.round, weight=weight, metrics=metrics, updates=task.updates, quantize=self._quantize
+            )
+        except Rejected as refusal:
+            if refusal.reason != "non_finite":
+                raise
+            log.warning("Giving up round %s: %s", task.round, refusal.detail)
+
+    def _fetch_unless_held(self, round: int) -> Release:
+        """A device often trains from the release that it has just evaluated."""
+        if self._held is None or self._held.round != round:
+            # The old one is freed before the new one comes.
+            self._held = None
+            self._held = self._client.fetch_round(round)
+        return self._held
+
+
+def _takes_task(function: Callable[..., Any]) -> bool:
+    return "task" in inspect.signature(function).parameters
+
+
+def _checked(result: Any, function: str, members: tuple[str, ...]) -> tuple[Any, ...]:
+    if not isinstance(result, tuple | list) or len(result) != len(members) or not isinstance(result[-1], Mapping):
+        is_sequence = isinstance(result, tuple | list)
+        got = f"({', '.join(type(member).__name__ for member in result)})" if is_sequence else type(result).__name__
+        raise TypeError(f"{function} must return ({', '.join(members)}), with the metrics in a dict, not {got}")
+    return tuple(result)
+
+
+def _update(trained: Variables, initial: Mapping[str, Array], task: Task) -> dict[str, Array]:
+    if isinstance(trained, Deltas):
+        raise TypeError("train must return the trained values: the loop subtracts the release where it must")
+    update, as_values = to_arrays(trained), set(task.as_values)
+    for name, after in update.items():
+        if (before := initial.get(name)) is None:
+            continue
+        if after.shape != before.shape:
+            raise ValueError(f"train returned {name!r} with shape {after.shape}, but the model's is {before.shape}")
+        if task.updates in ("deltas", "gradients") and is_float(before) and name not in as_values:
+            # send names a variable that is not finite.
+            with np.errstate(over="ignore", invalid="ignore"):
+                update[name] = subtract(after, before) if task.updates == "deltas" else subtract(before, after)
+    return update
