@@ -144,7 +144,9 @@ def rounds_to_target(options: argparse.Namespace) -> int | None:
             for device in rng.choice(CLIENTS, PER_ROUND, replace=False):
                 model, examples = release.arrays(), rng.permutation(shares[device])
                 train_epoch(model, images[examples], labels[examples], options.rate)
-                client.send(model, round=release.round + 1, weight=len(examples), client_id=f"client-{device}")
+                client.send(
+                    model, updates="values", round=release.round + 1, weight=len(examples), client_id=f"client-{device}"
+                )
     return None
 
 

@@ -43,7 +43,13 @@ def main() -> None:
                 continue
             model.load_state_dict(release.state_dict())
             loss = train(model, images, labels)
-            client.send(model.state_dict(), round=release.round + 1, weight=BATCH * STEPS, metrics={"loss": loss})
+            client.send(
+                model.state_dict(),
+                updates="values",
+                round=release.round + 1,
+                weight=BATCH * STEPS,
+                metrics={"loss": loss},
+            )
 
 
 if __name__ == "__main__":

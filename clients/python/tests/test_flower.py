@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fedstreamer import decode_release, flower
+from fedstreamer import Denied, GatewayClient, StreamerError, Task, decode_release, flower, simulate
+from fedstreamer.kafka import read_releases
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
+from flwr.clientapp import ClientApp
 from flwr.server.strategy.aggregate import aggregate
 
 
@@ -51,3 +54,116 @@ def test_a_named_model_needs_its_order():
     assert flower.parameters(release, ["weight", "bias"]) == [2, 1]
     with pytest.raises(ValueError, match="pass the variables' names"):
         flower.parameters(release)
+
+
+class Counter(NumPyClient):
+    """Trains on many examples if it evaluates on few."""
+
+    def __init__(self, share):
+        self.share = share
+
+    def fit(self, parameters, config):
+        return [array + config["step"] for array in parameters], 10 - self.share, {}
+
+    def evaluate(self, parameters, config):
+        return float(parameters[10][0]), self.share, {"accuracy": self.share / 10}
+
+
+class OnlyFits(NumPyClient):
+    def fit(self, parameters, config):
+        return [array + config["step"] for array in parameters], 1, {}
+
+
+def message_app():
+    """Has the shape of the app that `flwr new` writes."""
+    app = ClientApp()
+
+    @app.train()
+    def train(msg, context):
+        assert msg.content["config"]["step"] == context.run_config["step"]
+        calls = context.state.setdefault("calls", ConfigRecord({"count": 0}))
+        calls["count"] += 1
+        arrays = [array + msg.content["config"]["step"] for array in msg.content["arrays"].to_numpy_ndarrays()]
+        metrics = {"num-examples": 1, "calls": calls["count"], "round": msg.content["config"]["server-round"]}
+        metrics |= {"epochs": context.run_config["local-epochs"], "rates": context.run_config["optimizer.rates"]}
+        return Message(RecordDict({"arrays": ArrayRecord(arrays), "metrics": MetricRecord(metrics)}), reply_to=msg)
+
+    @app.evaluate()
+    def evaluate(msg, context):
+        share = context.node_config["partition-id"] + 1
+        loss = float(msg.content["arrays"].to_numpy_ndarrays()[10][0])
+        metrics = MetricRecord({"loss": loss, "accuracy": share / 10, "num-examples": share})
+        return Message(content=RecordDict({"metrics": metrics}), reply_to=msg)
+
+    return app
+
+
+ELEVEN = {str(index): np.full(1, index, np.float32) for index in range(11)}
+DEVICES = {"config": {"step": 2, "optimizer": {"rates": [1, 0.5]}, "nothing": None}}
+
+
+def test_every_kind_of_client_evaluates_the_last_model_by_its_own_count(project):
+    kinds = [
+        message_app(),
+        Counter(2),
+        Counter(3).to_client(),
+        ClientApp(client_fn=lambda context: Counter(context.node_config["partition-id"] + 1).to_client()),
+        OnlyFits(),
+        OnlyFits().to_client(),
+    ]
+    server = project.run(
+        ELEVEN,
+        goal=len(kinds),
+        model={"updates": "deltas"},
+        devices=DEVICES,
+        evaluation={"goal": 4, "every": 5, "release": [{"topic": {"name": f"{project.name}.scores"}}]},
+        stop={"rounds": 2},
+    )
+    url = project.gateway()
+
+    def run(index):
+        with GatewayClient(url, project.token(str(index))) as client:
+            context = {"node_config": {"partition-id": index}, "run_config": {"local-epochs": 1}}
+            flower.run_client(kinds[index], client, timeout=60, **context)
+
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        list(pool.map(run, range(len(kinds))))
+    assert server.wait(60) == 0
+    [scores] = read_releases(project.brokers, f"{project.name}.scores", follow=False)
+    assert (scores.round, scores.stats["weight"]) == (2, 10)
+    assert scores.metrics == pytest.approx({"loss": 14, "accuracy": (1 + 4 + 9 + 16) / 100})
+
+
+def test_an_app_has_a_context_for_each_virtual_device(binary):
+    config = {"rounds": {"goal": 2}, "devices": DEVICES, "evaluation": {"goal": 2}, "stop": {"rounds": 2}}
+    functions = flower.functions(message_app(), run_config={"local-epochs": 3, "step": 99})
+    history = simulate(config, *functions, devices=2, model=ELEVEN)
+    assert history.last.metrics == {"calls": 2, "round": 2, "epochs": 3, "rates/0": 1, "rates/1": 0.5}
+    assert history.evaluation[2]["accuracy"] == pytest.approx((1 + 4) / 30)
+
+
+def test_an_app_keeps_the_names_and_its_errors_are_raised():
+    app, task, model = ClientApp(), Task("train", 0, round=1), {"bias": np.zeros(1), "weight": np.ones(2)}
+
+    @app.train()
+    def echo(msg, context):
+        if msg.content["config"].get("fail"):
+            return Message(Error(0, "out of memory"), reply_to=msg)
+        metrics = MetricRecord({"num-examples": 4})
+        return Message(RecordDict({"arrays": msg.content["arrays"], "metrics": metrics}), reply_to=msg)
+
+    train, _ = flower.functions(app)
+    np.testing.assert_equal(train(model, {}, task), (model, 4, {}))
+    with pytest.raises(StreamerError, match="out of memory"):
+        train(model, {"fail": True}, task)
+
+
+def test_a_device_that_may_not_check_in_trains_from_each_release(project, monkeypatch):
+    def deny(*_, **__):
+        raise Denied("no access to the topic of tasks")
+
+    project.run(ELEVEN, devices=DEVICES)
+    client = project.over_kafka("a")
+    monkeypatch.setattr(client, "check_in", deny)
+    flower.run_client(Counter(1), client, rounds=2, timeout=60)
+    assert client.fetch(1, timeout=60).model["10"] == 14

@@ -2,7 +2,6 @@
 
 import http.client
 import ssl
-import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -118,14 +117,7 @@ def test_receipts_and_refusals(project):
 
 
 def test_client_certificates(project, monkeypatch):
-    def certificate(name):
-        files = project.folder / f"{name}.pem", project.folder / f"{name}.key"
-        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        command += ["-days", "1", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*command, "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
-        return dict(zip(["cert_file", "key_file"], map(str, files), strict=True))
-
-    server, device, stranger = map(certificate, ["gateway", "device", "stranger"])
+    server, device, stranger = map(project.certificate, ["gateway", "device", "stranger"])
     project.run({"w": 0.0}, gateway={"tls": server | {"client_ca_file": device["cert_file"]}})
     url, trust = project.gateway(), {"ca_file": server["cert_file"]}
     with GatewayClient(url, **trust, **device) as client:

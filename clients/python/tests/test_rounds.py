@@ -82,6 +82,8 @@ def test_quantized_deltas_are_within_half_a_step(project):
 
 
 def test_importing_needs_neither_pytorch_nor_kafka_nor_flower():
-    code = "import sys, fedstreamer.flower; print({'torch', 'confluent_kafka', 'flwr'} & set(sys.modules))"
+    code = (
+        "import sys, fedstreamer.flower; print({'torch', 'confluent_kafka', 'flwr', 'matplotlib'} & set(sys.modules))"
+    )
     source = Path(fedstreamer.__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", code], cwd=source, text=True) == "set()\n"

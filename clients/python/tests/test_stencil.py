@@ -37,10 +37,10 @@ def test_updates_have_the_bytes_that_pyarrow_writes(monkeypatch):
         assert got == bytes(encode())
 
 
-def release(round_, name="w", loss=0.5, compression=None):
+def release(round_, name="w", loss=0.5, compression=None, metadata=None):
     tensor = pa.FixedShapeTensorArray.from_numpy_ndarray(np.full((1, 2, 2), round_, np.float32))
     metrics = pa.StructArray.from_arrays([pa.array([loss], pa.float64())], ["loss"])
-    batch = pa.record_batch({"round": [round_], f"model/{name}": tensor, "metrics": metrics})
+    batch = pa.record_batch({"round": [round_], f"model/{name}": tensor, "metrics": metrics}, metadata=metadata)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
         writer.write_batch(batch)
@@ -63,3 +63,14 @@ def test_releases_read_the_same_whatever_came_before(monkeypatch):
     damaged[4:8] = b"\xff\xff\xff\x7f"
     with pytest.raises(StreamerError):
         decode_release(bytes(damaged))
+
+
+def test_each_release_has_its_own_config():
+    for rate in (1, 1, 2):
+        got = decode_release(
+            bytes(release(1, metadata={"streamer.config": f'{{"rate": {rate}}}', "streamer.updates": "deltas"}))
+        )
+        assert (got.config, got.updates) == ({"rate": rate}, "deltas")
+        got.config.clear()
+    plain = decode_release(bytes(release(1)))
+    assert (plain.config, plain.updates) == ({}, None)

@@ -6,15 +6,20 @@
 from ._client import Client, Receipt
 from ._gateway import Fate, GatewayClient
 from ._release import Release, decode_release
+from ._simulation.comparison import Comparison, compare
+from ._simulation.history import History
+from ._simulation.run import simulate
 from ._task import Task
 from ._tensors import deltas, save_model
 from .errors import Denied, NotFound, Rejected, StreamerError, Unavailable
 
 __all__ = [
     "Client",
+    "Comparison",
     "Denied",
     "Fate",
     "GatewayClient",
+    "History",
     "NotFound",
     "Receipt",
     "Rejected",
@@ -22,7 +27,9 @@ __all__ = [
     "StreamerError",
     "Task",
     "Unavailable",
+    "compare",
     "decode_release",
     "deltas",
     "save_model",
+    "simulate",
 ]

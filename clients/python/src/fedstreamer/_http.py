@@ -68,6 +68,7 @@ class Session:
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError(f"the gateway's URL must start with https:// or http://, not {url!r}")
         self.url, self._token, self._retry_for = url.rstrip("/"), token, retry_for
+        self._retrying = True
         context = None
         if url.lower().startswith("https://"):
             context = ssl.create_default_context(cafile=ca_file)
@@ -80,6 +81,10 @@ class Session:
 
     def close(self) -> None:
         self._pool.clear()
+
+    def stop_retrying(self) -> None:
+        """Any thread may call this."""
+        self._retrying = False
 
     def open(
         self,
@@ -124,7 +129,7 @@ class Session:
                 pause = asked + random.uniform(backoff / 2, backoff)
                 if deadline is not None and deadline.left() <= asked:
                     raise TimeoutError(f"{self.url} did not answer in time: {error}") from error
-                if patience.left() <= asked:
+                if patience.left() <= asked or not self._retrying:
                     raise Unavailable(f"gave up on {self.url} within {self._retry_for:g} s: {error}") from error
                 log.info("Trying %s again in %.1f s: %s", self.url, pause, error)
             time.sleep(min(pause, patience.left(), (deadline or patience).left()))

@@ -69,6 +69,12 @@ class Worker:
                 log.info("Waiting %.1f s: %s", task.retry_after, task.detail)
                 time.sleep(min(task.retry_after, deadline.left()))
 
+    def releases_as_tasks(self, timeout: float | None) -> Iterator[Task]:
+        """Stands in for check-ins. Only a task says which variables stay values, so these are for values alone."""
+        for release in self._client.follow(timeout=timeout):
+            self._held = release
+            yield Task("train", release.round, round=release.round + 1, config=release.config, updates="values")
+
     def do(self, task: Task) -> None:
         """Gives the task up unless its update or report is sent."""
         try:

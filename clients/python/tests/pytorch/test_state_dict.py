@@ -44,3 +44,18 @@ def test_a_state_dict_survives_a_round(project, connect):
 def test_an_unknown_type_is_named(tmp_path):
     with pytest.raises(TypeError, match="variable 'w'.*Float8"):
         fedstreamer.save_model(tmp_path / "model.safetensors", {"w": torch.zeros(2, dtype=torch.float8_e4m3fn)})
+
+
+def test_the_loop_sends_the_deltas_of_a_state_dict(project):
+    initial, trained = Awkward(1), Awkward(2)
+    project.run(initial.state_dict(), model={"updates": "deltas"}, stop={"rounds": 1})
+    client, model = project.over_gateway("a"), Awkward(3)
+
+    def train(state, config):
+        model.load_state_dict(state)
+        torch.testing.assert_close(model.state_dict(), initial.state_dict(), rtol=0, atol=0)
+        return trained.state_dict(keep_vars=True), torch.tensor(3), {"scale": trained.scale}
+
+    assert client.work(train, torch=True, timeout=60) == 1
+    model.load_state_dict(client.fetch_round(1).state_dict())
+    torch.testing.assert_close(model.state_dict(), trained.state_dict())

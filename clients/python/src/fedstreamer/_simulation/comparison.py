@@ -1,0 +1,134 @@
+"""Several simulations side by side."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._tensors import Variables, to_arrays
+from .._worker import Evaluate, Train
+from .history import History
+from .run import simulate
+from .settings import Config, Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PANELS_ACROSS = 3
+_MARKED_POINTS = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Printing it gives a table of each setting's last values."""
+
+    histories: dict[str, History]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Gives the table, in a form that `pandas.DataFrame` takes."""
+        curves = self._curves()
+        return [
+            {"setting": label, "rounds": history.last.round}
+            | {
+                title: points[label][max(points[label])] if label in points else None
+                for title, points in curves.items()
+            }
+            for label, history in self.histories.items()
+        ]
+
+    def __repr__(self) -> str:
+        rows = self.rows()
+        lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)
+
+    def plot(self, path: str | os.PathLike[str] | None = None, *, metrics: Sequence[str] | None = None) -> "Figure":
+        """Draws a panel for each of `metrics`, or for all, and saves it if there is a `path`."""
+        try:
+            from matplotlib.figure import Figure
+            from matplotlib.ticker import MaxNLocator
+        except ModuleNotFoundError as error:
+            raise ImportError('a plot needs matplotlib: run pip install "./clients/python[plot]" in a clone') from error
+        curves = self._curves([metrics] if isinstance(metrics, str) else metrics)
+        if not curves:
+            raise ValueError(f"no round has {metrics or 'a metric'}, so there is nothing to plot")
+        across, down = min(len(curves), _PANELS_ACROSS), -(-len(curves) // _PANELS_ACROSS)
+        figure = Figure((4 * across + 1.5, 3.2 * down), layout="constrained")
+        lines = {}
+        for panel, (title, points) in enumerate(curves.items(), 1):
+            axes = figure.add_subplot(down, across, panel, title=title, xlabel="round")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+            axes.grid(alpha=0.3)
+            for colour, label in enumerate(self.histories):
+                if values := points.get(label):
+                    marker = "." if len(values) <= _MARKED_POINTS else ""
+                    [lines[label]] = axes.plot(list(values), list(values.values()), color=f"C{colour}", marker=marker)
+        figure.legend(lines.values(), lines.keys(), loc="outside right upper")
+        if path is not None:
+            figure.savefig(path, dpi=120)
+        return figure
+
+    def _curves(self, metrics: Sequence[str] | None = None) -> dict[str, dict[str, dict[int, float]]]:
+        """Gives values by title, setting and round. Of the server's figures, only ε is there unless asked for."""
+        curves: dict[str, dict[str, dict[int, float]]] = {}
+        for phase in ("evaluation", "training"):
+            for label, history in self.histories.items():
+                for round, values in getattr(history, phase).items():
+                    for name, value in values.items():
+                        usual = not name.startswith("stats/") or (phase, name) == ("training", "stats/epsilon")
+                        if (usual if metrics is None else name in metrics) and not isinstance(value, str):
+                            curves.setdefault(f"{phase} {name}", {}).setdefault(label, {})[round] = value
+        return curves
+
+
+def compare(
+    config: Config,
+    train: Train,
+    evaluate: Evaluate | None = None,
+    *,
+    settings: Mapping[str, Mapping[str, Any]],
+    devices: int,
+    model: Variables | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Simulates a config once for each of `settings`, which maps a label to its further overrides.
+
+    The other arguments are those of `simulate`.
+    """
+    if not settings:
+        raise ValueError("settings is empty, so there is nothing to compare")
+    if model is not None:
+        # A state dict shares memory with the network that the first run trains.
+        model = {name: array.copy() for name, array in to_arrays(model).items()}
+    runs = {str(label): _after(overrides or {}, own) for label, own in settings.items()}
+    # A mistake in the last setting should not wait for the runs before it.
+    for label, run in runs.items():
+        with _naming(label), tempfile.TemporaryDirectory() as folder:
+            Settings(config, run, model, Path(folder))
+    histories = {}
+    for label, run in runs.items():
+        with _naming(label):
+            histories[label] = simulate(config, train, evaluate, devices=devices, model=model, overrides=run, **options)
+    return Comparison(histories)
+
+
+def _after(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Overrides apply in order, and a plain merge would leave a repeated key in its earlier place."""
+    return {key: value for key, value in shared.items() if key not in own} | dict(own)
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in the setting {label!r}")
+        raise
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

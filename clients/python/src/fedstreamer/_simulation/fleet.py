@@ -1,0 +1,86 @@
+"""Virtual devices. Each waits for tasks on a thread of its own, and the caller's thread does them."""
+
+import random
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import lru_cache
+from queue import Empty, SimpleQueue
+
+from .._client import Client
+from .._deadline import Deadline
+from .._gateway import GatewayClient
+from .._release import Release
+from .._task import Task
+from .._worker import Worker
+
+_WATCH_SECONDS = 0.1
+# Tasks for a few releases are out at once, in async rounds and beside an evaluation.
+_RELEASES_KEPT = 4
+
+
+class LocalClient(GatewayClient):
+    def __init__(self, url: str, client_id: str) -> None:
+        super().__init__(url, client_id=client_id, retry_for=30, trust_env=False)
+
+    def close(self) -> None:
+        """Also keeps a check-in on another thread from trying a gateway that has gone."""
+        self._session.stop_retrying()
+        super().close()
+
+
+Hire = Callable[[int, Client, Callable[[int], Release]], Worker]
+
+
+class Fleet:
+    def __init__(self, stack: ExitStack, threads: ThreadPoolExecutor, url: str, devices: int, hire: Hire) -> None:
+        """`hire` makes a device's worker from its number, its client and a way to fetch releases."""
+        self.observer = stack.enter_context(LocalClient(url, "observer"))
+        fetch = lru_cache(_RELEASES_KEPT)(self.observer.fetch_round)
+        clients = [stack.enter_context(LocalClient(url, f"device-{device}")) for device in range(devices)]
+        self._workers = [hire(device, client, fetch) for device, client in enumerate(clients)]
+        self._threads = threads
+        self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
+
+    def work(self, watch: Callable[[], None], timeout: float | None) -> int | None:
+        """Gives the last release's round, or None if no task came for `timeout` seconds. `watch` may raise."""
+        # The first tasks go to whoever asks first.
+        for device in random.SystemRandom().sample(range(len(self._workers)), len(self._workers)):
+            self._check_in(device)
+        patience = Deadline(timeout)
+        while not patience.passed():
+            watch()
+            try:
+                device, answer = self._answers.get(timeout=_WATCH_SECONDS)
+            except Empty:
+                continue
+            task = answer.result()
+            if task.kind == "done":
+                return task.release
+            if task.kind != "wait":
+                try:
+                    self._workers[device].do(replace(task, device=device))
+                except Exception as error:
+                    error.add_note(f"in virtual device {device}, on a task to {task.kind} with release {task.release}")
+                    raise
+                patience = Deadline(timeout)
+            # The gateway has held the request, so there is no need to pause.
+            self._check_in(device)
+        return None
+
+    def _check_in(self, device: int) -> None:
+        future = self._threads.submit(self._workers[device].check_in)
+        future.add_done_callback(lambda answer: self._answers.put((device, answer)))
+
+
+def allow_connections(devices: int) -> None:
+    """Raises the limit on open files, which is often 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := devices + 1024):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

@@ -1,0 +1,88 @@
+"""One simulation, from its config to its history."""
+
+import operator
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from .._client import Client
+from .._release import Release
+from .._task import Attributes
+from .._tensors import Variables
+from .._worker import Evaluate, Train, Worker
+from ..errors import NotFound, StreamerError
+from .binary import Server, run_command
+from .fleet import Fleet, allow_connections
+from .history import History, read_rounds
+from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Settings
+
+
+def simulate(
+    config: Config,
+    train: Train,
+    evaluate: Evaluate | None = None,
+    *,
+    devices: int,
+    model: Variables | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    attributes: Callable[[int], Attributes] | None = None,
+    torch: bool = False,
+    quantize: bool | Callable[[str], bool] = False,
+    timeout: float | None = 30,
+) -> History:
+    """Runs a config, a file's or a dict, with virtual devices until its `stop`.
+
+    The functions are those of `Client.work`. They run one at a time on the calling thread, and
+    `task.device` is the device's number. `overrides` has dotted keys, as `--set` does, and `model`
+    takes the place of `model.init`. The run fails if no device gets a task for `timeout` seconds.
+    """
+    if operator.index(devices) < 1:
+        raise ValueError(f"devices must be 1 or more, not {devices}")
+
+    def hire(device: int, client: Client, fetch: Callable[[int], Release]) -> Worker:
+        stated = None if attributes is None else attributes(device)
+        return Worker(client, train, evaluate, attributes=stated, torch=torch, quantize=quantize, fetch=fetch)
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-simulation-")))
+        settings = Settings(config, overrides or {}, model, folder)
+        _check_evaluation(settings, evaluate)
+        for warning in settings.warnings:
+            warnings.warn(warning, stacklevel=2)
+        allow_connections(devices)
+        # Its threads end only once the gateway has, so it must close after that.
+        threads = stack.enter_context(ThreadPoolExecutor(devices, "virtual-device"))
+
+        # A broker of its own outlives `run`, so the last releases can still be fetched.
+        broker = Server(stack, folder, "broker", "--listen", "127.0.0.1:0", "--data", str(folder / "broker"))
+        arguments = settings.arguments(broker.address())
+        pipeline, gateway = Server(stack, folder, "run", *arguments), Server(stack, folder, "gateway", *arguments)
+        fleet = Fleet(stack, threads, gateway.address(), devices, hire)
+
+        def watch() -> None:
+            for server in (broker, pipeline, gateway):
+                server.check()
+
+        if (last := fleet.work(watch, timeout)) is None:
+            status = run_command("status", *arguments)
+            raise StreamerError(
+                f"none of the {devices} devices got a task for {timeout:g} s. Add devices, lower a goal, "
+                f"or raise timeout above the deadline.\n{status.stdout or status.stderr}".strip()
+            )
+        pipeline.wait()
+        stable = None
+        with suppress(NotFound):
+            stable = fleet.observer.fetch_stable()
+        training, evaluation = read_rounds(folder / TRAINING_CSV), read_rounds(folder / EVALUATION_CSV)
+        return History(training, evaluation, fleet.observer.fetch_round(last), stable)
+
+
+def _check_evaluation(settings: Settings, evaluate: Evaluate | None) -> None:
+    if settings.evaluates and evaluate is None:
+        raise ValueError('the config has evaluation: give an evaluate function, or overrides={"evaluation": None}')
+    if evaluate is not None and not settings.evaluates:
+        warnings.warn("evaluate is never called, since the config has no evaluation.goal", stacklevel=3)

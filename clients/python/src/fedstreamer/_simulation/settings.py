@@ -1,0 +1,116 @@
+"""Confines a config to a temporary folder.
+
+It uses only `--set`, since no YAML library reads a config quite as the binary does.
+"""
+
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._tensors import Variables, save_model
+from ..errors import StreamerError
+from .binary import run_command
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+TRAINING_CSV, EVALUATION_CSV = "training.csv", "evaluation.csv"
+# The paths that a simulation reads.
+_INPUTS = [("model", "init"), ("executor", "plugin"), ("executor", "step")]
+
+
+class Settings:
+    """A config that the binary has accepted, and that has an end and a model."""
+
+    def __init__(self, config: Config, overrides: Mapping[str, Any], model: Variables | None, folder: Path) -> None:
+        if isinstance(config, Mapping):
+            self._file = str(folder / "config")
+            Path(self._file).write_text(_json(_from_here(config)), "utf-8")
+            overrides = _from_here(overrides)
+        else:
+            self._file = os.path.abspath(config)
+        # A list, since the later of two assignments wins.
+        self._assignments = [*overrides.items(), *_confinement(folder).items()]
+        if model is not None:
+            save_model(folder / "model.safetensors", model)
+            self._assignments.append(("model.init", folder / "model.safetensors"))
+        (folder / "privacy.secret").write_text(secrets.token_hex(32))
+        report = self._check(_for_some_configs(folder))
+        summary = {line["label"]: line["text"] for line in report["summary"]}
+        if "after round" not in summary.get("stop", ""):
+            raise ValueError('a simulation needs an end: set stop.rounds, as in overrides={"stop.rounds": 20}')
+        if summary.get("model", "as in").startswith("as in"):
+            raise ValueError("a simulation needs an initial model: give model=, or set model.init")
+        self.evaluates = "evaluation" in summary
+        self.warnings = [f"{warning['key']}: {warning['message']}" for warning in report["warnings"]]
+
+    def arguments(self, brokers: str) -> list[str]:
+        return self._arguments({"source.kafka.brokers": brokers})
+
+    def _arguments(self, more: Mapping[str, Any]) -> list[str]:
+        return [self._file, *(f"--set={key}={_json(value)}" for key, value in [*self._assignments, *more.items()])]
+
+    def _check(self, optional: dict[str, Any]) -> Any:
+        """Keeps those of the optional assignments that the binary finds no fault with."""
+        while (checked := run_command("check", "--json", *self._arguments(optional))).returncode:
+            error = checked.stderr.strip().removeprefix("streamer: ")
+            # The error names the first assignment to a section, which may be one that removed it.
+            source = error.partition(":")[0].removeprefix("--set ")
+            blamed = next((key for key in optional if f"{key}.".startswith(f"{source}.")), None)
+            if blamed is None:
+                raise StreamerError(error.replace(self._file, os.path.basename(self._file)))
+            del optional[blamed]
+        self._assignments += optional.items()
+        return json.loads(checked.stdout)
+
+
+def _confinement(folder: Path) -> dict[str, Any]:
+    metrics = {"csv": {"path": folder / TRAINING_CSV}, "only": ["metrics/*", "stats/*"]}
+    return {
+        "name": "simulation",
+        "source": {"kafka": {"partitions": 1}},
+        "state": {"dir": folder / "state"},
+        "release": [{"topic": {"name": "simulation.model"}}, metrics],
+        # One client fetches each release for all.
+        "gateway": {"listen": "127.0.0.1:0", "rate": 100_000, "max_connections": 100_000},
+        "http": None,
+    }
+
+
+def _for_some_configs(folder: Path) -> dict[str, Any]:
+    """Each of these is an error where its section is off."""
+    return {
+        "evaluation.release": [{"csv": {"path": folder / EVALUATION_CSV}}],
+        "promote.release": None,
+        "executor.distributed": None,
+        # Noise on known data must tell nothing of production's.
+        "privacy.secret_file": folder / "privacy.secret",
+        # This also turns selection on. Devices take turns, so a task may wait long before it starts.
+        "devices.select.timeout": "24h",
+    }
+
+
+def _from_here(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes paths from the current folder, in a config or in overrides. The binary would take them from the file's."""
+    resolved = dict(settings)
+    for section, key in _INPUTS:
+        if path := resolved.get(f"{section}.{key}"):
+            resolved[f"{section}.{key}"] = Path(path).expanduser().absolute()
+        if isinstance(inner := resolved.get(section), Mapping) and inner.get(key):
+            resolved[section] = {**inner, key: Path(inner[key]).expanduser().absolute()}
+    return resolved
+
+
+def _json(value: Any) -> str:
+    def plain(odd: Any) -> Any:
+        if isinstance(odd, np.generic | np.ndarray):
+            return odd.tolist()
+        if isinstance(odd, os.PathLike):
+            return os.fspath(odd)
+        raise TypeError(f"a setting cannot be a {type(odd).__name__}")
+
+    return json.dumps(value, ensure_ascii=False, default=plain)
