@@ -85,7 +85,7 @@ def message_app():
         calls["count"] += 1
         arrays = [array + msg.content["config"]["step"] for array in msg.content["arrays"].to_numpy_ndarrays()]
         metrics = {"num-examples": 1, "calls": calls["count"], "round": msg.content["config"]["server-round"]}
-        metrics |= {"epochs": context.run_config["local-epochs"], "rates": context.run_config["optimizer.rates"]}
+        metrics |= {"epochs": context.run_config["local-epochs"], "rates": msg.content["config"]["optimizer.rates"]}
         return Message(RecordDict({"arrays": ArrayRecord(arrays), "metrics": MetricRecord(metrics)}), reply_to=msg)
 
     @app.evaluate()

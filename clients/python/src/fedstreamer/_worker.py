@@ -46,8 +46,10 @@ class Worker:
             raise ValueError("a device needs a train function or an evaluate function")
         self._client, self._train, self._evaluate = client, train, evaluate
         self._attributes, self._torch, self._quantize = attributes, torch, quantize
-        self._fetch = fetch or self._fetch_unless_held
+        self._fetch = fetch or client.fetch_round
+        # A device often trains from the release that it has just evaluated. A given `fetch` has its own cache.
         self._held: Release | None = None
+        self._keeps = fetch is None
 
     def check_in(self, timeout: float | None = None) -> Task:
         attributes = self._attributes() if callable(self._attributes) else self._attributes
@@ -89,8 +91,10 @@ class Worker:
         if function is None:
             # The task was given before the device said what it can do.
             return
+        release = self._held if self._held and self._held.round == task.release else None
+        self._held = None
         try:
-            release = self._fetch(task.release)
+            release = release or self._fetch(task.release)
         except NotFound as error:
             if task.release == 0:
                 raise NotFound(f"{error}; the pipeline needs model.init, and a release to its model topic") from error
@@ -100,6 +104,7 @@ class Worker:
         result = function(model, task.config, **({"task": task} if _takes_task(function) else {}))
         if task.kind == "evaluate":
             self._client.report(task.release, *_checked(result, "evaluate", ("weight", "metrics")))
+            self._held = release if self._keeps else None
             return
         trained, weight, metrics = _checked(result, "train", ("model", "weight", "metrics"))
         update = _update(trained, release.model, task)
@@ -111,14 +116,6 @@ class Worker:
             if refusal.reason != "non_finite":
                 raise
             log.warning("Giving up round %s: %s", task.round, refusal.detail)
-
-    def _fetch_unless_held(self, round: int) -> Release:
-        """A device often trains from the release that it has just evaluated."""
-        if self._held is None or self._held.round != round:
-            # The old one is freed before the new one comes.
-            self._held = None
-            self._held = self._client.fetch_round(round)
-        return self._held
 
 
 def _takes_task(function: Callable[..., Any]) -> bool:

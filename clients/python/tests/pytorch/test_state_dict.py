@@ -58,4 +58,5 @@ def test_the_loop_sends_the_deltas_of_a_state_dict(project):
 
     assert client.work(train, torch=True, timeout=60) == 1
     model.load_state_dict(client.fetch_round(1).state_dict())
-    torch.testing.assert_close(model.state_dict(), trained.state_dict())
+    # A delta is rounded to its variable's type.
+    torch.testing.assert_close(model.state_dict(), trained.state_dict(), rtol=0, atol=2**-7)
