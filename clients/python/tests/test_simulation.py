@@ -62,7 +62,7 @@ def test_a_production_config_runs_with_hundreds_of_devices_and_touches_nothing(t
         "streamer.yaml",
         noting,
         evaluate,
-        devices=300,
+        devices=600,
         attributes=lambda device: {"version": device % 2},
         overrides={"stop.rounds": 3, "devices.schedule": [{"from": 3, "config": {"step": np.float32(-0.5)}}]},
     )

@@ -51,16 +51,16 @@ class Worker:
         self._held: Release | None = None
         self._keeps = fetch is None
 
-    def check_in(self, timeout: float | None = None) -> Task:
+    def check_in(self, wait: float = _HOLD_SECONDS, timeout: float | None = None) -> Task:
         attributes = self._attributes() if callable(self._attributes) else self._attributes
         only: Only | None = "evaluate" if self._train is None else "train" if self._evaluate is None else None
-        return self._client.check_in(attributes, only=only, wait=_HOLD_SECONDS, timeout=timeout)
+        return self._client.check_in(attributes, only=only, wait=wait, timeout=timeout)
 
     def tasks(self, timeout: float | None) -> Iterator[Task]:
         """Yields every answer, and pauses after one that says to wait."""
         deadline, newest = Deadline(timeout), -1
         while True:
-            task = self.check_in(deadline.left())
+            task = self.check_in(timeout=deadline.left())
             yield task
             if task.kind != "wait" or task.release > newest >= 0:
                 deadline = Deadline(timeout)

@@ -47,13 +47,13 @@ class Server:
         self._process.wait()
         raise self._failure()
 
-    def check(self) -> None:
-        if self._process.poll():
+    def check(self, *, may_end: bool = False) -> None:
+        if (status := self._process.poll()) or status == 0 and not may_end:
             raise self._failure()
 
     def wait(self) -> None:
         self._process.communicate()
-        self.check()
+        self.check(may_end=True)
 
     def _failure(self) -> StreamerError:
         last_lines = "\n".join(self._log.read_text("utf-8", "replace").splitlines()[-5:])

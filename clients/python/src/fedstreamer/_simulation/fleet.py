@@ -1,4 +1,4 @@
-"""Virtual devices. Each waits for tasks on a thread of its own, and the caller's thread does them."""
+"""Virtual devices. They wait for tasks on a pool of threads, and the caller's thread does the tasks."""
 
 import random
 import sys
@@ -16,6 +16,9 @@ from .._release import Release
 from .._task import Task
 from .._worker import Worker
 
+# More threads than this starve the one that trains, so the devices of a larger fleet ask in short turns.
+MAX_THREADS = 512
+_HOLD_SECONDS, _TURN_SECONDS = 45.0, 1.0
 _WATCH_SECONDS = 0.1
 # Tasks for a few releases are out at once, in async rounds and beside an evaluation.
 _RELEASES_KEPT = 4
@@ -41,7 +44,7 @@ class Fleet:
         fetch = lru_cache(_RELEASES_KEPT)(self.observer.fetch_round)
         clients = [stack.enter_context(LocalClient(url, f"device-{device}")) for device in range(devices)]
         self._workers = [hire(device, client, fetch) for device, client in enumerate(clients)]
-        self._threads = threads
+        self._threads, self._wait = threads, _HOLD_SECONDS if devices <= MAX_THREADS else _TURN_SECONDS
         self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
 
     def work(self, watch: Callable[[], None], timeout: float | None) -> int | None:
@@ -50,7 +53,7 @@ class Fleet:
         for device in random.SystemRandom().sample(range(len(self._workers)), len(self._workers)):
             self._check_in(device)
         patience = Deadline(timeout)
-        while not patience.passed():
+        while not (patience.passed() and self._answers.empty()):
             watch()
             try:
                 device, answer = self._answers.get(timeout=_WATCH_SECONDS)
@@ -71,7 +74,7 @@ class Fleet:
         return None
 
     def _check_in(self, device: int) -> None:
-        future = self._threads.submit(self._workers[device].check_in)
+        future = self._threads.submit(self._workers[device].check_in, self._wait)
         future.add_done_callback(lambda answer: self._answers.put((device, answer)))
 
 

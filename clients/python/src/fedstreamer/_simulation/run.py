@@ -16,7 +16,7 @@ from .._tensors import Variables
 from .._worker import Evaluate, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
-from .fleet import Fleet, allow_connections
+from .fleet import MAX_THREADS, Fleet, allow_connections
 from .history import History, read_rounds
 from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Settings
 
@@ -55,7 +55,7 @@ def simulate(
             warnings.warn(warning, stacklevel=2)
         allow_connections(devices)
         # Its threads end only once the gateway has, so it must close after that.
-        threads = stack.enter_context(ThreadPoolExecutor(devices, "virtual-device"))
+        threads = stack.enter_context(ThreadPoolExecutor(min(devices, MAX_THREADS), "virtual-device"))
 
         # A broker of its own outlives `run`, so the last releases can still be fetched.
         broker = Server(stack, folder, "broker", "--listen", "127.0.0.1:0", "--data", str(folder / "broker"))
@@ -64,14 +64,16 @@ def simulate(
         fleet = Fleet(stack, threads, gateway.address(), devices, hire)
 
         def watch() -> None:
-            for server in (broker, pipeline, gateway):
-                server.check()
+            broker.check()
+            gateway.check()
+            pipeline.check(may_end=True)
 
         if (last := fleet.work(watch, timeout)) is None:
             status = run_command("status", *arguments)
             raise StreamerError(
-                f"none of the {devices} devices got a task for {timeout:g} s. Add devices, lower a goal, "
-                f"or raise timeout above the deadline.\n{status.stdout or status.stderr}".strip()
+                f"none of the {devices} devices got a task for {timeout:g} s. Too few may be free for rounds.goal, "
+                "or held out for evaluation.goal, or timeout may be below a deadline."
+                f"\n{status.stdout or status.stderr}".strip()
             )
         pipeline.wait()
         stable = None
