@@ -39,13 +39,14 @@ class Settings:
             save_model(folder / "model.safetensors", model)
             self._assignments.append(("model.init", folder / "model.safetensors"))
         (folder / "privacy.secret").write_text(secrets.token_hex(32))
-        report = self._check(_for_some_configs(folder))
+        optional = _for_some_configs(folder)
+        report = self._check(optional)
         summary = {line["label"]: line["text"] for line in report["summary"]}
         if "after round" not in summary.get("stop", ""):
             raise ValueError('a simulation needs an end: set stop.rounds, as in overrides={"stop.rounds": 20}')
         if summary.get("model", "as in").startswith("as in"):
             raise ValueError("a simulation needs an initial model: give model=, or set model.init")
-        self.evaluates = "evaluation" in summary
+        self.evaluates = "evaluation.release" in optional
         self.warnings = [f"{warning['key']}: {warning['message']}" for warning in report["warnings"]]
 
     def arguments(self, brokers: str) -> list[str]:
@@ -55,7 +56,7 @@ class Settings:
         return [self._file, *(f"--set={key}={_json(value)}" for key, value in [*self._assignments, *more.items()])]
 
     def _check(self, optional: dict[str, Any]) -> Any:
-        """Keeps those of the optional assignments that the binary finds no fault with."""
+        """Removes the optional assignments that the binary finds fault with, and applies the rest."""
         while (checked := run_command("check", "--json", *self._arguments(optional))).returncode:
             error = checked.stderr.strip().removeprefix("streamer: ")
             # The error names the first assignment to a section, which may be one that removed it.
