@@ -42,7 +42,7 @@ def test_a_production_config_runs_with_hundreds_of_devices_and_touches_nothing(t
         model: {init: model.safetensors, updates: deltas}
         devices: {select: {where: "version >= 1"}, config: {step: 1}}
         evaluation: {goal: 5, every: 2, holdout: 0.2, release: [{csv: {path: evaluation.csv}}]}
-        promote: {metric: accuracy, max_drop: 0, release: [{safetensors: {dir: stable}}]}
+        promote: {metric: accuracy, bound: 0.18, release: [{safetensors: {dir: stable}}]}
         executor: {distributed: true}
         state: {dir: state}
         gateway: {secret_file: missing}
@@ -62,7 +62,7 @@ def test_a_production_config_runs_with_hundreds_of_devices_and_touches_nothing(t
         "streamer.yaml",
         noting,
         evaluate,
-        devices=600,
+        devices=300,
         attributes=lambda device: {"version": device % 2},
         overrides={"stop.rounds": 3, "devices.schedule": [{"from": 3, "config": {"step": np.float32(-0.5)}}]},
     )

@@ -172,3 +172,16 @@ def test_pauses_follow_the_plan():
         assert pauses(**members) == pytest.approx((mean / 4, mean * 7 / 4), abs=mean / 20)
     with pytest.raises(StreamerError, match="upgrade"):
         pauses(version=2)
+
+
+def test_a_rest_outlasts_the_plan_that_told_of_it():
+    plan, reasons = None, []
+    for release, declined in [
+        (3, [{"client_id": "a", "reason": "resting", "detail": "", "until": 6}]),
+        (4, []),
+        (5, []),
+    ]:
+        members = {"version": 1, "release": release, "room": 1, "pause": 1, "declined": declined}
+        plan = Plan(json.dumps(members).encode(), "a", plan)
+        reasons.append(plan.answer(CheckIn({}), trust_where=False).reason)
+    assert reasons == ["resting", "resting", "unanswered"]

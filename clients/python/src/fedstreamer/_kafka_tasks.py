@@ -75,4 +75,4 @@ class Tasks:
 
     def _take(self, value: Value | None) -> None:
         if value is not None:
-            self._plan, self._version = Plan(value.data, self._client_id), value.round
+            self._plan, self._version = Plan(value.data, self._client_id, self._plan), value.round

@@ -19,7 +19,7 @@ _LEAST_PAUSE = {"blocked": 30, "where": 30, "budget": 60, "capped": 3600}
 
 
 class Plan:
-    def __init__(self, data: bytes | memoryview, client_id: str) -> None:
+    def __init__(self, data: bytes | memoryview, client_id: str, earlier: "Plan | None" = None) -> None:
         try:
             plan = json.loads(bytes(data))
             if plan["version"] > _VERSION:
@@ -31,6 +31,10 @@ class Plan:
             raise StreamerError("the topic of tasks holds a record that is not a plan") from error
         self._plan, self._client_id = plan, client_id
         self._decline: dict[str, Any] = declines[-1] if declines else {"reason": None}
+        # A plan repeats only the newest declines. A block is not carried over, since it may have been lifted.
+        old = self._decline if declines or earlier is None else earlier._decline
+        if old["reason"] in ("resting", "where") and self._release + 1 < old["until"]:
+            self._decline = old
         self.done, self.backoff = bool(plan.get("done")), float(plan.get("backoff", 0))
 
     def holds(self, task_id: int) -> bool:
