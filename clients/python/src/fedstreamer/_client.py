@@ -14,7 +14,7 @@ from ._task import Attributes, CheckIn, Only, Task
 from ._tensors import Deltas, Variables
 from ._update import Kind, encode, encode_report
 from ._worker import Evaluate, Train, Worker
-from .errors import StreamerError
+from .errors import NotFound, StreamerError
 
 # Bounds the last request of a device that is leaving.
 _GIVE_UP_SECONDS = 2.0
@@ -94,13 +94,13 @@ class Client(ABC):
         with suppress(StreamerError, TimeoutError):
             self._check_in(CheckIn({}, gave_up=self._gave_up, note=True), 0, Deadline(_GIVE_UP_SECONDS))
 
-    @abstractmethod
     def fetch_round(self, round: int) -> Release:
         """Gives the release that a task names. Raises NotFound if the model's topic lacks it."""
+        raise self._no_tasks()
 
-    @abstractmethod
     def fetch_stable(self) -> Release:
         """Gives the release that was promoted last. Raises NotFound before the first."""
+        raise self._no_tasks()
 
     @abstractmethod
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
@@ -168,11 +168,15 @@ class Client(ABC):
         if self._task is not None and self._task.kind == kind and release in (None, self._task.release):
             self._finished, self._gave_up = self._task.id, 0
 
-    @abstractmethod
-    def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task: ...
+    def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
+        raise self._no_tasks()
 
-    @abstractmethod
-    def _report(self, body: memoryview) -> None: ...
+    def _report(self, body: memoryview) -> None:
+        raise self._no_tasks()
+
+    def _no_tasks(self) -> NotFound:
+        """The calls for tasks are not abstract, so that a subclass may only fetch and send."""
+        return NotFound(f"{type(self).__name__} only fetches the newest release and sends updates")
 
     @abstractmethod
     def _deliver(self, body: memoryview, client_id: str | None, update_id: str) -> Receipt: ...

@@ -28,6 +28,9 @@ class Tasks:
         self._written: dict[str, Any] | None = None
         self._trust = Deadline(0)
 
+    def close(self) -> None:
+        self._plans.close()
+
     def check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
         """Even with `wait` it pauses between check-ins, or every device would write as soon as there is room."""
         held = Deadline(min(wait, deadline.left()))

@@ -48,7 +48,7 @@ class KafkaClient(Client):
         self._connection = Connection(brokers, config, retry_for)
         self._updates_topic = updates_topic or f"{name}.updates"
         self._model_topic = model_topic or f"{name}.model"
-        self._readers: dict[str, Reader] = {}
+        self._reader: Reader | None = None
         self._tasks: Tasks | None = None
         self._writer: Writer | None = None
         # Both count from the last fetch.
@@ -56,17 +56,19 @@ class KafkaClient(Client):
 
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
         hurried = self._sent and not self._hurry.passed()
-        value = self._reader(self._model_topic).newest(after, Deadline(timeout), hurried=hurried)
+        value = self._models().newest(after, Deadline(timeout), hurried=hurried)
         self._sent, self._hurry = False, Deadline(_HURRIED_SECONDS)
         return decode_release(value.data)
 
     def fetch_round(self, round: int) -> Release:
-        if (value := self._reader(self._model_topic).find(round)) is None:
+        if (value := self._models().find(round)) is None:
             raise NotFound(f"{self._model_topic} has no release {round}")
         return decode_release(value.data)
 
     def fetch_stable(self) -> Release:
-        if (value := self._reader(f"{self._name}.stable").highest(None)) is None:
+        with closing(Reader(self._connection, f"{self._name}.stable")) as reader:
+            value = reader.highest(None)
+        if value is None:
             raise NotFound(f"{self._name} has promoted no release")
         return decode_release(value.data)
 
@@ -76,7 +78,7 @@ class KafkaClient(Client):
         def write(value: bytes, deadline: Deadline) -> None:
             self._write(f"{self._name}.checkins", client_id, memoryview(value), deadline)
 
-        self._tasks = self._tasks or Tasks(client_id, self._reader(f"{self._name}.tasks"), write)
+        self._tasks = self._tasks or Tasks(client_id, Reader(self._connection, f"{self._name}.tasks"), write)
         return self._tasks.check_in(request, wait, deadline)
 
     def _report(self, body: memoryview) -> None:
@@ -94,21 +96,19 @@ class KafkaClient(Client):
             raise ValueError("tasks and reports over Kafka need a client_id: give one to KafkaClient")
         return self.client_id
 
-    def _reader(self, topic: str) -> Reader:
-        if topic not in self._readers:
-            self._readers[topic] = Reader(self._connection, topic)
-        return self._readers[topic]
+    def _models(self) -> Reader:
+        self._reader = self._reader or Reader(self._connection, self._model_topic)
+        return self._reader
 
     def _write(self, topic: str, key: str, value: memoryview, deadline: Deadline) -> tuple[int, int]:
         self._writer = self._writer or Writer(self._connection)
         return self._writer.write(topic, key, value, deadline)
 
     def close(self) -> None:
-        for reader in self._readers.values():
-            reader.close()
-        if self._writer is not None:
-            self._writer.close()
-        self._readers, self._writer, self._tasks = {}, None, None
+        for side in (self._reader, self._writer, self._tasks):
+            if side is not None:
+                side.close()
+        self._reader = self._writer = self._tasks = None
 
 
 def read_releases(
