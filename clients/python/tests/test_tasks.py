@@ -97,7 +97,7 @@ def test_mistakes_in_the_functions_are_named(project, caplog):
     assert "Giving up round 1: variable 'w' holds NaN" in caplog.text
 
 
-def test_values_sent_to_a_deltas_pipeline_are_refused(project):
+def test_values_sent_to_a_deltas_pipeline_are_refused(project, caplog):
     initial = {"w": np.ones(2)}
     project.run(initial, model={"updates": "deltas"})
     gateway, kafka = project.over_gateway("a"), project.over_kafka("b")
@@ -107,7 +107,9 @@ def test_values_sent_to_a_deltas_pipeline_are_refused(project):
     kafka.send(fedstreamer.deltas({"w": [3.0, 3]}, initial), round=1)
     release = gateway.fetch(0, timeout=60)
     assert (release.model["w"][0], release.stats["rejected/schema"]) == (3, 1)
+    assert not caplog.text
     gateway.send({"w": np.ones(2)}, round=2)
+    assert "The pipeline takes deltas" in caplog.text
     assert gateway.fetch(1, timeout=60).model["w"][0] == 4
 
 
@@ -115,6 +117,13 @@ def test_the_result_of_deltas_states_its_kind(project):
     project.run({"w": 1.0})
     with pytest.raises(Rejected, match="schema.*deltas"):
         project.over_gateway("a").send(fedstreamer.deltas({"w": 3.0}, {"w": 1.0}), round=1)
+
+
+def test_deltas_the_other_way_round_are_gradients(project, connect):
+    project.run({"w": 1.0}, model={"updates": "gradients"})
+    client = connect("a")
+    client.send(fedstreamer.deltas(client.fetch(timeout=60).model, {"w": 3.0}), round=1)
+    assert client.fetch(0, timeout=60).model["w"] == 3
 
 
 def test_any_chunked_release_is_found_by_its_round(project):

@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import Any, Self
 
 from ._deadline import Deadline
-from ._release import Release
+from ._release import Release, decode_release
 from ._task import Attributes, CheckIn, Only, Task
 from ._tensors import Deltas, Variables
 from ._update import Kind, encode, encode_report
-from ._worker import Evaluate, Train, Worker
+from ._worker import Evaluate, Train, Worker, log
 from .errors import NotFound, StreamerError
 
 # Bounds the last request of a device that is leaving.
@@ -38,6 +38,9 @@ class Client(ABC):
     # The last task, and its id once it has ended. A check-in says how, since the pipeline may not have read that yet.
     _task: Task | None = None
     _finished = _gave_up = 0
+    # The kind of update that the last release asked for.
+    _takes: str | None = None
+    _warned_of_kind = False
 
     def work(
         self,
@@ -140,8 +143,6 @@ class Client(ABC):
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
         update_id = uuid.uuid4().hex if update_id is None else str(update_id)
-        if updates is None and isinstance(variables, Deltas):
-            updates = "deltas"
         body = encode(
             variables,
             client_id=client_id,
@@ -151,12 +152,26 @@ class Client(ABC):
             metrics=metrics or {},
             time=time,
             quantize=quantize,
-            updates=updates,
+            updates=self._kind_of(variables) if updates is None else updates,
         )
         receipt = self._deliver(body, client_id, update_id)
         if client_id == self.client_id:
             self._finish("train", None if round is None else round - 1)
         return receipt
+
+    def _kind_of(self, variables: Variables) -> Kind | None:
+        if isinstance(variables, Deltas):
+            # With its arguments the other way round, `deltas` gives gradients.
+            return None if self._takes == "gradients" else "deltas"
+        if self._takes in ("deltas", "gradients") and not self._warned_of_kind:
+            self._warned_of_kind = True
+            log.warning("The pipeline takes %s, and send was not told what these are: pass `updates`", self._takes)
+        return None
+
+    def _decode(self, data: bytes | memoryview) -> Release:
+        release = decode_release(data)
+        self._takes = release.updates
+        return release
 
     def report(self, release: int | Release, weight: float, metrics: Mapping[str, Any]) -> None:
         """Sends what the device has measured of a release, and returns once Kafka has it."""

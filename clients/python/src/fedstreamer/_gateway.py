@@ -13,7 +13,7 @@ from urllib3.exceptions import HTTPError
 from ._client import Client, Receipt
 from ._deadline import Deadline
 from ._http import File, Later, Session
-from ._release import Release, decode_release
+from ._release import Release
 from ._task import CheckIn, Task, read_answer
 from .errors import Rejected, StreamerError
 
@@ -92,7 +92,7 @@ class GatewayClient(Client):
 
     def _take_download(self) -> Release:
         data, self._downloaded = self._downloaded, bytearray()
-        return decode_release(memoryview(data))
+        return self._decode(memoryview(data))
 
     def fate(self, receipt: Receipt, *, wait: float = 0) -> Fate:
         """Asks what became of an update, for up to `wait` seconds while it is `waiting`."""

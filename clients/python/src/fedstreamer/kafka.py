@@ -58,19 +58,19 @@ class KafkaClient(Client):
         hurried = self._sent and not self._hurry.passed()
         value = self._models().newest(after, Deadline(timeout), hurried=hurried)
         self._sent, self._hurry = False, Deadline(_HURRIED_SECONDS)
-        return decode_release(value.data)
+        return self._decode(value.data)
 
     def fetch_round(self, round: int) -> Release:
         if (value := self._models().find(round)) is None:
             raise NotFound(f"{self._model_topic} has no release {round}")
-        return decode_release(value.data)
+        return self._decode(value.data)
 
     def fetch_stable(self) -> Release:
         with closing(Reader(self._connection, f"{self._name}.stable")) as reader:
             value = reader.highest(None)
         if value is None:
             raise NotFound(f"{self._name} has promoted no release")
-        return decode_release(value.data)
+        return self._decode(value.data)
 
     def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
         client_id = self._own_id()
