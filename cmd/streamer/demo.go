@@ -20,6 +20,7 @@ import (
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/system/paths"
+	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -46,6 +47,7 @@ func newDemoCommand(app *app) *cobra.Command {
 		Use:   "demo",
 		Short: "Train a real model with simulated devices",
 		Long: `Train a digit classifier with 100 simulated devices, over the embedded broker on a free port.
+Held-out devices evaluate it. One device poisons a round, which fails and is rolled back.
 The config, metrics and models stay in --dir, and running the demo again trains the model further.
 
 Data: ` + demo.Credit + ".",
@@ -144,22 +146,38 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	if !d.stay {
 		opened.Config.LastRound = d.lastRound
 	}
+	operator := watchEvaluations(ctx, d.app, cfg, &opened.Config)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		summary, err = opened.Run(running)
 		return err
 	})
 	group.Go(func() error {
-		err := devices.Train(running, d.lastRound, d.show)
-		if err == nil && d.stay {
-			fmt.Fprintf(logWriter{d.app}, "Training is done. The page stays at %s until Ctrl-C.\n", page.URL())
+		if err := awaitOwner(running, opened.Config.Monitor); err != nil {
+			return err
 		}
-		return err
+		if err := devices.Train(running, d.lastRound, d.show); err != nil || !d.stay {
+			return err
+		}
+		fmt.Fprintf(logWriter{d.app}, "Training is done. The page stays at %s until Ctrl-C.\n", page.URL())
+		return devices.Evaluate(running)
 	})
-	if err := d.finish(group.Wait()); err != nil {
+	err = group.Wait()
+	operator.inquiries.Wait()
+	if err := d.finish(err); err != nil {
 		return err
 	}
-	return d.app.print("%s", d.describeResults(cfg, summary))
+	return d.app.print("%s", d.describeResults(cfg, &opened.Config, summary))
+}
+
+// awaitOwner spares the devices check-ins that nobody would answer. It soon gives up,
+// since this process may be a standby.
+func awaitOwner(ctx context.Context, monitor *pipeline.Monitor) (err error) {
+	const pollEvery, limit = 5 * time.Millisecond, 2 * time.Second
+	for began := time.Now(); err == nil && monitor.Status().Round == 0 && time.Since(began) < limit; {
+		err = wait.For(ctx, pollEvery)
+	}
+	return err
 }
 
 func (d *demoRun) runDevices(ctx context.Context) error {
@@ -185,11 +203,12 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 }
 
 func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config) (*demo.Devices, error) {
-	fmt.Fprintf(d.app.stderr, "Training a digit classifier through Kafka at %s.\n%s.\n", strings.Join(reach.Brokers, ","), demo.Describe())
+	fmt.Fprintf(d.app.stderr, "Training a digit classifier through Kafka at %s.\n", strings.Join(reach.Brokers, ","))
 	devices, err := demo.Connect(ctx, reach, d.wait)
 	if err != nil {
 		return nil, err
 	}
+	fmt.Fprintf(d.app.stderr, "%s.\n", devices.Describe())
 	newest, err := devices.NewestRound(ctx)
 	if err != nil {
 		return nil, errors.Join(err, devices.Close())
@@ -202,7 +221,8 @@ func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config) (*de
 	return devices, nil
 }
 
-func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) string {
+func (d *demoRun) describeResults(cfg *config.Config, parts *pipeline.Config, summary pipeline.Summary) string {
+	stable := parts.Monitor.Status().Devices.Stable
 	var text strings.Builder
 	if total, reasons := describeRejections(summary); total > 0 {
 		fmt.Fprintf(&text, "The pipeline admitted %d updates and rejected %d (%s).\n", summary.Admitted, total, reasons)
@@ -210,16 +230,21 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 	text.WriteString("\n")
 	// Without a working directory, paths are shown whole.
 	workingDir, _ := os.Getwd()
-	for _, release := range cfg.Releases() {
-		label, path := "Metrics", ""
-		switch release.Sink {
-		case "csv":
-			path = release.Path
-		case "safetensors":
-			label, path = "Model", filepath.Join(release.Path, fmt.Sprintf("release_%d.safetensors", summary.Round))
-		}
+	list := func(label, path string) {
 		if _, err := os.Stat(path); err == nil {
 			fmt.Fprintf(&text, "  %-8s %s\n", label, paths.Shorten(workingDir, path))
+		}
+	}
+	for _, release := range cfg.Releases() {
+		isStable := slices.ContainsFunc(parts.StableOutputs, func(output pipeline.Output) bool { return output.Name == release.Name })
+		switch {
+		case release.Sink == "csv":
+			list("Metrics", release.Path)
+		case release.Sink != "safetensors":
+		case !isStable:
+			list("Model", modelFile(release.Path, summary.Round))
+		case stable != nil:
+			list("Stable", modelFile(release.Path, *stable))
 		}
 	}
 	path := shellWord(cfg.File())
@@ -228,12 +253,22 @@ func (d *demoRun) describeResults(cfg *config.Config, summary pipeline.Summary) 
 	return text.String()
 }
 
+func modelFile(dir string, round int64) string {
+	return filepath.Join(dir, fmt.Sprintf("release_%d.safetensors", round))
+}
+
 // show prints a line every few rounds, above a progress bar if it is on a terminal.
 func (d *demoRun) show(now demo.Progress) {
 	d.latest = now
 	// Training is worth finishing even if its progress cannot be shown.
-	if now.Round <= d.firstRound+2 || now.Round%5 == 0 || now.Round >= d.lastRound {
-		fmt.Fprintf(logWriter{d.app}, "round %3d  %3d updates  held-out accuracy %5.1f%%\n", now.Round, now.Clients, 100*now.Accuracy)
+	remark := ""
+	if now.Poisoned {
+		remark = "  poisoned by one device"
+	} else if now.RolledBackTo != nil {
+		remark = fmt.Sprint("  rolled back to release ", *now.RolledBackTo)
+	}
+	if remark != "" || now.Round <= d.firstRound+2 || now.Round%5 == 0 || now.Round >= d.lastRound {
+		fmt.Fprintf(logWriter{d.app}, "round %3d  %3d updates  held-out accuracy %5.1f%%%s\n", now.Round, now.Clients, 100*now.Accuracy, remark)
 	}
 	d.bar.ShowBar(min(now.Round, d.lastRound)-d.firstRound, d.lastRound-d.firstRound)
 }

@@ -9,11 +9,6 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-const (
-	localEpochs = 2
-	localRate   = 0.1
-)
-
 // classifier is a softmax regression from pixels to digits.
 type classifier struct {
 	kernel [classes][pixels]float64
@@ -76,13 +71,13 @@ func (c *classifier) evaluate(images []image) (loss, accuracy float64) {
 }
 
 // trained gives a copy after stochastic gradient descent on the images.
-func (c classifier) trained(images []image, random *rand.Rand) *classifier {
-	for range localEpochs {
+func (c classifier) trained(images []image, epochs int, rate float64, random *rand.Rand) *classifier {
+	for range epochs {
 		for _, i := range random.Perm(len(images)) {
 			slope := c.probabilities(&images[i])
 			slope[images[i].label]--
 			for class := range classes {
-				step := localRate * slope[class]
+				step := rate * slope[class]
 				c.bias[class] -= step
 				for pixel, value := range images[i].pixels {
 					c.kernel[class][pixel] -= step * value
@@ -91,4 +86,14 @@ func (c classifier) trained(images []image, random *rand.Rand) *classifier {
 		}
 	}
 	return &c
+}
+
+// scale multiplies every parameter.
+func (c *classifier) scale(factor float64) {
+	for class := range classes {
+		c.bias[class] *= factor
+		for pixel := range pixels {
+			c.kernel[class][pixel] *= factor
+		}
+	}
 }

@@ -1,5 +1,5 @@
-// Package demo simulates a fleet of devices that train a digit classifier
-// together, through Kafka topics as real ones would.
+// Package demo simulates a fleet of devices that check in, and train or evaluate a
+// digit classifier as they are told, through Kafka topics as real ones would.
 package demo
 
 import (
@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/fedstreamer/streamer/client"
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/releases"
@@ -19,16 +22,17 @@ import (
 
 // The names that the demo's config and its devices agree on.
 const (
-	Name         = "digits"
-	updatesTopic = Name + ".updates"
-	modelTopic   = Name + ".model"
+	Name       = "digits"
+	modelTopic = Name + ".model"
 )
 
 const pollInterval = 100 * time.Millisecond
 
 // Devices are the simulated devices, connected to a cluster.
 type Devices struct {
+	// client follows the releases, and each device has a connection of its own.
 	client *kafka.Client
+	all    []*device
 	data   *dataset
 	// timeout is how long they wait for the broker or for a release.
 	timeout time.Duration
@@ -41,13 +45,18 @@ type Progress struct {
 	Accuracy float64
 	// Clients is how many updates went into it.
 	Clients int64
+	// RolledBackTo is nil unless the round is a rollback.
+	RolledBackTo *int64
+	// Poisoned says that a device has attacked the round.
+	Poisoned bool
 	Mishaps
 }
 
 // Describe says what the devices are.
-func Describe() string {
-	return fmt.Sprintf("%d simulated devices each hold images of about two digits, and %d images are held out.\n"+
-		"Some devices drop out, resend or send NaN, so expect the pipeline to warn of rejected updates", deviceCount, heldOut)
+func (d *Devices) Describe() string {
+	return fmt.Sprintf("%d simulated devices each hold images of about two digits, and train when they are chosen.\n"+
+		"%d more only evaluate, on %d held-out images.\n"+
+		"Some devices drop out, resend or send NaN, so expect the pipeline to warn of rejected updates", trainerCount, len(d.all)-trainerCount, heldOut)
 }
 
 // Connect waits for the cluster to answer.
@@ -64,11 +73,29 @@ func Connect(ctx context.Context, reach cluster.Config, timeout time.Duration) (
 	if err != nil {
 		return nil, err
 	}
+	for _, held := range data.deal() {
+		err := d.retry(ctx, func(ctx context.Context) error {
+			connection, err := client.NewKafka(ctx, client.KafkaConfig{Cluster: reach, Name: Name, ClientID: held.id})
+			if err == nil {
+				d.all = append(d.all, newDevice(held, connection))
+			}
+			return err
+		})
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+	}
 	return d, nil
 }
 
 // Close disconnects.
-func (d *Devices) Close() error { return d.client.Close() }
+func (d *Devices) Close() error {
+	err := d.client.Close()
+	for _, device := range d.all {
+		err = errors.Join(err, device.client.Close())
+	}
+	return err
+}
 
 // NewestRound gives the round of the newest release, or 0 if there is none yet.
 func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
@@ -83,10 +110,35 @@ func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
 	return round, err
 }
 
-// Train plays rounds until lastRound is released. It reports the model that it
+// Train has the devices work until lastRound is released. It reports the model that it
 // starts from and each one after.
 func (d *Devices) Train(ctx context.Context, lastRound int64, report func(Progress)) error {
-	var mishaps Mishaps
+	plot := newPlot(lastRound)
+	group, ctx := errgroup.WithContext(ctx)
+	working, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, device := range d.all {
+		group.Go(func() error { return device.work(working, plot) })
+	}
+	group.Go(func() error {
+		defer stop()
+		return d.follow(ctx, plot, report)
+	})
+	return group.Wait()
+}
+
+// Evaluate has the held-out devices alone work, until the context ends.
+func (d *Devices) Evaluate(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, device := range d.all {
+		if !device.trains {
+			group.Go(func() error { return device.work(ctx, nil) })
+		}
+	}
+	return group.Wait()
+}
+
+func (d *Devices) follow(ctx context.Context, plot *plot, report func(Progress)) error {
 	missing := "there is no model"
 	feed := releases.NewReader(d.client, modelTopic)
 	for {
@@ -98,14 +150,15 @@ func (d *Devices) Train(ctx context.Context, lastRound int64, report func(Progre
 		if err != nil {
 			return fmt.Errorf("release %d on %s: %w", release.Round, modelTopic, err)
 		}
-		_, accuracy := current.evaluate(d.data.test)
-		clients, _ := release.Stats["clients"].(int64)
-		report(Progress{Round: release.Round, Accuracy: accuracy, Clients: clients, Mishaps: mishaps})
-		if release.Round >= lastRound {
-			return nil
+		now := Progress{Round: release.Round, Poisoned: plot.isPoisoned(release.Round), Mishaps: plot.mishapsSoFar()}
+		_, now.Accuracy = current.evaluate(d.data.test)
+		now.Clients, _ = release.Stats["clients"].(int64)
+		if to, is := release.Stats["rolled_back_to"].(int64); is {
+			now.RolledBackTo = &to
 		}
-		if err := d.send(ctx, d.data.play(current, release.Round+1, &mishaps)); err != nil {
-			return err
+		report(now)
+		if release.Round >= plot.lastRound {
+			return nil
 		}
 		missing = fmt.Sprintf("round %d was not released", release.Round+1)
 	}
@@ -127,33 +180,6 @@ func (d *Devices) next(ctx context.Context, feed *releases.Reader, missing strin
 		return err
 	})
 	return release, err
-}
-
-// send puts each update in a record of its own. Sending again after trouble is
-// harmless, since the pipeline counts a client once.
-func (d *Devices) send(ctx context.Context, updates []schemas.ClientUpdate) error {
-	return d.retry(ctx, func(ctx context.Context) error {
-		partitions, err := d.client.Partitions(ctx, updatesTopic)
-		if err != nil {
-			return err
-		}
-		now := time.Now().UnixMilli()
-		for i, update := range updates {
-			value, err := schemas.EncodeUpdates(update)
-			if err != nil {
-				return err
-			}
-			key := []byte(update.ClientID)
-			partition := kafka.PartitionFor(key, len(partitions))
-			// The devices finished one after another, a millisecond apart. They send in that
-			// order too, for a broker that stamps records itself.
-			sent := now - int64(len(updates)-i)
-			if _, err := d.client.Produce(ctx, updatesTopic, partition, kafka.Message{Key: key, Value: value, Timestamp: sent}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 // errNotYet marks an attempt that failed only because the pipeline is not that far.

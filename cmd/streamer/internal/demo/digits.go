@@ -7,12 +7,11 @@ import (
 	_ "embed"
 	"encoding/csv"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 
-	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/internal/format/plan"
 )
 
 // Credit names the data's authors and licence; data/README.md says more.
@@ -22,10 +21,12 @@ const Credit = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C.
 var digitsFile []byte
 
 const (
-	pixels      = 64
-	classes     = 10
-	deviceCount = 100
-	heldOut     = 360
+	pixels       = 64
+	classes      = 10
+	trainerCount = 100
+	heldOut      = 360
+	// holdout is evaluation.holdout in the demo's config.
+	holdout = 0.1
 )
 
 type image struct {
@@ -35,8 +36,8 @@ type image struct {
 
 // dataset is the digits, dealt out the same way each time.
 type dataset struct {
-	// shares has each device's images. No device sees those in test.
-	shares [deviceCount][]image
+	// shares has the images of each device that trains. None of them sees those in test.
+	shares [trainerCount][]image
 	test   []image
 }
 
@@ -52,7 +53,7 @@ func loadDataset() (*dataset, error) {
 	// Each device gets two runs of the images sorted by digit, so most see
 	// only two of the ten.
 	slices.SortStableFunc(training, func(a, b image) int { return cmp.Compare(a.label, b.label) })
-	const runs = 2 * deviceCount
+	const runs = 2 * trainerCount
 	for i, run := range random.Perm(runs) {
 		data.shares[i/2] = append(data.shares[i/2], training[run*len(training)/runs:(run+1)*len(training)/runs]...)
 	}
@@ -87,51 +88,25 @@ func readImages() ([]image, error) {
 	return images, nil
 }
 
-// The chance of each mishap, for one device in one round.
-const (
-	dropOutChance = 0.10
-	resendChance  = 0.03
-	nanChance     = 0.02
-)
+// holding is what one device has.
+type holding struct {
+	id     string
+	images []image
+	trains bool
+}
 
-// Mishaps counts what went wrong on the devices.
-type Mishaps struct{ DroppedOut, Resent, SentNaN int }
-
-// play trains every device on its own images, and gives what they send for a
-// round in the order in which it leaves them. Chance is seeded by the round.
-func (d *dataset) play(start *classifier, round int64, mishaps *Mishaps) []schemas.ClientUpdate {
-	random := rand.New(rand.NewPCG(2, uint64(round)))
-	var sent []schemas.ClientUpdate
-	for _, device := range random.Perm(deviceCount) {
-		fate := random.Float64()
-		if fate < dropOutChance {
-			mishaps.DroppedOut++
-			continue
-		}
-		images := d.shares[device]
-		loss, accuracy := start.evaluate(images)
-		trained := start.trained(images, random)
-		copies := 1
-		fate -= dropOutChance
-		switch {
-		case fate < nanChance:
-			trained.kernel[classes-1][pixels-1] = math.NaN()
-			mishaps.SentNaN++
-		case fate < nanChance+resendChance:
-			copies = 2
-			mishaps.Resent++
-		}
-		update := schemas.ClientUpdate{
-			ClientID:  fmt.Sprintf("device-%03d", device),
-			UpdateID:  fmt.Sprint("round-", round),
-			Round:     round,
-			Weight:    new(float64(len(images))),
-			Variables: trained.model(),
-			Metrics:   map[string]float64{"loss": loss, "accuracy": accuracy},
-		}
-		for range copies {
-			sent = append(sent, update)
+// deal names the devices. Those that the pipeline holds out share the held-out images.
+func (d *dataset) deal() (holdings []holding) {
+	var evaluators []string
+	for i := 0; len(holdings) < trainerCount; i++ {
+		if id := fmt.Sprintf("device-%03d", i); plan.IsHeldOut(id, holdout) {
+			evaluators = append(evaluators, id)
+		} else {
+			holdings = append(holdings, holding{id: id, images: d.shares[len(holdings)], trains: true})
 		}
 	}
-	return sent
+	for i, id := range evaluators {
+		holdings = append(holdings, holding{id: id, images: d.test[i*heldOut/len(evaluators) : (i+1)*heldOut/len(evaluators)]})
+	}
+	return holdings
 }

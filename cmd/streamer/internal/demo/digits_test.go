@@ -2,12 +2,15 @@ package demo
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/format/plan"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -33,40 +36,41 @@ func TestSharesAreSkewedAndApartFromTheHeldOutImages(t *testing.T) {
 func TestADeviceLearnsItsOwnImagesButNotTheTask(t *testing.T) {
 	data, err := loadDataset()
 	require.NoError(t, err)
-	update := data.play(new(classifier), 1, new(Mishaps))[0]
-	assert.InDelta(t, math.Log(classes), update.Metrics["loss"], 1e-12)
-	trained, err := classifierFrom(update.Variables)
-	require.NoError(t, err)
-
-	bestOwn := 0.0
-	for _, share := range data.shares {
-		_, accuracy := trained.evaluate(share)
-		bestOwn = max(bestOwn, accuracy)
-	}
+	loss, _ := new(classifier).evaluate(data.shares[0])
+	assert.InDelta(t, math.Log(classes), loss, 1e-12)
+	trained := new(classifier).trained(data.shares[0], 2, 0.1, rand.New(rand.NewPCG(1, 1)))
+	_, ownAccuracy := trained.evaluate(data.shares[0])
 	_, heldOutAccuracy := trained.evaluate(data.test)
-	assert.Greater(t, bestOwn, 0.9)
+	assert.Greater(t, ownAccuracy, 0.9)
 	assert.Less(t, heldOutAccuracy, 0.4)
 }
 
-func TestMishapsCountWhatIsSent(t *testing.T) {
+func TestHeldOutDevicesAreThoseOfTheConfigAndCanFillAnEvaluation(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, WriteFolder(dir, nil))
+	cfg, err := config.Load(ConfigPath(dir))
+	require.NoError(t, err)
 	data, err := loadDataset()
 	require.NoError(t, err)
-	var counted, seen Mishaps
-	for round := range int64(5) {
-		clients := map[string]bool{}
-		for _, update := range data.play(new(classifier), round+1, &counted) {
-			if clients[update.ClientID] {
-				seen.Resent++
-			}
-			if slices.ContainsFunc(update.Variables["kernel"].Floats(), math.IsNaN) {
-				seen.SentNaN++
-			}
-			clients[update.ClientID] = true
+	var images []image
+	evaluators := 0
+	for _, held := range data.deal() {
+		require.NotEqual(t, held.trains, plan.IsHeldOut(held.id, config.Get[float64](cfg, "evaluation.holdout")))
+		if !held.trains {
+			images, evaluators = append(images, held.images...), evaluators+1
 		}
-		seen.DroppedOut += deviceCount - len(clients)
 	}
-	assert.Equal(t, seen, counted)
-	assert.Positive(t, min(seen.DroppedOut, seen.Resent, seen.SentNaN))
+	assert.Equal(t, data.test, images)
+	assert.Greater(t, evaluators, config.Get[int](cfg, "evaluation.goal"))
+}
+
+func TestOneDevicePoisonsAndOnlyWithRoundsLeftToRecover(t *testing.T) {
+	assert.False(t, newPlot(34).cast(25))
+	plot := newPlot(35)
+	assert.True(t, plot.cast(25))
+	assert.False(t, plot.cast(25))
+	assert.True(t, plot.isPoisoned(25))
+	assert.False(t, plot.isPoisoned(26))
 }
 
 func TestDevicesRefuseAnotherModel(t *testing.T) {
