@@ -5,10 +5,15 @@ import os
 import shutil
 import socket
 import subprocess
+import time
+import urllib.parse
+import urllib.request
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from safetensors.numpy import save_file
 
 TOKEN = "a-token-of-some-length"
 HOSTILE = "<img src=x onerror=\"document.title='run'\">"
@@ -24,9 +29,22 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 
-def test_page_is_live_and_keeps_devices_text_as_text(browser, streamer, brokers, name, spawn, tmp_path):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def await_port(port):
+    for _ in range(600):
+        with socket.socket() as connection:
+            if connection.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    pytest.fail(f"nothing listens on port {port}")
+
+
+def test_page_is_live_and_keeps_devices_text_as_text(browser, streamer, brokers, name, spawn, tmp_path):
+    port = free_port()
     config = tmp_path / "streamer.yaml"
     settings = {
         "name": name,
@@ -49,11 +67,7 @@ def test_page_is_live_and_keeps_devices_text_as_text(browser, streamer, brokers,
     faults, requests = [], []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("request", lambda request: requests.append(request.url))
-    for _ in range(600):
-        with socket.socket() as connection:
-            if connection.connect_ex(("127.0.0.1", port)) == 0:
-                break
-        page.wait_for_timeout(100)
+    await_port(port)
     page.goto(f"http://127.0.0.1:{port}/")
     expect.set_options(timeout=60_000)
 
@@ -70,9 +84,114 @@ def test_page_is_live_and_keeps_devices_text_as_text(browser, streamer, brokers,
     expect(page.locator("#updates")).to_contain_text("counted in round 1")
     expect(page.locator("#updates")).to_contain_text("rejected as non_finite")
 
+    for directed in ("#direction", "#legend", "#standing"):
+        expect(page.locator(directed)).to_be_hidden()
+    expect(page.locator("figure", has_text="wasted")).to_have_count(0)
+
     server.terminate()
     expect(page.locator("#phase")).to_have_text("unreachable")
     assert page.locator("img").count() == 0
     assert page.title() == f"{name} · Streamer"
     assert faults == []
     assert all(url.startswith(f"http://127.0.0.1:{port}/") for url in requests)
+
+
+class Devices:
+    """Any client, through a gateway that takes no credentials."""
+
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}/v1/"
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(self, client, path, body):
+        headers = {"Streamer-Client": urllib.parse.quote(client, safe="")}
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
+        with self.opener.open(request, timeout=90) as answer:
+            return json.load(answer)
+
+    def check_in(self, client, kind):
+        task = self.post(client, "checkin?wait=60", {"only": kind})
+        assert task["task"] == kind, task
+        return task
+
+    def train(self, client):
+        self.post(client, "updates", {"round": self.check_in(client, "train")["round"], "w": [1.0]})
+
+    def evaluate(self, accuracy):
+        release = self.check_in("judge", "evaluate")["release"]
+        self.post("judge", "evaluations", {"round": release, "metrics": {"accuracy": accuracy, HOSTILE: 0.25}})
+
+
+def test_page_shows_the_cohort_the_gate_and_the_stop(browser, streamer, brokers, name, spawn, tmp_path):
+    port, gateway_port = free_port(), free_port()
+    save_file({"w": np.zeros(1, np.float32)}, tmp_path / "model.safetensors")
+    config = tmp_path / "streamer.yaml"
+    settings = {
+        "name": name,
+        "source": {"kafka": {"brokers": brokers}},
+        "rounds": {"goal": 1},
+        "model": {"init": "model.safetensors"},
+        "devices": {"select": True},
+        "evaluation": {"goal": 1},
+        "promote": {"metric": "accuracy", "bound": 0.5, "on_failure": "rollback"},
+        "stop": {"rounds": 4},
+        "http": {"listen": f"127.0.0.1:{port}"},
+        "gateway": {"listen": f"127.0.0.1:{gateway_port}"},
+        "release": [{"topic": {"name": f"{name}.model"}}],
+    }
+    config.write_text(json.dumps(settings))
+    server = spawn("run", config)
+    await_port(port)
+    spawn("gateway", config)
+    await_port(gateway_port)
+    devices = Devices(gateway_port)
+    page = browser.new_page(viewport={"width": 375, "height": 800})
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.goto(f"http://127.0.0.1:{port}/")
+    expect.set_options(timeout=60_000)
+
+    devices.check_in(HOSTILE, "train")
+    expect(page.locator("#cohort tr", has_text=HOSTILE)).to_contain_text("train for round 1out")
+    devices.post("uninvited", "updates", {"round": 1, "w": [1.0]})
+    expect(page.locator("#rejections")).to_contain_text("not_selected")
+    devices.train(HOSTILE)
+    expect(page.locator("#tasks")).to_contain_text("Wasted work50.0%")
+    expect(page.locator("#evaluations")).to_contain_text("Release 10 of 1")
+    devices.evaluate(0.9)
+    expect(page.locator("#releases")).to_contain_text("Stable release1")
+    expect(page.locator("#result")).to_contain_text(HOSTILE)
+    devices.train("b")
+    devices.evaluate(0.1)
+    expect(page.locator("#result")).to_contain_text("worse than promote.bound")
+    expect(page.locator("#events")).to_contain_text("Round 3 rolled back to release 1")
+
+    subprocess.run([streamer, "block", config, HOSTILE], check=True)
+    expect(page.locator("#tasks")).to_contain_text("Blocked1")
+    page.fill("#client", HOSTILE)
+    page.click("button")
+    expect(page.locator("#standing")).to_contain_text("Now blocked")
+    expect(page.locator("#decisions")).to_contain_text("its update counted in round 1")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+    server.terminate()
+    assert server.wait(60) == 0
+    server = spawn("run", config)
+    await_port(port)
+    page.reload()
+    curve = page.locator("figure", has_text="evaluation/accuracy")
+    expect(curve.locator("circle")).to_have_count(2)
+    for mark in ("promoted", "failed", "rolled_back"):
+        expect(curve.locator(f".mark.{mark}")).to_have_count(1)
+    expect(page.locator("figure", has_text=f"evaluation/{HOSTILE}")).to_contain_text("0.25")
+
+    devices.train("c")
+    expect(page.locator("#phase")).to_have_text("stopping")
+    expect(page.locator("#headline")).to_contain_text("reached its stop at round 4, and waits for 1 evaluation")
+    devices.evaluate(0.95)
+    assert server.wait(60) == 0
+    said = subprocess.run([streamer, "status", config], check=True, capture_output=True, text=True).stdout
+    assert "Training is done" in said and "Release 4 is the stable one" in said and "1 client is blocked" in said
+    assert "No `streamer run`" not in said
+    assert page.locator("img").count() == 0
+    assert faults == []

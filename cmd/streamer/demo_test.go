@@ -30,9 +30,15 @@ func TestDemoTrainsAndRunsAgain(t *testing.T) {
 	first := start(t, nil, "demo", "--dir", dir)
 	report := first.succeed(t)
 	assert.GreaterOrEqual(t, heldOutAccuracy(t, report), 93.0)
-	assert.Regexp(t, `rejected \d+ \(\d+ duplicate, \d+ late, \d+ non_finite\)`, report)
+	assert.Regexp(t, `rejected \d+ \(.*\d+ duplicate, \d+ late, \d+ non_finite`, report)
 	assert.Regexp(t, `round +0 .* accuracy +\d?\d\.\d%\n`, first.stderr.String())
 	assert.Len(t, column(t, filepath.Join(dir, "metrics.csv"), "metrics/loss"), 40)
+	for _, event := range []string{`round +25 .* poisoned`, `release 25 scores .* FAILS`, `rolled back to release 20\n`, `device-\d+ is blocked`} {
+		assert.Regexp(t, event, first.stderr.String())
+	}
+	assert.FileExists(t, filepath.Join(dir, "stable", "release_20.safetensors"))
+	assert.NoFileExists(t, filepath.Join(dir, "stable", "release_25.safetensors"))
+	assert.Regexp(t, `(?s)Release (30|35|40) is the stable one.*1 client is blocked`, succeed(t, "status", config))
 	model, err := modelfile.Read(filepath.Join(dir, "models", "release_40.safetensors"))
 	require.NoError(t, err)
 	assert.Equal(t, []int{10, 64}, model["kernel"].Shape)
@@ -65,11 +71,28 @@ func TestDemoAsSeparateCommands(t *testing.T) {
 	assert.Equal(t, exitFailure, alone.status)
 	assert.Contains(t, alone.stderr.String(), "is `streamer run` running")
 
-	devices := start(t, nil, "demo", "--devices-only", "-b", address, "--rounds", "3")
+	devices := start(t, nil, "demo", "--devices-only", "-b", address, "--rounds", "6")
 	succeed(t, "demo", "--init-only", "--dir", dir, "-b", address)
-	assert.Contains(t, succeed(t, "run", filepath.Join(dir, "streamer.yaml"), "--rounds", "3"), "Committed 3 rounds")
+	assert.Contains(t, succeed(t, "run", filepath.Join(dir, "streamer.yaml"), "--rounds", "6"), "Committed 6 rounds")
 	assert.Greater(t, heldOutAccuracy(t, devices.succeed(t)), 50.0)
 	assert.Contains(t, fail(t, exitWrongCall, "demo", "--dir", dir), "uses other brokers")
+}
+
+// ungated is the config that the demo wrote before it directed its devices.
+const ungated = `name: digits
+source: {kafka: {listen: "127.0.0.1:0"}}
+rounds: {goal: 80, min: 50, deadline: 1s}
+model: {init: model.safetensors, updates: values}
+optimizer: {name: sgd, learning_rate: 2, momentum: 0.8}
+state: {dir: state}
+release: [{topic: {name: digits.model}}]
+`
+
+func TestDemoTrainsUnderAKeptConfigThatDirectsNothing(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "streamer.yaml"), []byte(ungated), 0o600))
+	assert.Greater(t, heldOutAccuracy(t, succeed(t, "demo", "--dir", dir, "--rounds", "5")), 70.0)
 }
 
 func TestDemoLeavesAnotherPipelineAlone(t *testing.T) {

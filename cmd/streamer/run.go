@@ -20,6 +20,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
 func newRunCommand(app *app) *cobra.Command {
@@ -121,6 +122,9 @@ func describeRejections(summary pipeline.Summary) (total int64, reasons string) 
 	return total, strings.Join(parts, ", ")
 }
 
+// shownOfClient is how many of a client's updates and decisions the page shows.
+const shownOfClient = 50
+
 // serveStatus starts the status page of a pipeline that is about to run.
 func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status.Server, error) {
 	options := status.Options{
@@ -131,7 +135,10 @@ func serveStatus(app *app, cfg *config.Config, opened *config.Pipeline) (*status
 		ChartsFile: filepath.Join(config.Get[string](cfg, "state.dir"), "charts.json"),
 		LookUp: func(ctx context.Context, client string) ([]status.Explanation, error) {
 			// The bounds keep a look-up from reading a whole topic.
-			return status.Explain(ctx, opened.Config.ForReplay(), opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: 50})
+			return status.Explain(ctx, opened.Config.ForReplay(), opened.Audit(), status.Search{Client: client, Offsets: 20_000, Updates: shownOfClient})
+		},
+		LookUpDevice: func(ctx context.Context, client string) (*replay.Device, error) {
+			return replay.ExplainDevice(ctx, opened.Config.ForReplay(), client, shownOfClient)
 		},
 	}
 	return status.Serve(options, &opened.Config)

@@ -27,7 +27,8 @@ func newStatusCommand(app *app) *cobra.Command {
 		Short: "Say what the open round is waiting for",
 		Long: `Say what the open round is waiting for. It asks the running pipeline if the config has http.listen.
 Otherwise it works that out from the ledger and the updates, and writes nothing. It also names the
-oldest round that replay and rollback can reach.`,
+oldest round that replay and rollback can reach, and any tasks that are out, open evaluations,
+stable release and blocks.`,
 		Example: `  streamer status streamer.yaml
   streamer status streamer.yaml --json | jq .status.partitions`,
 		Args: arguments("CONFIG"),
@@ -122,7 +123,7 @@ func inspect(ctx context.Context, app *app, cfg *config.Config) (snapshot status
 		switch {
 		case err != nil:
 			snapshot.Notes = append(snapshot.Notes, fmt.Sprint("Whether the pipeline is running is unknown: ", err))
-		case running == 0:
+		case running == 0 && !inspected.Devices.Done:
 			snapshot.Problems = append(snapshot.Problems, notRunning)
 		case running > 1:
 			snapshot.Notes = append(snapshot.Notes, fmt.Sprintf("Beside the owner there are standbys: %d.", running-1))
@@ -134,7 +135,7 @@ func inspect(ctx context.Context, app *app, cfg *config.Config) (snapshot status
 
 func inspectFiles(source *files.Source, snapshot *status.Snapshot) {
 	snapshot.Ready = source.Running()
-	if !snapshot.Ready {
+	if !snapshot.Ready && !snapshot.Status.Devices.Done {
 		snapshot.Problems = append(snapshot.Problems, notRunning)
 	}
 	if unread := source.Unread(); len(unread) > 0 {

@@ -11,9 +11,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sinks"
 )
 
 // The page's size follows these, and not the number of rounds.
@@ -31,13 +33,26 @@ type charts struct {
 	data  chartData
 	// dirty is set while there is something to save.
 	dirty atomic.Bool
+	// revision counts the changes, and marked the marks of each kind, since the process started.
+	revision atomic.Int64
+	marked   map[string]int64
 }
 
 type chartData struct {
-	Version int                `json:"version"`
-	Round   int64              `json:"round"`
-	Series  map[string]*series `json:"series"`
+	Version int       `json:"version"`
+	Round   int64     `json:"round"`
+	Series  seriesSet `json:"series"`
+	// Began is when round 1 closed, which tells one run from another.
+	Began time.Time `json:"began,omitzero"`
+	// Shares has the share of each round's updates that was wasted.
+	Shares seriesSet `json:"shares,omitempty"`
+	// Evaluations has each metric by release, up to the release Evaluated.
+	Evaluations seriesSet         `json:"evaluations,omitempty"`
+	Evaluated   int64             `json:"evaluated,omitempty"`
+	Marks       map[string][]mark `json:"marks,omitempty"`
 }
+
+type seriesSet map[string]*series
 
 // series has a point for each Width rounds.
 type series struct {
@@ -55,29 +70,61 @@ type point struct {
 	Max   float64 `json:"max"`
 }
 
-func (c *charts) Release(_ context.Context, value, key any) error {
+func newChartData() chartData {
+	return chartData{Version: chartsVersion, Series: seriesSet{}, Evaluations: seriesSet{}, Shares: seriesSet{}, Marks: map[string][]mark{}}
+}
+
+func newCharts() *charts { return &charts{data: newChartData(), marked: map[string]int64{}} }
+
+func (c *charts) Release(ctx context.Context, value, key any) error {
 	round, _ := key.(int64)
 	tree, _ := value.(map[string]any)
+	occasion, _ := sinks.OccasionOf(ctx)
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if c.data.Series == nil || round == 1 {
-		c.data = chartData{Version: chartsVersion, Series: map[string]*series{}}
+	// A recovery may tell of the same round 1 again, and would not repeat the evaluations.
+	if round == 1 && !occasion.Time.Equal(c.data.Began) {
+		c.data = newChartData()
+		c.data.Began = occasion.Time
 	}
 	if round <= c.data.Round {
 		return nil
 	}
 	c.data.Round = round
-	c.dirty.Store(true)
+	c.noteChange()
+	var wasted float64
 	// Stats come first, so that devices cannot crowd them out with metrics.
 	for _, part := range []string{"stats", "metrics"} {
 		for _, leaf := range schemas.Flatten(tree[part]) {
 			name := part + "/" + leaf.Path.String()
-			if number, ok := asNumber(leaf.Value); ok && !strings.HasPrefix(name, "stats/rejected/") && len(name) <= maxName {
-				c.add(name, round, number)
+			number, ok := asNumber(leaf.Value)
+			reason, isRejection := strings.CutPrefix(name, "stats/rejected/")
+			if ok && !isRejection {
+				c.data.Series.add(name, round, number)
+			} else if ok && isWaste(schemas.Reason(reason)) {
+				wasted += number
 			}
 		}
 	}
+	stats, _ := tree["stats"].(map[string]any)
+	if counted, ok := asNumber(stats["clients"]); ok && counted > 0 {
+		c.data.Shares.add("wasted", round, wasted/(wasted+counted))
+	}
+	if to, is := stats["rolled_back_to"].(int64); is {
+		c.addMark(rolledBack, mark{Round: round, To: to})
+	}
 	return nil
+}
+
+func (c *charts) noteChange() {
+	c.revision.Add(1)
+	c.dirty.Store(true)
+}
+
+func (c *charts) markedSoFar() map[string]int64 {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return maps.Clone(c.marked)
 }
 
 func asNumber(leaf any) (number float64, ok bool) {
@@ -92,14 +139,14 @@ func asNumber(leaf any) (number float64, ok bool) {
 	return number, !math.IsNaN(number) && !math.IsInf(number, 0)
 }
 
-func (c *charts) add(name string, round int64, value float64) {
-	s := c.data.Series[name]
+func (set seriesSet) add(name string, round int64, value float64) {
+	s := set[name]
 	if s == nil {
-		if len(c.data.Series) == maxSeries {
+		if len(set) >= maxSeries || len(name) > maxName {
 			return
 		}
 		s = &series{Width: 1}
-		c.data.Series[name] = s
+		set[name] = s
 	}
 	s.Latest = value
 	s.push(point{round, 1, value, value, value})
@@ -122,16 +169,34 @@ func (s *series) push(p point) {
 	s.Points = append(s.Points, p)
 }
 
-// snapshot shares nothing with the charts.
+// clone leaves out what only a damaged file could hold.
+func (set seriesSet) clone() seriesSet {
+	cloned := seriesSet{}
+	for name, s := range set {
+		if s != nil && s.Width > 0 && len(s.Points) > 0 {
+			cloned[name] = &series{Width: s.Width, Points: slices.Clone(s.Points), Latest: s.Latest}
+		}
+	}
+	return cloned
+}
+
+// clone gives data with no nil map.
+func (d chartData) clone() chartData {
+	marks := map[string][]mark{}
+	for _, kind := range []string{promoted, failed, rolledBack} {
+		if len(d.Marks[kind]) > 0 {
+			marks[kind] = d.Marks[kind]
+		}
+	}
+	d.Series, d.Shares, d.Evaluations, d.Marks = d.Series.clone(), d.Shares.clone(), d.Evaluations.clone(), marks
+	return d
+}
+
+// snapshot shares nothing that changes with the charts.
 func (c *charts) snapshot() chartData {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	data := c.data
-	data.Series = maps.Clone(data.Series)
-	for name, s := range data.Series {
-		data.Series[name] = &series{Width: s.Width, Points: slices.Clone(s.Points), Latest: s.Latest}
-	}
-	return data
+	return c.data.clone()
 }
 
 // load starts empty if the file will not do, since it only saves the charts' past.
@@ -141,8 +206,7 @@ func (c *charts) load(path string) {
 	if err != nil || json.Unmarshal(text, &data) != nil || data.Version != chartsVersion {
 		return
 	}
-	maps.DeleteFunc(data.Series, func(_ string, s *series) bool { return s == nil || s.Width < 1 })
-	c.data = data
+	c.data = data.clone()
 }
 
 func (c *charts) save(path string) error {

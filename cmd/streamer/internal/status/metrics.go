@@ -10,17 +10,23 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/fedstreamer/streamer/pipeline"
-	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/pipeline/devices"
 )
 
 // collector turns a Snapshot into metrics. Every label comes from the config or
 // the cluster, never from a device.
-type collector struct{ snapshot func() Snapshot }
+type collector struct {
+	snapshot func() Snapshot
+	devices  devices.Settings
+}
 
-func metricsHandler(name string, snapshot func() Snapshot) http.Handler {
+// sender takes each label as a name and then its value.
+type sender func(name, help string, value float64, labels ...string)
+
+func metricsHandler(name string, own collector) http.Handler {
 	registry := prometheus.NewRegistry()
 	named := prometheus.WrapRegistererWithPrefix("streamer_", prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": name}, registry))
-	named.MustRegister(collector{snapshot}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	named.MustRegister(own, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
@@ -28,8 +34,7 @@ func metricsHandler(name string, snapshot func() Snapshot) http.Handler {
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	// Labels are given as a name and then its value.
-	sender := func(kind prometheus.ValueType) func(name, help string, value float64, labels ...string) {
+	senderOf := func(kind prometheus.ValueType) sender {
 		return func(name, help string, value float64, labels ...string) {
 			var names, values []string
 			for pair := range slices.Chunk(labels, 2) {
@@ -38,7 +43,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, names, nil), kind, value, values...)
 		}
 	}
-	gauge, counter := sender(prometheus.GaugeValue), sender(prometheus.CounterValue)
+	gauge, counter := senderOf(prometheus.GaugeValue), senderOf(prometheus.CounterValue)
 	now := c.snapshot()
 	s := now.Status
 	running := s.Phase == pipeline.Collecting || s.Phase == pipeline.Committing
@@ -46,7 +51,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("ready", "1 unless the process is recovering or something holds it up.", oneIf(now.Ready))
 	counter("rounds_total", "Rounds that this process has committed.", float64(s.TotalRounds))
 	counter("updates_admitted_total", "Updates in those rounds.", float64(s.TotalAdmitted))
-	for _, reason := range schemas.Reasons() {
+	for _, reason := range reasonsOf(s) {
 		counter("updates_rejected_total", "Updates that this process has rejected.", float64(s.TotalRejected[reason]), "reason", string(reason))
 	}
 	for _, sink := range s.Sinks {
@@ -56,6 +61,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if now.Budget != nil {
 		gauge("privacy_epsilon_spent", "The privacy budget spent.", now.Budget.Spent)
 		gauge("privacy_epsilon_budget", "The privacy budget.", now.Budget.Limit)
+	}
+	if now.Direction != nil {
+		c.collectDevices(now, gauge, counter)
 	}
 	if !running {
 		return

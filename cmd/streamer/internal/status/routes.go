@@ -28,7 +28,7 @@ func (s *Server) routes() http.Handler {
 	files, _ := fs.Sub(page, "page")
 	private := http.NewServeMux()
 	private.Handle("GET /", http.FileServerFS(files))
-	private.Handle("GET /metrics", metricsHandler(s.options.Name, s.snapshot))
+	private.Handle("GET /metrics", metricsHandler(s.options.Name, collector{s.snapshot, s.devices}))
 	private.HandleFunc("GET /api/status", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, s.snapshot()) })
 	private.HandleFunc("GET /api/charts", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, s.charts.snapshot()) })
 	private.HandleFunc("GET /api/client", s.lookUp)
@@ -100,7 +100,16 @@ func (s *Server) lookUp(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the look-up failed; `streamer explain` has no time limit: "+err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	writeJSON(w, map[string]any{"client_id": client, "updates": updates})
+	found := map[string]any{"client_id": client, "updates": updates}
+	if status := s.monitor.Status(); directs(status) || status.Rounds.MinSeparation > 1 {
+		// This reads the whole ledger, and the updates are worth showing without it.
+		if device, err := s.options.LookUpDevice(ctx, client); err != nil {
+			found["decisions_error"] = "Its tasks could not be read; `streamer explain` has no time limit: " + err.Error()
+		} else {
+			found["standing"], found["decisions"] = device.Standing, device.Decisions
+		}
+	}
+	writeJSON(w, found)
 }
 
 func writeJSON(w http.ResponseWriter, value any) {

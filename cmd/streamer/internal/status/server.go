@@ -16,6 +16,8 @@ import (
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/devices"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -33,7 +35,9 @@ type Options struct {
 	ChartsFile string
 	// LookUp tells what became of a client's recent updates.
 	LookUp func(ctx context.Context, client string) ([]Explanation, error)
-	Logger *slog.Logger
+	// LookUpDevice tells how a client has been directed.
+	LookUpDevice func(ctx context.Context, client string) (*replay.Device, error)
+	Logger       *slog.Logger
 }
 
 // Server serves one pipeline. It only reads.
@@ -41,7 +45,8 @@ type Server struct {
 	options     Options
 	distributed bool
 	monitor     *pipeline.Monitor
-	charts      charts
+	devices     devices.Settings
+	charts      *charts
 	faults      faults
 	// lookingUp lets one look-up at a time read the topic.
 	lookingUp sync.Mutex
@@ -62,6 +67,10 @@ type Snapshot struct {
 	Distributed bool                                `json:"distributed"`
 	Budget      *Budget                             `json:"budget,omitempty"`
 	Examples    map[schemas.Reason][]store.Rejected `json:"examples,omitempty"`
+	// Direction is nil unless the pipeline directs devices.
+	Direction *Direction `json:"direction,omitempty"`
+	// ChartsRevision changes whenever GET /api/charts has.
+	ChartsRevision int64 `json:"charts_revision,omitempty"`
 }
 
 // Budget is the privacy budget, in ε.
@@ -81,11 +90,14 @@ func Serve(options Options, config *pipeline.Config) (*Server, error) {
 	}
 	s := &Server{
 		options: options, listener: listener, monitor: config.Monitor, distributed: config.Exchange != nil,
+		devices: config.Devices, charts: newCharts(),
 		faults: faults{next: config.Rejects, latest: map[schemas.Reason][]store.Rejected{}, troubles: map[string]string{}},
 	}
 	s.charts.load(options.ChartsFile)
 	config.Rejects, config.OnTrouble = &s.faults, s.faults.setTrouble
-	config.Outputs = append(slices.Clip(config.Outputs), pipeline.Output{Name: chartsOutput, Manager: &s.charts})
+	config.Outputs = append(slices.Clip(config.Outputs), pipeline.Output{Name: chartsOutput, Manager: s.charts})
+	config.EvaluationOutputs = append(slices.Clip(config.EvaluationOutputs), pipeline.Output{Name: chartsOutput, Manager: evaluationCharts{s.charts}})
+	config.StableOutputs = append(slices.Clip(config.StableOutputs), pipeline.Output{Name: chartsOutput, Manager: stableCharts{s.charts}})
 
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop, s.http = stop, &http.Server{
@@ -125,14 +137,14 @@ func (s *Server) keepSaving(ctx context.Context) {
 func (s *Server) snapshot() Snapshot {
 	status, now := s.monitor.Status(), time.Now()
 	status.Sinks = slices.DeleteFunc(status.Sinks, func(sink pipeline.SinkStatus) bool { return sink.Name == chartsOutput })
-	if status.Phase == pipeline.Stopped {
+	if status.Phase == pipeline.Stopped && !status.Devices.Done {
 		// The server starts just before the pipeline does.
 		status.Phase = pipeline.Recovering
 	}
 	examples, troubles := s.faults.snapshot()
 	snapshot := Snapshot{
 		Name: s.options.Name, Time: now, Verdict: Describe(status, now), Status: status,
-		Distributed: s.distributed, Examples: examples,
+		Distributed: s.distributed, Examples: examples, Direction: s.direction(status), ChartsRevision: s.charts.revision.Load(),
 	}
 	unserved := slices.DeleteFunc(slices.Clone(status.Partitions), func(p pipeline.PartitionStatus) bool { return p.Worker != "" || p.Next == p.End })
 	if s.distributed && len(unserved) > 0 {

@@ -75,7 +75,7 @@ func TestMetricsHaveOnePrefixAndNoLabelFromADevice(t *testing.T) {
 	private := server.snapshot()
 	private.Budget = &Budget{Spent: 1, Limit: 3}
 	answer := httptest.NewRecorder()
-	metricsHandler("trial", func() Snapshot { return private }).ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	metricsHandler("trial", collector{snapshot: func() Snapshot { return private }}).ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	text = answer.Body.String()
 	rules, err := os.ReadFile("../../../../examples/alerts.yml")
 	require.NoError(t, err)
@@ -139,7 +139,7 @@ func TestFailingSinkMakesThePipelineUnready(t *testing.T) {
 }
 
 func TestChartsStaySmallAndKeepSpikes(t *testing.T) {
-	c := new(charts)
+	c := newCharts()
 	for round := int64(1); round <= 100_000; round++ {
 		loss := 1.0
 		if round == 54_321 {
@@ -150,7 +150,7 @@ func TestChartsStaySmallAndKeepSpikes(t *testing.T) {
 	}
 	path := filepath.Join(t.TempDir(), "charts.json")
 	require.NoError(t, c.save(path))
-	restarted := new(charts)
+	restarted := newCharts()
 	restarted.load(path)
 	data := restarted.snapshot()
 	text, err := json.Marshal(data)

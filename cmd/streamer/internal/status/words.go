@@ -42,6 +42,7 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	case budget.Limit > 0:
 		v.Notes = append(v.Notes, fmt.Sprintf("Of the privacy budget of %v, ε = %.4g is spent.", budget.Limit, budget.Spent))
 	}
+	v.Notes = append(v.Notes, describeDevices(s)...)
 	if lag := Lag(s); lag > 0 {
 		v.Notes = append(v.Notes, plural.Either(lag, "record is", "records are")+" not read yet.")
 	}
@@ -68,6 +69,8 @@ func headline(s pipeline.Status, now time.Time) string {
 		return "This process is recovering from its checkpoint and the ledger."
 	case s.Phase == pipeline.Committing:
 		return fmt.Sprintf("Round %d has closed with %s, and is being committed and released.", s.Round, plural.Count(s.Admitted, "update"))
+	case stopHeadline(s) != "":
+		return stopHeadline(s)
 	case rules.Mode == "window":
 		return windowHeadline(s)
 	case s.Admitted >= rules.Goal:

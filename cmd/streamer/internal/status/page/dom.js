@@ -22,6 +22,12 @@ export function bytes(n) {
   return `${Number((n / 1000 ** unit).toPrecision(3))} ${["B", "kB", "MB", "GB"][unit]}`;
 }
 
+export function fillTotals(id, totals) {
+  byId(id).replaceChildren(
+    ...Object.entries(totals).map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))),
+  );
+}
+
 // fillTable leaves an unchanged table alone, so that selected text stays selected.
 // A heading that starts with # is a column of numbers.
 export function fillTable(id, headings, rows, ifEmpty = "") {

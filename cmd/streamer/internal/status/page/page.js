@@ -1,10 +1,12 @@
 import { chart } from "./chart.js";
-import { brief, byId, bytes, element, fillTable, whole } from "./dom.js";
+import { listMarks, showDecisions, showDevices, showEvents } from "./devices.js";
+import { brief, byId, bytes, element, fillTable, fillTotals, whole } from "./dom.js";
 
 const refreshMs = 1000;
 const rateOverMs = 5000;
 let recent = [];
-let chartedRound = -1;
+let charted = "";
+let done = false;
 
 async function get(path) {
   // A relative address would keep any credentials in the page's own, which fetch refuses.
@@ -31,29 +33,28 @@ function withRates(now) {
 
 function showRound(now, partitions) {
   const { phase, admitted, rounds, total_admitted, total_rejected } = now.status;
+  const stopping = now.status.devices?.halted === "stopping";
+  done = now.status.devices?.done ?? false;
   const problems = now.problems ?? [];
   document.title = `${now.name} · Streamer`;
   byId("name").textContent = now.name;
-  byId("phase").textContent = phase.replace("_", " ");
+  byId("phase").textContent = done ? "done" : stopping ? "stopping" : phase.replace("_", " ");
   byId("phase").className = `badge ${problems.length ? "bad" : now.ready ? "good" : ""}`;
   byId("headline").textContent = now.headline;
   byId("problems").replaceChildren(...problems.map((text) => element("li", "", text)));
   byId("notes").textContent = now.notes.join(" ");
-  byId("round").hidden = phase === "standing_by" || !rounds.goal || rounds.mode === "window";
+  byId("round").hidden = stopping || phase === "standing_by" || !rounds.goal || rounds.mode === "window";
   byId("filled").style.width = percent(admitted, rounds.goal);
   byId("minimum").hidden = rounds.min === rounds.goal;
   byId("minimum").style.left = percent(rounds.min, rounds.goal);
-  const totals = {
+  fillTotals("totals", {
     "Rounds since start": whole(now.status.total_rounds),
     Admitted: whole(total_admitted + admitted),
     Rejected: whole(sum(Object.values(total_rejected ?? {}))),
     "Records a second": brief(sum(partitions.map((p) => p.recordRate))),
     "Read a second": bytes(sum(partitions.map((p) => p.byteRate))),
     Lag: whole(sum(partitions.map((p) => p.end - p.next))),
-  };
-  byId("totals").replaceChildren(
-    ...Object.entries(totals).map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))),
-  );
+  });
 }
 
 function showTables(now, partitions) {
@@ -83,11 +84,30 @@ function showTables(now, partitions) {
     "None since this process started.");
 }
 
-async function showCharts(round) {
-  if (round === chartedRound) return;
-  const series = Object.entries((await get("api/charts")).series ?? {});
-  chartedRound = round;
-  if (series.length) byId("charts").replaceChildren(...series.map(([name, points]) => chart(name, points)));
+async function showCharts({ direction, status, charts_revision: revision }) {
+  const wanted = `${status.round} ${revision} ${Boolean(direction)}`;
+  if (wanted === charted) return;
+  const data = await get("api/charts");
+  charted = wanted;
+  const marks = direction ? listMarks(data.marks) : [];
+  let series = Object.entries(data.series ?? {});
+  if (direction) {
+    series = [
+      ...Object.entries(data.evaluations ?? {}).map(([name, points]) => [`evaluation/${name}`, { ...points, until: data.round, dotted: true }]),
+      ...Object.entries(data.shares ?? {}).map(([name, points]) => [`share ${name}`, points]),
+      // The marks say that.
+      ...series.filter(([name]) => name !== "stats/rolled_back_to"),
+    ];
+  }
+  if (series.length) byId("charts").replaceChildren(...series.map(([name, points]) => chart(name, points, marks)));
+  showEvents(marks);
+}
+
+function showUnreachable(error) {
+  document.body.className = "offline";
+  byId("phase").textContent = "unreachable";
+  byId("phase").className = "badge bad";
+  byId("problems").replaceChildren(element("li", "", `The pipeline does not answer, so this is its last known state. (${error.message})`));
 }
 
 async function refresh() {
@@ -96,13 +116,12 @@ async function refresh() {
     const partitions = withRates(now);
     showRound(now, partitions);
     showTables(now, partitions);
-    await showCharts(now.status.round);
+    showDevices(now);
+    await showCharts(now);
     document.body.className = "";
   } catch (error) {
-    document.body.className = "offline";
-    byId("phase").textContent = "unreachable";
-    byId("phase").className = "badge bad";
-    byId("problems").replaceChildren(element("li", "", `The pipeline does not answer, so this is its last known state. (${error.message})`));
+    // A pipeline that is done exits, which is no fault.
+    if (!done) showUnreachable(error);
   }
   setTimeout(refresh, refreshMs);
 }
@@ -110,15 +129,16 @@ async function refresh() {
 byId("lookup").addEventListener("submit", async (event) => {
   event.preventDefault();
   byId("found").textContent = "Reading the topic…";
-  let updates = [];
+  let found = {};
   try {
-    updates = (await get(`api/client?id=${encodeURIComponent(byId("client").value)}`)).updates ?? [];
-    byId("found").textContent = updates.length ? "" : "None of the recent records is from this client.";
+    found = await get(`api/client?id=${encodeURIComponent(byId("client").value)}`);
+    byId("found").textContent = found.updates?.length ? "" : "None of the recent records is from this client.";
   } catch (error) {
     byId("found").textContent = error.message;
   }
+  showDecisions(found);
   fillTable("updates", ["Sent", "Position", "For round", "What became of it"],
-    updates.toReversed().map((u) => [u.missing_chunks ? "" : new Date(u.sent).toLocaleString(), `${u.partition}:${u.offset}`, u.for_round || "any", u.outcome]));
+    (found.updates ?? []).toReversed().map((u) => [u.missing_chunks ? "" : new Date(u.sent).toLocaleString(), `${u.partition}:${u.offset}`, u.for_round || "any", u.outcome]));
 });
 
 refresh();

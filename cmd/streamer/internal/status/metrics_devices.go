@@ -1,0 +1,47 @@
+package status
+
+import "github.com/fedstreamer/streamer/pipeline/devices"
+
+// collectDevices needs a snapshot with a Direction.
+func (c collector) collectDevices(now Snapshot, gauge, counter sender) {
+	d, direction := now.Status.Devices, now.Direction
+	gauge("tasks_out", "Tasks that devices have yet to answer.", float64(d.Training), "task", devices.Train)
+	gauge("tasks_out", "Tasks that devices have yet to answer.", float64(d.Evaluating), "task", devices.Evaluate)
+	gauge("tasks_answered", "Answered tasks whose round or evaluation is still open.", float64(d.Answered))
+	gauge("tasks_lapsed", "Lapsed tasks whose answers could still count.", float64(d.Lapsed))
+	counter("tasks_total", "Tasks that the ledger has.", float64(d.TotalTasks))
+	counter("updates_wasted_total", "Updates that this process has rejected, other than duplicates.", float64(direction.Wasted))
+	gauge("clients_blocked", "Clients that an operator has blocked.", float64(d.Blocked))
+	gauge("training_halted", "1 once no device may train, by the stop or the privacy budget.", oneIf(d.Halted != ""))
+	gauge("training_done", "1 once the last evaluation has ended too.", oneIf(d.Done))
+
+	gauge("evaluations_open", "Releases that are being evaluated.", float64(len(d.Evaluations)))
+	counter("evaluations_failed_total", "Releases that have failed under this process.", float64(direction.Failures))
+	counter("promotions_total", "Releases that have been promoted under this process.", float64(direction.Promotions))
+	counter("rollbacks_total", "Rollbacks under this process.", float64(direction.Rollbacks))
+	if d.Stable != nil {
+		gauge("stable_release", "The release that was promoted last.", float64(*d.Stable))
+	}
+	if d.Evaluated == nil {
+		return
+	}
+	gauge("evaluated_release", "The newest release whose evaluation has a result.", float64(d.Evaluated.Release))
+	gauge("evaluation_failed", "1 if that release failed.", oneIf(d.Evaluated.Verdict == failed))
+	for name, value := range d.Evaluated.Metrics {
+		if isConfigured(name, c.devices) {
+			gauge("evaluation_metric", "That release's result, for the metrics that the config names.", value, "metric", name)
+		}
+	}
+}
+
+// isConfigured keeps the names that devices make up out of the labels.
+func isConfigured(metric string, settings devices.Settings) bool {
+	if settings.Evaluation != nil {
+		for _, clamp := range settings.Evaluation.Clamp {
+			if clamp.Metric == metric {
+				return true
+			}
+		}
+	}
+	return metric != "" && (metric == settings.Stop.Metric || (settings.Promotion != nil && metric == settings.Promotion.Metric))
+}
