@@ -116,9 +116,13 @@ func (d *demoRun) prepare() (*config.Config, error) {
 	if err := demo.WriteFolder(d.dir, d.brokers); err != nil {
 		return nil, err
 	}
-	// Whatever the file says by now, a free port cannot belong to a stranger.
-	return config.Load(path, "source.kafka.listen=127.0.0.1:0")
+	// Whatever the file says by now, a free port cannot belong to a stranger. And these
+	// devices are far quicker than the real ones for which the gateway's rate is meant.
+	return config.Load(path, "source.kafka.listen=127.0.0.1:0", "gateway.rate=1000")
 }
+
+// errReachedStop ends training before --rounds does.
+var errReachedStop = errors.New("the config's stop has been reached")
 
 func (d *demoRun) runAll(ctx context.Context) (err error) {
 	cfg, err := d.prepare()
@@ -136,7 +140,12 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	}
 	defer page.Close()
 	fmt.Fprintf(d.app.stderr, "Status page: %s (--stay keeps it up)\n", page.URL())
-	devices, err := d.connectDevices(ctx, opened.Cluster)
+	gatewayURL, stopGateway, err := startDemoGateway(ctx, d.app, cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stopGateway()) }()
+	devices, err := d.connectDevices(ctx, opened.Cluster, gatewayURL)
 	if err != nil {
 		return err
 	}
@@ -148,15 +157,24 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	}
 	operator := watchEvaluations(ctx, d.app, cfg, &opened.Config)
 	group, running := errgroup.WithContext(ctx)
+	training, endTraining := context.WithCancelCause(running)
+	defer endTraining(nil)
 	group.Go(func() (err error) {
 		summary, err = opened.Run(running)
+		if opened.Config.Monitor.Status().Devices.Done {
+			endTraining(errReachedStop)
+		}
 		return err
 	})
 	group.Go(func() error {
 		if err := awaitOwner(running, opened.Config.Monitor); err != nil {
 			return err
 		}
-		if err := devices.Train(running, d.lastRound, d.show); err != nil || !d.stay {
+		err := devices.Train(training, d.lastRound, d.show)
+		if errors.Is(err, context.Canceled) && errors.Is(context.Cause(training), errReachedStop) {
+			err = nil
+		}
+		if err != nil || !d.stay {
 			return err
 		}
 		fmt.Fprintf(logWriter{d.app}, "Training is done. The page stays at %s until Ctrl-C.\n", page.URL())
@@ -194,7 +212,7 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 		defer connection.Close()
 		reach = connection.Cluster
 	}
-	devices, err := d.connectDevices(ctx, reach)
+	devices, err := d.connectDevices(ctx, reach, "")
 	if err != nil {
 		return err
 	}
@@ -202,9 +220,9 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 	return d.finish(devices.Train(ctx, d.lastRound, d.show))
 }
 
-func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config) (*demo.Devices, error) {
+func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config, gatewayURL string) (*demo.Devices, error) {
 	fmt.Fprintf(d.app.stderr, "Training a digit classifier through Kafka at %s.\n", strings.Join(reach.Brokers, ","))
-	devices, err := demo.Connect(ctx, reach, d.wait)
+	devices, err := demo.Connect(ctx, reach, gatewayURL, d.wait)
 	if err != nil {
 		return nil, err
 	}
@@ -236,12 +254,14 @@ func (d *demoRun) describeResults(cfg *config.Config, parts *pipeline.Config, su
 		}
 	}
 	for _, release := range cfg.Releases() {
-		isStable := slices.ContainsFunc(parts.StableOutputs, func(output pipeline.Output) bool { return output.Name == release.Name })
+		isThis := func(output pipeline.Output) bool { return output.Name == release.Name }
 		switch {
+		case release.Sink == "csv" && slices.ContainsFunc(parts.EvaluationOutputs, isThis):
+			list("Scores", release.Path)
 		case release.Sink == "csv":
 			list("Metrics", release.Path)
 		case release.Sink != "safetensors":
-		case !isStable:
+		case !slices.ContainsFunc(parts.StableOutputs, isThis):
 			list("Model", modelFile(release.Path, summary.Round))
 		case stable != nil:
 			list("Stable", modelFile(release.Path, *stable))

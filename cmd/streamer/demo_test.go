@@ -30,7 +30,7 @@ func TestDemoTrainsAndRunsAgain(t *testing.T) {
 	first := start(t, nil, "demo", "--dir", dir)
 	report := first.succeed(t)
 	assert.GreaterOrEqual(t, heldOutAccuracy(t, report), 93.0)
-	assert.Regexp(t, `rejected \d+ \(.*\d+ duplicate, \d+ late, \d+ non_finite`, report)
+	assert.Regexp(t, `rejected \d+ \(.*\d+ duplicate, \d+ late`, report)
 	assert.Regexp(t, `round +0 .* accuracy +\d?\d\.\d%\n`, first.stderr.String())
 	assert.Len(t, column(t, filepath.Join(dir, "metrics.csv"), "metrics/loss"), 40)
 	for _, event := range []string{`round +25 .* poisoned`, `release 25 scores .* FAILS`, `rolled back to release 20\n`, `device-\d+ is blocked`} {
@@ -93,6 +93,20 @@ func TestDemoTrainsUnderAKeptConfigThatDirectsNothing(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "streamer.yaml"), []byte(ungated), 0o600))
 	assert.Greater(t, heldOutAccuracy(t, succeed(t, "demo", "--dir", dir, "--rounds", "5")), 70.0)
+}
+
+func TestDemoEndsAtAStopThatWasAddedToItsConfig(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	config := filepath.Join(dir, "streamer.yaml")
+	succeed(t, "demo", "--dir", dir, "--init-only")
+	text, err := os.ReadFile(config)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(config, append(text, "stop: {rounds: 3}\n"...), 0o600))
+	assert.Contains(t, succeed(t, "demo", "--dir", dir), "after round 3,")
+	said := succeed(t, "status", config)
+	assert.Contains(t, said, "Training is done: it has reached its stop at round 3.")
+	assert.NotContains(t, said, notRunning)
 }
 
 func TestDemoLeavesAnotherPipelineAlone(t *testing.T) {

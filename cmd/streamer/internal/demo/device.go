@@ -129,11 +129,14 @@ func (d *device) train(ctx context.Context, plot *plot, model schemas.Model, tas
 	return trained.model(), measured, err
 }
 
-// sendCopy sends an update ahead of Work, whose own is then a duplicate. A pipeline that
-// takes no values rejects the copy.
+// sendCopy sends an update ahead of Work, whose own is then a duplicate. It leaves other
+// kinds than values to Work alone.
 func (d *device) sendCopy(ctx context.Context, task devices.Task, trained *classifier, measured client.Measures) error {
+	if task.Updates != "values" {
+		return nil
+	}
 	_, err := d.client.Send(ctx, schemas.ClientUpdate{
-		Round: task.Round, Kind: "values", Variables: trained.model(), Weight: &measured.Weight, Metrics: measured.Metrics,
+		Round: task.Round, Variables: trained.model(), Weight: &measured.Weight, Metrics: measured.Metrics,
 	})
 	return err
 }

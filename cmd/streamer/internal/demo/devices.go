@@ -1,5 +1,5 @@
 // Package demo simulates a fleet of devices that check in, and train or evaluate a
-// digit classifier as they are told, through Kafka topics as real ones would.
+// digit classifier as they are told, through a gateway or Kafka as real ones would.
 package demo
 
 import (
@@ -59,8 +59,8 @@ func (d *Devices) Describe() string {
 		"Some devices drop out, resend or send NaN, so expect the pipeline to warn of rejected updates", trainerCount, len(d.all)-trainerCount, heldOut)
 }
 
-// Connect waits for the cluster to answer.
-func Connect(ctx context.Context, reach cluster.Config, timeout time.Duration) (*Devices, error) {
+// Connect waits for the cluster to answer. With no gateway's URL, the devices use Kafka themselves.
+func Connect(ctx context.Context, reach cluster.Config, gatewayURL string, timeout time.Duration) (*Devices, error) {
 	data, err := loadDataset()
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func Connect(ctx context.Context, reach cluster.Config, timeout time.Duration) (
 	}
 	for _, held := range data.deal() {
 		err := d.retry(ctx, func(ctx context.Context) error {
-			connection, err := client.NewKafka(ctx, client.KafkaConfig{Cluster: reach, Name: Name, ClientID: held.id})
+			connection, err := dial(ctx, reach, gatewayURL, held.id)
 			if err == nil {
 				d.all = append(d.all, newDevice(held, connection))
 			}
@@ -86,6 +86,13 @@ func Connect(ctx context.Context, reach cluster.Config, timeout time.Duration) (
 		}
 	}
 	return d, nil
+}
+
+func dial(ctx context.Context, reach cluster.Config, gatewayURL, id string) (*client.Client, error) {
+	if gatewayURL != "" {
+		return client.NewGateway(client.GatewayConfig{URL: gatewayURL, ClientID: id})
+	}
+	return client.NewKafka(ctx, client.KafkaConfig{Cluster: reach, Name: Name, ClientID: id})
 }
 
 // Close disconnects.

@@ -21,6 +21,7 @@ evaluation:
   every: 5
   goal: 6
   holdout: 0.1   # these devices never train
+  clamp: [{metric: accuracy, min: 0, max: 1}]
   release: [{csv: {path: evaluation.csv}}]
 promote:
   metric: accuracy
