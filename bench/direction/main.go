@@ -27,7 +27,7 @@ func run(ctx context.Context, dir string) {
 	flag.StringVar(&b.streamer, "streamer", "", "the program to measure (default: build it)")
 	only := flag.String("only", "", "measure only `churn` or crowd")
 	churnFor := flag.Duration("churn-for", 40*time.Second, "how long each mode trains")
-	crowdFor := flag.Duration("crowd-for", time.Minute, "how long each crowd checks in")
+	crowdFor := flag.Duration("crowd-for", 50*time.Second, "how long each crowd checks in")
 	few := flag.Int("few", 1000, "the devices of the small crowd")
 	many := flag.Int("many", 100_000, "the devices of the large crowd")
 	flag.Parse()

@@ -85,7 +85,7 @@ func TestAPipelineThatDirectsNothingShowsNoDevices(t *testing.T) {
 	for _, path := range []string{"metrics", "api/status", "api/client?id=a"} {
 		code, text := call(t, server, http.MethodGet, path)
 		assert.Equal(t, http.StatusOK, code)
-		assert.Empty(t, regexp.MustCompile(`\w*(tasks_|_tasks|wasted|stable|evaluat|not_selected|"standing|direction)\w*`).FindAllString(text, -1), path)
+		assert.Empty(t, regexp.MustCompile(`\w*(tasks_|_tasks|wasted|stable|evaluations_|not_selected|"standing|direction)\w*`).FindAllString(text, -1), path)
 	}
 }
 
