@@ -144,3 +144,19 @@ func TestExplainTellsADevicesTasksAndWhyItHasNone(t *testing.T) {
 		}
 	}
 }
+
+func TestABlockedDevicesDeclinesDoNotHideItsTasks(t *testing.T) {
+	config := selecting(t, 1, 1)
+	d := drive(t, config)
+	told(t, d, "odd")
+	block(t, config, d, "odd")
+	for round := range int64(6) {
+		told(t, d, "odd", "a")
+		send(t, d, update("a", round+1, 1))
+	}
+	device, err := past.ExplainDevice(t.Context(), config.ForReplay(), "odd", 3)
+	require.NoError(t, err)
+	require.Len(t, device.Decisions, 3)
+	assert.Equal(t, "train", device.Decisions[0].Kind)
+	assert.Equal(t, int64(6), device.Decisions[2].Round)
+}

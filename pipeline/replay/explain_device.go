@@ -17,7 +17,7 @@ type Device struct {
 	// Standing says why it would or would not be chosen now. It is empty if the pipeline
 	// directs no device.
 	Standing string `json:"standing,omitempty"`
-	// Decisions has the newest, oldest first.
+	// Decisions has the newest, oldest first. Of declines in a row for one reason, it has the last.
 	Decisions []Decision `json:"decisions"`
 }
 
@@ -64,6 +64,10 @@ type deviceReader struct {
 func (d *deviceReader) note(entry *ledger.Entry) {
 	add := func(decision Decision) {
 		decision.Time, decision.Round = entry.Time, entry.Round+1
+		// A blocked device is declined in every round, which would soon hide its tasks.
+		if last := len(d.Decisions) - 1; last >= 0 && decision.Reason != "" && decision.Reason == d.Decisions[last].Reason {
+			d.Decisions = d.Decisions[:last]
+		}
 		d.Decisions = append(d.Decisions[max(0, len(d.Decisions)+1-d.keep):], decision)
 	}
 	for _, task := range d.roster.Tasks {
