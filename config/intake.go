@@ -19,10 +19,10 @@ type Intake struct {
 	Connection
 	// ModelTopic is empty if no release suits devices.
 	UpdatesTopic, ModelTopic string
-	// Each of these is empty if the pipeline has no such topic. StableTopic exists only once
-	// something has been promoted, unless Promotes is set.
+	// Each of these is empty if the pipeline can have no such topic. Unless Evaluates and
+	// Promotes are set, the last two exist only once it evaluates, or something has been promoted.
 	CheckInsTopic, TasksTopic, ReportsTopic, StableTopic string
-	Promotes                                             bool
+	Evaluates, Promotes                                  bool
 	// Rule accepts the updates that the pipeline's does, but has no optimizer.
 	Rule executor.Rule
 	// Columns are those of the ledger, or else of the config.
@@ -88,7 +88,8 @@ func (in *Intake) findDeviceTopics(ctx context.Context) error {
 	}
 	name := in.config.name
 	in.CheckInsTopic, in.TasksTopic = name+plan.CheckInsTopic, name+plan.TasksTopic
-	if opened.Reports != nil {
+	in.Evaluates = opened.Reports != nil
+	if !in.config.usesTopic(name + plan.ReportsTopic) {
 		in.ReportsTopic = name + plan.ReportsTopic
 	}
 	return nil

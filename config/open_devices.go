@@ -45,6 +45,9 @@ func (c *Connection) stableTopic(model schemas.Model) *lazyTopic {
 		return nil
 	}
 	stable := &lazyTopic{config: sinks.TopicConfig{Cluster: c.Cluster, Name: name, RetentionBytes: retentionFor(model), Logger: c.logger}}
+	if at := slices.IndexFunc(c.config.releases, func(r releaseItem) bool { return r.Topic == c.config.modelTopic() }); at >= 0 {
+		stable.config.Format = c.config.releases[at].Format
+	}
 	c.onClose(stable.close)
 	return stable
 }

@@ -84,7 +84,7 @@ paths:
                   as_values: {type: array, items: {type: string}, description: Floating-point variables that are sent as values even so.}
                   expires: {type: string, format: date-time}
                   expires_in: {type: number, description: Seconds.}
-                  reason: {type: string, enum: [full, resting, where, held_out, blocked, capped, stopping, budget, unanswered]}
+                  reason: {type: string, enum: [full, resting, where, held_out, lapsed, blocked, capped, stopping, budget, unanswered]}
                   detail: {type: string}
                   retry_after: {type: number, description: Seconds.}
         "400": {$ref: "#/components/responses/Error"}

@@ -109,6 +109,10 @@ func TestADeviceThatKeepsFailingWaitsForItsTaskToExpire(t *testing.T) {
 		send(t, d, update("a", 1, 1, 2, 3))
 	}
 	assert.Equal(t, 6, countEntries(t, config, "tasks"), "three tasks, and their lapses")
+	assert.Equal(t, []string{"lapsed"}, told(t, d, "a"))
+	device, err := past.ExplainDevice(t.Context(), config.ForReplay(), "a", 1)
+	require.NoError(t, err)
+	assert.Contains(t, device.Standing, "three tasks lapse")
 	require.NoError(t, d.Advance(time.Minute))
 	assert.Equal(t, []string{"train 1"}, told(t, d, "a"))
 }

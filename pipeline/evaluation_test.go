@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"testing"
 	"time"
@@ -83,12 +84,12 @@ func TestAMalformedReportHarmsNobody(t *testing.T) {
 	for _, value := range [][]byte{
 		nil, []byte("junk"), []byte(`{"client_id": "x", "metrics": {"accuracy": 0}}`), []byte(`{"client_id": "x", "round": 1}`),
 		[]byte(`{"client_id": "x", "round": 1, "accuracy": 0}`), []byte(`{"client_id": "x", "round": 1, "weight": -1, "metrics": {"accuracy": 0}}`),
-		encode(t, many), bytes.Repeat([]byte(" "), plan.MaxReport+1),
+		[]byte(`{"client_id": "x", "round": 1, "metrics": {"accuracy": "high"}}`), encode(t, many), bytes.Repeat([]byte(" "), plan.MaxReport+1),
 	} {
 		config.Reports.(*sources.Memory).Append(0, sources.Record{Value: value})
 	}
 	measure(t, d, scored("x", 1, 0.9))
-	assert.Equal(t, []schemas.Reason{"malformed", "malformed", "schema", "schema", "schema", "bad_weight", "too_large", "too_large"}, reasons(d.Rejected()))
+	assert.Equal(t, []schemas.Reason{"malformed", "malformed", "schema", "schema", "schema", "bad_weight", "schema", "too_large", "too_large"}, reasons(d.Rejected()))
 	assert.Equal(t, map[int64]any{1: 0.9}, accuracies(d))
 }
 
@@ -507,4 +508,45 @@ func TestADeviceWhoseReportTakesItsLastParticipationIsNotToldToTrain(t *testing.
 	require.Equal(t, []string{"evaluate 1"}, told(t, d, "b"))
 	measure(t, d, scored("b", 1, 1))
 	assert.Equal(t, []string{"capped"}, told(t, d, "b"))
+}
+
+func TestDevicesHearOfASpentBudgetThoughAnEvaluationIsOpen(t *testing.T) {
+	config := privatelyEvaluated(t, 5, 0, 1)
+	d := drive(t, config)
+	told(t, d, "a")
+	assert.ErrorIs(t, d.Send(0, update("a", 1, 3, 4)), pipeline.ErrBudgetSpent)
+	assert.Equal(t, []string{"budget"}, told(t, d, "b"))
+}
+
+func TestAPromotionByHandAfterTheStopStands(t *testing.T) {
+	config := gated(devices.Rollback)
+	config.Devices.Stop.Rounds = 2
+	d := drive(t, config)
+	evaluatedRounds(t, d, 0.6, 0.1)
+	d.Close()
+	_, err := past.Promote(t.Context(), config.ForReplay(), 2)
+	require.NoError(t, err)
+	d = drive(t, config)
+	assert.Equal(t, []string{"done 3"}, told(t, d, "a"))
+	device, err := past.ExplainDevice(t.Context(), config.ForReplay(), "b", 1)
+	require.NoError(t, err)
+	assert.Contains(t, device.Standing, "has reached its stop")
+}
+
+func TestAMisspeltStopMetricIsWarnedOfOnce(t *testing.T) {
+	for _, config := range []pipeline.Config{evaluating(1), withStores(goal(1))} {
+		var log bytes.Buffer
+		config.Devices.Stop, config.Logger = devices.Stop{Metric: "acuracy", Reaches: 1}, slog.New(slog.NewTextHandler(&log, nil))
+		d := drive(t, config)
+		for round := range int64(2) {
+			u := update("a", round+1, 1)
+			u.Metrics = map[string]float64{"accuracy": 1}
+			send(t, d, u)
+			if config.Devices.Evaluation != nil {
+				measure(t, d, scored("a", round+1, 1))
+			}
+		}
+		d.Close()
+		assert.Equal(t, 1, bytes.Count(log.Bytes(), []byte("metric=acuracy reported=accuracy")))
+	}
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
-	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
 // fates lists rejections as "client reason".

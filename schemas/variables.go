@@ -30,7 +30,7 @@ func (c *column) readMetric(r *row) (float64, *Rejection) {
 	if rejection != nil {
 		return 0, rejection
 	}
-	if c.isNote(v, r, true) {
+	if c.isNote(v, r, true) && !r.decoder.settings.Report {
 		return math.NaN(), nil
 	}
 	value, _, rejection := c.number(r, need)

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,7 @@ func TestAnOperatorFindsBlocksAndUndoesABadDevice(t *testing.T) {
 	p.run()
 
 	text := succeed(t, "explain", p.config, "--round", "2", "-c", "2")
-	assert.Regexp(t, `(?s)Round 2 closed by goal .* with 4 updates.*TREATMENT\nbad\S+ +1 +134.5 +1.000 +-\S+ .*counted\n.*\nand 2 that are less odd\n$`, text)
+	assert.Regexp(t, `(?s)Round 2 closed by goal .* with 4 updates.*TREATMENT\n"bad\\x1b\[2J" +1 +134.5 +1.000 +-\S+ .*counted\n.*\nand 2 that are less odd\n$`, text)
 	assert.NotContains(t, text, "\x1b")
 	var explained struct{ Updates []map[string]any }
 	require.NoError(t, json.Unmarshal([]byte(succeed(t, "explain", p.config, "--round", "2", "--json")), &explained))
@@ -27,6 +28,10 @@ func TestAnOperatorFindsBlocksAndUndoesABadDevice(t *testing.T) {
 
 	assert.Contains(t, succeed(t, "replay", p.config, "--without", "bad\x1b[2J", "--out", p.path("trial")), `with client "bad\x1b[2J" left out`)
 	assert.Equal(t, []string{"4", "3"}, column(t, p.path("trial/releases.csv"), "stats/clients"))
+
+	mistyped := start(t, strings.NewReader(""), "replay", p.config, "--without", "bda")
+	mistyped.succeed(t)
+	assert.Regexp(t, `counts in none of its rounds.*client=bda`, mistyped.stderr.String())
 
 	assert.Contains(t, succeed(t, "block", p.config, "bad\x1b[2J"), "Blocked")
 	assert.Contains(t, succeed(t, "block", p.config, "bad\x1b[2J"), "already")

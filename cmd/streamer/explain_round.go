@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -54,7 +55,11 @@ func describeRound(round *replay.ExplainedRound, shown int) string {
 		if u.Staleness > 0 {
 			treatment += ", " + plural.Count(u.Staleness, "round") + " old"
 		}
-		client := printable(strings.NewReplacer("\n", " ", "\t", " ").Replace(u.ClientID))
+		// An id that looks like another must not get that one blocked.
+		client := strconv.Quote(u.ClientID)
+		if client == `"`+u.ClientID+`"` && !strings.Contains(client, " ") {
+			client = u.ClientID
+		}
 		fmt.Fprintf(table, "%s\t%.6g\t%.4g\t%.3f\t%.3f\t%.1f\t%s\n", client, u.Weight, u.Norm, u.Cosine, u.Agreement, u.Oddness, treatment)
 	}
 	// A strings.Builder does not fail.

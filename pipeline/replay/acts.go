@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // largeAct is the size from which an entry takes so long to append that a busy owner's
@@ -56,7 +58,7 @@ func Block(ctx context.Context, config Config, client string) (changed bool, err
 	return setBlocked(ctx, config, client, ledger.Block)
 }
 
-// Unblock ends a Block, and reports whether there was one.
+// Unblock ends a Block for what the client sends from now on, and reports whether there was one.
 func Unblock(ctx context.Context, config Config, client string) (changed bool, err error) {
 	return setBlocked(ctx, config, client, ledger.Unblock)
 }
@@ -79,19 +81,41 @@ func setBlocked(ctx context.Context, config Config, client string, kind ledger.K
 		if entry.Client == act.Client {
 			blocked = entry.Kind == ledger.Block
 		}
-	}, func(tip ledger.Tip) error {
+	}, func(tip ledger.Tip) (err error) {
 		if tip.Empty() {
 			return errNeverRun
 		}
 		if blocked == (kind == ledger.Block) {
 			return errNoChange
 		}
-		return nil
+		// A window's rows are judged only when it closes, so none that is open has had one rejected.
+		if blocked && act.From == nil && env.Rounds.Mode != rounds.Window {
+			act.From, err = logEnds(ctx, env)
+		}
+		return err
 	})
 	if errors.Is(err, errNoChange) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// logEnds gives where the next update or report will lie.
+func logEnds(ctx context.Context, env *setup.Env) (ends []ledger.Cursor, err error) {
+	for _, source := range []sources.Source{env.Source, env.Reports} {
+		if source == nil {
+			continue
+		}
+		bounds, err := feed.Log{Input: feed.Direct{Source: source}, Retrier: env.Retrier}.Bounds(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, cursor := range feed.Start(bounds) {
+			cursor.Offset = bounds[cursor.Partition].End + bounds[cursor.Partition].Held
+			ends = append(ends, cursor)
+		}
+	}
+	return ends, nil
 }
 
 // Promote makes a release the stable one, whatever its evaluation said. If that was a
@@ -119,10 +143,14 @@ func Promote(ctx context.Context, config Config, release int64) (failure string,
 	}
 	// Only the promotions and evaluations matter, so the roster needs no round.
 	var now roster.Roster
+	undone := false
 	act := &ledger.Entry{Kind: ledger.Promotion, Direction: ledger.Direction{Promoted: promoted}}
 	_, err = appendAct(ctx, env, ledger.Tip{}, act, func(entry *ledger.Entry) {
 		if entry.Evaluated != nil || entry.Promoted != nil {
 			now = now.After(entry, rounds.Settings{})
+		}
+		if entry.Restored != nil && entry.LostFrom == 0 && entry.Round > release {
+			undone = entry.Restored.Round < release || (undone && entry.Restored.Round > release)
 		}
 		if result := entry.Evaluated; result != nil && slices.Contains(sameModel, result.Release) && result.Cause != ledger.Abandoned {
 			promoted.Metrics, failure = result.Metrics, result.Why
@@ -139,7 +167,10 @@ func Promote(ctx context.Context, config Config, release int64) (failure string,
 		}
 	})
 	if errors.Is(err, errNoChange) {
-		err = nil
+		return failure, nil
+	}
+	if err == nil && undone {
+		env.Logger.Warn("the promoted release is one that a rollback had undone", "release", release)
 	}
 	return failure, err
 }

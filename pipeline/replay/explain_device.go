@@ -45,7 +45,7 @@ func ExplainDevice(ctx context.Context, config Config, client string, keep int) 
 			}
 		}
 		d.note(entry)
-		d.roster, d.tip = d.roster.After(entry, d.rules), tip
+		d.roster, d.tip, d.newest = d.roster.After(entry, d.rules), tip, entry.Time
 		return nil
 	})
 	d.Standing = d.standing()
@@ -59,6 +59,8 @@ type deviceReader struct {
 	roster roster.Roster
 	rules  rounds.Settings
 	tip    ledger.Tip
+	// newest is the time of the last entry.
+	newest time.Time
 }
 
 func (d *deviceReader) note(entry *ledger.Entry) {
@@ -124,11 +126,16 @@ func (d *deviceReader) standing() string {
 	selector.Open(d.tip.Round + 1)
 	resting, _ := selector.Resting([]byte(d.client))
 	holds := slices.IndexFunc(d.roster.Tasks, func(task ledger.Task) bool { return task.Client == d.client && task.State == ledger.Out })
+	exhausted := slices.IndexFunc(d.roster.Tasks, func(task ledger.Task) bool { return task.Client == d.client && roster.IsExhausted(&task, d.newest) })
 	switch last := len(d.Decisions) - 1; {
 	case d.roster.IsBlocked(d.client):
 		return "blocked: an operator has blocked it, and `streamer unblock` ends that"
+	case holds < 0 && (d.roster.Reached != nil || (settings.Stop.Rounds > 0 && d.tip.Round >= settings.Stop.Rounds)):
+		return "not chosen: training has reached its stop"
 	case holds >= 0:
 		return fmt.Sprintf("chosen: it has a task to %s until %s", d.roster.Tasks[holds].Kind, d.roster.Tasks[holds].Expires.Format(time.RFC3339))
+	case exhausted >= 0:
+		return "lapsed: it has let three tasks lapse, and has no other for that release until " + d.roster.Tasks[exhausted].Expires.Format(time.RFC3339)
 	case last >= 0 && (d.Decisions[last].Reason == plan.Where || d.Decisions[last].Reason == plan.Capped):
 		return fmt.Sprintf("%s, as of round %d", d.Decisions[last].Detail, d.Decisions[last].Round)
 	case settings.Evaluation != nil && plan.IsHeldOut(d.client, settings.Evaluation.Holdout):

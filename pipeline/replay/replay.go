@@ -62,7 +62,7 @@ func Run(ctx context.Context, config Config, options Options) error {
 // its origin.
 func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64) (err error) {
 	env.Outputs = options.Outputs
-	r := &replay{env: env, Options: options, refolder: history.Refolder{Env: env}}
+	r := &replay{env: env, Options: options, refolder: history.Refolder{Env: env}, leftOut: newLeftOut(options.Trial.Without)}
 	defer r.refolder.Close()
 	if r.outputs, err = commit.OpenOutputs(ctx, env); err != nil {
 		return err
@@ -100,6 +100,7 @@ type replay struct {
 	Options
 	env        *setup.Env
 	span       span
+	leftOut    leftOut
 	refolder   history.Refolder
 	outputs    *commit.Outputs
 	production *history.History
@@ -149,6 +150,9 @@ func (r *replay) besideProduction(ctx context.Context) error {
 		}
 		return r.emit(ctx, tried, Round{Recut: recut, Comparison: compare(production, step, r.private)})
 	})
+	if err == nil && !recut {
+		r.leftOut.warnOfAbsent(r.env.Logger)
+	}
 	if err != nil || !recut || r.span.last < r.span.tip.Round {
 		return err
 	}

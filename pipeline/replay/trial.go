@@ -7,11 +7,9 @@ import (
 	"fmt"
 
 	"github.com/fedstreamer/streamer/executor"
-	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
-	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -35,13 +33,6 @@ type Clients []string
 
 func (t Trial) isZero() bool {
 	return t.Rule == nil && t.Rounds == nil && t.Model == nil && t.Without == nil
-}
-
-func (t Trial) checks() cut.Checks {
-	if t.Without == nil {
-		return nil
-	}
-	return cut.Checks{roster.Without(*t.Without)}
 }
 
 func (t Trial) apply(env *setup.Env) error {
@@ -102,7 +93,7 @@ func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, er
 		return trial, true, err
 	}
 	return &refolded{
-		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env, Checks: r.Trial.checks()}, history: start, production: r.production, wanted: r.span.restored,
+		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env, Checks: r.leftOut.checks()}, history: start, production: r.production, wanted: r.span.restored,
 		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
 	}, false, nil
 }

@@ -35,7 +35,8 @@ func (p *Plan) AnswerKnowing(earlier *Decline, in *CheckIn, now time.Time) Answe
 	if p.Done {
 		return Answer{Kind: Done, Release: p.Release}
 	}
-	tasks, decline := p.tasksOf[in.Client], cmp.Or(p.declineOf[in.Client], earlier)
+	decline := cmp.Or(p.declineOf[in.Client], earlier)
+	tasks := slices.DeleteFunc(slices.Clone(p.tasksOf[in.Client]), func(task *Task) bool { return task.Exhausted && !now.Before(task.Expires) })
 	for _, task := range tasks {
 		switch {
 		case task.Answered:
@@ -65,6 +66,8 @@ func (p *Plan) AnswerKnowing(earlier *Decline, in *CheckIn, now time.Time) Answe
 		return p.wait(HeldOut, "it only evaluates, and no evaluation needs it now")
 	case !in.Can(Train):
 		return p.wait(Full, "no evaluation needs it now")
+	case slices.ContainsFunc(tasks, func(task *Task) bool { return task.Kind == Train && task.Exhausted }):
+		return p.wait(Lapsed, "it has let three tasks lapse, and must wait for the last to expire")
 	case slices.ContainsFunc(tasks, func(task *Task) bool { return task.Kind == Train }):
 		return p.wait(Resting, fmt.Sprint("its update counts in round ", p.Release+1))
 	case decline != nil && decline.Reason == Resting:
@@ -96,8 +99,8 @@ func (p *Plan) wait(reason, detail string) Answer {
 	return Answer{Kind: Wait, Release: p.Release, Reason: reason, Detail: detail, RetryAfter: p.Pause}
 }
 
-// leastPause is for reasons that only an operator or a new app can end, in seconds.
-var leastPause = map[string]float64{Blocked: 30, Where: 30, Budget: 60, Capped: 3600}
+// leastPause is for reasons that last, in seconds.
+var leastPause = map[string]float64{Lapsed: 5, Blocked: 30, Where: 30, Budget: 60, Capped: 3600}
 
 // Spread draws the time after which a waiting device returns, so that a fleet does not
 // return at once. More is added to its mean, in seconds.

@@ -42,6 +42,7 @@ const (
 	HeldOut  = "held_out"
 	Stopping = "stopping"
 	Budget   = "budget"
+	Lapsed   = "lapsed"
 	// Unanswered is a check-in of which the owner has said nothing yet.
 	Unanswered = "unanswered"
 )
@@ -89,8 +90,10 @@ type Task struct {
 	Release int64     `json:"release"`
 	Config  int       `json:"config"`
 	Expires time.Time `json:"expires"`
-	// Answered says that its update or report has counted.
-	Answered bool `json:"answered,omitempty"`
+	// Answered says that its update or report has counted, or with Exhausted that the device
+	// has let too many lapse, and has no other for that release until this one expires.
+	Answered  bool `json:"answered,omitempty"`
+	Exhausted bool `json:"exhausted,omitempty"`
 }
 
 // Decline is the owner's answer to a device that may not take part.

@@ -34,6 +34,27 @@ func TestAStoredPlanOfVersion1GivesItsAnswers(t *testing.T) {
 	assert.ErrorContains(t, err, "upgrade Streamer")
 }
 
+// Every client that reads plans is held to these cases.
+func TestAnswers(t *testing.T) {
+	data, err := os.ReadFile("testdata/answers.json")
+	require.NoError(t, err)
+	var cases []struct {
+		Name    string
+		Plan    json.RawMessage
+		CheckIn CheckIn `json:"check_in"`
+		Now     time.Time
+		Answer  Answer
+	}
+	require.NoError(t, json.Unmarshal(data, &cases))
+	require.NotEmpty(t, cases)
+	for _, c := range cases {
+		p, err := Read(c.Plan)
+		require.NoError(t, err, c.Name)
+		got := p.Answer(&c.CheckIn, c.Now)
+		assert.Equal(t, c.Answer, Answer{Kind: got.Kind, ID: got.ID, Round: got.Round, Release: got.Release, Reason: got.Reason}, c.Name)
+	}
+}
+
 func TestWhoIsHeldOutNeverChanges(t *testing.T) {
 	assert.Equal(t, []bool{false, false, true, false, false}, []bool{IsHeldOut("a", 0.5), IsHeldOut("b", 0.5), IsHeldOut("c", 0.5), IsHeldOut("phone-7", 0.5), IsHeldOut("phone-8", 0.5)})
 }

@@ -30,6 +30,8 @@ type Settings struct {
 	Numbers, Texts []string
 	// Formats are read beside Arrow and JSON.
 	Formats []cell.Format
+	// Report rejects a metric that is text, which an update only ignores.
+	Report bool
 	// First asks for version 1, in which package firstreading makes each record Arrow and
 	// maps its columns before it is decoded.
 	First bool

@@ -29,7 +29,7 @@ func (c *Committer) budgetStatus(b history.Budget) BudgetStatus {
 
 func (c *Committer) warnIfSpent(b history.Budget) {
 	if status := c.budgetStatus(b); status.Exhausted {
-		c.Env.Logger.Warn("the privacy budget allows no further round; the pipeline will stop when the next one closes",
+		c.Env.Logger.Warn("the privacy budget allows no further round, so the pipeline will stop",
 			"spent", status.Spent, "epsilon", status.Limit)
 	}
 }

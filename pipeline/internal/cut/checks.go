@@ -2,6 +2,7 @@ package cut
 
 import (
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -9,7 +10,7 @@ import (
 type Check interface {
 	// Allow gives a *schemas.Rejection for an update whose client may not. One that is
 	// ahead of its round is asked about again when that opens.
-	Allow(u *schemas.Update, ahead bool) error
+	Allow(at *ledger.Position, u *schemas.Update, ahead bool) error
 	// Count notes an update that counts.
 	Count(u *schemas.Update)
 }
@@ -17,9 +18,9 @@ type Check interface {
 // Checks is every check of a round. The first to refuse gives the reason.
 type Checks []Check
 
-func (c Checks) allow(u *schemas.Update, ahead bool) error {
+func (c Checks) allow(at *ledger.Position, u *schemas.Update, ahead bool) error {
 	for _, check := range c {
-		if err := check.Allow(u, ahead); err != nil {
+		if err := check.Allow(at, u, ahead); err != nil {
 			return err
 		}
 	}
@@ -41,7 +42,7 @@ type Cap struct {
 }
 
 // Allow implements Check.
-func (c Cap) Allow(u *schemas.Update, ahead bool) error {
+func (c Cap) Allow(_ *ledger.Position, u *schemas.Update, ahead bool) error {
 	if ahead || c.Charge.Admits(u.ClientID) {
 		return nil
 	}

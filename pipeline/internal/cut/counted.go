@@ -88,7 +88,7 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	if c.members.has(c.client) {
 		return reject(u, schemas.Reject(schemas.ReasonDuplicate, "this client already counts in round %d", open))
 	}
-	if err := c.checks.allow(u, false); err != nil {
+	if err := c.checks.allow(at, u, false); err != nil {
 		return reject(u, err)
 	}
 	return fold(u, discount(&c.rules, u.Round, open))
@@ -97,7 +97,7 @@ func (c *counted) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 // hold lets an update wait for a later round.
 func (c *counted) hold(at *ledger.Position, u *schemas.Update) Verdict {
 	open := c.book.round + 1
-	if err := c.checks.allow(u, true); err != nil {
+	if err := c.checks.allow(at, u, true); err != nil {
 		return reject(u, err)
 	}
 	if u.Round-open > c.rules.MaxAhead {

@@ -17,7 +17,7 @@ import (
 // that has counted may still be taken out again.
 type Evaluations struct {
 	rules devices.Evaluation
-	allow func(client []byte, release int64) error
+	allow func(at *ledger.Position, client []byte, release int64) error
 	open  []*openEvaluation
 	// newest is the newest release, and now the last tick.
 	newest int64
@@ -34,7 +34,7 @@ type openEvaluation struct {
 }
 
 // NewEvaluations takes settings that have their defaults, and the check of who may report.
-func NewEvaluations(rules devices.Evaluation, allow func(client []byte, release int64) error) *Evaluations {
+func NewEvaluations(rules devices.Evaluation, allow func(at *ledger.Position, client []byte, release int64) error) *Evaluations {
 	return &Evaluations{rules: rules, allow: allow}
 }
 
@@ -63,7 +63,7 @@ func (e *Evaluations) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 		err = plan.CheckReport(report)
 	}
 	if err == nil {
-		err = e.check(report.ClientID, report.Round)
+		err = e.check(at, report.ClientID, report.Round)
 	}
 	if err != nil {
 		return reject(report, err)
@@ -77,7 +77,7 @@ func (e *Evaluations) Judge(at *ledger.Position, _ int, rows Rows) Verdict {
 	return Verdict{Rows: 1}
 }
 
-func (e *Evaluations) check(client []byte, release int64) error {
+func (e *Evaluations) check(at *ledger.Position, client []byte, release int64) error {
 	switch open := e.find(release); {
 	case release > e.newest:
 		return schemas.Reject(schemas.ReasonEarly, "there is no release %d yet; the newest is %d", release, e.newest)
@@ -88,7 +88,7 @@ func (e *Evaluations) check(client []byte, release int64) error {
 	case len(open.reports) >= e.rules.Goal:
 		return schemas.Reject(schemas.ReasonLate, "the evaluation of release %d has all its reports", release)
 	default:
-		return e.allow(client, release)
+		return e.allow(at, client, release)
 	}
 }
 

@@ -38,7 +38,7 @@ func (r *Recorded) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	}
 	u, err := rows.Row(at.Row)
 	if err == nil {
-		err = r.checks.allow(u, false)
+		err = r.checks.allow(at, u, false)
 	}
 	if err != nil {
 		return reject(u, err)

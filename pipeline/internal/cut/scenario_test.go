@@ -261,7 +261,7 @@ type refusal []string
 
 func (r refusal) Count(*schemas.Update) {}
 
-func (r refusal) Allow(u *schemas.Update, ahead bool) error {
+func (r refusal) Allow(_ *ledger.Position, u *schemas.Update, ahead bool) error {
 	if !ahead && slices.Contains(r, string(u.ClientID)) {
 		return schemas.Reject("refused", "a check keeps it out")
 	}

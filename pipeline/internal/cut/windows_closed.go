@@ -82,7 +82,7 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	}
 	u, err := c.readNew(*at, rows)
 	if err == nil {
-		err = c.checks.allow(u, false)
+		err = c.checks.allow(at, u, false)
 	}
 	if err != nil {
 		return reject(u, err)

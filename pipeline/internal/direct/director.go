@@ -38,6 +38,8 @@ type Round interface {
 	Counts(client []byte) bool
 	// Offsets is as a feed's.
 	Offsets() (read, end int64)
+	// Record starts to write in the ledger how far updates have been read.
+	Record() error
 }
 
 // Director directs the devices of one term. One goroutine drives it, and it must be closed.
@@ -62,7 +64,8 @@ type Director struct {
 	// publishes is set once devices are known to check in, and planIsStale while they lack the newest plan.
 	publishes, planIsStale bool
 	// inputEnded is set once a finite source has no more rounds.
-	inputEnded bool
+	inputEnded   bool
+	warnedOfStop bool
 }
 
 // Open starts to read check-ins and reports. The selector must have the term's open round.
@@ -124,6 +127,9 @@ func (d *Director) updateHalted() {
 	}
 	d.pacer.noteRound(d.history)
 	d.haltedAsOf, d.planIsStale, d.halted = round, true, ""
+	if d.env.Devices.Evaluation == nil && d.env.Devices.Stop.Metric != "" {
+		d.warnIfStopIsUnmeasured(roundMetrics(d.history))
+	}
 	if hasStopped(&d.env.Devices, d.history) {
 		d.halted = plan.Stopping
 	} else if d.publishes && d.committer.Budget().Exhausted {
@@ -211,10 +217,15 @@ func (d *Director) situation() *roster.Situation {
 func (d *Director) decide() error {
 	at, checkIns := d.situation(), d.checkIns.take()
 	change := d.selector.Decide(at, checkIns)
-	change.Reports = d.evaluator.takeProgress()
+	change.Reports = d.evaluator.takeProgress(len(change.Given) > 0)
 	d.pacer.noteCheckIns(checkIns, len(change.Given))
 	if len(checkIns) > 0 && !d.publishes {
 		d.publishes, d.haltedAsOf = true, -1
+	}
+	if d.selector.WouldRevive(change.Given) {
+		if err := d.round.Record(); err != nil {
+			return err
+		}
 	}
 	var err error
 	if len(change.Given)+len(change.Declined)+len(change.Answered)+len(change.Lapsed) > 0 || change.Reports != nil {

@@ -110,12 +110,12 @@ func (e *evaluator) Rejected(at ledger.Position, client []byte, release int64, w
 	return e.d.committer.NoteRejection(at, client, release, why)
 }
 
-func (e *evaluator) allow(client []byte, release int64) error {
-	if err := e.d.selector.AllowReport(client, release); err != nil {
+func (e *evaluator) allow(at *ledger.Position, client []byte, release int64) error {
+	if err := e.d.selector.AllowReport(at, client, release); err != nil {
 		return err
 	}
 	if settings := e.rule.Privacy(); settings != nil {
-		return capOf(e.d.history.Server.Budget.Account.Open(*settings), settings).Allow(&schemas.Update{ClientID: client}, false)
+		return capOf(e.d.history.Server.Budget.Account.Open(*settings), settings).Allow(at, &schemas.Update{ClientID: client}, false)
 	}
 	return nil
 }
@@ -218,7 +218,7 @@ func (e *evaluator) removeCapped(release int64) (removed bool, err error) {
 	}
 	check, reports := capOf(e.chargeAfter(*settings), settings), e.cutter.Reports(release)
 	for _, client := range slices.Sorted(maps.Keys(reports)) {
-		if why := check.Allow(&schemas.Update{ClientID: []byte(client)}, false); why != nil {
+		if why := check.Allow(new(reports[client]), &schemas.Update{ClientID: []byte(client)}, false); why != nil {
 			if err := e.folder.Reject(reports[client], []byte(client), release, why); err != nil {
 				return false, err
 			}
@@ -247,6 +247,7 @@ func (e *evaluator) fold(entry *ledger.Entry) error {
 		result.Stats["epsilon"] = privacy.Cost(entry.Privacy.Spent).Epsilon(e.rule.Privacy().Delta)
 	}
 	d.judge(result, outcome.Scarce)
+	d.warnIfStopIsUnmeasured(result.Metrics)
 	return nil
 }
 
@@ -288,9 +289,9 @@ func (e *evaluator) hasProgress() bool {
 	return e.cutter.Noted != e.noted || (e.unsaved && e.d.now.Sub(e.savedAt) >= cursorsEvery)
 }
 
-// takeProgress is nil unless hasProgress.
-func (e *evaluator) takeProgress() *ledger.Reports {
-	if !e.hasProgress() {
+// takeProgress is nil unless hasProgress, or tasks are being given that could make a rejected report count.
+func (e *evaluator) takeProgress(givesTasks bool) *ledger.Reports {
+	if !e.hasProgress() && (!givesTasks || !e.unsaved) {
 		return nil
 	}
 	return e.progress(e.d.history.Roster.Pending)

@@ -32,7 +32,7 @@ func NewFolder(env *setup.Env, judge cut.Judge, observer fold.Observer, start fo
 	if err != nil {
 		return nil, err
 	}
-	folder := fold.New(fold.Local{Executor: local}, Log(env), reading.Settings{}, false)
+	folder := fold.New(fold.Local{Executor: local}, Log(env), reading.Settings{Report: true}, false)
 	folder.Open(fixedPlan(start), judge, observer)
 	folder.LimitExpansion(plan.MaxReport)
 	return folder, nil

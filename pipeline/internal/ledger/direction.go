@@ -54,6 +54,8 @@ type Direction struct {
 	Promoted *Promoted `json:"promoted,omitempty"`
 	// Client is the one that is blocked or unblocked.
 	Client Client `json:"client_id,omitempty"`
+	// From is where the logs of updates and reports ended at an unblock. What lies before stays blocked.
+	From []Cursor `json:"from,omitempty"`
 }
 
 // Task is a device's place in a round or an evaluation.

@@ -17,6 +17,9 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
+// maxUnselected bounds what a flood of updates with no task can take of memory.
+const maxUnselected = 10_000
+
 // Selector holds a term's updates and reports against the roster, and decides who gets a task.
 type Selector struct {
 	// roster is the history's, so entries move it on.
@@ -34,6 +37,9 @@ type Selector struct {
 	// hasCounted is set if a task has been added to counted since then.
 	hasCounted bool
 
+	// unselected has the clients that have had an update rejected in the open round for lack of a task.
+	unselected map[string]bool
+
 	// declined has those of this term that still hold, of which the roster has only the newest.
 	declined map[string]plan.Decline
 
@@ -46,7 +52,7 @@ type Selector struct {
 func NewSelector(roster *Roster, settings devices.Settings, rules rounds.Settings, pipeline string) *Selector {
 	return &Selector{
 		roster: roster, settings: settings, rules: rules, seed: xxh3.HashString(pipeline), counted: map[int64]bool{}, rejected: map[int64]bool{},
-		declined: map[string]plan.Decline{},
+		unselected: map[string]bool{}, declined: map[string]plan.Decline{},
 	}
 }
 
@@ -54,8 +60,9 @@ func NewSelector(roster *Roster, settings devices.Settings, rules rounds.Setting
 func (s *Selector) Open(round int64) (checks cut.Checks) {
 	s.open, s.clients = round, s.clients[:0]
 	clear(s.counted)
+	clear(s.unselected)
 	maps.DeleteFunc(s.declined, func(_ string, decline plan.Decline) bool { return decline.Until <= round })
-	if len(s.roster.Blocked) > 0 {
+	if len(s.roster.Blocked)+len(s.roster.Unblocked) > 0 {
 		checks = append(checks, blocks{s.roster})
 	}
 	if s.rules.MinSeparation > 1 {
@@ -87,6 +94,16 @@ func (s *Selector) Rejected(kind string, client []byte, round int64, why *schema
 	if task := s.taskFor(kind, client, round); task != nil && task.State != ledger.Lapsed {
 		s.rejected[task.ID] = true
 	}
+}
+
+// WouldRevive reports whether one of some new tasks would make a rejected update count, if a
+// later term read that again. The caller must then record the rejection first.
+func (s *Selector) WouldRevive(given []ledger.Task) bool {
+	revives := slices.ContainsFunc(given, func(task ledger.Task) bool { return s.unselected[task.Client] })
+	if revives {
+		clear(s.unselected)
+	}
+	return revives
 }
 
 // HasCounted reports whether the update of a task has counted since the last Decide.
@@ -126,9 +143,9 @@ func (s *Selector) holdout() float64 {
 }
 
 // AllowReport gives a *schemas.Rejection for a client that may not evaluate a release.
-func (s *Selector) AllowReport(client []byte, release int64) error {
+func (s *Selector) AllowReport(at *ledger.Position, client []byte, release int64) error {
 	switch {
-	case s.roster.IsBlocked(string(client)):
+	case s.roster.blocks(string(client), at):
 		return errBlocked
 	case s.taskFor(plan.Evaluate, client, release) != nil:
 		return nil
@@ -166,21 +183,18 @@ func (c Cohort) has(hash uint64) bool {
 
 var errBlocked = schemas.Reject(schemas.ReasonBlocked, "an operator has blocked this client")
 
-// Without is the check that keeps some clients out, as a block does.
-func Without(clients []string) cut.Check { return blocks{new(Roster{}.Blocking(clients))} }
-
 // Blocking gives the roster with some more clients blocked.
 func (r Roster) Blocking(clients []string) Roster {
 	for _, client := range clients {
-		r.setBlocked(ledger.Client(client), true)
+		r.block(ledger.Client(client))
 	}
 	return r
 }
 
 type blocks struct{ roster *Roster }
 
-func (b blocks) Allow(u *schemas.Update, _ bool) error {
-	if b.roster.IsBlocked(string(u.ClientID)) {
+func (b blocks) Allow(at *ledger.Position, u *schemas.Update, _ bool) error {
+	if b.roster.blocks(string(u.ClientID), at) {
 		return errBlocked
 	}
 	return nil
@@ -190,7 +204,7 @@ func (blocks) Count(*schemas.Update) {}
 
 type separation struct{ *Selector }
 
-func (s separation) Allow(u *schemas.Update, ahead bool) error {
+func (s separation) Allow(_ *ledger.Position, u *schemas.Update, ahead bool) error {
 	if why, _ := s.Resting(u.ClientID); why != "" && !ahead {
 		return schemas.Reject(schemas.ReasonResting, "%s", why)
 	}
@@ -203,9 +217,12 @@ func (s separation) Count(u *schemas.Update) {
 
 type selection struct{ *Selector }
 
-func (s selection) Allow(u *schemas.Update, _ bool) error {
+func (s selection) Allow(_ *ledger.Position, u *schemas.Update, _ bool) error {
 	if s.settings.Select == nil || s.taskFor(plan.Train, u.ClientID, u.Round) != nil {
 		return nil
+	}
+	if len(s.unselected) < maxUnselected {
+		s.unselected[string(u.ClientID)] = true
 	}
 	round := u.Round
 	if round == 0 {

@@ -176,7 +176,7 @@ func (s *Selector) newTask(at *Situation, client, kind string, release int64) *l
 		case earlier.State != ledger.Lapsed:
 			return nil
 		case kind == plan.Train && earlier.Release != release:
-		case earlier.Retry >= maxRetries && at.Now.Before(earlier.Expires):
+		case IsExhausted(earlier, at.Now):
 			return nil
 		default:
 			task.Retry = earlier.Retry + 1
@@ -185,8 +185,17 @@ func (s *Selector) newTask(at *Situation, client, kind string, release int64) *l
 	return task
 }
 
+// IsExhausted reports whether a task is the last that its device may let lapse for now.
+func IsExhausted(task *ledger.Task, now time.Time) bool {
+	return task.State == ledger.Lapsed && task.Retry >= maxRetries && now.Before(task.Expires)
+}
+
 // Room says how many more devices may train, and may evaluate each release.
 func (s *Selector) Room(at *Situation) (room int, openings []plan.Opening) {
+	if at.Halted == plan.Budget {
+		// An evaluation costs as much as a round.
+		return 0, nil
+	}
 	room = s.settings.Tasks(s.rules.Goal)
 	evaluating := map[int64]int{}
 	for _, task := range s.roster.Tasks {
@@ -216,7 +225,8 @@ func (s *Selector) Plan(at *Situation) *plan.Plan {
 	p.Room, p.Evaluations = s.Room(at)
 	byRound, byText := map[int64]int{}, map[string]int{}
 	for _, task := range s.roster.Tasks {
-		if task.State == ledger.Lapsed || (task.Kind == plan.Train && at.Halted != "") {
+		exhausted := IsExhausted(&task, at.Now) && (task.Kind == plan.Evaluate || task.Release == p.Release)
+		if (task.State == ledger.Lapsed && !exhausted) || (task.Kind == plan.Train && at.Halted != "") || at.Halted == plan.Budget {
 			continue
 		}
 		round := task.Release
@@ -232,7 +242,7 @@ func (s *Selector) Plan(at *Situation) *plan.Plan {
 		}
 		p.Tasks = append(p.Tasks, plan.Task{
 			ID: task.ID, Client: task.Client, Kind: task.Kind, Release: task.Release, Config: byRound[round],
-			Expires: task.Expires, Answered: task.State == ledger.Answered,
+			Expires: task.Expires, Answered: task.State != ledger.Out, Exhausted: exhausted,
 		})
 	}
 	return p

@@ -31,6 +31,8 @@ type Roster struct {
 	Recent []Cohort `json:"recent,omitempty"`
 	// Blocked is sorted.
 	Blocked []ledger.Client `json:"blocked,omitempty"`
+	// Unblocked has the blocks that have ended at a place in the log which no round has passed yet.
+	Unblocked []Unblock `json:"unblocked,omitempty"`
 
 	// Pending has the releases that are being evaluated, and Candidate is the newest that has been.
 	Pending   []int64        `json:"pending,omitempty"`
@@ -90,8 +92,10 @@ func (r Roster) After(entry *ledger.Entry, rules rounds.Settings) Roster {
 		r.closeEvaluation(entry.Evaluated)
 	case ledger.Promotion:
 		r.promoteByHand(entry.Promoted)
-	case ledger.Block, ledger.Unblock:
-		r.setBlocked(entry.Client, entry.Kind == ledger.Block)
+	case ledger.Block:
+		r.block(entry.Client)
+	case ledger.Unblock:
+		r.unblock(entry.Client, entry.From)
 	default:
 	}
 	if entry.Candidate != nil {
@@ -136,6 +140,7 @@ func (r *Roster) closeRound(entry *ledger.Entry, rules rounds.Settings) {
 	})
 	r.Declined = without(r.Declined, func(decline plan.Decline) bool { return decline.Until <= open })
 	r.Recent = without(r.Recent, func(cohort Cohort) bool { return cohort.Round+rules.MinSeparation <= open })
+	r.Unblocked = without(r.Unblocked, func(ended Unblock) bool { return ended.isBefore(entry.Resume.Cursors) })
 	if entry.Counted != nil {
 		r.Recent = append(slices.Clip(r.Recent), Cohort{entry.Round, entry.Counted})
 	}
@@ -145,6 +150,10 @@ func (r *Roster) closeRound(entry *ledger.Entry, rules rounds.Settings) {
 	r.RollBack = false
 	if r.Stable != nil && entry.LostFrom == 0 && entry.Restored.Round <= r.Stable.Release {
 		r.Stable = &Stable{r.Stable.Release, r.Stable.Metrics, entry.Restored.Round < r.Stable.Release}
+		if !r.Stable.Undone {
+			// The stable model needs no second evaluation, whatever is promoted later.
+			r.Candidate = entry.Round
+		}
 	}
 	r.dropEvaluations(func(release int64) bool { return release > entry.Restored.Round })
 	if r.Reached != nil && r.Reached.Release > entry.Restored.Round {
@@ -219,21 +228,6 @@ func (r *Roster) closeEvaluation(evaluated *ledger.Evaluated) {
 func (r *Roster) dropEvaluations(drop func(release int64) bool) {
 	r.Pending = without(r.Pending, drop)
 	r.Tasks = without(r.Tasks, func(task ledger.Task) bool { return task.Kind == plan.Evaluate && drop(task.Release) })
-}
-
-func (r *Roster) setBlocked(client ledger.Client, blocked bool) {
-	r.Blocked = without(r.Blocked, func(other ledger.Client) bool { return other == client })
-	if blocked {
-		at, _ := slices.BinarySearch(r.Blocked, client)
-		r.Blocked = slices.Insert(slices.Clip(r.Blocked), at, client)
-		r.Tasks = without(r.Tasks, func(task ledger.Task) bool { return task.Client == string(client) })
-	}
-}
-
-// IsBlocked reports whether an operator has blocked a client.
-func (r *Roster) IsBlocked(client string) bool {
-	_, found := slices.BinarySearch(r.Blocked, ledger.Client(client))
-	return found
 }
 
 // without leaves the list alone, and copies it only if something goes.

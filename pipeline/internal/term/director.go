@@ -39,6 +39,13 @@ type openRound struct{ t *Term }
 
 func (r openRound) Counts(client []byte) bool { return r.t.cutter.Counts(client) }
 
+func (r openRound) Record() error {
+	if err := r.t.committer.Await(); err != nil {
+		return err
+	}
+	return r.t.recordProgress()
+}
+
 // Offsets counts an update whose round has come as unread.
 func (r openRound) Offsets() (read, end int64) {
 	read, end = r.t.feed.Offsets()

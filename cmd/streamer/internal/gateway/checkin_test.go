@@ -231,3 +231,16 @@ func TestADeviceWhoseTrainingFailsGivesItsPlaceUp(t *testing.T) {
 		require.ErrorIs(t, err, broken)
 	}
 }
+
+func TestAGatewayFollowsAPipelineThatHasGainedAnEvaluation(t *testing.T) {
+	r := newRig(t, filled(0, 2), "rounds: {goal: 1}")
+	a := r.device("a")
+	report := []byte(`{"round": 1, "metrics": {"accuracy": 0.9}}`)
+	a.post("/v1/evaluations", report).refused(http.StatusNotFound, "not_found", "no evaluation section")
+	runLive(t, r.Project, "evaluation.goal=1", "promote={metric: accuracy, bound: 0.5}", "release=[{topic: {name: "+r.Name+".model, format: json}}]")
+	a.task()
+	a.send(update(1, 1)).accepted()
+	require.Equal(t, "evaluate", a.checkIn("?wait=120", `{"only": "evaluate"}`).Kind)
+	a.post("/v1/evaluations", report).accepted()
+	assert.True(t, json.Valid(a.get("/v1/model?channel=stable&wait=60").is(http.StatusOK).body), "it has the model topic's format")
+}

@@ -47,6 +47,8 @@ type dispatcher struct {
 	// resting has the declines for that reason which plans have had since restingSince.
 	resting      map[string]*plan.Decline
 	restingSince time.Time
+	// evaluates is set once a plan has had an evaluation.
+	evaluates bool
 	// lastReturn is when the device that was last turned away may return.
 	lastReturn time.Time
 	// work has a value while there may be something to pass on.
@@ -86,6 +88,12 @@ func (d *dispatcher) release() int64 {
 	return d.plan.Release
 }
 
+func (d *dispatcher) hasSeenEvaluation() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.evaluates
+}
+
 func (d *dispatcher) setPlan(next *plan.Plan, now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -99,6 +107,7 @@ func (d *dispatcher) setPlan(next *plan.Plan, now time.Time) {
 		}
 	}
 	d.plan, d.patience = next, firstPatience
+	d.evaluates = d.evaluates || len(next.Evaluations) > 0 || slices.ContainsFunc(next.Tasks, func(task plan.Task) bool { return task.Kind == plan.Evaluate })
 	maps.DeleteFunc(d.ended, func(client string, id int64) bool { return !next.Holds(client, id) })
 	maps.DeleteFunc(d.givenUp, func(client string, _ time.Time) bool { return d.ended[client] == 0 })
 	if next.AllRoom() == 0 {

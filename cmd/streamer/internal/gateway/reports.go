@@ -14,7 +14,8 @@ import (
 
 // postReport needs no id for a retry, since a client counts once in an evaluation.
 func (s *Server) postReport(c *call) error {
-	if s.intake.ReportsTopic == "" {
+	// The pipeline may have gained its evaluation since this gateway started.
+	if s.intake.ReportsTopic == "" || (!s.intake.Evaluates && !s.dispatcher.hasSeenEvaluation()) {
 		return notFound("this pipeline evaluates no release, since its config has no evaluation section")
 	}
 	err := s.store.receive(c, plan.MaxReport, func(data []byte) (err error) {
@@ -51,7 +52,7 @@ func (s *Server) submitReport(c *call, data []byte) error {
 // checkReports reads every row, and gives the client and the release of the first. If
 // there is a sender, all must be that client's.
 func checkReports(data []byte, sender string) (client string, release int64, err error) {
-	decoder := schemas.NewDecoderFor(reading.Settings{})
+	decoder := schemas.NewDecoderFor(reading.Settings{Report: true})
 	decoder.SetMaxExpansion(plan.MaxReport)
 	rows, err := decoder.Decode([]byte(sender), data)
 	if err != nil {
