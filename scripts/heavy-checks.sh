@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the checks that are too heavy for CI, or only the named ones:
-#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist]
+#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [direction]
 #
 # saved-model installs tensorflow-cpu under ${XDG_CACHE_HOME:-~/.cache}/streamer/heavy,
 # and needs 8 GB of memory for its largest model.
@@ -57,7 +57,7 @@ check_mnist() {
   with_client examples/mnist/fedavg.py shards --streamer "$STREAMER_BIN"
 }
 
-[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist
+[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist direction
 for check; do
   case $check in
   saved-model) check_saved_model ;;
@@ -65,8 +65,9 @@ for check; do
   pytorch) check_pytorch ;;
   fashion-mnist) check_fashion_mnist ;;
   mnist) check_mnist ;;
+  direction) go run ./bench/direction ;;
   *)
-    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist and mnist" >&2
+    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist and direction" >&2
     exit 2
     ;;
   esac

@@ -143,6 +143,9 @@ func (r *churnResult) count(fleet []*churner, h history) {
 			}
 		}
 	}
+	if r.closest == math.MaxInt64 {
+		harness.Fail("no device counted twice, so the run is too short to test min_separation")
+	}
 	if found != len(h.countedIn) {
 		harness.Fail("the ledger counts %d updates, and the devices have receipts for %d of them", len(h.countedIn), found)
 	}

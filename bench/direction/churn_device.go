@@ -41,7 +41,7 @@ func (c *churner) spell(mean time.Duration) time.Duration {
 func (c *churner) live(ctx context.Context) error {
 	for online := c.random.Float64() < float64(meanOnline)/float64(meanOnline+meanOffline); ctx.Err() == nil; online = !online {
 		if !online {
-			// The loop looks at the context.
+			// Its only error is the context's, which ends the loop.
 			_ = wait.For(ctx, c.spell(meanOffline))
 		} else if err := c.stayOnline(ctx, c.spell(meanOnline)); err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 
 const (
 	mostMegabytes = 300
-	// mostGrowth is how many times the small crowd's records for each task the large one may cause.
+	// mostGrowth is how many times the small crowd's records or bytes for each task the large one may cause.
 	mostGrowth = 1.5
 )
 
@@ -22,6 +22,8 @@ type crowdResult struct {
 	seen, checkIns, rounds int64
 	owner, gateway         float64
 	records                map[string]int64
+	// bytes is of the values on all topics.
+	bytes int64
 }
 
 func (r crowdResult) perTask(topics ...string) (share float64) {
@@ -30,6 +32,8 @@ func (r crowdResult) perTask(topics ...string) (share float64) {
 	}
 	return share
 }
+
+func (r crowdResult) bytesPerTask() float64 { return float64(r.bytes) / float64(r.tasks) }
 
 func (b *bench) reportCrowds(ctx context.Context, few, many int, length time.Duration) {
 	both := [2]crowdResult{b.crowd(ctx, few, length), b.crowd(ctx, many, length)}
@@ -44,12 +48,15 @@ func (b *bench) reportCrowds(ctx context.Context, few, many int, length time.Dur
 		row("Records for each task: "+topic, func(r crowdResult) string { return fmt.Sprintf("%.2f", r.perTask(topic)) })
 	}
 	row("Records for each task, in all", func(r crowdResult) string { return fmt.Sprintf("%.2f", r.perTask(topics...)) })
+	row("Bytes for each task, in all", func(r crowdResult) string { return fmt.Sprintf("%.0f", r.bytesPerTask()) })
 	fmt.Println()
 	small, large := both[0], both[1]
 	b.demand(small.seen == int64(small.size) && large.seen == int64(large.size), "every device was answered")
 	b.demand(max(small.owner, large.owner) < mostMegabytes, "the owner stays under %d MB", mostMegabytes)
 	growth := large.perTask(topics...) / small.perTask(topics...)
 	b.demand(growth <= mostGrowth, "%d times the devices cause at most %v times the records for each task: %.2f", many/few, mostGrowth, growth)
+	growth = large.bytesPerTask() / small.bytesPerTask()
+	b.demand(growth <= mostGrowth, "and at most %v times the bytes: %.2f", mostGrowth, growth)
 }
 
 func (b *bench) crowd(ctx context.Context, size int, length time.Duration) crowdResult {
@@ -67,7 +74,11 @@ func (b *bench) crowd(ctx context.Context, size int, length time.Duration) crowd
 		owner: d.owner.Megabytes(), gateway: d.gateway.Megabytes(), records: map[string]int64{},
 	}
 	for _, topic := range topics {
-		result.records[topic] = d.records(ctx, topic)
+		records, bytes := d.written(ctx, topic)
+		result.records[topic], result.bytes = records, result.bytes+bytes
+	}
+	if result.records["checkins"] == 0 || result.records["tasks"] == 0 {
+		harness.Fail("the topics of check-ins and tasks were not found")
 	}
 	return result
 }

@@ -82,7 +82,7 @@ func (c *crowd) play(ctx context.Context) error {
 		for playing.Err() == nil {
 			next := c.takeDue()
 			if next == nil {
-				// The loop looks at the context.
+				// Its only error is the context's, which ends the loop.
 				_ = wait.For(playing, tick)
 				continue
 			}

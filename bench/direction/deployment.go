@@ -102,14 +102,19 @@ func (d *deployment) close() {
 	}
 }
 
-// records counts all that were ever written to one of the pipeline's topics.
-func (d *deployment) records(ctx context.Context, suffix string) (count int64) {
-	bounds, err := d.kafka.Bounds(ctx, pipelineName+"."+suffix)
+// written counts the records that were ever written to one of the pipeline's topics, and the bytes of the values that it holds.
+func (d *deployment) written(ctx context.Context, suffix string) (records, bytes int64) {
+	topic := pipelineName + "." + suffix
+	bounds, err := d.kafka.Bounds(ctx, topic)
 	if !errors.Is(err, kafka.ErrNoTopic) {
 		harness.Check(err)
 	}
-	for _, partition := range bounds {
-		count += partition.End
+	for index, partition := range bounds {
+		records += partition.End
+		harness.Check(d.kafka.ReadValues(ctx, topic, int32(index), kafka.FromStart, false, func(value kafka.Value) error {
+			bytes += int64(len(value.Data))
+			return nil
+		}))
 	}
-	return count
+	return records, bytes
 }

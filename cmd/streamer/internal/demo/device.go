@@ -57,12 +57,12 @@ func newDevice(held holding, connection *client.Client) *device {
 	return &device{holding: held, client: connection, random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))}
 }
 
-// work does the device's tasks until the context ends. Only one that trains needs a plot.
-func (d *device) work(ctx context.Context, plot *plot) error {
+// work does the device's tasks until the context ends. Only one that trains needs a scenario.
+func (d *device) work(ctx context.Context, scenario *scenario) error {
 	abilities := client.Device{Evaluate: d.evaluate}
 	if d.trains {
 		abilities.Train = func(ctx context.Context, model schemas.Model, task devices.Task) (schemas.Model, client.Measures, error) {
-			return d.train(ctx, plot, model, task)
+			return d.train(ctx, scenario, model, task)
 		}
 	}
 	for {
@@ -91,8 +91,8 @@ func (d *device) measure(model *classifier) client.Measures {
 	return client.Measures{Weight: float64(len(d.images)), Metrics: map[string]float64{"loss": loss, "accuracy": accuracy}}
 }
 
-func (d *device) train(ctx context.Context, plot *plot, model schemas.Model, task devices.Task) (_ schemas.Model, measured client.Measures, _ error) {
-	if task.Round > plot.lastRound {
+func (d *device) train(ctx context.Context, scenario *scenario, model schemas.Model, task devices.Task) (_ schemas.Model, measured client.Measures, _ error) {
+	if task.Round > scenario.lastRound {
 		// The run is about to end, and Work then gives the task up.
 		<-ctx.Done()
 		return nil, measured, ctx.Err()
@@ -107,23 +107,23 @@ func (d *device) train(ctx context.Context, plot *plot, model schemas.Model, tas
 	}
 	measured = d.measure(start)
 	trained := start.trained(d.images, told.Epochs, told.LearningRate, d.random)
-	if told.Poison && plot.cast(task.Round) {
-		defer close(plot.poisonSent)
+	if told.Poison && scenario.claimPoisoner(task.Round) {
+		defer close(scenario.poisonSent)
 		trained.scale(poisonFactor)
 		return trained.model(), measured, d.sendCopy(ctx, task, trained, measured)
 	}
-	if err := plot.awaitPoison(ctx, task.Round); err != nil {
+	if err := scenario.awaitPoison(ctx, task.Round); err != nil {
 		return nil, measured, err
 	}
 	switch fate := d.random.Float64(); {
 	case fate < dropOutChance:
-		plot.count(&plot.mishaps.DroppedOut)
+		scenario.count(&scenario.mishaps.DroppedOut)
 		err = errDroppedOut
 	case fate < dropOutChance+nanChance:
-		plot.count(&plot.mishaps.SentNaN)
+		scenario.count(&scenario.mishaps.SentNaN)
 		trained.kernel[classes-1][pixels-1] = math.NaN()
 	case fate < dropOutChance+nanChance+resendChance:
-		plot.count(&plot.mishaps.Resent)
+		scenario.count(&scenario.mishaps.Resent)
 		err = d.sendCopy(ctx, task, trained, measured)
 	}
 	return trained.model(), measured, err

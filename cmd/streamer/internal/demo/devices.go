@@ -120,16 +120,16 @@ func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
 // Train has the devices work until lastRound is released. It reports the model that it
 // starts from and each one after.
 func (d *Devices) Train(ctx context.Context, lastRound int64, report func(Progress)) error {
-	plot := newPlot(lastRound)
+	scenario := newScenario(lastRound)
 	group, ctx := errgroup.WithContext(ctx)
 	working, stop := context.WithCancel(ctx)
 	defer stop()
 	for _, device := range d.all {
-		group.Go(func() error { return device.work(working, plot) })
+		group.Go(func() error { return device.work(working, scenario) })
 	}
 	group.Go(func() error {
 		defer stop()
-		return d.follow(ctx, plot, report)
+		return d.follow(ctx, scenario, report)
 	})
 	return group.Wait()
 }
@@ -145,7 +145,7 @@ func (d *Devices) Evaluate(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (d *Devices) follow(ctx context.Context, plot *plot, report func(Progress)) error {
+func (d *Devices) follow(ctx context.Context, scenario *scenario, report func(Progress)) error {
 	missing := "there is no model"
 	feed := releases.NewReader(d.client, modelTopic)
 	for {
@@ -157,14 +157,14 @@ func (d *Devices) follow(ctx context.Context, plot *plot, report func(Progress))
 		if err != nil {
 			return fmt.Errorf("release %d on %s: %w", release.Round, modelTopic, err)
 		}
-		now := Progress{Round: release.Round, Poisoned: plot.isPoisoned(release.Round), Mishaps: plot.mishapsSoFar()}
+		now := Progress{Round: release.Round, Poisoned: scenario.isPoisoned(release.Round), Mishaps: scenario.mishapsSoFar()}
 		_, now.Accuracy = current.evaluate(d.data.test)
 		now.Clients, _ = release.Stats["clients"].(int64)
 		if to, is := release.Stats["rolled_back_to"].(int64); is {
 			now.RolledBackTo = &to
 		}
 		report(now)
-		if release.Round >= plot.lastRound {
+		if release.Round >= scenario.lastRound {
 			return nil
 		}
 		missing = fmt.Sprintf("round %d was not released", release.Round+1)

@@ -65,12 +65,12 @@ func TestHeldOutDevicesAreThoseOfTheConfigAndCanFillAnEvaluation(t *testing.T) {
 }
 
 func TestOneDevicePoisonsAndOnlyWithRoundsLeftToRecover(t *testing.T) {
-	assert.False(t, newPlot(34).cast(25))
-	plot := newPlot(35)
-	assert.True(t, plot.cast(25))
-	assert.False(t, plot.cast(25))
-	assert.True(t, plot.isPoisoned(25))
-	assert.False(t, plot.isPoisoned(26))
+	assert.False(t, newScenario(34).claimPoisoner(25))
+	scenario := newScenario(35)
+	assert.True(t, scenario.claimPoisoner(25))
+	assert.False(t, scenario.claimPoisoner(25))
+	assert.True(t, scenario.isPoisoned(25))
+	assert.False(t, scenario.isPoisoned(26))
 }
 
 func TestDevicesRefuseAnotherModel(t *testing.T) {

@@ -21,6 +21,8 @@ type Direction struct {
 	Wasted   int64 `json:"wasted"`
 	// ReportsGoal is evaluation.goal, or 0 with no evaluation.
 	ReportsGoal int `json:"reports_goal,omitempty"`
+	// Metrics has those that the config names.
+	Metrics []string `json:"metrics,omitempty"`
 	// These count what this process has seen.
 	Promotions int64 `json:"promotions"`
 	Failures   int64 `json:"failures"`
@@ -40,7 +42,7 @@ func (s *Server) direction(status pipeline.Status) *Direction {
 		return nil
 	}
 	marked := s.charts.markedSoFar()
-	d := &Direction{Promotions: marked[promoted], Failures: marked[failed], Rollbacks: marked[rolledBack]}
+	d := &Direction{Promotions: marked[promoted], Failures: marked[failed], Rollbacks: marked[rolledBack], Metrics: configuredMetrics(s.devices)}
 	for reason, count := range status.TotalRejected {
 		if isWaste(reason) {
 			d.Wasted += count

@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -51,7 +52,7 @@ func TestAFailureShowsInChartsMetricsAndWords(t *testing.T) {
 	require.NoError(t, driver.Send(0, update("device-uninvited", 1)))
 	trainAndEvaluate(t, driver, 0.9)
 	before := server.snapshot()
-	assert.Equal(t, &Direction{Finished: 2, Wasted: 1, ReportsGoal: 1, Promotions: 1}, before.Direction)
+	assert.Equal(t, &Direction{Finished: 2, Wasted: 1, ReportsGoal: 1, Metrics: []string{"accuracy"}, Promotions: 1}, before.Direction)
 	trainAndEvaluate(t, driver, 0.1)
 	takeTask(t, driver, "device-c", devices.Train)
 
@@ -105,6 +106,17 @@ func TestALookUpGivesTheUpdatesEvenIfTheLedgerTakesTooLong(t *testing.T) {
 	assert.Regexp(t, `too long.*"outcome":"counted"`, text)
 }
 
+func TestNoDeviceCrowdsTheConfiguredMetricOffTheCharts(t *testing.T) {
+	c, metrics := newCharts(), map[string]any{"accuracy": 0.9}
+	for i := range 2 * maxSeries {
+		metrics[fmt.Sprint("a", i)] = 1.0
+	}
+	require.NoError(t, evaluationCharts{c, []string{"accuracy"}}.Release(t.Context(), map[string]any{"metrics": metrics}, int64(1)))
+	charted := c.snapshot().Evaluations
+	require.Len(t, charted, maxSeries+1)
+	assert.Equal(t, 0.9, charted["accuracy"].Latest)
+}
+
 func TestEvaluationsAndMarksOutlastARestartButNotANewRun(t *testing.T) {
 	closedAt := func(second int64) context.Context {
 		return sinks.WithOccasion(t.Context(), sinks.Occasion{Time: time.Unix(second, 0)})
@@ -112,7 +124,7 @@ func TestEvaluationsAndMarksOutlastARestartButNotANewRun(t *testing.T) {
 	c := newCharts()
 	require.NoError(t, c.Release(closedAt(1), nil, int64(1)))
 	failure := map[string]any{"metrics": map[string]any{"accuracy": 0.1}, "stats": map[string]any{"verdict": "failed"}}
-	require.NoError(t, evaluationCharts{c}.Release(t.Context(), failure, int64(1)))
+	require.NoError(t, evaluationCharts{charts: c}.Release(t.Context(), failure, int64(1)))
 	const last = int64(10 * maxMarks)
 	for release := int64(2); release <= last; release++ {
 		require.NoError(t, stableCharts{c}.Release(t.Context(), nil, release))

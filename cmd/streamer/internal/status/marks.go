@@ -38,7 +38,11 @@ func (c *charts) addMark(kind string, m mark) {
 
 // evaluationCharts is the release manager for evaluations. It is no sinks.Durable, since a
 // file of charts from another run would then stop the pipeline.
-type evaluationCharts struct{ *charts }
+type evaluationCharts struct {
+	*charts
+	// configured has the metrics that are charted however many others devices send.
+	configured []string
+}
 
 func (c evaluationCharts) Release(_ context.Context, value, key any) error {
 	release, _ := key.(int64)
@@ -51,8 +55,12 @@ func (c evaluationCharts) Release(_ context.Context, value, key any) error {
 	c.data.Evaluated = release
 	c.noteChange()
 	for _, leaf := range schemas.Flatten(tree["metrics"]) {
+		name := leaf.Path.String()
 		if number, ok := asNumber(leaf.Value); ok {
-			c.data.Evaluations.add(leaf.Path.String(), release, number)
+			if c.data.Evaluations[name] == nil && slices.Contains(c.configured, name) {
+				c.data.Evaluations[name] = &series{Width: 1}
+			}
+			c.data.Evaluations.add(name, release, number)
 		}
 	}
 	if stats, _ := tree["stats"].(map[string]any); stats["verdict"] == failed {

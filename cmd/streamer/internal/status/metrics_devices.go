@@ -1,6 +1,10 @@
 package status
 
-import "github.com/fedstreamer/streamer/pipeline/devices"
+import (
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/devices"
+)
 
 // collectDevices needs a snapshot with a Direction.
 func (c collector) collectDevices(now Snapshot, gauge, counter sender) {
@@ -27,21 +31,29 @@ func (c collector) collectDevices(now Snapshot, gauge, counter sender) {
 	}
 	gauge("evaluated_release", "The newest release whose evaluation has a result.", float64(d.Evaluated.Release))
 	gauge("evaluation_failed", "1 if that release failed.", oneIf(d.Evaluated.Verdict == failed))
-	for name, value := range d.Evaluated.Metrics {
-		if isConfigured(name, c.devices) {
+	// Names that devices make up must stay out of the labels.
+	for _, name := range configuredMetrics(c.devices) {
+		if value, measured := d.Evaluated.Metrics[name]; measured {
 			gauge("evaluation_metric", "That release's result, for the metrics that the config names.", value, "metric", name)
 		}
 	}
 }
 
-// isConfigured keeps the names that devices make up out of the labels.
-func isConfigured(metric string, settings devices.Settings) bool {
-	if settings.Evaluation != nil {
-		for _, clamp := range settings.Evaluation.Clamp {
-			if clamp.Metric == metric {
-				return true
-			}
+// configuredMetrics gives the metrics that the config names, each once, with that of promote first.
+func configuredMetrics(settings devices.Settings) (names []string) {
+	add := func(name string) {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
 	}
-	return metric != "" && (metric == settings.Stop.Metric || (settings.Promotion != nil && metric == settings.Promotion.Metric))
+	if settings.Promotion != nil {
+		add(settings.Promotion.Metric)
+	}
+	add(settings.Stop.Metric)
+	if settings.Evaluation != nil {
+		for _, clamp := range settings.Evaluation.Clamp {
+			add(clamp.Metric)
+		}
+	}
+	return names
 }

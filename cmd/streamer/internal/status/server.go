@@ -96,7 +96,7 @@ func Serve(options Options, config *pipeline.Config) (*Server, error) {
 	s.charts.load(options.ChartsFile)
 	config.Rejects, config.OnTrouble = &s.faults, s.faults.setTrouble
 	config.Outputs = append(slices.Clip(config.Outputs), pipeline.Output{Name: chartsOutput, Manager: s.charts})
-	config.EvaluationOutputs = append(slices.Clip(config.EvaluationOutputs), pipeline.Output{Name: chartsOutput, Manager: evaluationCharts{s.charts}})
+	config.EvaluationOutputs = append(slices.Clip(config.EvaluationOutputs), pipeline.Output{Name: chartsOutput, Manager: evaluationCharts{s.charts, configuredMetrics(config.Devices)}})
 	config.StableOutputs = append(slices.Clip(config.StableOutputs), pipeline.Output{Name: chartsOutput, Manager: stableCharts{s.charts}})
 
 	ctx, stop := context.WithCancel(context.Background())

@@ -35,15 +35,15 @@ function showCohort(devices, { finished, wasted }) {
     "No device has a task.");
 }
 
-function showEvaluation({ stable, evaluated, evaluations = [] }, goal) {
+function showEvaluation({ stable, evaluated, evaluations = [] }, { reports_goal: goal, metrics: configured = [] }) {
   byId("evaluation").hidden = !goal && stable === undefined && !evaluated;
   fillTotals("releases", {
     "Stable release": stable === undefined ? "none" : whole(stable),
     "Last evaluated": evaluated ? whole(evaluated.release) : "none",
     ...(evaluated?.verdict && { Verdict: element("span", evaluated.verdict === "failed" ? "bad" : "good", evaluated.verdict) }),
   });
-  byId("result").textContent = evaluated?.why ??
-    Object.entries(evaluated?.metrics ?? {}).slice(0, 8).map(([name, value]) => `${name} ${brief(value)}`).join(", ");
+  const configuredFirst = Object.entries(evaluated?.metrics ?? {}).sort(([a], [b]) => configured.includes(b) - configured.includes(a));
+  byId("result").textContent = evaluated?.why ?? configuredFirst.slice(0, 8).map(([name, value]) => `${name} ${brief(value)}`).join(", ");
   fillTable("evaluations", ["Being evaluated", "#Reports"],
     evaluations.map((e) => [`Release ${whole(e.release)}`, `${whole(e.reports)} of ${whole(goal ?? 0)}`]));
 }
@@ -52,7 +52,7 @@ export function showDevices({ direction, status }) {
   byId("direction").hidden = !direction;
   if (!direction) return;
   showCohort(status.devices, direction);
-  showEvaluation(status.devices, direction.reports_goal);
+  showEvaluation(status.devices, direction);
   byId("direction").hidden = byId("selection").hidden && byId("evaluation").hidden;
 }
 
