@@ -1,5 +1,6 @@
 """Real Flower clients, checked against Flower's own average."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from fedstreamer.kafka import read_releases
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
+from flwr.compat.common import recorddict_compat
 from flwr.server.strategy.aggregate import aggregate
 
 
@@ -167,3 +169,11 @@ def test_a_device_that_may_not_check_in_trains_from_each_release(project, monkey
     monkeypatch.setattr(client, "check_in", deny)
     flower.run_client(Counter(1), client, rounds=2, timeout=60)
     assert client.fetch(1, timeout=60).model["10"] == 14
+
+
+def test_a_client_fn_runs_where_older_flowers_keep_their_converters(monkeypatch):
+    monkeypatch.setitem(sys.modules, "flwr.common.recorddict_compat", recorddict_compat)
+    monkeypatch.setitem(sys.modules, "flwr.compat.common.recorddict_compat", None)
+    train, evaluate = flower.functions(ClientApp(client_fn=lambda context: Counter(1).to_client()))
+    assert train(ELEVEN, {"step": 2}, Task("train", 0, round=1))[0]["10"] == 12
+    assert evaluate(ELEVEN, {}, Task("evaluate", 1)) == (1, {"loss": 10, "accuracy": 0.1})

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Protocol
 
 from ._tensors import Array
@@ -108,10 +109,10 @@ class _App:
     def train(self, call: Call) -> tuple[Arrays | list[Array], float, Metrics]:
         if self._has_client_fn:
             from flwr.common import FitIns
-            from flwr.compat.common.recorddict_compat import fitins_to_recorddict, recorddict_to_fitres
 
-            content = fitins_to_recorddict(FitIns(_parameters(call), _storable(call.config, lists=False)), True)
-            return _fitted(recorddict_to_fitres(self._send("train", content, call), True))
+            ins = FitIns(_parameters(call), _storable(call.config, lists=False))
+            reply = self._send("train", _converters().fitins_to_recorddict(ins, True), call)
+            return _fitted(_converters().recorddict_to_fitres(reply, True))
         reply = self._send("train", _content(call), call)
         if len(reply.array_records) != 1:
             raise ValueError(f"the reply to train must have one ArrayRecord, not {len(reply.array_records)}")
@@ -123,11 +124,10 @@ class _App:
             raise CannotEvaluate
         if self._has_client_fn:
             from flwr.common import EvaluateIns
-            from flwr.compat.common.recorddict_compat import evaluateins_to_recorddict, recorddict_to_evaluateres
 
             ins = EvaluateIns(_parameters(call), _storable(call.config, lists=False))
-            reply = self._send("evaluate", evaluateins_to_recorddict(ins, True), call)
-            return _evaluated(recorddict_to_evaluateres(reply))
+            reply = self._send("evaluate", _converters().evaluateins_to_recorddict(ins, True), call)
+            return _evaluated(_converters().recorddict_to_evaluateres(reply))
         return _measures(self._send("evaluate", _content(call), call))
 
     def _send(self, kind: str, content: Any, call: Call) -> Any:
@@ -158,6 +158,14 @@ class _App:
         if reply.has_error():
             raise StreamerError(f"the ClientApp failed to {kind}: {reply.error.reason}")
         return reply.content
+
+
+def _converters() -> Any:
+    """Gives the module that turns a client_fn's arguments into records. Flower moved it after 1.30."""
+    try:
+        return import_module("flwr.compat.common.recorddict_compat")
+    except ModuleNotFoundError:
+        return import_module("flwr.common.recorddict_compat")
 
 
 def _content(call: Call) -> Any:
