@@ -136,12 +136,14 @@ def test_every_kind_of_client_evaluates_the_last_model_by_its_own_count(project)
     assert scores.metrics == pytest.approx({"loss": 14, "accuracy": (1 + 4 + 9 + 16) / 100})
 
 
-def test_an_app_has_a_context_for_each_virtual_device(binary):
+def test_an_app_has_a_context_for_each_virtual_device_and_simulation(binary):
     config = {"rounds": {"goal": 2}, "devices": DEVICES, "evaluation": {"goal": 2}, "stop": {"rounds": 2}}
     functions = flower.functions(message_app(), run_config={"local-epochs": 3, "step": 99})
     history = simulate(config, *functions, devices=2, model=ELEVEN)
     assert history.last.metrics == {"calls": 2, "round": 2, "epochs": 3, "rates/0": 1, "rates/1": 0.5}
     assert history.evaluation[2]["accuracy"] == pytest.approx((1 + 4) / 30)
+    again = simulate(config, *functions, devices=2, model=ELEVEN, overrides={"stop.rounds": 1})
+    assert again.last.metrics["calls"] == 1
 
 
 def test_an_app_keeps_the_names_and_its_errors_are_raised():

@@ -27,6 +27,7 @@ class Call:
     config: dict[str, Any]
     round: int
     device: int | None
+    simulation: object
 
 
 class Adapter(Protocol):
@@ -105,6 +106,7 @@ class _App:
         self._evaluates = self._has_client_fn or "evaluate.default" in app._registered_funcs
         self.passes_names = not self._has_client_fn
         self._states: dict[int | None, Any] = {}
+        self._simulation: object = None
 
     def train(self, call: Call) -> tuple[Arrays | list[Array], float, Metrics]:
         if self._has_client_fn:
@@ -133,6 +135,8 @@ class _App:
     def _send(self, kind: str, content: Any, call: Call) -> Any:
         from flwr.app import Context, Message, Metadata, RecordDict
 
+        if call.simulation is not self._simulation:
+            self._simulation, self._states = call.simulation, {}
         node_id = zlib.crc32(self._node.encode()) + (call.device or 0)
         context = Context(
             run_id=0,

@@ -36,6 +36,8 @@ class Task:
     retry_after: float = 0
     device: int | None = None
     """In a simulation, the number of the virtual device, from 0."""
+    _simulation: object = field(default=None, repr=False, compare=False)
+    """Differs between simulations, so that an adapter can start each afresh."""
 
 
 def read_answer(answer: Any) -> Task:

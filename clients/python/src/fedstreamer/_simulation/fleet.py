@@ -52,7 +52,7 @@ class Fleet:
         # The first tasks go to whoever asks first.
         for device in random.SystemRandom().sample(range(len(self._workers)), len(self._workers)):
             self._check_in(device)
-        patience = Deadline(timeout)
+        patience, simulation = Deadline(timeout), object()
         while not (patience.passed() and self._answers.empty()):
             watch()
             try:
@@ -64,7 +64,7 @@ class Fleet:
                 return task.release
             if task.kind != "wait":
                 try:
-                    self._workers[device].do(replace(task, device=device))
+                    self._workers[device].do(replace(task, device=device, _simulation=simulation))
                 except Exception as error:
                     error.add_note(f"in virtual device {device}, on a task to {task.kind} with release {task.release}")
                     raise
