@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from fedstreamer import Denied, GatewayClient, StreamerError, Task, decode_release, flower, simulate
 from fedstreamer.kafka import read_releases
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.compat.common import recorddict_compat
@@ -179,3 +179,37 @@ def test_a_client_fn_runs_where_older_flowers_keep_their_converters(monkeypatch)
     train, evaluate = flower.functions(ClientApp(client_fn=lambda context: Counter(1).to_client()))
     assert train(ELEVEN, {"step": 2}, Task("train", 0, round=1))[0]["10"] == 12
     assert evaluate(ELEVEN, {}, Task("evaluate", 1)) == (1, {"loss": 10, "accuracy": 0.1})
+
+
+def encoder_app(read):
+    """Its layers are not in alphabetical order. `read` gives their arrays from the record."""
+    app = ClientApp()
+
+    @app.train()
+    @app.evaluate()
+    def reply(msg, context):
+        encoder, decoder = read(msg.content["arrays"])
+        arrays = ArrayRecord({"encoder": Array(encoder), "decoder": Array(decoder)})
+        metrics = MetricRecord({"num-examples": 1, "encoder": float(encoder[0])})
+        return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=msg)
+
+    return app
+
+
+def test_an_app_that_reads_by_position_must_be_given_the_order():
+    model, task = {"decoder": np.full(1, 2.0), "encoder": np.ones(1)}, Task("train", 0, round=1)
+    as_list = encoder_app(lambda record: record.to_numpy_ndarrays())
+    by_values = encoder_app(lambda record: [array.numpy() for array in record.values()])
+    for function in (*flower.functions(as_list), flower.functions(by_values)[0]):
+        with pytest.raises(ValueError, match="names=list"):
+            function(model, {}, task)
+    for app in (as_list, by_values):
+        train, evaluate = flower.functions(app, names=["encoder", "decoder"])
+        assert train(model, {}, task)[0] == model
+        assert evaluate(model, {}, task) == (1, {"encoder": 1})
+
+
+def test_an_app_that_reads_by_name_may_reply_in_its_own_order():
+    model = {"decoder": np.zeros(2), "encoder": np.ones(1)}
+    train, _ = flower.functions(encoder_app(lambda record: (record["encoder"].numpy(), record["decoder"].numpy())))
+    np.testing.assert_equal(train(model, {}, Task("train", 0, round=1))[0], model)

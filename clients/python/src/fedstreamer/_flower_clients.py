@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from ._tensors import Array
 from ._worker import CannotEvaluate
@@ -15,6 +15,7 @@ from .errors import StreamerError
 _WEIGHT = "num-examples"
 # Flower refuses a reply to a message that has expired.
 _MESSAGE_SECONDS = 365 * 24 * 3600.0
+_GIVE_NAMES = "The server sorts the variables by name, so pass the app's order, as in names=list(net.state_dict())"
 
 Arrays = dict[str, Array]
 Metrics = dict[str, Any]
@@ -23,7 +24,8 @@ Metrics = dict[str, Any]
 @dataclass(frozen=True)
 class Call:
     arrays: Arrays
-    """In the client's order."""
+    ordered: bool
+    """Whether the arrays are in the client's order. Otherwise they are in the server's, which sorts them."""
     config: dict[str, Any]
     round: int
     device: int | None
@@ -119,7 +121,10 @@ class _App:
         if len(reply.array_records) != 1:
             raise ValueError(f"the reply to train must have one ArrayRecord, not {len(reply.array_records)}")
         [record] = reply.array_records.values()
-        return {name: array.numpy() for name, array in record.items()}, *_measures(reply)
+        trained = {name: array.numpy() for name, array in record.items()}
+        if not call.ordered and _may_be_swapped(call.arrays, trained):
+            raise ValueError(f"the ClientApp replied in another order, and may have swapped variables. {_GIVE_NAMES}")
+        return trained, *_measures(reply)
 
     def evaluate(self, call: Call) -> tuple[float, Metrics]:
         if not self._evaluates:
@@ -177,8 +182,20 @@ def _content(call: Call) -> Any:
     from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
     arrays = ArrayRecord({name: Array(array) for name, array in call.arrays.items()})
+    if not call.ordered:
+        arrays.to_numpy_ndarrays = _refuse_list  # type: ignore[method-assign]
     config = ConfigRecord(_storable(call.config, lists=True) | {"server-round": call.round})
     return RecordDict({"arrays": arrays, "config": config})
+
+
+def _refuse_list(**_: Any) -> NoReturn:
+    raise ValueError(f"the ClientApp reads the model as a list. {_GIVE_NAMES}")
+
+
+def _may_be_swapped(given: Arrays, trained: Arrays) -> bool:
+    """An app that takes the arrays by position gives back the same shapes, under its own order of names."""
+    same_shapes = [array.shape for array in given.values()] == [array.shape for array in trained.values()]
+    return same_shapes and given.keys() == trained.keys() and list(given) != list(trained)
 
 
 def _storable(config: Mapping[str, Any], *, lists: bool) -> dict[str, Any]:

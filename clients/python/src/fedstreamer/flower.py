@@ -128,7 +128,8 @@ class _Device:
         own = self._config(round) if callable(self._config) else self._config
         by_name = self._adapter.passes_names and self._names is None and model.keys() != set(_numbered(len(model)))
         arrays = model if by_name else {name: model[name] for name in _order(model, self._names)}
-        return Call(arrays, dict(flat_config(config)) | dict(own or {}), round, task.device, task._simulation)
+        ordered = not by_name or len(model) == 1
+        return Call(arrays, ordered, dict(flat_config(config)) | dict(own or {}), round, task.device, task._simulation)
 
 
 def _tasks(worker: Worker, timeout: float | None) -> Iterator[Task]:
