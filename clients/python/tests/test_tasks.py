@@ -194,3 +194,23 @@ def test_a_rest_outlasts_the_plan_that_told_of_it():
         plan = Plan(json.dumps(members).encode(), "a", plan)
         reasons.append(plan.answer(CheckIn({}), trust_where=False).reason)
     assert reasons == ["resting", "resting", "unanswered"]
+
+
+def test_an_exhausted_task_stands_until_it_expires():
+    def plan(kind, year, **members):
+        task = {"client_id": "a", "id": 1, "task": kind, "release": 3, "expires": f"{year}-01-01T00:00:00Z"}
+        tasks = [task | {"answered": True, "exhausted": True}]
+        members = {"version": 1, "release": 3, "room": 1, "pause": 0, "tasks": tasks} | members
+        return Plan(json.dumps(members).encode(), "a")
+
+    def answer(plan):
+        return plan.spread(plan.answer(CheckIn({}), trust_where=False))
+
+    lapsed = answer(plan("train", 2999))
+    assert lapsed.reason == "lapsed"
+    assert lapsed.detail == "it has let three tasks lapse, and must wait for the last to expire"
+    assert 5 / 4 <= lapsed.retry_after <= 5 * 7 / 4
+    assert answer(plan("train", 2000)).reason == "unanswered"
+    only_evaluation = {"room": 0, "evaluations": [{"release": 3}]}
+    assert answer(plan("evaluate", 2999, **only_evaluation)).reason == "full"
+    assert answer(plan("evaluate", 2000, **only_evaluation)).reason == "unanswered"

@@ -14,8 +14,8 @@ from .errors import StreamerError
 _VERSION = 1
 # An owner publishes its first plan after the first check-in, so until then there is room.
 NO_PLAN = b'{"version": 1, "release": 0, "room": 1, "pause": 1}'
-# Seconds, for the reasons that only an operator or a new app can end.
-_LEAST_PAUSE = {"blocked": 30, "where": 30, "budget": 60, "capped": 3600}
+# Seconds, for the reasons that last.
+_LEAST_PAUSE = {"lapsed": 5, "blocked": 30, "where": 30, "budget": 60, "capped": 3600}
 
 
 class Plan:
@@ -76,8 +76,12 @@ class Plan:
         # Devices often seed the module's generator alike.
         return replace(task, retry_after=mean * random.SystemRandom().uniform(0.25, 1.75))
 
+    def _standing(self) -> list[dict[str, Any]]:
+        """An exhausted task is the last of three that lapsed, and keeps the device from another until it expires."""
+        return [task for task in self._tasks if not task.get("exhausted") or _seconds_left(task) > 0]
+
     def _has_evaluation(self) -> bool:
-        taken = {task["release"] for task in self._tasks if task["task"] == "evaluate"}
+        taken = {task["release"] for task in self._standing() if task["task"] == "evaluate"}
         return any(opening["release"] not in taken for opening in self._plan.get("evaluations", ()))
 
     def _refuse_training(self, request: CheckIn, held_out: bool) -> Task | None:
@@ -90,7 +94,10 @@ class Plan:
             return self._wait("held_out", "it only evaluates, and no evaluation needs it now")
         if not request.can("train"):
             return self._wait("full", "no evaluation needs it now")
-        if any(task["task"] == "train" for task in self._tasks):
+        training = [task for task in self._standing() if task["task"] == "train"]
+        if any(task.get("exhausted") for task in training):
+            return self._wait("lapsed", "it has let three tasks lapse, and must wait for the last to expire")
+        if training:
             return self._wait("resting", f"its update counts in round {self._release + 1}")
         if self._decline["reason"] == "resting":
             return self._wait("resting", self._decline["detail"])
@@ -100,7 +107,7 @@ class Plan:
 
     def _give(self, task: dict[str, Any]) -> Task:
         config = deepcopy(self._plan["configs"][task["config"]])
-        left = (datetime.fromisoformat(task["expires"]) - datetime.now(UTC)).total_seconds()
+        left = _seconds_left(task)
         given = Task(
             task["task"], task["release"], task["id"], config={} if config is None else config, expires_in=max(left, 0)
         )
@@ -111,6 +118,10 @@ class Plan:
 
     def _wait(self, reason: str, detail: str) -> Task:
         return Task("wait", self._release, reason=reason, detail=detail)
+
+
+def _seconds_left(task: dict[str, Any]) -> float:
+    return (datetime.fromisoformat(task["expires"]) - datetime.now(UTC)).total_seconds()
 
 
 def _draw(text: str) -> float:
