@@ -85,13 +85,23 @@ def test_settings_are_compared_in_a_table_and_a_plot(tmp_path, monkeypatch):
     config = CONFIG | {"model": {"init": "model.safetensors"}, "evaluation": {"goal": 2}}
     comparison = compare(config, train, evaluate, devices=2, settings=settings)
     header, plain, private = str(comparison).splitlines()
-    assert header == "setting  rounds  evaluation accuracy  training loss  training stats/epsilon"
+    assert header == "setting  rounds  evaluation accuracy  training loss  stats/epsilon"
     assert plain.split() == ["plain", "2", "0.2", "-1"]
-    assert private.startswith("private") and comparison.rows()[1]["training stats/epsilon"] > 0
+    # Two rounds and two evaluations at a multiplier of 1 cost as much as 100 rounds at 5.
+    assert private.startswith("private") and comparison.rows()[1]["stats/epsilon"] == pytest.approx(9.997, abs=1e-3)
 
     [axes] = comparison.plot("plot.png", metrics=["accuracy"]).axes
     assert len(axes.lines) == 2 and axes.lines[0].get_xydata().tolist() == [[1, 0.1], [2, 0.2]]
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_table_is_of_the_last_model_and_marks_a_failure():
+    devices = {"config": {"step": 1}, "schedule": [{"from": 2, "config": {"step": -1}}]}
+    config = CONFIG | {"devices": devices, "evaluation": {"goal": 2}, "promote": {"metric": "accuracy", "bound": 0.05}}
+    settings = {"kept": {}, "undone": {"promote.on_failure": "rollback"}}
+    kept, undone = compare(config, train, evaluate, devices=2, model=MODEL, settings=settings).rows()
+    assert list(kept.values()) == ["kept", 2, 0, -1, "not promoted"]
+    assert list(undone.values()) == ["undone", 3, 0.1, 0, "rolled back to 1"]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _PANELS_ACROSS = 3
 _MARKED_POINTS = 30
+_EPSILON = "stats/epsilon"
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,15 +30,17 @@ class Comparison:
 
     def rows(self) -> list[dict[str, Any]]:
         """Gives the table, in a form that `pandas.DataFrame` takes."""
-        curves = self._curves()
-        return [
-            {"setting": label, "rounds": history.last.round}
-            | {
-                title: points[label][max(points[label])] if label in points else None
-                for title, points in curves.items()
-            }
-            for label, history in self.histories.items()
-        ]
+        curves, rows = self._curves(), []
+        notes = {label: _note(history) for label, history in self.histories.items()}
+        for label, history in self.histories.items():
+            row: dict[str, Any] = {"setting": label, "rounds": history.last.round}
+            # A rollback undoes the later rounds, but gives no privacy back.
+            kept = history.last.stats.get("rolled_back_to", history.last.round)
+            for title, points in curves.items():
+                rounds = [round for round in points.get(label, ()) if round <= kept or title == _EPSILON]
+                row[title] = points[label][max(rounds)] if rounds else None
+            rows.append(row | ({"note": notes[label]} if any(notes.values()) else {}))
+        return rows
 
     def __repr__(self) -> str:
         rows = self.rows()
@@ -78,9 +81,12 @@ class Comparison:
             for label, history in self.histories.items():
                 for round, values in getattr(history, phase).items():
                     for name, value in values.items():
-                        usual = not name.startswith("stats/") or (phase, name) == ("training", "stats/epsilon")
-                        if (usual if metrics is None else name in metrics) and not isinstance(value, str):
+                        wanted = not name.startswith("stats/") if metrics is None else name in metrics
+                        if wanted and name != _EPSILON and not isinstance(value, str):
                             curves.setdefault(f"{phase} {name}", {}).setdefault(label, {})[round] = value
+        for label, history in self.histories.items():
+            if (metrics is None or _EPSILON in metrics) and (spent := _epsilon(history)):
+                curves.setdefault(_EPSILON, {})[label] = spent
         return curves
 
 
@@ -114,6 +120,22 @@ def compare(
         with _naming(label):
             histories[label] = simulate(config, train, evaluate, devices=devices, model=model, overrides=run, **options)
     return Comparison(histories)
+
+
+def _epsilon(history: History) -> dict[int, float]:
+    """Gives ε by round. Evaluations spend from the same budget, and one may close after later rounds have."""
+    spent, most = {}, 0.0
+    for round, values in sorted([*history.training.items(), *history.evaluation.items()], key=lambda item: item[0]):
+        if _EPSILON in values:
+            spent[round] = most = max(most, values[_EPSILON])
+    return spent
+
+
+def _note(history: History) -> str | None:
+    if (kept := history.last.stats.get("rolled_back_to")) is not None:
+        return f"rolled back to {kept}"
+    verdict = history.evaluation.get(history.last.round, {}).get("stats/verdict")
+    return "not promoted" if verdict == "failed" else None
 
 
 def _after(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
