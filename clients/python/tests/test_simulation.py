@@ -95,6 +95,14 @@ def test_settings_are_compared_in_a_table_and_a_plot(tmp_path, monkeypatch):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_private_metric_that_no_device_reported_is_left_out():
+    privacy = {"noise_multiplier": 1, "epsilon": 100, "delta": 1e-5}
+    settings = {"private": {"privacy": privacy, "aggregate.clip.norm": 1, "evaluation.goal": 2, "stop.rounds": 1}}
+    with pytest.warns(UserWarning, match="no device reported accuracy.*evaluation.clamp.*reported score"):
+        comparison = compare(CONFIG, train, lambda *_: (1, {"score": 1}), devices=2, model=MODEL, settings=settings)
+    assert list(comparison.rows()[0]) == ["setting", "rounds", "stats/epsilon"]
+
+
 def test_the_table_is_of_the_last_model_and_marks_a_failure():
     devices = {"config": {"step": 1}, "schedule": [{"from": 2, "config": {"step": -1}}]}
     config = CONFIG | {"devices": devices, "evaluation": {"goal": 2}, "promote": {"metric": "accuracy", "bound": 0.05}}

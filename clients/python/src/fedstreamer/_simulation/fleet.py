@@ -2,18 +2,20 @@
 
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from .._client import Client
 from .._deadline import Deadline
 from .._gateway import GatewayClient
 from .._release import Release
 from .._task import Task
+from .._tensors import flatten
 from .._worker import Worker
 
 # More threads than this starve the one that trains, so the devices of a larger fleet ask in short turns.
@@ -27,6 +29,11 @@ _RELEASES_KEPT = 4
 class LocalClient(GatewayClient):
     def __init__(self, url: str, client_id: str) -> None:
         super().__init__(url, client_id=client_id, retry_for=30, trust_env=False)
+        self.reported: set[str] = set()
+
+    def report(self, release: int | Release, weight: float, metrics: Mapping[str, Any]) -> None:
+        super().report(release, weight, metrics)
+        self.reported.update(name for name, _ in flatten(metrics))
 
     def close(self) -> None:
         """Also keeps a check-in on another thread from trying a gateway that has gone."""
@@ -42,8 +49,8 @@ class Fleet:
         """`hire` makes a device's worker from its number, its client and a way to fetch releases."""
         self.observer = stack.enter_context(LocalClient(url, "observer"))
         fetch = lru_cache(_RELEASES_KEPT)(self.observer.fetch_round)
-        clients = [stack.enter_context(LocalClient(url, f"device-{device}")) for device in range(devices)]
-        self._workers = [hire(device, client, fetch) for device, client in enumerate(clients)]
+        self._clients = [stack.enter_context(LocalClient(url, f"device-{device}")) for device in range(devices)]
+        self._workers = [hire(device, client, fetch) for device, client in enumerate(self._clients)]
         self._threads, self._wait = threads, _HOLD_SECONDS if devices <= MAX_THREADS else _TURN_SECONDS
         self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
 
@@ -72,6 +79,10 @@ class Fleet:
             # The gateway has held the request, so there is no need to pause.
             self._check_in(device)
         return None
+
+    def reported(self) -> set[str]:
+        """Gives the name of every metric that an evaluation's report had."""
+        return {name for client in self._clients for name in client.reported}
 
     def _check_in(self, device: int) -> None:
         future = self._threads.submit(self._workers[device].check_in, self._wait)

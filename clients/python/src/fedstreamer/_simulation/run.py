@@ -17,7 +17,7 @@ from .._worker import Evaluate, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
 from .fleet import MAX_THREADS, Fleet, allow_connections
-from .history import History, read_rounds
+from .history import History, Rounds, read_rounds
 from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Settings
 
 
@@ -80,6 +80,7 @@ def simulate(
         with suppress(NotFound):
             stable = fleet.observer.fetch_stable()
         training, evaluation = read_rounds(folder / TRAINING_CSV), read_rounds(folder / EVALUATION_CSV)
+        _drop_unreported(evaluation, fleet.reported())
         return History(training, evaluation, fleet.observer.fetch_round(last), stable)
 
 
@@ -88,3 +89,18 @@ def _check_evaluation(settings: Settings, evaluate: Evaluate | None) -> None:
         raise ValueError('the config has evaluation: give an evaluate function, or overrides={"evaluation": None}')
     if evaluate is not None and not settings.evaluates:
         warnings.warn("evaluate is never called, since the config has no evaluation.goal", stacklevel=3)
+
+
+def _drop_unreported(evaluation: Rounds, reported: set[str]) -> None:
+    """Under privacy the server releases each metric of evaluation.clamp, as mere noise if no report had it."""
+    released = {name for values in evaluation.values() for name in values if not name.startswith("stats/")}
+    if not (unreported := released - reported):
+        return
+    warnings.warn(
+        f"no device reported {', '.join(sorted(unreported))}, so the history leaves that out. Under privacy only the "
+        f"metrics of evaluation.clamp are released, and the devices reported {', '.join(sorted(reported))}",
+        stacklevel=3,
+    )
+    for values in evaluation.values():
+        for name in unreported:
+            values.pop(name, None)
