@@ -146,6 +146,12 @@ def test_an_app_has_a_context_for_each_virtual_device_and_simulation(binary):
     assert again.last.metrics["calls"] == 1
 
 
+def test_a_simulation_says_that_its_client_cannot_evaluate(binary):
+    config = {"rounds": {"goal": 1}, "devices": DEVICES, "evaluation": {"goal": 1}, "stop": {"rounds": 1}}
+    with pytest.raises(ValueError, match="device 0 has no evaluate function"):
+        simulate(config, *flower.functions(OnlyFits()), devices=1, model=ELEVEN)
+
+
 def test_an_app_keeps_the_names_and_its_errors_are_raised():
     app, task, model = ClientApp(), Task("train", 0, round=1), {"bias": np.zeros(1), "weight": np.ones(2)}
 

@@ -121,12 +121,29 @@ def test_the_table_is_of_the_last_model_and_marks_a_failure():
         ({"overrides": {"evaluation.goal": 1}}, ValueError, "give an evaluate function"),
         ({"model": None}, ValueError, "needs an initial model"),
         ({"devices": 0}, ValueError, "1 or more"),
-        ({"devices": 1, "timeout": 2}, StreamerError, "none of the 1 devices got a task"),
+        ({"devices": 1}, ValueError, "a round needs 2 to train, but devices is 1"),
+        (
+            {"overrides": {"evaluation.goal": 3}, "evaluate": evaluate},
+            ValueError,
+            "needs 3 to report, but devices is 2",
+        ),
+        (
+            {"overrides": {"evaluation": {"goal": 4, "holdout": 0.2}}, "evaluate": evaluate, "devices": 20},
+            ValueError,
+            "needs 4 to report, but evaluation.holdout takes 3 of the 20",
+        ),
+        ({"overrides": {"rounds.min_separation": 2}, "timeout": 2}, StreamerError, "none of the 2 devices got a task"),
     ],
 )
 def test_a_run_that_cannot_end_is_refused(options, error, message):
     with pytest.raises(error, match=message):
         simulate(CONFIG, train, **({"devices": 2, "model": MODEL} | options))
+
+
+def test_a_fleet_below_the_goals_runs_by_its_deadlines():
+    short = {"goal": 3, "min": 2, "deadline": "100ms"}
+    config = CONFIG | {"rounds": short, "evaluation": short, "stop": {"rounds": 1}}
+    assert simulate(config, train, evaluate, devices=2, model=MODEL).evaluation[1]["accuracy"] == 0.1
 
 
 def test_every_setting_is_checked_before_the_first_runs():

@@ -59,7 +59,7 @@ class Plan:
         if declined in ("blocked", "capped") or declined == "where" and trust_where:
             return self._wait(declined, self._decline["detail"])
         holdout = self._plan.get("holdout", 0)
-        held_out = _draw(f"holdout:{self._client_id}") < holdout
+        held_out = is_held_out(self._client_id, holdout)
         needed = request.can("evaluate") and (held_out or not holdout) and self._has_evaluation()
         refusal = None if needed else self._refuse_training(request, held_out)
         return refusal or self._wait("unanswered", "the pipeline has room, and has not answered yet")
@@ -118,6 +118,10 @@ class Plan:
 
     def _wait(self, reason: str, detail: str) -> Task:
         return Task("wait", self._release, reason=reason, detail=detail)
+
+
+def is_held_out(client_id: str, holdout: float) -> bool:
+    return _draw(f"holdout:{client_id}") < holdout
 
 
 def _seconds_left(task: dict[str, Any]) -> float:

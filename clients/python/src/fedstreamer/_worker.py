@@ -51,6 +51,10 @@ class Worker:
         self._held: Release | None = None
         self._keeps = fetch is None
 
+    @property
+    def evaluates(self) -> bool:
+        return self._evaluate is not None
+
     def check_in(self, wait: float = _HOLD_SECONDS, timeout: float | None = None) -> Task:
         attributes = self._attributes() if callable(self._attributes) else self._attributes
         only: Only | None = "evaluate" if self._train is None else "train" if self._evaluate is None else None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._tensors import Variables, to_arrays
 from .._worker import Evaluate, Train
 from .history import History
-from .run import simulate
+from .run import check_fleet, simulate
 from .settings import Config, Settings
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def compare(
     # A mistake in the last setting should not wait for the runs before it.
     for label, run in runs.items():
         with _naming(label), tempfile.TemporaryDirectory() as folder:
-            Settings(config, run, model, Path(folder))
+            check_fleet(Settings(config, run, model, Path(folder)), devices)
     histories = {}
     for label, run in runs.items():
         with _naming(label):

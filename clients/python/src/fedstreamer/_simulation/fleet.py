@@ -26,6 +26,10 @@ _WATCH_SECONDS = 0.1
 _RELEASES_KEPT = 4
 
 
+def device_id(device: int) -> str:
+    return f"device-{device}"
+
+
 class LocalClient(GatewayClient):
     def __init__(self, url: str, client_id: str) -> None:
         super().__init__(url, client_id=client_id, retry_for=30, trust_env=False)
@@ -49,10 +53,12 @@ class Fleet:
         """`hire` makes a device's worker from its number, its client and a way to fetch releases."""
         self.observer = stack.enter_context(LocalClient(url, "observer"))
         fetch = lru_cache(_RELEASES_KEPT)(self.observer.fetch_round)
-        self._clients = [stack.enter_context(LocalClient(url, f"device-{device}")) for device in range(devices)]
+        self._clients = [stack.enter_context(LocalClient(url, device_id(device))) for device in range(devices)]
         self._workers = [hire(device, client, fetch) for device, client in enumerate(self._clients)]
         self._threads, self._wait = threads, _HOLD_SECONDS if devices <= MAX_THREADS else _TURN_SECONDS
         self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
+        # The devices that turned out to have no evaluate function.
+        self.only_train: set[int] = set()
 
     def work(self, watch: Callable[[], None], timeout: float | None) -> int | None:
         """Gives the last release's round, or None if no task came for `timeout` seconds. `watch` may raise."""
@@ -75,6 +81,8 @@ class Fleet:
                 except Exception as error:
                     error.add_note(f"in virtual device {device}, on a task to {task.kind} with release {task.release}")
                     raise
+                if task.kind == "evaluate" and not self._workers[device].evaluates:
+                    self.only_train.add(device)
                 patience = Deadline(timeout)
             # The gateway has held the request, so there is no need to pause.
             self._check_in(device)

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from .._client import Client
+from .._plan import is_held_out
 from .._release import Release
 from .._task import Attributes
 from .._tensors import Variables
 from .._worker import Evaluate, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
-from .fleet import MAX_THREADS, Fleet, allow_connections
+from .fleet import MAX_THREADS, Fleet, allow_connections, device_id
 from .history import History, Rounds, read_rounds
 from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Settings
 
@@ -51,6 +52,7 @@ def simulate(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-simulation-")))
         settings = Settings(config, overrides or {}, model, folder)
         _check_evaluation(settings, evaluate)
+        held_out = check_fleet(settings, devices)
         for warning in settings.warnings:
             warnings.warn(warning, stacklevel=2)
         allow_connections(devices)
@@ -67,12 +69,17 @@ def simulate(
             broker.check()
             gateway.check()
             pipeline.check(may_end=True)
+            if (held_out or devices) - len(fleet.only_train) < settings.least_reports:
+                raise ValueError(
+                    f"the Flower client of virtual device {min(fleet.only_train)} has no evaluate function, so too few "
+                    'can report: give it one, or overrides={"evaluation": None}'
+                )
 
         if (last := fleet.work(watch, timeout)) is None:
             status = run_command("status", *arguments)
             raise StreamerError(
-                f"none of the {devices} devices got a task for {timeout:g} s. Too few may be free for rounds.goal, "
-                "or held out for evaluation.goal, or timeout may be below a deadline."
+                f"none of the {devices} devices got a task for {timeout:g} s, and {held_out} are held out. Too few may "
+                "be free for rounds.goal or evaluation.goal, or timeout may be below a deadline."
                 f"\n{status.stdout or status.stderr}".strip()
             )
         pipeline.wait()
@@ -89,6 +96,20 @@ def _check_evaluation(settings: Settings, evaluate: Evaluate | None) -> None:
         raise ValueError('the config has evaluation: give an evaluate function, or overrides={"evaluation": None}')
     if evaluate is not None and not settings.evaluates:
         warnings.warn("evaluate is never called, since the config has no evaluation.goal", stacklevel=3)
+
+
+def check_fleet(settings: Settings, devices: int) -> int:
+    """Refuses a fleet with which no round or no evaluation could close, and gives the number that is held out."""
+    held_out = sum(is_held_out(device_id(device), settings.holdout) for device in range(devices))
+    trainers, evaluators, fleet = devices, devices, f"devices is {devices}"
+    if settings.holdout:
+        trainers, evaluators = devices - held_out, held_out
+        fleet = f"evaluation.holdout takes {held_out} of the {devices} devices, by a hash of their ids"
+    if trainers < settings.least_updates:
+        raise ValueError(f"a round needs {settings.least_updates} to train, but {fleet}: see rounds.goal")
+    if evaluators < settings.least_reports:
+        raise ValueError(f"an evaluation needs {settings.least_reports} to report, but {fleet}: see evaluation.goal")
+    return held_out
 
 
 def _drop_unreported(evaluation: Rounds, reported: set[str]) -> None:

@@ -5,6 +5,7 @@ It uses only `--set`, since no YAML library reads a config quite as the binary d
 
 import json
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,6 +48,12 @@ class Settings:
         if summary.get("model", "as in").startswith("as in"):
             raise ValueError("a simulation needs an initial model: give model=, or set model.init")
         self.evaluates = "evaluation.release" in optional
+        self.holdout = _number(r"([\d.e-]+)% that are held out", summary.get("evaluate", "")) / 100
+        self.least_updates = int(_number(r"or (\d+) after", summary["rounds"]) or _number(r"(\d+)", summary["rounds"]))
+        self.least_reports = int(_number(r"by (\d+) device", summary.get("evaluate", "")))
+        # The summary lacks evaluation.min, which applies only after a deadline.
+        if "deadline" in Path(self._file).read_text("utf-8") + _json(dict(overrides)):
+            self.least_reports = min(self.least_reports, 1)
         self.warnings = [f"{warning['key']}: {warning['message']}" for warning in report["warnings"]]
 
     def arguments(self, brokers: str) -> list[str]:
@@ -67,6 +74,11 @@ class Settings:
             del optional[blamed]
         self._assignments += optional.items()
         return json.loads(checked.stdout)
+
+
+def _number(pattern: str, line: str) -> float:
+    """Reads a line of the binary's summary, and gives 0 for what it does not state."""
+    return float(match[1]) if (match := re.search(pattern, line)) else 0
 
 
 def _confinement(folder: Path) -> dict[str, Any]:
