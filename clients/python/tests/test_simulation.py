@@ -164,6 +164,9 @@ def test_an_exception_or_an_interrupt_ends_the_run():
         simulate(config, lambda model, config: config["absent"], devices=5, model=MODEL, overrides=overrides)
     with pytest.raises(KeyboardInterrupt):
         simulate(CONFIG, lambda model, config: signal.raise_signal(signal.SIGINT), devices=5, model=MODEL)
+    with pytest.raises(SystemExit, match="143"):
+        simulate(CONFIG, lambda model, config: signal.raise_signal(signal.SIGTERM), devices=5, model=MODEL)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_the_failure_of_the_pipeline_is_raised():

@@ -1,7 +1,10 @@
 """One simulation, from its config to its history."""
 
 import operator
+import signal
+import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +52,7 @@ def simulate(
         return Worker(client, train, evaluate, attributes=stated, torch=torch, quantize=quantize, fetch=fetch)
 
     with ExitStack() as stack:
+        _exit_on_sigterm(stack)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-simulation-")))
         settings = Settings(config, overrides or {}, model, folder)
         _check_evaluation(settings, evaluate)
@@ -89,6 +93,13 @@ def simulate(
         training, evaluation = read_rounds(folder / TRAINING_CSV), read_rounds(folder / EVALUATION_CSV)
         _drop_unreported(evaluation, fleet.reported())
         return History(training, evaluation, fleet.observer.fetch_round(last), stable)
+
+
+def _exit_on_sigterm(stack: ExitStack) -> None:
+    """By default the signal ends Python with no clean-up, and the servers would run on."""
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
 
 
 def _check_evaluation(settings: Settings, evaluate: Evaluate | None) -> None:
