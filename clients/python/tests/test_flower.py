@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fedstreamer import Denied, GatewayClient, StreamerError, Task, decode_release, flower, simulate
+from fedstreamer import Denied, GatewayClient, StreamerError, Task, compare, decode_release, flower, simulate
 from fedstreamer.kafka import read_releases
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
@@ -139,11 +139,13 @@ def test_every_kind_of_client_evaluates_the_last_model_by_its_own_count(project)
 def test_an_app_has_a_context_for_each_virtual_device_and_simulation(binary):
     config = {"rounds": {"goal": 2}, "devices": DEVICES, "evaluation": {"goal": 2}, "stop": {"rounds": 2}}
     functions = flower.functions(message_app(), run_config={"local-epochs": 3, "step": 99})
-    history = simulate(config, *functions, devices=2, model=ELEVEN)
+    history = simulate(config, *functions, devices=2, model=list(ELEVEN.values()))
+    assert flower.parameters(history.last) == list(range(4, 15))
     assert history.last.metrics == {"calls": 2, "round": 2, "epochs": 3, "rates/0": 1, "rates/1": 0.5}
     assert history.evaluation[2]["accuracy"] == pytest.approx((1 + 4) / 30)
-    again = simulate(config, *functions, devices=2, model=ELEVEN, overrides={"stop.rounds": 1})
-    assert again.last.metrics["calls"] == 1
+    record = ArrayRecord(list(ELEVEN.values()))
+    again = compare(config, *functions, devices=2, model=record, settings={"": {"stop.rounds": 1}}).histories[""]
+    assert (again.last.metrics["calls"], again.last.model["10"]) == (1, 12)
 
 
 def test_a_simulation_says_that_its_client_cannot_evaluate(binary):

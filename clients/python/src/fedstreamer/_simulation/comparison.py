@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._tensors import Variables, to_arrays
 from .._worker import Evaluate, Train
 from .history import History
 from .run import check_fleet, simulate
-from .settings import Config, Settings
+from .settings import Config, Model, Settings, named_arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +96,7 @@ def compare(
     *,
     settings: Mapping[str, Mapping[str, Any]],
     devices: int,
-    model: Variables | None = None,
+    model: Model | None = None,
     overrides: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -109,7 +108,7 @@ def compare(
         raise ValueError("settings is empty, so there is nothing to compare")
     if model is not None:
         # A state dict shares memory with the network that the first run trains.
-        model = {name: array.copy() for name, array in to_arrays(model).items()}
+        model = {name: array.copy() for name, array in named_arrays(model).items()}
     runs = {str(label): _after(overrides or {}, own) for label, own in settings.items()}
     # A mistake in the last setting should not wait for the runs before it.
     for label, run in runs.items():

@@ -16,13 +16,12 @@ from .._client import Client
 from .._plan import is_held_out
 from .._release import Release
 from .._task import Attributes
-from .._tensors import Variables
 from .._worker import Evaluate, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
 from .fleet import MAX_THREADS, Fleet, allow_connections, device_id
 from .history import History, Rounds, read_rounds
-from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Settings
+from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Model, Settings
 
 
 def simulate(
@@ -31,7 +30,7 @@ def simulate(
     evaluate: Evaluate | None = None,
     *,
     devices: int,
-    model: Variables | None = None,
+    model: Model | None = None,
     overrides: Mapping[str, Any] | None = None,
     attributes: Callable[[int], Attributes] | None = None,
     torch: bool = False,

@@ -7,17 +7,18 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._tensors import Variables, save_model
+from .._tensors import Array, Variables, save_model, to_arrays
 from ..errors import StreamerError
 from .binary import run_command
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
+Model = Variables | Sequence[Array]
 
 TRAINING_CSV, EVALUATION_CSV = "training.csv", "evaluation.csv"
 # The paths that a simulation reads.
@@ -27,7 +28,7 @@ _INPUTS = [("model", "init"), ("executor", "plugin"), ("executor", "step")]
 class Settings:
     """A config that the binary has accepted, and that has an end and a model."""
 
-    def __init__(self, config: Config, overrides: Mapping[str, Any], model: Variables | None, folder: Path) -> None:
+    def __init__(self, config: Config, overrides: Mapping[str, Any], model: Model | None, folder: Path) -> None:
         if isinstance(config, Mapping):
             self._file = str(folder / "config")
             Path(self._file).write_text(_json(_from_here(config)), "utf-8")
@@ -37,7 +38,7 @@ class Settings:
         # A list, since the later of two assignments wins.
         self._assignments = [*overrides.items(), *_confinement(folder).items()]
         if model is not None:
-            save_model(folder / "model.safetensors", model)
+            save_model(folder / "model.safetensors", named_arrays(model))
             self._assignments.append(("model.init", folder / "model.safetensors"))
         (folder / "privacy.secret").write_text(secrets.token_hex(32))
         optional = _for_some_configs(folder)
@@ -74,6 +75,17 @@ class Settings:
             del optional[blamed]
         self._assignments += optional.items()
         return json.loads(checked.stdout)
+
+
+def named_arrays(model: Model) -> dict[str, Array]:
+    """Also takes Flower's ArrayRecord, and its list, which gets the names that `save_parameters` gives."""
+    if not isinstance(model, Mapping):
+        if not isinstance(model, list | tuple):
+            raise TypeError(f"model must be a dict or a list of arrays, not a {type(model).__name__}")
+        model = {str(index): array for index, array in enumerate(model)}
+    elif hasattr(model, "to_numpy_ndarrays"):
+        model = {name: array.numpy() for name, array in model.items()}
+    return to_arrays(model)
 
 
 def _number(pattern: str, line: str) -> float:
