@@ -126,7 +126,7 @@ def test_every_kind_of_client_evaluates_the_last_model_by_its_own_count(project)
     def run(index):
         with GatewayClient(url, project.token(str(index))) as client:
             context = {"node_config": {"partition-id": index}, "run_config": {"local-epochs": 1}}
-            flower.run_client(kinds[index], client, timeout=60, **context)
+            assert flower.run_client(kinds[index], client, timeout=60, **context) == 2
 
     with ThreadPoolExecutor(len(kinds)) as pool:
         list(pool.map(run, range(len(kinds))))

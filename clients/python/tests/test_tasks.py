@@ -170,6 +170,14 @@ def test_held_out_devices_are_the_same_over_kafka(project):
     assert kinds == {None, "held_out"}
 
 
+def test_the_loop_warns_once_of_a_spent_budget(monkeypatch, caplog):
+    answers = iter([*[fedstreamer.Task("wait", 3, reason="budget")] * 2, fedstreamer.Task("done", 4)])
+    with fedstreamer.GatewayClient("http://127.0.0.1:26999", client_id="a") as client:
+        monkeypatch.setattr(client, "check_in", lambda *_, **__: next(answers))
+        assert client.work(pytest.fail) == 4
+    assert caplog.text.count("privacy budget is spent") == 1
+
+
 def test_pauses_follow_the_plan():
     def pauses(**members):
         plan = Plan(json.dumps({"version": 1, "release": 3, "room": 0, "pause": 8} | members).encode(), "a")

@@ -62,13 +62,16 @@ class Worker:
 
     def tasks(self, timeout: float | None) -> Iterator[Task]:
         """Yields every answer, and pauses after one that says to wait."""
-        deadline, newest = Deadline(timeout), -1
+        deadline, newest, warned = Deadline(timeout), -1, False
         while True:
             task = self.check_in(timeout=deadline.left())
             yield task
             if task.kind != "wait" or task.release > newest >= 0:
                 deadline = Deadline(timeout)
             newest = max(newest, task.release)
+            if task.reason == "budget" and not warned:
+                warned = True
+                log.warning("The privacy budget is spent. Waiting in case an operator raises it")
             if task.kind == "wait":
                 if deadline.passed():
                     raise TimeoutError(f"the device got no task and saw no new release in time: {task.detail}")

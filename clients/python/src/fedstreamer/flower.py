@@ -49,9 +49,10 @@ def run_client(
     run_config: Mapping[str, Any] | None = None,
     node_config: Mapping[str, Any] | None = None,
     attributes: Attributes | Callable[[], Attributes] | None = None,
-) -> None:
+) -> int | None:
     """Trains and evaluates as the pipeline directs, until it is done or the update for round `rounds` is sent.
 
+    It gives the last release's round if the pipeline is done, and otherwise None.
     `evaluate=False` takes no task to evaluate. True also evaluates each release before training from
     it, and adds the results to the update's metrics under `evaluate/`. `timeout` and `attributes` are
     those of `Client.work`, and the other arguments those of `functions`.
@@ -61,14 +62,15 @@ def run_client(
     worker = Worker(client, train, None if evaluate is False else device.evaluate, attributes=attributes)
     for task in _tasks(worker, timeout):
         if task.kind == "done":
-            return
+            return task.release
         if rounds is not None and task.release >= (rounds + 1 if task.kind == "evaluate" else rounds):
             client.give_up()
-            return
+            break
         if task.kind != "wait":
             worker.do(task)
         if rounds is not None and task.round == rounds:
-            return
+            break
+    return None
 
 
 def functions(
