@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fedstreamer import Denied, GatewayClient, StreamerError, Task, compare, decode_release, flower, simulate
-from fedstreamer.kafka import read_releases
+from fedstreamer import Denied, GatewayClient, NotFound, StreamerError, Task, compare, decode_release, flower, simulate
+from fedstreamer.kafka import KafkaClient, read_releases
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
@@ -187,6 +187,20 @@ def test_a_client_fn_runs_where_older_flowers_keep_their_converters(monkeypatch)
     train, evaluate = flower.functions(ClientApp(client_fn=lambda context: Counter(1).to_client()))
     assert train(ELEVEN, {"step": 2}, Task("train", 0, round=1))[0]["10"] == 12
     assert evaluate(ELEVEN, {}, Task("evaluate", 1)) == (1, {"loss": 10, "accuracy": 0.1})
+
+
+def test_a_device_with_no_topic_of_tasks_trains_from_each_release(project):
+    project.run(ELEVEN, devices=DEVICES)
+    topics = {"updates_topic": f"{project.name}.updates", "model_topic": f"{project.name}.model"}
+    with KafkaClient(project.brokers, f"{project.name}-other", "a", **topics) as client:
+        flower.run_client(Counter(1), client, rounds=2, timeout=60)
+        assert client.fetch(1, timeout=60).model["10"] == 14
+
+
+def test_a_gateway_that_lacks_check_ins_is_told_by_its_404(project):
+    project.run(ELEVEN)
+    with GatewayClient(project.gateway() + "/absent", project.token("a")) as client, pytest.raises(NotFound):
+        client.check_in()
 
 
 def encoder_app(read):

@@ -152,7 +152,7 @@ class Session:
             return Denied(cause)
         if response.status == 407:
             return Denied(f"the proxy for {self.url} answered 407: put its user and password in the proxy's URL")
-        if reason == "not_found":
+        if response.status == 404:
             return NotFound(cause)
         return Rejected(reason, detail) if reason in _REJECTIONS else StreamerError(cause)
 

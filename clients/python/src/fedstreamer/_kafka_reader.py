@@ -128,7 +128,14 @@ class Reader:
                 yield value
                 deadline = Deadline(timeout)
 
-    def bounds(self, deadline: Deadline | None) -> tuple[int, int]:
+    def end(self, deadline: Deadline) -> int | None:
+        """Gives the offset after the last record, or None if there is no such topic."""
+        try:
+            return self.bounds(deadline, await_topic=False)[1]
+        except NotFound:
+            return None
+
+    def bounds(self, deadline: Deadline | None, *, await_topic: bool = True) -> tuple[int, int]:
         """Gives the first offset and the end. A missing topic is awaited until the deadline, if there is one."""
         patience = Deadline(self._connection.retry_for)
         while True:
@@ -143,7 +150,7 @@ class Reader:
             self._consumer.poll(0)
             self._connection.check(self._topic, error)
             if error is not None and error.code() in _NO_TOPIC:
-                if deadline is None:
+                if deadline is None or not await_topic:
                     raise NotFound(f"there is no topic {self._topic} at {self._connection.brokers}")
                 patience = Deadline(self._connection.retry_for)
             elif patience.passed():

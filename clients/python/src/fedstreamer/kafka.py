@@ -1,5 +1,6 @@
 """Reach a pipeline through its Kafka brokers. This needs the `kafka` extra."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -22,6 +23,7 @@ __all__ = ["KafkaClient", "read_releases"]
 
 # A device that sends and is back within this time would spend much of a round on finding its place in the topic.
 _HURRIED_SECONDS = 0.5
+_LOOK_SECONDS = 0.2
 
 
 class KafkaClient(Client):
@@ -78,8 +80,24 @@ class KafkaClient(Client):
         def write(value: bytes, deadline: Deadline) -> None:
             self._write(f"{self._name}.checkins", client_id, memoryview(value), deadline)
 
-        self._tasks = self._tasks or Tasks(client_id, Reader(self._connection, f"{self._name}.tasks"), write)
+        self._tasks = self._tasks or Tasks(client_id, self._open_plans(deadline), write)
         return self._tasks.check_in(request, wait, deadline)
+
+    def _open_plans(self, deadline: Deadline) -> Reader:
+        """Waits for the topic of tasks. A pipeline that gives out tasks creates it before its first release."""
+        topic = f"{self._name}.tasks"
+        plans = Reader(self._connection, topic)
+        try:
+            while plans.end(deadline) is None:
+                if self._models().end(deadline) and plans.end(deadline) is None:
+                    raise NotFound(f"the pipeline gives out no tasks: there is no topic {topic}")
+                if deadline.passed():
+                    raise TimeoutError(f"there is still no topic {topic} at {self._connection.brokers}")
+                time.sleep(_LOOK_SECONDS)
+        except BaseException:
+            plans.close()
+            raise
+        return plans
 
     def _report(self, body: memoryview) -> None:
         self._write(f"{self._name}.evaluations", self._own_id(), body, Deadline(None))
