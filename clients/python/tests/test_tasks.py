@@ -115,8 +115,9 @@ def test_values_sent_to_a_deltas_pipeline_are_refused(project, caplog):
 
 def test_the_result_of_deltas_states_its_kind(project):
     project.run({"w": 1.0})
+    client = project.over_gateway("a")
     with pytest.raises(Rejected, match="schema.*deltas"):
-        project.over_gateway("a").send(fedstreamer.deltas({"w": 3.0}, {"w": 1.0}), round=1)
+        client.send(fedstreamer.deltas({"w": 3.0}, client.fetch(timeout=60).model), round=1)
 
 
 def test_deltas_the_other_way_round_are_gradients(project, connect):
@@ -124,6 +125,8 @@ def test_deltas_the_other_way_round_are_gradients(project, connect):
     client = connect("a")
     client.send(fedstreamer.deltas(client.fetch(timeout=60).model, {"w": 3.0}), round=1)
     assert client.fetch(0, timeout=60).model["w"] == 3
+    connect("never-fetched").send(fedstreamer.deltas({"w": 3.0}, {"w": 4.0}), round=2)
+    assert client.fetch(1, timeout=60).model["w"] == 4
 
 
 def test_any_chunked_release_is_found_by_its_round(project):

@@ -136,7 +136,7 @@ class Client(ABC):
 
         A device that holds release r sends `round` r+1; None means whichever round is open.
         `updates` states what the variables are, so that a pipeline which takes another kind rejects them.
-        It is "deltas" for the result of `deltas`, and otherwise unstated.
+        It is "deltas" for the result of `deltas` if the last release asked for deltas or values, and else unstated.
         `quantize=True` sends float tensors of 1,024 elements or more as 8-bit integers, and a
         function chooses them by name. `update_id` is random unless given.
         """
@@ -162,7 +162,7 @@ class Client(ABC):
     def _kind_of(self, variables: Variables) -> Kind | None:
         if isinstance(variables, Deltas):
             # With its arguments the other way round, `deltas` gives gradients.
-            return None if self._takes == "gradients" else "deltas"
+            return None if self._takes in (None, "gradients") else "deltas"
         if self._takes in ("deltas", "gradients") and not self._warned_of_kind:
             self._warned_of_kind = True
             log.warning("The pipeline takes %s, and send was not told what these are: pass `updates`", self._takes)
