@@ -203,6 +203,19 @@ def test_a_gateway_that_lacks_check_ins_is_told_by_its_404(project):
         client.check_in()
 
 
+def test_fit_may_return_deltas(project, caplog):
+    class Two(NumPyClient):
+        def fit(self, parameters, config):
+            return [np.full(1, 2.0)], 1, {}
+
+    project.run({"0": np.ones(1)}, model={"updates": "deltas"})
+    client = project.over_gateway("a")
+    flower.run_client(Two(), client, rounds=1, returns="deltas", timeout=60)
+    assert client.fetch(0, timeout=60).model["0"] == 3 and not caplog.text
+    flower.run_client(Two(), client, rounds=2, timeout=60)
+    assert client.fetch(1, timeout=60).model["0"] == 2 and "pass `returns`" in caplog.text
+
+
 def encoder_app(read):
     """Its layers are not in alphabetical order. `read` gives their arrays from the record."""
     app = ClientApp()

@@ -12,6 +12,7 @@ from ._deadline import Deadline
 from ._release import Release
 from ._task import Attributes, Only, Task
 from ._tensors import Array, Deltas, Variables, is_float, subtract, to_arrays
+from ._update import Kind
 from .errors import NotFound, Rejected
 
 if TYPE_CHECKING:
@@ -41,11 +42,13 @@ class Worker:
         torch: bool = False,
         quantize: bool | Callable[[str], bool] = False,
         fetch: Callable[[int], Release] | None = None,
+        returns: Kind = "values",
     ) -> None:
         if train is None and evaluate is None:
             raise ValueError("a device needs a train function or an evaluate function")
         self._client, self._train, self._evaluate = client, train, evaluate
         self._attributes, self._torch, self._quantize = attributes, torch, quantize
+        self._returns = returns
         self._fetch = fetch or client.fetch_round
         # A device often trains from the release that it has just evaluated. A given `fetch` has its own cache.
         self._held: Release | None = None
@@ -79,7 +82,7 @@ class Worker:
                 time.sleep(min(task.retry_after, deadline.left()))
 
     def releases_as_tasks(self, timeout: float | None) -> Iterator[Task]:
-        """Stands in for check-ins. Only a task says which variables stay values, so these are for values alone."""
+        """Stands in for check-ins. The tasks ask for values, since a release does not list `as_values`."""
         for release in self._client.follow(timeout=timeout):
             self._held = release
             yield Task("train", release.round, round=release.round + 1, config=release.config, updates="values")
@@ -114,10 +117,13 @@ class Worker:
             self._held = release if self._keeps else None
             return
         trained, weight, metrics = _checked(result, "train", ("model", "weight", "metrics"))
-        update = _update(trained, release.model, task)
+        if self._returns == "values":
+            update, kind = _update(trained, release.model, task), task.updates
+        else:
+            update, kind = to_arrays(trained), self._returns
         try:
             self._client.send(
-                update, round=task.round, weight=weight, metrics=metrics, updates=task.updates, quantize=self._quantize
+                update, round=task.round, weight=weight, metrics=metrics, updates=kind, quantize=self._quantize
             )
         except Rejected as refusal:
             if refusal.reason != "non_finite":

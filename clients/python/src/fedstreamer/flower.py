@@ -11,7 +11,8 @@ from ._flower_clients import Arrays, Call, Metrics, adapt, flat_config
 from ._release import Release
 from ._task import Attributes, Task
 from ._tensors import Array, save_model
-from ._worker import CannotEvaluate, Evaluate, Train, Worker
+from ._update import Kind
+from ._worker import CannotEvaluate, Evaluate, Train, Worker, log
 from .errors import Denied, NotFound
 
 __all__ = ["NumPyClient", "functions", "parameters", "run_client", "save_parameters"]
@@ -49,6 +50,7 @@ def run_client(
     run_config: Mapping[str, Any] | None = None,
     node_config: Mapping[str, Any] | None = None,
     attributes: Attributes | Callable[[], Attributes] | None = None,
+    returns: Kind | None = None,
 ) -> int | None:
     """Trains and evaluates as the pipeline directs, until it is done or the update for round `rounds` is sent.
 
@@ -56,16 +58,27 @@ def run_client(
     `evaluate=False` takes no task to evaluate. True also evaluates each release before training from
     it, and adds the results to the update's metrics under `evaluate/`. `timeout` and `attributes` are
     those of `Client.work`, and the other arguments those of `functions`.
+
+    `returns` says what the Flower client gives. Values, the default, are made into the kind of update
+    that the pipeline takes. Deltas and gradients are sent as they are.
     """
+    if returns not in (None, "values", "deltas", "gradients"):
+        raise ValueError(f"returns must be values, deltas or gradients, not {returns!r}")
     device = _Device(flower_client, config, names, run_config, node_config, client.client_id or "")
     train = device.evaluate_and_train if evaluate else device.train
-    worker = Worker(client, train, None if evaluate is False else device.evaluate, attributes=attributes)
+    evaluator = None if evaluate is False else device.evaluate
+    worker = Worker(client, train, evaluator, attributes=attributes, returns=returns or "values")
+    # A program for an older fedstreamer subtracts the release in fit.
+    may_subtract = returns is None and hasattr(flower_client, "fit")
     for task in _tasks(worker, timeout):
         if task.kind == "done":
             return task.release
         if rounds is not None and task.release >= (rounds + 1 if task.kind == "evaluate" else rounds):
             client.give_up()
             break
+        if may_subtract and task.updates in ("deltas", "gradients"):
+            may_subtract = False
+            log.warning("Making %s of what fit returns, which is taken as values: pass `returns`", task.updates)
         if task.kind != "wait":
             worker.do(task)
         if rounds is not None and task.round == rounds:
