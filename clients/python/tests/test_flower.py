@@ -216,6 +216,14 @@ def test_fit_may_return_deltas(project, caplog):
     assert client.fetch(1, timeout=60).model["0"] == 2 and "pass `returns`" in caplog.text
 
 
+def test_a_device_with_rounds_soon_sees_that_they_are_over(monkeypatch):
+    holds = []
+    with GatewayClient("http://127.0.0.1:26999", client_id="a") as client:
+        monkeypatch.setattr(client, "check_in", lambda *_, wait, **__: holds.append(wait) or Task("wait", 3))
+        assert flower.run_client(Counter(1), client, rounds=3) is None
+    assert holds == [2]
+
+
 def encoder_app(read):
     """Its layers are not in alphabetical order. `read` gives their arrays from the record."""
     app = ClientApp()

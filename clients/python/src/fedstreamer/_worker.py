@@ -63,11 +63,11 @@ class Worker:
         only: Only | None = "evaluate" if self._train is None else "train" if self._evaluate is None else None
         return self._client.check_in(attributes, only=only, wait=wait, timeout=timeout)
 
-    def tasks(self, timeout: float | None) -> Iterator[Task]:
+    def tasks(self, timeout: float | None, wait: float = _HOLD_SECONDS) -> Iterator[Task]:
         """Yields every answer, and pauses after one that says to wait."""
         deadline, newest, warned = Deadline(timeout), -1, False
         while True:
-            task = self.check_in(timeout=deadline.left())
+            task = self.check_in(wait, deadline.left())
             yield task
             if task.kind != "wait" or task.release > newest >= 0:
                 deadline = Deadline(timeout)

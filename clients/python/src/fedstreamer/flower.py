@@ -18,6 +18,8 @@ from .errors import Denied, NotFound
 __all__ = ["NumPyClient", "functions", "parameters", "run_client", "save_parameters"]
 
 _Config = Mapping[str, Any] | Callable[[int], Mapping[str, Any]] | None
+# A held check-in does not end when a release comes, and with `rounds` that release may be the last.
+_SHORT_HOLD_SECONDS = 2.0
 
 
 class NumPyClient(Protocol):
@@ -52,7 +54,7 @@ def run_client(
     attributes: Attributes | Callable[[], Attributes] | None = None,
     returns: Kind | None = None,
 ) -> int | None:
-    """Trains and evaluates as the pipeline directs, until it is done or the update for round `rounds` is sent.
+    """Trains and evaluates as the pipeline directs, until it is done or the device has trained for `rounds`.
 
     It gives the last release's round if the pipeline is done, and otherwise None.
     `evaluate=False` takes no task to evaluate. True also evaluates each release before training from
@@ -70,7 +72,7 @@ def run_client(
     worker = Worker(client, train, evaluator, attributes=attributes, returns=returns or "values")
     # A program for an older fedstreamer subtracts the release in fit.
     may_subtract = returns is None and hasattr(flower_client, "fit")
-    for task in _tasks(worker, timeout):
+    for task in _tasks(worker, timeout, rounds):
         if task.kind == "done":
             return task.release
         if rounds is not None and task.release >= (rounds + 1 if task.kind == "evaluate" else rounds):
@@ -147,9 +149,9 @@ class _Device:
         return Call(arrays, ordered, dict(flat_config(config)) | dict(own or {}), round, task.device, task._simulation)
 
 
-def _tasks(worker: Worker, timeout: float | None) -> Iterator[Task]:
+def _tasks(worker: Worker, timeout: float | None, rounds: int | None) -> Iterator[Task]:
     """A device that may not use the topics of tasks trains from every release."""
-    tasks = worker.tasks(timeout)
+    tasks = worker.tasks(timeout) if rounds is None else worker.tasks(timeout, _SHORT_HOLD_SECONDS)
     try:
         return chain([next(tasks)], tasks)
     except (NotFound, Denied):
