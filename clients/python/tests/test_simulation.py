@@ -103,6 +103,16 @@ def test_a_private_metric_that_no_device_reported_is_left_out():
     assert list(comparison.rows()[0]) == ["setting", "rounds", "stats/epsilon"]
 
 
+def test_a_setting_that_diverges_is_marked_and_the_others_are_kept():
+    def diverging(model, config):
+        return {"w": model["w"] + (config["step"] or np.nan)}, 1, {"loss": 3}
+
+    settings = {"wild": {"devices.config.step": 0}, "tame": {"stop.rounds": 1}}
+    comparison = compare(CONFIG, diverging, devices=2, model=MODEL, settings=settings, timeout=None)
+    assert [list(row.values()) for row in comparison.rows()] == [["tame", 1, 3, None], ["wild", None, None, "failed"]]
+    assert str(comparison).splitlines()[-1].startswith("wild: training diverged in round 1")
+
+
 def test_the_table_is_of_the_last_model_and_marks_a_failure():
     devices = {"config": {"step": 1}, "schedule": [{"from": 2, "config": {"step": -1}}]}
     config = CONFIG | {"devices": devices, "evaluation": {"goal": 2}, "promote": {"metric": "accuracy", "bound": 0.05}}

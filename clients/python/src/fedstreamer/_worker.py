@@ -3,6 +3,7 @@
 import inspect
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,8 @@ class Worker:
         # A device often trains from the release that it has just evaluated. A given `fetch` has its own cache.
         self._held: Release | None = None
         self._keeps = fetch is None
+        # How many updates it has given up for NaN or an infinity, by round.
+        self.non_finite: Counter[int | None] = Counter()
 
     @property
     def evaluates(self) -> bool:
@@ -128,6 +131,7 @@ class Worker:
         except Rejected as refusal:
             if refusal.reason != "non_finite":
                 raise
+            self.non_finite[task.round] += 1
             log.warning("Giving up round %s: %s", task.round, refusal.detail)
 
 

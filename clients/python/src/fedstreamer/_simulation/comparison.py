@@ -4,11 +4,12 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._worker import Evaluate, Train
+from ..errors import StreamerError
 from .history import History
 from .run import check_fleet, simulate
 from .settings import Config, Model, Settings, named_arrays
@@ -26,11 +27,14 @@ class Comparison:
     """Printing it gives a table of each setting's last values."""
 
     histories: dict[str, History]
+    failures: dict[str, StreamerError] = field(default_factory=dict)
+    """The settings whose run failed, and so have no history."""
 
     def rows(self) -> list[dict[str, Any]]:
         """Gives the table, in a form that `pandas.DataFrame` takes."""
         curves, rows = self._curves(), []
         notes = {label: _note(history) for label, history in self.histories.items()}
+        notes |= dict.fromkeys(self.failures, "failed")
         for label, history in self.histories.items():
             row: dict[str, Any] = {"setting": label, "rounds": history.last.round}
             # A rollback undoes the later rounds, but gives no privacy back.
@@ -39,13 +43,14 @@ class Comparison:
                 rounds = [round for round in points.get(label, ()) if round <= kept or title == _EPSILON]
                 row[title] = points[label][max(rounds)] if rounds else None
             rows.append(row | ({"note": notes[label]} if any(notes.values()) else {}))
-        return rows
+        return rows + [dict.fromkeys(rows[0]) | {"setting": label, "note": "failed"} for label in self.failures]
 
     def __repr__(self) -> str:
         rows = self.rows()
         lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines)
+        table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines]
+        return "\n".join([*table, *(f"{label}: {error}" for label, error in self.failures.items())])
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, metrics: Sequence[str] | None = None) -> "Figure":
         """Draws a panel for each of `metrics`, or for all, and saves it if there is a `path`."""
@@ -102,7 +107,7 @@ def compare(
 ) -> Comparison:
     """Simulates a config once for each of `settings`, which maps a label to its further overrides.
 
-    The other arguments are those of `simulate`.
+    The other arguments are those of `simulate`. A run's StreamerError is raised only if every run fails.
     """
     if not settings:
         raise ValueError("settings is empty, so there is nothing to compare")
@@ -114,11 +119,17 @@ def compare(
     for label, run in runs.items():
         with _naming(label), tempfile.TemporaryDirectory() as folder:
             check_fleet(Settings(config, run, model, Path(folder)), devices)
-    histories = {}
+    histories, failures = {}, {}
     for label, run in runs.items():
-        with _naming(label):
-            histories[label] = simulate(config, train, evaluate, devices=devices, model=model, overrides=run, **options)
-    return Comparison(histories)
+        try:
+            with _naming(label):
+                history = simulate(config, train, evaluate, devices=devices, model=model, overrides=run, **options)
+            histories[label] = history
+        except StreamerError as error:
+            failures[label] = error
+    if not histories:
+        raise next(iter(failures.values()))
+    return Comparison(histories, failures)
 
 
 def _epsilon(history: History) -> dict[int, float]:

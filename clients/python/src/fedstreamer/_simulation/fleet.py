@@ -24,6 +24,8 @@ _HOLD_SECONDS, _TURN_SECONDS = 45.0, 1.0
 _WATCH_SECONDS = 0.1
 # Tasks for a few releases are out at once, in async rounds and beside an evaluation.
 _RELEASES_KEPT = 4
+# The server gives a device no more tasks than this for one round.
+_TRIES = 3
 
 
 def device_id(device: int) -> str:
@@ -59,6 +61,8 @@ class Fleet:
         self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
         # The devices that turned out to have no evaluate function.
         self.only_train: set[int] = set()
+        # The newest round to train for, and the devices whose every try at it was not finite.
+        self.round, self.diverged = 0, set[int]()
 
     def work(self, watch: Callable[[], None], timeout: float | None) -> int | None:
         """Gives the last release's round, or None if no task came for `timeout` seconds. `watch` may raise."""
@@ -81,8 +85,7 @@ class Fleet:
                 except Exception as error:
                     error.add_note(f"in virtual device {device}, on a task to {task.kind} with release {task.release}")
                     raise
-                if task.kind == "evaluate" and not self._workers[device].evaluates:
-                    self.only_train.add(device)
+                self._note(device, task)
                 patience = Deadline(timeout)
             # The gateway has held the request, so there is no need to pause.
             self._check_in(device)
@@ -91,6 +94,15 @@ class Fleet:
     def reported(self) -> set[str]:
         """Gives the name of every metric that an evaluation's report had."""
         return {name for client in self._clients for name in client.reported}
+
+    def _note(self, device: int, task: Task) -> None:
+        worker = self._workers[device]
+        if task.kind == "evaluate" and not worker.evaluates:
+            self.only_train.add(device)
+        if task.round is not None and task.round > self.round:
+            self.round, self.diverged = task.round, set()
+        if worker.non_finite[self.round] >= _TRIES:
+            self.diverged.add(device)
 
     def _check_in(self, device: int) -> None:
         future = self._threads.submit(self._workers[device].check_in, self._wait)

@@ -72,6 +72,8 @@ def simulate(
             broker.check()
             gateway.check()
             pipeline.check(may_end=True)
+            if devices - held_out - len(fleet.diverged) < settings.least_updates:
+                raise _divergence(fleet)
             if (held_out or devices) - len(fleet.only_train) < settings.least_reports:
                 raise ValueError(
                     f"the Flower client of virtual device {min(fleet.only_train)} has no evaluate function, so too few "
@@ -79,6 +81,8 @@ def simulate(
                 )
 
         if (last := fleet.work(watch, timeout)) is None:
+            if fleet.diverged:
+                raise _divergence(fleet)
             status = run_command("status", *arguments)
             raise StreamerError(
                 f"none of the {devices} devices got a task for {timeout:g} s, and {held_out} are held out. Too few may "
@@ -92,6 +96,13 @@ def simulate(
         training, evaluation = read_rounds(folder / TRAINING_CSV), read_rounds(folder / EVALUATION_CSV)
         _drop_unreported(evaluation, fleet.reported())
         return History(training, evaluation, fleet.observer.fetch_round(last), stable)
+
+
+def _divergence(fleet: Fleet) -> StreamerError:
+    return StreamerError(
+        f"training diverged in round {fleet.round}: every update of {len(fleet.diverged)} of the devices "
+        "held NaN or an infinity"
+    )
 
 
 def _exit_on_sigterm(stack: ExitStack) -> None:
