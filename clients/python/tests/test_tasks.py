@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import fedstreamer
 import numpy as np
@@ -179,6 +180,18 @@ def test_the_loop_warns_once_of_a_spent_budget(monkeypatch, caplog):
         monkeypatch.setattr(client, "check_in", lambda *_, **__: next(answers))
         assert client.work(pytest.fail) == 4
     assert caplog.text.count("privacy budget is spent") == 1
+
+
+def test_a_plan_gives_the_answers_of_a_gateway():
+    # Each task there has expired already or has a century left, so the present serves for a case's `now`.
+    cases = json.loads((Path(__file__).parents[3] / "internal/format/plan/testdata/answers.json").read_text())
+    assert cases
+    for case in cases:
+        plan = Plan(json.dumps(case["plan"]).encode(), case["check_in"].pop("client_id"))
+        task = plan.answer(CheckIn({}, **case["check_in"]), trust_where=False)
+        stated = {"id": task.id, "round": task.round, "reason": task.reason}
+        answer = {"task": task.kind, "release": task.release} | {name: value for name, value in stated.items() if value}
+        assert answer == case["answer"], case["name"]
 
 
 def test_pauses_follow_the_plan():
