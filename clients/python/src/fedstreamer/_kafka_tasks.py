@@ -24,7 +24,7 @@ class Tasks:
     def __init__(self, client_id: str, plans: Reader, write: Callable[[bytes, Deadline], None]) -> None:
         self._client_id, self._plans, self._write = client_id, plans, write
         self._plan, self._version = Plan(NO_PLAN, client_id), -1
-        # The attributes that were last written in vain.
+        # The attributes of the last check-in that was written and brought no task.
         self._written: dict[str, Any] | None = None
         self._trust = Deadline(0)
 
@@ -68,7 +68,8 @@ class Tasks:
         return self._plan.spread(task)
 
     def _await_owner(self, request: CheckIn) -> Task:
-        # The owner does not repeat a decline, so one from before the check-in stands only after its silence.
+        # A `where` decline that is in the plan already may be for other attributes, so wait for a task first.
+        # If none comes, the decline still holds: the owner does not publish it again.
         fresh = self._plan.answer(request, trust_where=True).reason != "where"
         patience = Deadline(_OWNER_SECONDS)
         with suppress(TimeoutError):

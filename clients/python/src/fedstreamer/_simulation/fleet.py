@@ -47,16 +47,18 @@ class LocalClient(GatewayClient):
         super().close()
 
 
-Hire = Callable[[int, Client, Callable[[int], Release]], Worker]
+MakeWorker = Callable[[int, Client, Callable[[int], Release]], Worker]
 
 
 class Fleet:
-    def __init__(self, stack: ExitStack, threads: ThreadPoolExecutor, url: str, devices: int, hire: Hire) -> None:
-        """`hire` makes a device's worker from its number, its client and a way to fetch releases."""
+    def __init__(
+        self, stack: ExitStack, threads: ThreadPoolExecutor, url: str, devices: int, make_worker: MakeWorker
+    ) -> None:
+        """`make_worker` gives a device's worker from its number, its client and a way to fetch releases."""
         self.observer = stack.enter_context(LocalClient(url, "observer"))
         fetch = lru_cache(_RELEASES_KEPT)(self.observer.fetch_round)
         self._clients = [stack.enter_context(LocalClient(url, device_id(device))) for device in range(devices)]
-        self._workers = [hire(device, client, fetch) for device, client in enumerate(self._clients)]
+        self._workers = [make_worker(device, client, fetch) for device, client in enumerate(self._clients)]
         self._threads, self._wait = threads, _HOLD_SECONDS if devices <= MAX_THREADS else _TURN_SECONDS
         self._answers: SimpleQueue[tuple[int, Future[Task]]] = SimpleQueue()
         # The devices that turned out to have no evaluate function.

@@ -46,7 +46,7 @@ def simulate(
     if operator.index(devices) < 1:
         raise ValueError(f"devices must be 1 or more, not {devices}")
 
-    def hire(device: int, client: Client, fetch: Callable[[int], Release]) -> Worker:
+    def make_worker(device: int, client: Client, fetch: Callable[[int], Release]) -> Worker:
         stated = None if attributes is None else attributes(device)
         return Worker(client, train, evaluate, attributes=stated, torch=torch, quantize=quantize, fetch=fetch)
 
@@ -66,7 +66,7 @@ def simulate(
         broker = Server(stack, folder, "broker", "--listen", "127.0.0.1:0", "--data", str(folder / "broker"))
         arguments = settings.arguments(broker.address())
         pipeline, gateway = Server(stack, folder, "run", *arguments), Server(stack, folder, "gateway", *arguments)
-        fleet = Fleet(stack, threads, gateway.address(), devices, hire)
+        fleet = Fleet(stack, threads, gateway.address(), devices, make_worker)
 
         def watch() -> None:
             broker.check()
