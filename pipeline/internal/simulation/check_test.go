@@ -23,11 +23,7 @@ func (w *world) check() {
 	released := map[int64]release{}
 	w.checkSink(w.modelTopic, models, released)
 	w.addUnreleased(released)
-	oracle, checkRounds := newAdmission(w), w.checkTraining
-	if w.plan.windows {
-		checkRounds = w.checkWindows
-	}
-	counted := checkRounds(oracle, released)
+	counted, budget := w.checkRounds(released)
 	w.checkSink(w.sparseTopic, w.sparseRounds(), released)
 	for _, m := range w.machines {
 		w.checkSink(m.file, w.fileRounds(m.file, counted), released)
@@ -35,8 +31,23 @@ func (w *world) check() {
 	w.checkGaps(counted)
 	w.checkReplay(rounds, counted, released)
 	for _, s := range w.stops {
-		w.checkStop(s, counted, oracle.account)
+		w.checkStop(s, counted, budget)
 	}
+}
+
+// checkRounds gives the rows that count in each round, and what they have cost.
+func (w *world) checkRounds(released map[int64]release) ([][]row, *account) {
+	if w.plan.directed {
+		oracle := newDirectionOracle(w)
+		counted := w.checkTraining(oracle.next, oracle.account, released)
+		oracle.checkEnd(released)
+		return counted, oracle.account
+	}
+	oracle := newAdmission(w)
+	if w.plan.windows {
+		return w.checkWindows(oracle, released), oracle.account
+	}
+	return w.checkTraining(oracle.next, oracle.account, released), oracle.account
 }
 
 // checkSink demands those rounds in order, with the bits that other sinks have.
@@ -82,13 +93,13 @@ func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
 }
 
 // checkTraining gives the updates that count in each round.
-func (w *world) checkTraining(oracle *admission, released map[int64]release) [][]row {
+func (w *world) checkTraining(admit func(*entry) []row, budget *account, released map[int64]release) [][]row {
 	counted, servers := make([][]row, 1), make([]server, 1)
 	copy(servers[0].w[:], w.plan.initial)
 	// A slow writer's checkpoint may give a rollback the whole state of a round that was given up.
 	givenUp := map[int64]server{}
 	for _, e := range w.ledger.chain[1:] {
-		rows, r := oracle.next(e), released[e.Round]
+		rows, r := admit(e), released[e.Round]
 		if e.Kind == "claim" && e.LostFrom > 0 {
 			givenUp[e.Round] = servers[e.Round]
 			servers[e.Round] = w.afterGap(e, servers)
@@ -96,7 +107,7 @@ func (w *world) checkTraining(oracle *admission, released map[int64]release) [][
 		if e.Kind != "round" {
 			continue
 		}
-		oracle.account.charge(e, rows, r)
+		budget.charge(e, rows, r)
 		w.counts["round"]++
 		w.counts["round closed by "+e.Cause]++
 		w.counts["admitted update"] += len(rows)

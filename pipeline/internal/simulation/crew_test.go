@@ -13,7 +13,7 @@ import (
 )
 
 func TestWorkersUnderFaults(t *testing.T) {
-	playSchedules(t, 3, 20, []string{
+	playSchedules(t, withWorkers, 20, []string{
 		"worker killed", "worker stopped", "worker paused", "live worker evicted", "partial", "partial from a replaced worker",
 		"lost message", "trim", "update that waited", "joined value", "deposed owner", "rejected as duplicate", "rejected as non_finite",
 		"window", "row rejected as duplicate", "rejected as capped", "deletion",

@@ -22,12 +22,9 @@ type entry struct {
 	Round                       int64
 	Time                        time.Time
 	Rejected                    map[string]int
-	Admitted                    []struct {
-		Partition int32
-		Runs      [][4]int64
-	}
-	Resume     struct{ Cursors []position }
-	Unfinished struct {
+	Admitted                    admittedRuns
+	Resume                      struct{ Cursors []position }
+	Unfinished                  struct {
 		Done  []setName
 		Heard []struct {
 			setName
@@ -52,6 +49,7 @@ type entry struct {
 	Stats struct {
 		WindowStart time.Time `json:"window_start"`
 	}
+	decisions
 
 	// These come from watching the writer, so that the entry cannot vouch for itself.
 	writer     *process
@@ -68,6 +66,8 @@ type entry struct {
 	covered int64
 	// recalled is the writer's.
 	recalled int64
+	// plans is what the writer went on to publish before its next entry.
+	plans []publishedPlan
 }
 
 type setName struct {
@@ -89,8 +89,16 @@ func (p position) before(other position) bool {
 	return p.Offset < other.Offset || (p.Offset == other.Offset && p.Row < other.Row)
 }
 
-func (e *entry) admitted() (positions []position) {
-	for _, partition := range e.Admitted {
+type admittedRuns []struct {
+	Partition int32
+	Runs      [][4]int64
+	Chunks    map[int64]struct{ Offsets []int64 }
+}
+
+func (e *entry) admitted() []position { return e.Admitted.positions() }
+
+func (a admittedRuns) positions() (positions []position) {
+	for _, partition := range a {
 		for _, run := range partition.Runs {
 			for record := range run[1] {
 				for row := range run[3] {
@@ -106,10 +114,10 @@ func (e *entry) isProgress() bool { return e.Kind == "progress" }
 
 // open is the round that was open while the entry's rows were read.
 func (e *entry) open() int64 {
-	if e.isProgress() {
-		return e.Round + 1
+	if e.Kind == "round" {
+		return e.Round
 	}
-	return e.Round
+	return e.Round + 1
 }
 
 func (e *entry) String() string {
@@ -188,7 +196,7 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 	if e.Kind == "origin" || e.Kind == "round" {
 		l.rounds = append(l.rounds, e)
 	}
-	if e.Kind != "claim" || e.Resume.Cursors != nil {
+	if e.Kind == "origin" || e.Kind == "round" || e.isProgress() || e.Resume.Cursors != nil {
 		l.resume = e
 	}
 	e.writer.resume = l.resume

@@ -48,7 +48,7 @@ func (o *operator) moves() (moves []move) {
 		offer(0.02, "damaged checkpoint", m.state.damageNewest)
 	}
 	for _, p := range o.processes {
-		if p.paused && strings.HasPrefix(p.name, "rollback") {
+		if p.paused && p.isCommand() {
 			offer(0.15, "wake", func() { p.paused = false })
 		}
 	}
@@ -60,7 +60,7 @@ func (o *operator) moves() (moves []move) {
 }
 
 func (o *operator) restart(m *machine) {
-	if o.chance(0.25) {
+	if o.chance(0.25) || (o.devices != nil && o.devices.areDone() && o.chance(0.7)) {
 		o.counts["changed config"]++
 		o.settings = o.newSettings()
 	}
@@ -99,6 +99,9 @@ func (o *operator) run(m *machine, s settings, lastRound int64) {
 			{Name: "sparse", Manager: o.thin(newSinkClient(p, o.sparseTopic))},
 			{Name: "file", Manager: newSinkClient(p, m.file)},
 		}
+		if o.devices != nil {
+			o.devices.connect(p, m, &config)
+		}
 		return func(ctx context.Context) error {
 			_, err := pipeline.Run(ctx, config)
 			return err
@@ -130,6 +133,10 @@ func (o *operator) rollBack() {
 			return err
 		}
 	})
+}
+
+func (p *process) isCommand() bool {
+	return !strings.HasPrefix(p.name, "run") && !strings.HasPrefix(p.name, "worker")
 }
 
 func interrupted(err error) bool { return errors.Is(err, context.Canceled) }

@@ -130,9 +130,9 @@ func (a *admission) claim(e *entry) (again bool) {
 	a.counts["log read again"]++
 	// What retention has removed is not read again, and waits to be rejected.
 	gone := slices.DeleteFunc(a.waiting, func(r row) bool { return r.at.Offset >= e.cursor(r.at.Partition).Offset })
-	readBy := a.readBy
+	readBy, budget := a.readBy, a.account
 	*a = *newAdmission(a.world)
-	a.previous, a.waiting, a.readBy = e, gone, readBy
+	a.previous, a.waiting, a.readBy, a.account = e, gone, readBy, budget
 	return true
 }
 

@@ -33,6 +33,18 @@ func (a *account) most() float64 {
 	return spent
 }
 
+// add charges one release to its devices, or with no cap to everyone.
+func (a *account) add(s settings, devices map[string]int) {
+	if s.maxParticipations == 0 {
+		a.everyone += s.cost()
+		return
+	}
+	for client := range devices {
+		a.rounds[client]++
+		a.costs[client] += s.cost()
+	}
+}
+
 // charge adds what a round costs, and checks the ε that it released.
 func (a *account) charge(e *entry, rows []row, r release) {
 	shown, private := r.leaf("stats/epsilon").(float64)
@@ -50,13 +62,10 @@ func (a *account) charge(e *entry, rows []row, r release) {
 		free = true
 	case s.maxParticipations == 0:
 		a.counts["private round with no cap"]++
-		a.everyone += s.cost()
+		a.add(s, devices)
 	default:
 		a.counts["private round with a cap"]++
-		for client := range devices {
-			a.rounds[client]++
-			a.costs[client] += s.cost()
-		}
+		a.add(s, devices)
 	}
 	spent := a.most()
 	a.require(free || spent <= s.allowance, "round %d takes the cost to %v, past the budget of %v", e.Round, spent, s.allowance)

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -43,7 +44,7 @@ func (p *process) checkRead(round int64, act string) {
 }
 
 func (p *process) checkEntryOrder(e *entry) {
-	if e.isProgress() || (e.Kind == "round" && e.Cause != "rollback") {
+	if slices.Contains([]string{"progress", "round", "tasks", "evaluation"}, e.Kind) && e.Cause != "rollback" {
 		p.world.require(p.readBack, "%s appended %v before it had read back its last entry", p.name, e)
 		p.checkReleased(e.open()-1, "appended the next entry")
 	}

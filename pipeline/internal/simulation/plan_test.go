@@ -42,6 +42,8 @@ type plan struct {
 	oddFirst bool
 	// slow, unless empty, is the stage whose calls take long, so that rounds go on beside them.
 	slow stage
+	// directed has devices check in, evaluate and be blocked.
+	directed bool
 }
 
 func (w *world) newPlan() plan {
@@ -93,6 +95,7 @@ type settings struct {
 	// allowance is the budget in that unit.
 	noise, allowance  float64
 	maxParticipations int
+	direction
 }
 
 const (
@@ -117,6 +120,9 @@ func (w *world) newSettings() settings {
 		s = w.newTrainingSettings()
 	}
 	s.skipDeleted = w.plan.retention && w.chance(0.5)
+	if w.plan.directed {
+		w.drawDirection(&s)
+	}
 	return s
 }
 

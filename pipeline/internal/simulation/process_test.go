@@ -31,7 +31,7 @@ type process struct {
 	stop       context.CancelFunc
 	ended      chan struct{}
 	err        error
-	// target is the round that a rollback goes back to, and nil for other processes.
+	// target is the round that a rollback or a promotion rebuilds, and nil for other processes.
 	target *int64
 
 	paused, gone bool
@@ -75,6 +75,9 @@ func (w *world) launch(kind string, s settings, mayEndWith func(error) bool, pre
 
 func (p *process) crash() {
 	p.countOverlap("crash")
+	if e := p.proposal; e != nil && e.won && e.plans == nil && p.world.plan.directed {
+		p.world.counts["crash between "+e.Kind+" and plan"]++
+	}
 	switch e := p.proposal; {
 	case e == nil || !e.isProgress():
 	case e.won:
@@ -150,6 +153,9 @@ func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 	}
 	if w.plan.copies {
 		config.Copies = copiesClient{p}
+	}
+	if w.devices != nil {
+		config.Reports = sideClient{p, "reports", w.devices.reports}
 	}
 	if w.plan.initial != nil {
 		config.Model = schemas.Model{"w": schemas.NewTensor(w.plan.initial)}

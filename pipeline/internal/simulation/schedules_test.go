@@ -17,22 +17,22 @@ import (
 
 const defaultSchedules = 300
 
-func TestSchedules(t *testing.T) { playSchedules(t, 0, defaultSchedules, mustHappen()) }
+func TestSchedules(t *testing.T) { playSchedules(t, alone, defaultSchedules, mustHappen()) }
 
 // In these schedules one machine gives rounds up, and another's file lacks them too.
 func TestEveryMachineWarnsOfRoundsThatWereGivenUp(t *testing.T) {
 	for _, seed := range []uint64{321, 432, 740, 1073} {
-		play(t, seed, 0)
+		play(t, seed, alone)
 	}
 }
 
 func TestRoundsThatWereGivenUpMayBeThinnedOutOrRolledBackTo(t *testing.T) {
 	for _, seed := range []uint64{4234, 4783, 4793, 5053} {
-		play(t, seed, 0)
+		play(t, seed, alone)
 	}
 }
 
-func TestAHistorysWindowWaitsForAnOlderOneThatIsOpen(t *testing.T) { play(t, 8092, 0) }
+func TestAHistorysWindowWaitsForAnOlderOneThatIsOpen(t *testing.T) { play(t, 8092, alone) }
 
 // TestSeedsRepeatTheirSchedules cannot demand every seed. The scheduler is
 // deterministic, but Go picks at random when a select has several cases ready.
@@ -41,7 +41,7 @@ func TestSeedsRepeatTheirSchedules(t *testing.T) {
 	const seeds = 20
 	repeated := 0
 	for seed := range uint64(seeds) {
-		first, second := play(t, seed, 0), play(t, seed, 0)
+		first, second := play(t, seed, alone), play(t, seed, alone)
 		if slices.Equal(first.trace, second.trace) {
 			repeated++
 		}
@@ -49,21 +49,25 @@ func TestSeedsRepeatTheirSchedules(t *testing.T) {
 	assert.Greater(t, repeated, seeds/3)
 }
 
-func play(t *testing.T, seed uint64, workers int) (w *world) {
+func play(t *testing.T, seed uint64, vary variant) (w *world) {
 	synctest.Test(t, func(t *testing.T) {
-		w = newWorld(t, seed, workers)
+		w = newWorld(t, seed, vary)
 		defer w.close()
 		for range w.plan.steps {
 			w.step()
 		}
-		w.heal()
+		if w.plan.directed {
+			w.finishDirected()
+		} else {
+			w.heal()
+		}
 		w.check()
 	})
 	return w
 }
 
 // playSchedules demands the events of a run that has at least the usual length.
-func playSchedules(t *testing.T, workers, usual int, events []string) {
+func playSchedules(t *testing.T, vary variant, usual int, events []string) {
 	schedules, err := strconv.Atoi(cmp.Or(os.Getenv("STREAMER_SCHEDULES"), strconv.Itoa(usual)))
 	require.NoError(t, err, "STREAMER_SCHEDULES")
 	// The scheduler runs one goroutine at a time, and is slower across threads.
@@ -75,7 +79,7 @@ func playSchedules(t *testing.T, workers, usual int, events []string) {
 	totals := map[string]int{}
 	for seed := range uint64(schedules) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			w := play(t, seed, workers)
+			w := play(t, seed, vary)
 			totals["schedule"]++
 			for event, count := range w.counts {
 				totals[event] += count

@@ -20,6 +20,8 @@ type sinkStore struct {
 	gapsBefore []int64
 	// crossed lists the rounds that its writers have warned that they pass over.
 	crossed []gap
+	// admit, unless nil, judges each release as it is asked for.
+	admit func(by *process, round int64)
 }
 
 func (s *sinkStore) mayLack(round int64) bool {
@@ -74,7 +76,12 @@ func (c *sinkClient) Highest(context.Context) (int64, bool, error) {
 func (c *sinkClient) Release(_ context.Context, value, key any) error {
 	w, r, knows, sure := c.world, release{key.(int64), schemas.Flatten(value)}, c.knows, c.sure
 	write := &call{name: fmt.Sprint("release ", r.round, " to the ", c.store.name), stage: releasing, round: r.round}
-	write.made = func() { c.checkRead(r.round, "released") }
+	write.made = func() {
+		c.checkRead(r.round, "released")
+		if c.store.admit != nil {
+			c.store.admit(c.process, r.round)
+		}
+	}
 	write.effect = func() {
 		w.require(sure, "%s released round %d without asking what the %s holds", c.name, r.round, c.store.name)
 		w.require(r.round > knows, "%s released round %d to the %s, knowing that it holds %d", c.name, r.round, c.store.name, knows)

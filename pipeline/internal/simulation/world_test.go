@@ -42,6 +42,8 @@ type world struct {
 	retention *retention
 	// crew is nil unless the plan has workers.
 	crew *crew
+	// devices is nil unless the plan is directed.
+	devices *directedFleet
 
 	ledger      *ledgerTopic
 	stateTopic  *checkpointStore
@@ -58,13 +60,22 @@ type world struct {
 type machine struct {
 	state *checkpointStore
 	file  *sinkStore
-	user  *process
+	// channels is zero unless the plan is directed.
+	channels channelSinks
+	user     *process
 }
 
-func newWorld(t *testing.T, seed uint64, workers int) *world {
+// A variant changes the plan that a seed has drawn.
+type variant func(*world)
+
+func alone(*world) {}
+
+func withWorkers(w *world) { w.plan.workers = 3 }
+
+func newWorld(t *testing.T, seed uint64, vary variant) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), counts: map[string]int{}}
 	w.plan = w.newPlan()
-	w.plan.workers = workers
+	vary(w)
 	w.ledger = &ledgerTopic{world: w}
 	w.stateTopic = &checkpointStore{name: "state topic", remote: true}
 	w.modelTopic = &sinkStore{name: "model topic", remote: true}
@@ -75,8 +86,12 @@ func newWorld(t *testing.T, seed uint64, workers int) *world {
 	w.network, w.fleet, w.election, w.operator = &network{world: w}, newFleet(w), &election{world: w}, newOperator(w)
 	w.retention = &retention{world: w, deleted: offsets{}}
 	w.actors = []actor{w.network, w.fleet, w.election, w.operator, w.retention, clock{w}}
-	if workers > 0 {
+	if w.plan.workers > 0 {
 		w.hireCrew()
+	}
+	if w.plan.directed {
+		w.devices = newDirectedFleet(w)
+		w.actors = append(w.actors, w.devices, commands{w})
 	}
 	return w
 }

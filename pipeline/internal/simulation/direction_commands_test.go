@@ -1,0 +1,48 @@
+package simulation
+
+import (
+	"context"
+	"strings"
+
+	"github.com/fedstreamer/streamer/pipeline/replay"
+)
+
+// commands is the operator who blocks, unblocks and promotes, beside the owner or with none.
+type commands struct{ *world }
+
+func (c commands) moves() []move {
+	if c.calm || c.ledger.round() < 0 {
+		return nil
+	}
+	return []move{
+		{0.03, func() { c.setBlocked("block command", replay.Block) }},
+		{0.03, func() { c.setBlocked("unblock command", replay.Unblock) }},
+		{0.015, c.promote},
+	}
+}
+
+func (c commands) setBlocked(kind string, act func(context.Context, replay.Config, string) (bool, error)) {
+	client := pick(c.world, abuser, abuser, "c0", "c3")
+	c.launch(kind, c.operator.settings, interrupted, func(p *process) func(context.Context) error {
+		config := p.config().ForReplay()
+		return func(ctx context.Context) error {
+			_, err := act(ctx, config, client)
+			return err
+		}
+	})
+}
+
+func (c commands) promote() {
+	release := max(0, c.ledger.round()-pick[int64](c.world, 0, 0, 1, 3))
+	overtaken := func(err error) bool {
+		return strings.Contains(err.Error(), "only moves forward") && c.ledger.hasPromotedAfter(release)
+	}
+	c.launch("promote command", c.operator.settings, overtaken, func(p *process) func(context.Context) error {
+		config := p.config(c.stateTopic).ForReplay()
+		p.target = &release
+		return func(ctx context.Context) error {
+			_, err := replay.Promote(ctx, config, release)
+			return err
+		}
+	})
+}
