@@ -256,6 +256,33 @@ func TestTheLastReleaseIsEvaluatedBeforeDevicesHearDone(t *testing.T) {
 	assert.Equal(t, [][]float64{{1}, {2}, {3}, {2}}, models(d.Releases()), "a last release that fails is rolled back")
 }
 
+func TestAReleaseThatLostItsUpdatesIsPromotedOnlyAsItWasReleased(t *testing.T) {
+	files, err := sinks.NewSafetensors(t.TempDir())
+	require.NoError(t, err)
+	defer files.Close()
+	for _, c := range []struct {
+		name     string
+		every    int64
+		sink     sinks.ReleaseManager
+		promoted [][]float64
+	}{
+		{"a sink has it whole", 2, sinks.NewMemory(), [][]float64{{2}}},
+		{"it is evaluated as the last, and a sink has only its model", 5, files, nil},
+	} {
+		config := gated(devices.Hold)
+		config.Devices.Evaluation.Every, config.Devices.Stop.Rounds = c.every, 2
+		config.Outputs = []pipeline.Output{{Name: "models", Manager: c.sink}}
+		d := drive(t, config)
+		send(t, d, update("a", 1, 1), update("a", 2, 2))
+		d.Close()
+		expireAll(config)
+		d = drive(t, config)
+		measure(t, d, scored("a", 2, 0.9))
+		assert.Len(t, d.Evaluations(), 1, c.name)
+		assert.Equal(t, c.promoted, models(d.Promoted()), c.name)
+	}
+}
+
 func TestAnOperatorMayPromoteAnyNewerRelease(t *testing.T) {
 	config := gated(devices.Rollback)
 	d := drive(t, config)

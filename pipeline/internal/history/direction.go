@@ -44,10 +44,15 @@ func (h *History) direct(entry *ledger.Entry, rules rounds.Settings) {
 		h.keep(entry.Round, h.Server)
 	}
 	for release := range h.Kept {
-		if stable := h.Roster.Stable; !slices.Contains(h.Roster.Pending, release) && (stable == nil || stable.Release != release) {
+		if !h.mayCallFor(release) {
 			h.forget(release)
 		}
 	}
+}
+
+// mayCallFor reports whether a release is the stable one, or may become it.
+func (h *History) mayCallFor(release int64) bool {
+	return slices.Contains(h.Roster.Pending, release) || (h.Roster.Stable != nil && h.Roster.Stable.Release == release)
 }
 
 func (h *History) keep(release int64, server Server) {

@@ -28,6 +28,8 @@ type Loss struct {
 	released map[int64]fingerprint
 	// whole is set if History has the whole release of its own round.
 	whole bool
+	// gated is the newest release that was to be kept for promotion.
+	gated int64
 }
 
 type fingerprint struct {
@@ -46,6 +48,9 @@ func (r *Refolder) FindLoss(ctx context.Context, from *History) (*Loss, error) {
 		if entry.Checkpoint != nil {
 			// Its writer has moved the ledger on since it was searched for one.
 			return &ledger.SupersededError{By: entry}
+		}
+		if entry.Candidate != nil && entry.Candidate.Kept {
+			loss.gated = entry.Round
 		}
 		if entry.Kind != ledger.Round {
 			return r.Apply(ctx, h, entry, tip)
@@ -129,6 +134,9 @@ func (r *Refolder) GoOn(loss *Loss, outputs map[string]OutputState, now time.Tim
 	case loss.whole:
 		// Nothing says who counted in the lost rounds, so a resend could count again.
 		h.Book.CloseEarlierRounds()
+		if loss.gated == h.Tip.Round && h.mayCallFor(loss.gated) {
+			h.keep(loss.gated, h.Server)
+		}
 		return entry, h.Snapshot().PutIn(entry, outputs)
 	}
 	state, err := loss.stateFor(r.Env.Rule)
