@@ -384,6 +384,16 @@ func TestASpentBudgetStopsAPipelineThatSelects(t *testing.T) {
 	assert.Len(t, d.Releases(), 1)
 }
 
+func TestABudgetThatWasSpentBeforeAnyTaskStopsAPipelineThatSelects(t *testing.T) {
+	config := privateConfig(t, 5, 0)
+	d := drive(t, config)
+	send(t, d, update("a", 1, 3, 4))
+	d.Close()
+	config.Devices.Select = new(devices.Selection)
+	_, err := pipeline.NewDriver(config)
+	assert.ErrorIs(t, err, pipeline.ErrBudgetSpent)
+}
+
 func TestImpossibleDirectionIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*pipeline.Config){
 		"needs the stores CheckIns and Plans": func(c *pipeline.Config) { c.Devices.Select = new(devices.Selection) },

@@ -388,7 +388,7 @@ func TestAPrivateEvaluationIsClampedNoisedAndCharged(t *testing.T) {
 	withAndWithoutCheckpoints(t, func(t *testing.T, checkpoints []pipeline.ProgramStateManager) {
 		const reports = 400
 		config := privatelyEvaluated(t, 9, 0, reports)
-		config.Checkpoints = checkpoints
+		config.Checkpoints, config.Devices.Stop.Rounds = checkpoints, 2
 		d := drive(t, config)
 		send(t, d, update("a", 1, 3, 4))
 		liar := weighted(scored("liar", 1, 1e9), 1e9)

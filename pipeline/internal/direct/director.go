@@ -147,7 +147,7 @@ func (d *Director) end() error {
 	case d.isDone():
 		d.env.Logger.Info("training has reached its stop", "round", d.history.Tip.Round)
 		return ErrFinished
-	case d.halted == plan.Budget && d.history.Roster.LastTask > 0:
+	case d.halted == plan.Budget && (d.history.Roster.LastTask > 0 || (d.env.Plans != nil && !d.env.UntilEnd)):
 		// Devices are told to wait, so no round would close to say it.
 		return fmt.Errorf("%w: it allows no round after %d", history.ErrBudgetSpent, d.history.Tip.Round)
 	case d.inputEnded || (d.Halted() && d.env.UntilEnd):
