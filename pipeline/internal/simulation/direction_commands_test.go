@@ -14,11 +14,18 @@ func (c commands) moves() []move {
 	if c.calm || c.ledger.round() < 0 {
 		return nil
 	}
-	return []move{
+	moves := []move{
 		{0.03, func() { c.setBlocked("block command", replay.Block) }},
 		{0.03, func() { c.setBlocked("unblock command", replay.Unblock) }},
 		{0.015, c.promote},
 	}
+	for _, m := range c.machines {
+		// The most follows from a verdict, and a kill at a random time would seldom come before that.
+		if !m.idle() && m.user.proposal != nil && m.user.proposal.Evaluated != nil && m.user.proposal.won && m.user.proposal.plans == nil {
+			moves = append(moves, move{0.5, func() { c.note("%s is killed after a verdict", m.user.name); m.user.crash() }})
+		}
+	}
+	return moves
 }
 
 func (c commands) setBlocked(kind string, act func(context.Context, replay.Config, string) (bool, error)) {

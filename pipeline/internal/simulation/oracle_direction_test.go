@@ -23,7 +23,7 @@ type directionOracle struct {
 	counted     map[position]bool
 	// planned is the highest version of the plans that followed earlier entries.
 	planned int64
-	// stopped is set if the newest plan says done.
+	// stopped is set once a plan has said done.
 	stopped bool
 	evaluations
 }
@@ -252,7 +252,7 @@ func (o *directionOracle) checkPlans(e *entry) {
 	for _, p := range e.plans {
 		o.counts["plan"]++
 		o.require(p.version > earlier, "plan %d follows %v, and an earlier plan %d outranks it", p.version, e, earlier)
-		o.planned, o.stopped = max(o.planned, p.version), p.Done
+		o.planned, o.stopped = max(o.planned, p.version), o.stopped || p.Done
 		o.require(p.Release == e.Round, "plan %d follows %v, and names release %d", p.version, e, p.Release)
 		o.checkPlannedTasks(e, p)
 		halted := o.hasStopped(e.settings, e.Round)
