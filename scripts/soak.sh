@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Kills a pipeline and its Apache Kafka brokers under load, on loopback, and then
-# audits what they left. Runs every part, or the named ones: soak.sh [one|three|workers|life]
-# SOAK_KILLS (200), SOAK_PORT (23092), and for life SOAK_PERIODS (100) and
-# SOAK_RETENTION (6s), change the defaults. The brokers also use the ports from SOAK_PORT + 100.
+# audits what they left. Runs every part, or the named ones: soak.sh [one|three|workers|life|directed]
+# SOAK_KILLS (200), SOAK_PORT (23092), for life SOAK_PERIODS (100) and SOAK_RETENTION (6s), and for
+# directed SOAK_TIME (2m), change the defaults. The brokers also use the ports from SOAK_PORT + 100,
+# and the gateways SOAK_PORT + 10 and + 11.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 kills=${SOAK_KILLS:-200}
 port=${SOAK_PORT:-23092}
-[[ $# -gt 0 ]] || set -- one three workers life
+[[ $# -gt 0 ]] || set -- one three workers life directed
 work=$(mktemp -d)
 kafka_dir=
 
@@ -67,6 +68,7 @@ for part; do
     three) soak 3 -kills $((kills / 5)) -leader-losses 2 ;;
     workers) soak_workers ;;
     life) soak_life ;;
-    *) echo "usage: soak.sh [one|three|workers|life]" >&2 && exit 2 ;;
+    directed) soak 1 -directed "${SOAK_TIME:-2m}" -gateway-port $((port + 10)) ;;
+    *) echo "usage: soak.sh [one|three|workers|life|directed]" >&2 && exit 2 ;;
   esac
 done

@@ -124,6 +124,8 @@ func (s *soak) auditTopic(ctx context.Context, models [][modelSize]float64) erro
 		switch i := int(release.Round) - 1; {
 		case err != nil:
 			return err
+		case release.Round == 0 && s.directed > 0:
+			// Only the directed fleet has an initial model.
 		case i < 0 || i > len(first) || i >= len(models):
 			return fmt.Errorf("the topic holds round %d after round %d, and the ledger ends at %d", release.Round, len(first), len(models))
 		case i < len(first) && !bytes.Equal(first[i], value.Data):

@@ -148,6 +148,10 @@ func (m *machine) stop(ctx context.Context) error {
 	if err := m.signal(syscall.SIGTERM); err != nil {
 		return m.checkAlive()
 	}
+	return m.awaitCleanExit(ctx)
+}
+
+func (m *machine) awaitCleanExit(ctx context.Context) error {
 	err := await(ctx, "the pipeline stops", func() (bool, error) { return m.checkAlive() != nil, nil })
 	if err == nil && !m.process.ProcessState.Success() {
 		return m.checkAlive()

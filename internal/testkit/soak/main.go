@@ -23,7 +23,8 @@ type options struct {
 	kills, brokerRestarts, leaderLosses, failovers int
 	goal, partitions, workerFaults, cuts           int
 	farListener, farAddress                        string
-	periods                                        int
+	periods, gatewayPort                           int
+	directed                                       time.Duration
 	retention                                      time.Duration
 }
 
@@ -46,6 +47,8 @@ func main() {
 	flag.StringVar(&o.farAddress, "far-address", "", "the loopback address that it advertises, which this command serves and cuts")
 	flag.IntVar(&o.periods, "periods", 0, "run the long life in place of all that, for at least this many retention periods")
 	flag.DurationVar(&o.retention, "retention", 6*time.Second, "the long life's retention, which all its other times follow")
+	flag.DurationVar(&o.directed, "directed", 0, "run a directed fleet in place of all that, and disturb it for this long")
+	flag.IntVar(&o.gatewayPort, "gateway-port", 23102, "the first of the directed fleet's two gateways' ports")
 	flag.Parse()
 	if o.streamer == "" || o.dir == "" || o.kafkaDir == "" || o.brokers == "" {
 		flag.Usage()
@@ -55,6 +58,8 @@ func main() {
 	part := run
 	if o.periods > 0 {
 		part = runLife
+	} else if o.directed > 0 {
+		part = runDirected
 	}
 	err := part(ctx, o)
 	stop()

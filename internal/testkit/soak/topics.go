@@ -55,10 +55,13 @@ type entry struct {
 	}
 	Restored   *struct{ Round int }
 	Checkpoint present
-	Admitted   []struct {
-		Partition int32
-		Runs      [][4]int64
-	}
+	Admitted   admittedRuns
+	decisions
+}
+
+type admittedRuns []struct {
+	Partition int32
+	Runs      [][4]int64
 }
 
 // present is set if a member is there at all.
@@ -69,8 +72,10 @@ func (p *present) UnmarshalJSON([]byte) error {
 	return nil
 }
 
-func (e entry) positions() (positions []position) {
-	for _, admitted := range e.Admitted {
+func (e entry) positions() []position { return e.Admitted.positions() }
+
+func (a admittedRuns) positions() (positions []position) {
+	for _, admitted := range a {
 		for _, run := range admitted.Runs {
 			for i := range run[1] {
 				positions = append(positions, position{admitted.Partition, run[0] + i})
