@@ -1,8 +1,10 @@
 package pipeline_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -123,6 +125,27 @@ func TestSinkThatLostRoundsGetsThemAgain(t *testing.T) {
 	config.Source.(*sources.Memory).DeleteBefore(0, 5)
 	drive(t, config)
 	assert.Equal(t, []int64{1, 2, 5}, keys(memory.Values()), "what retention took leaves a gap, and does not stop the pipeline")
+}
+
+func TestOneMachinesGapDoesNotHideAnothers(t *testing.T) {
+	config, log := withStores(goal(1)), new(bytes.Buffer)
+	run := func(sink *sinks.Memory, checkpoints []pipeline.ProgramStateManager) *pipeline.Driver {
+		config.Outputs, config.Checkpoints = []pipeline.Output{{Name: "file", Manager: sink}}, checkpoints
+		return drive(t, config)
+	}
+	first, second, third := sinks.NewMemory(), sinks.NewMemory(), sinks.NewMemory()
+	own, shared := new(savedStates), new(savedStates)
+	send(t, run(second, nil), update("a", 1, 1))
+	run(third, nil)
+	send(t, run(first, []pipeline.ProgramStateManager{own}), update("a", 2, 2), update("a", 3, 3))
+	own.versions = []int64{3}
+	expireAll(config)
+	run(second, []pipeline.ProgramStateManager{own, shared})
+
+	config.Logger = slog.New(slog.NewTextHandler(log, nil))
+	run(third, []pipeline.ProgramStateManager{shared})
+	assert.Equal(t, []int64{1, 3}, keys(third.Values()))
+	assert.Contains(t, log.String(), "a sink will have a gap")
 }
 
 func TestChangedSettingsApplyFromTheNextRound(t *testing.T) {

@@ -40,6 +40,7 @@ func (c *Committer) recover(ctx context.Context) (err error) {
 		if c.outputs, err = OpenOutputs(ctx, c.Env); err != nil {
 			return err
 		}
+		c.outputs.afterGap = true
 	}
 	return c.crossGaps(ctx, c.recoverFrom(ctx, newest))
 }
