@@ -155,7 +155,7 @@ func (f *directedFleet) measure(release int64) map[string]float64 {
 	accuracy := f.quality[release] + 0.03*f.random.NormFloat64()
 	metrics := map[string]float64{"accuracy": accuracy, "loss": 1 - accuracy}
 	if f.chance(0.1) {
-		metrics["accuracy"] = pick(f.world, math.NaN(), math.NaN(), 50)
+		metrics[pick(f.world, metricNames...)] = pick(f.world, math.NaN(), math.NaN(), 50)
 	}
 	return metrics
 }

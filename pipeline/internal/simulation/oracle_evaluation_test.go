@@ -19,6 +19,9 @@ type evaluations struct {
 	// promoted lists the releases that have been stable, of which stable is the last, or -1.
 	promoted []int64
 	stable   int64
+	// baseline is what max_drop counts from, and undone is set once an operator has gone back before stable.
+	baseline map[string]float64
+	undone   bool
 	// owed is set from a failure until the rollback that it calls for.
 	owed bool
 	// reached is the result that met the stop.
@@ -66,6 +69,9 @@ func (o *directionOracle) rollBack(e *entry) {
 	}
 	o.dropEvaluations(undone)
 	o.owed = false
+	if e.LostFrom == 0 && e.Restored.Round <= o.stable {
+		o.undone = undone(o.stable)
+	}
 	if o.reached != nil && undone(o.reached.Release) {
 		o.reached = nil
 	}
@@ -73,12 +79,19 @@ func (o *directionOracle) rollBack(e *entry) {
 
 func (o *directionOracle) promote(e *entry, release int64) {
 	o.require(release > o.stable, "%v promotes release %d, and %d is stable", e, release, o.stable)
-	o.promoted, o.stable, o.owed = append(o.promoted, release), release, false
+	o.promoted, o.stable, o.owed, o.undone = append(o.promoted, release), release, false, false
 }
 
 func (o *directionOracle) promoteByHand(e *entry) {
 	o.counts["promotion"]++
 	o.promote(e, e.Promoted.Release)
+	result := o.results[o.stable]
+	if restored := o.ledger.rounds[o.stable].Restored; result == nil && restored != nil {
+		result = o.results[restored.Round]
+	}
+	if result != nil && result.Metrics != nil {
+		o.baseline = result.Metrics
+	}
 }
 
 func (o *directionOracle) closeEvaluation(e *entry) {
@@ -95,6 +108,9 @@ func (o *directionOracle) closeEvaluation(e *entry) {
 		}
 		o.checkVerdict(e, scarce)
 		o.results[result.Release] = result
+		if result.Release == o.stable {
+			o.baseline = result.Metrics
+		}
 	} else {
 		o.require(result.Verdict == "" && result.Metrics == nil, "%v is abandoned, and has a result", e)
 	}
@@ -150,14 +166,24 @@ func (o *directionOracle) checkResult(e *entry, reports []report) (scarce map[st
 	return scarce
 }
 
+// missing is what a private report counts as that lacks a metric: the worst, if that decides anything.
+func (d direction) missing(metric string) float64 {
+	if metric != d.metric && (metric != "accuracy" || d.stopAccuracy == 0) {
+		return 0.5
+	}
+	return map[string]float64{"accuracy": 0, "loss": 1}[metric]
+}
+
 func (o *directionOracle) checkPrivateResult(e *entry, reports []report) {
 	s, result, count, clients := e.settings, e.Evaluated, float64(len(reports)), map[string]int{}
 	for _, name := range metricNames {
-		mean := 0.5
+		mean := 0.0
 		for _, r := range reports {
-			if value := r.metrics[name]; !math.IsNaN(value) {
-				mean += (clamped(value) - 0.5) / count
+			value := r.metrics[name]
+			if math.IsNaN(value) {
+				value = s.missing(name)
 			}
+			mean += clamped(value) / count
 			clients[r.client] = 1
 		}
 		got, deviation := result.Metrics[name], s.noise*math.Sqrt(float64(len(metricNames)))/2/count
@@ -190,7 +216,7 @@ func (o *directionOracle) checkVerdict(e *entry, scarce map[string]bool) {
 	case want == "passed":
 		o.counts["release that passed"]++
 		o.promote(e, result.Release)
-	case want == "failed" && s.rollBack && o.stable >= 0:
+	case want == "failed" && s.rollBack && o.stable >= 0 && !o.undone:
 		o.owed = true
 	case want == "failed":
 		o.counts["release that failed and was held"]++
@@ -205,12 +231,8 @@ func (o *directionOracle) isGoodEnough(s settings, value float64) bool {
 	if s.bound > 0 && sign*(value-s.bound) < 0 {
 		return false
 	}
-	stable := o.results[o.stable]
-	if stable == nil || s.maxDrop == 0 {
-		return true
-	}
-	before, measured := stable.Metrics[s.metric]
-	return !measured || sign*(before-value) <= s.maxDrop
+	before, measured := o.baseline[s.metric]
+	return s.maxDrop == 0 || !measured || sign*(before-value) <= s.maxDrop
 }
 
 // checkDone demands that the last release has had its evaluation, unless it returned to the stable one.
