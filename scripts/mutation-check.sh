@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # Shows that the simulation can fail: breaks one safeguard at a time, in an
 # overlay that leaves the tree alone, and demands the violation that follows.
-# With --patterns it only checks that each mutation still fits the code.
+# With --patterns it only checks that each mutation still fits the code. Any other
+# argument is a regular expression for the names of the mutations to run.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-patterns_only=false
-if [[ ${1:-} == --patterns ]]; then patterns_only=true; fi
+wanted=${1:-.}
+# schedules is the test that must catch the mutations, and sound the last to pass without any.
+schedules=TestSchedules
+sound=
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -16,22 +19,22 @@ die() {
   exit 1
 }
 
-simulate() { go test "$@" -count=1 -vet=off -run TestSchedules ./pipeline/internal/simulation >"$work/log" 2>&1; }
+simulate() { go test "$@" -count=1 -vet=off -run "$schedules" ./pipeline/internal/simulation >"$work/log" 2>&1; }
 
 # mutate NAME FILE OLD NEW VIOLATION
 mutate() {
   local name=$1 file=$2 old=$3 new=$4 violation=$5 source caught
   source=$(<"$file")
   [[ $source == *"$old"* && $source != *"$old"*"$old"* ]] || die "$name: $file no longer has exactly one: $old"
-  if $patterns_only; then return; fi
+  if [[ $wanted == --patterns || ! $name =~ $wanted ]]; then return; fi
+  [[ $sound == "$schedules" ]] || simulate || die "$schedules fails with no mutation: $(head -n 20 "$work/log")"
+  sound=$schedules
   printf '%s\n' "${source%%"$old"*}$new${source#*"$old"}" >"$work/mutant.go"
   printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
   if simulate -overlay "$work/overlay.json"; then die "$name: NOT CAUGHT"; fi
   caught=$(grep -cE "violation: .*($violation)" "$work/log") || die "$name: it failed in another way: $(head -n 20 "$work/log")"
   echo "$name: caught in $caught schedules"
 }
-
-$patterns_only || simulate || die "the simulation fails with no mutation: $(head -n 20 "$work/log")"
 
 mutate "no read-back" pipeline/internal/ledger/log.go \
   'appendErr := l.Store.Append(ctx, data)' \
@@ -108,3 +111,42 @@ mutate "no wait for a release before its checkpoint" pipeline/internal/commit/ch
    c.queueSave(nil, func() {
      released = true' \
   'saved round [0-9]+ before|saved a checkpoint before'
+
+schedules=TestDirection
+
+mutate "no block in a round" pipeline/internal/roster/checks.go \
+  'len(s.roster.Blocked)+len(s.roster.Unblocked) > 0' 'false' \
+  'who is blocked'
+
+mutate "no rest" pipeline/internal/roster/checks.go \
+  'why != "" && !ahead' 'false && why != ""' \
+  'and rests'
+
+mutate "no limit on tasks" pipeline/internal/roster/decide.go \
+  'room > 0 && in.Can' 'in.Can' \
+  'and the limit is'
+
+mutate "no end to a task that has counted" pipeline/internal/roster/roster.go \
+  '(settled || task' '(false && settled || task' \
+  'does not hold|no task left|is not out'
+
+mutate "no ledger position in a plan's version" pipeline/internal/commit/plans.go \
+  'return tip.Position + 1' 'return tip.Round + 1' \
+  'outranks it'
+
+mutate "no wait for the entry before its plan" pipeline/internal/commit/direction.go \
+  'c.writes.add(func(ctx context.Context) error { return c.plans.publish(ctx, versionAt(c.tip), plan) })' \
+  'c.writes.start(nil, func() { _ = c.plans.publish(c.writes.ctx, versionAt(c.tip), plan) })' \
+  'published a plan before'
+
+mutate "no gate before the stable channel" pipeline/internal/roster/roster.go \
+  'result.Verdict == ledger.Passed' 'result.Verdict != ""' \
+  'to a sink of stable releases'
+
+mutate "no rollback after a failure" pipeline/internal/direct/promotion.go \
+  'return d.history.Roster.RollBack &&' 'return false &&' \
+  'before the rollback'
+
+mutate "no evaluation's cost in the open round" pipeline/internal/commit/direction.go \
+  'c.Round.Rebase(c.History.Server.Budget)' '' \
+  'released ε|does not give the privacy cost|its digest is'
