@@ -283,6 +283,20 @@ func TestAReleaseThatLostItsUpdatesIsPromotedOnlyAsItWasReleased(t *testing.T) {
 	}
 }
 
+func TestEachPromotionAfterALostRoundReachesTheStableChannel(t *testing.T) {
+	config := gated(devices.Hold)
+	config.Outputs = []pipeline.Output{{Name: "models", Manager: sinks.NewMemory()}}
+	d := drive(t, config)
+	send(t, d, update("a", 1, 1), update("a", 2, 2), update("a", 3, 3))
+	d.Close()
+	for _, release := range []int64{1, 2} {
+		_, err := past.Promote(t.Context(), config.ForReplay(), release)
+		require.NoError(t, err)
+	}
+	expireAll(config)
+	assert.Equal(t, [][]float64{{1}, {2}}, models(drive(t, config).Promoted()))
+}
+
 func TestAnOperatorMayPromoteAnyNewerRelease(t *testing.T) {
 	config := gated(devices.Rollback)
 	d := drive(t, config)

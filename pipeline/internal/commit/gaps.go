@@ -18,7 +18,7 @@ import (
 // crossGaps goes on from a later entry that holds the state, if catching up stopped for lack
 // of updates. It writes such an entry if there is none.
 func (c *Committer) crossGaps(ctx context.Context, stopped error) error {
-	refolder := history.Refolder{Env: c.Env, OnLoad: c.outputs.restoreOperators}
+	refolder := history.Refolder{Env: c.Env, OnLoad: c.outputs.restoreOperators, OnDirection: c.channels.releaseStable}
 	defer refolder.Close()
 	for errors.Is(stopped, rounds.ErrUpdatesGone) {
 		first := c.History.Tip.Round + 1

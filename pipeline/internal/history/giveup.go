@@ -53,7 +53,10 @@ func (r *Refolder) FindLoss(ctx context.Context, from *History) (*Loss, error) {
 			loss.gated = entry.Round
 		}
 		if entry.Kind != ledger.Round {
-			return r.Apply(ctx, h, entry, tip)
+			if err := r.Apply(ctx, h, entry, tip); err != nil || r.OnDirection == nil || !entry.Kind.Directs() {
+				return err
+			}
+			return r.OnDirection(ctx, h)
 		}
 		budget, guessed, err := r.chargeRecorded(h.Server.Budget, entry)
 		if guessed && r.Env.Rounds.Mode == rounds.Window {

@@ -31,6 +31,8 @@ type Refolder struct {
 	Checks cut.Checks
 	// OnLoad, unless nil, is given the outputs of each checkpoint that is taken from an entry.
 	OnLoad func(map[string]OutputState)
+	// OnDirection, unless nil, is given the history after each such entry that FindLoss passes.
+	OnDirection func(context.Context, *History) error
 
 	// folder is kept for as long as rounds are alike.
 	folder  *fold.Folder
