@@ -7,7 +7,7 @@ import (
 )
 
 func TestDirection(t *testing.T) {
-	playSchedules(t, directed, 60, []string{
+	playSchedules(t, directed, 100, []string{
 		"task to train", "task to evaluate", "task in an async round", "full set of tasks", "lapsed task", "lapsed task that counted",
 		"task that outlived its owner", "plan", "plan that landed after a newer one", "plan that says done", "directed schedule with workers",
 		"drop-out", "give-up", "garbage check-in", "garbage report", "abuse",
