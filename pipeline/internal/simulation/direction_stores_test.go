@@ -77,6 +77,8 @@ type publishedPlan struct {
 	Tasks   []struct {
 		task
 		Config int
+		// An Exhausted one only tells a device why it has no other.
+		Answered, Exhausted bool
 	}
 }
 

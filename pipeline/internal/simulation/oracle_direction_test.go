@@ -264,9 +264,14 @@ func (o *directionOracle) checkPlans(e *entry) {
 }
 
 func (o *directionOracle) checkPlannedTasks(e *entry, p publishedPlan) {
+	live := 0
 	for _, planned := range p.Tasks {
 		held := o.tasks[planned.ID]
-		o.require(held != nil && held.task == planned.task && held.state != "lapsed", "plan %d has %v, which the ledger does not hold after %v", p.version, planned, e)
+		o.require(held != nil && held.task == planned.task && planned.Exhausted == (held.state == "lapsed") && planned.Answered == (held.state != "out"),
+			"plan %d has %v, which the ledger does not hold after %v", p.version, planned, e)
+		if !planned.Exhausted {
+			live++
+		}
 		round, rate := planned.Release, 2
 		if planned.Kind == "train" {
 			round++
@@ -276,6 +281,8 @@ func (o *directionOracle) checkPlannedTasks(e *entry, p publishedPlan) {
 		}
 		o.require(p.Configs[planned.Config].Rate == rate, "plan %d gives %v the config of another round", p.version, planned)
 	}
-	want := o.countTasks(func(t *heldTask) bool { return t.state != "lapsed" && (t.Kind == "evaluate" || p.Halted == "") })
-	o.require(len(p.Tasks) == want, "plan %d has %d tasks, and the ledger %d after %v", p.version, len(p.Tasks), want, e)
+	want := o.countTasks(func(t *heldTask) bool {
+		return t.state != "lapsed" && (p.Halted == "" || (p.Halted == "stopping" && t.Kind == "evaluate"))
+	})
+	o.require(live == want, "plan %d has %d tasks, and the ledger %d after %v", p.version, live, want, e)
 }

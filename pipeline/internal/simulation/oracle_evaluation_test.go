@@ -70,7 +70,10 @@ func (o *directionOracle) rollBack(e *entry) {
 	o.dropEvaluations(undone)
 	o.owed = false
 	if e.LostFrom == 0 && e.Restored.Round <= o.stable {
-		o.undone = undone(o.stable)
+		if o.undone = undone(o.stable); !o.undone {
+			// The stable model needs no second evaluation.
+			o.nominated = e.Round
+		}
 	}
 	if o.reached != nil && undone(o.reached.Release) {
 		o.reached = nil
