@@ -577,7 +577,7 @@ func TestAPromotionByHandAfterTheStopStands(t *testing.T) {
 func TestAMisspeltStopMetricIsWarnedOfOnce(t *testing.T) {
 	for _, config := range []pipeline.Config{evaluating(1), withStores(goal(1))} {
 		var log bytes.Buffer
-		config.Devices.Stop, config.Logger = devices.Stop{Metric: "acuracy", Reaches: 1}, slog.New(slog.NewTextHandler(&log, nil))
+		config.Devices.Stop, config.Logger = devices.Stop{Metric: "score", Reaches: 1}, slog.New(slog.NewTextHandler(&log, nil))
 		d := drive(t, config)
 		for round := range int64(2) {
 			u := update("a", round+1, 1)
@@ -588,6 +588,6 @@ func TestAMisspeltStopMetricIsWarnedOfOnce(t *testing.T) {
 			}
 		}
 		d.Close()
-		assert.Equal(t, 1, bytes.Count(log.Bytes(), []byte("metric=acuracy reported=accuracy")))
+		assert.Equal(t, 1, bytes.Count(log.Bytes(), []byte("metric=score reported=accuracy")))
 	}
 }

@@ -111,7 +111,7 @@ func (d *deployment) written(ctx context.Context, suffix string) (records, bytes
 	}
 	for index, partition := range bounds {
 		records += partition.End
-		harness.Check(d.kafka.ReadValues(ctx, topic, int32(index), kafka.FromStart, false, func(value kafka.Value) error {
+		harness.Check(d.kafka.ReadValues(ctx, topic, index, kafka.FromStart, false, func(value kafka.Value) error {
 			bytes += int64(len(value.Data))
 			return nil
 		}))
