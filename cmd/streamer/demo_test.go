@@ -66,7 +66,8 @@ func TestDemoAsSeparateCommands(t *testing.T) {
 	broker.stdout.await(t, "\n")
 	address := strings.TrimSpace(broker.stdout.String())
 
-	alone := start(t, nil, "demo", "--devices-only", "-b", address, "--wait", "200ms")
+	// The wait must outlast connecting, even on a busy machine.
+	alone := start(t, nil, "demo", "--devices-only", "-b", address, "--wait", "3s")
 	<-alone.done
 	assert.Equal(t, exitFailure, alone.status)
 	assert.Contains(t, alone.stderr.String(), "is `streamer run` running")
