@@ -99,5 +99,10 @@ func checkDirectedSample(t *testing.T, dir string) {
 		assert.Equal(t, map[int64]any{2: 0.75, 3: 0.5}, accuracies(d))
 		assert.Equal(t, []float64{2.5}, lastModel(d.Promoted()))
 		assert.Equal(t, []float64{2.5}, lastModel(d.Releases()), "release 3 fails, and is rolled back")
+		if !withCheckpoints {
+			replayed := replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values()
+			assert.Equal(t, []int64{1, 2, 3, 4}, keys(replayed))
+			assert.Equal(t, []float64{2.5}, lastModel(replayed))
+		}
 	}
 }

@@ -167,7 +167,8 @@ func (e *ExplainedRound) place(entry *ledger.Entry, notes *treatments) {
 		for at := range admitted.All() {
 			u := &updates[0]
 			u.Partition, u.Offset, u.Row = admitted.Partition, at.Offset, at.Row
-			if u.Treatment, _ = notes.of(updatePlace{at.Partition, at.Offset, at.Row}); entry.Cause == ledger.Abandoned {
+			u.Treatment, _ = notes.of(updatePlace{at.Partition, at.Offset, at.Row})
+			if entry.Cause == ledger.Abandoned {
 				u.Treatment = string(ledger.Abandoned)
 			}
 			updates = updates[1:]

@@ -187,7 +187,8 @@ func (d *Director) isDue() bool {
 	if next.IsZero() {
 		return false
 	}
-	if d.due = next; next.Before(d.decided.Add(pause)) && !d.env.Inline {
+	d.due = next
+	if next.Before(d.decided.Add(pause)) && !d.env.Inline {
 		d.due = d.decided.Add(pause)
 	}
 	return !d.now.Before(d.due) && !d.committer.Directing()
