@@ -159,13 +159,3 @@ type Round struct {
 	// Resends marks later copies of the round's updates.
 	Resends IDs
 }
-
-// Status describes the open round.
-type Status struct {
-	// Admitted counts its rows, and Waiting those that were read for later rounds.
-	Admitted, Waiting int
-	// Deadline is zero unless the clock alone may close the round.
-	Deadline time.Time
-	// MustWait says that the round cannot be abandoned, whatever the settings are.
-	MustWait bool
-}

@@ -339,11 +339,3 @@ func (w *windows) changes() *ledger.Windows {
 	changes.Recent, changes.Backfilling = w.summarize(w.watermark.overall), w.summarize(w.backfill.devices)
 	return changes
 }
-
-func (w *windows) Status() Status {
-	status := Status{Waiting: w.open.rows}
-	if w.closing != nil {
-		status.Admitted = w.closing.rows
-	}
-	return status
-}
