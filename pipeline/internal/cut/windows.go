@@ -37,6 +37,9 @@ type windows struct {
 	held     int64
 	backfill backfill
 	passing  passing
+	// clocks and accepted serve only the status.
+	clocks   clockWatch
+	accepted int64
 
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
@@ -74,6 +77,7 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if arrival.ByBroker {
 		arrived = arrival.Time
 	}
+	w.watchClock(first.ClientID, device, times[0], arrived)
 	if err := w.open.check(start, device, arrived, w.finite); err != nil {
 		if w.finite && w.open.lacksRoom(start, device) && w.open.drain() {
 			// Deferring must cost a history no row, so this one is offered again.
@@ -104,6 +108,7 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 		w.liveUntil = max(w.liveUntil, start+w.open.size)
 	}
 	w.held = never
+	w.accepted += int64(len(times))
 	w.noteClocks(at, times, rows, arrived, sighting{live: live, backfill: window.Backfill})
 	return Verdict{Rows: len(times)}
 }
