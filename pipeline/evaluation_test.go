@@ -17,6 +17,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/devices"
 	past "github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -167,6 +168,41 @@ func TestOpenEvaluationsSurviveACrashAndRetention(t *testing.T) {
 		assert.Equal(t, want, accuracies(drive(t, config)), "a new sink gets every result from the ledger")
 		assert.Len(t, replay(t, config, pipeline.Selection{}, pipeline.Trial{}).rounds, 3)
 	})
+}
+
+func TestReportsCountFromTheirCopiesAfterRetention(t *testing.T) {
+	for name, pause := range map[string]func(*pipeline.Driver, pipeline.Config){
+		"idle": func(d *pipeline.Driver, config pipeline.Config) {
+			for range 6 {
+				require.NoError(t, d.Advance(time.Second))
+			}
+			expireAll(config)
+		},
+		"busy": func(d *pipeline.Driver, _ pipeline.Config) {
+			for range 70 {
+				send(t, d, update("straggler", 1, 1))
+				require.NoError(t, d.Advance(time.Second))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := evaluating(3)
+			config.Copies = new(store.MemoryCopies)
+			config.Rounds.Goal = 2
+			d := drive(t, config)
+			// Both logs have a partition of the same name, and a record that waits at the same offset.
+			send(t, d, update("early", 2, 4), update("a", 1, 1), update("b", 1, 1))
+			measure(t, d, scored("a", 1, 0.25), scored("b", 1, 0.5))
+			pause(d, config)
+			config.Reports.(*sources.Memory).DeleteBefore(0, math.MaxInt32)
+			require.NoError(t, d.Restart())
+			measure(t, d, scored("c", 1, 0.75))
+			send(t, d, update("a", 2, 2))
+			assert.NotContains(t, reasons(d.Rejected()), schemas.ReasonExpired)
+			assert.Equal(t, map[int64]any{1: 0.5}, accuracies(d))
+			assert.Equal(t, [][]float64{{1}, {3}}, models(d.Releases()))
+		})
+	}
 }
 
 func TestReplayChecksEvaluations(t *testing.T) {

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/copies"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -35,7 +37,7 @@ func (c *Committer) startCopier() {
 		return
 	}
 	owner := copies.Owner{Pipeline: c.tip.Pipeline, Term: c.tip.Position}
-	c.copier = copier{keeper: copies.NewKeeper(c.Env.Copied, c.Env.Log(), owner), began: c.Env.Now()}
+	c.copier = copier{keeper: copies.NewKeeper(c.Env.Copied, c.Env.Originals(), owner), began: c.Env.Now()}
 }
 
 // CopyIfDue copies all that is needed once reading has stood still. A busy pipeline copies
@@ -68,7 +70,14 @@ func (c *Committer) copyOld() {
 	if horizon := c.horizon(); horizon > 0 {
 		old = c.History.Timeline.ReadBefore(c.Env.Now().Add(-horizon / 3))
 	}
-	c.startCopying(copies.Needs{Before: func(partition sources.Partition) int64 { return old[partition] }, Limit: copies.Budget})
+	before := func(partition sources.Partition) int64 {
+		if setup.IsOfReports(partition) {
+			// They are few and small, and their topic's retention is not known.
+			return math.MaxInt64
+		}
+		return old[partition]
+	}
+	c.startCopying(copies.Needs{Before: before, Limit: copies.Budget})
 	c.copier.limit = 0
 }
 
@@ -83,7 +92,7 @@ func (c *Committer) startCopying(needs copies.Needs) {
 	if p.keeper == nil {
 		return
 	}
-	needs.Records, p.began, p.proposed = c.History.Book.Needed(), c.Env.Now(), c.proposed
+	needs.Records, p.began, p.proposed = c.needed(), c.Env.Now(), c.proposed
 	ctx, logger := c.writes.ctx, c.Env.Logger
 	// The ledger first gets the entries that made the book.
 	p.pass = c.writes.start(c.writes.unseen, func() {
@@ -103,6 +112,18 @@ func (c *Committer) startCopying(needs copies.Needs) {
 			logger.Warn("there is no room to copy all the updates that have yet to count, so retention may remove some")
 		}
 	})
+}
+
+// needed gives the records that later rounds and evaluations will read again.
+func (c *Committer) needed() map[sources.Partition][]sources.Bounds {
+	needed := c.History.Book.Needed()
+	if c.Env.Reports == nil {
+		return needed
+	}
+	for _, held := range c.History.Roster.Reports.Held {
+		needed[setup.AmongCopies(held.Partition)] = cut.RecordsOf(held)
+	}
+	return needed
 }
 
 // HasCopy reports whether a record that the source has lost can still be read.

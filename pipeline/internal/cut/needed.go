@@ -38,6 +38,15 @@ func (b *Book) Needed() map[sources.Partition][]sources.Bounds {
 	return needed
 }
 
+// RecordsOf gives the records of some positions, in the form of Needed.
+func RecordsOf(admitted *ledger.Admitted) []sources.Bounds {
+	var ranges []sources.Bounds
+	for _, run := range admitted.Runs {
+		ranges = append(ranges, sources.Bounds{Start: run.Offset, End: run.Offset + run.Records})
+	}
+	return joinRanges(ranges)
+}
+
 type neededRanges map[sources.Partition][]sources.Bounds
 
 func (n neededRanges) add(partition sources.Partition, first, last int64) {

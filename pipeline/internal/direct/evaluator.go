@@ -82,7 +82,7 @@ func (e *evaluator) close() {
 // readAgain judges the reports that an earlier term held.
 func (e *evaluator) readAgain(held []*ledger.Admitted) error {
 	ctx := e.d.committer.Context()
-	stored, free := evaluation.Stored(ctx, e.d.env)
+	stored, free := evaluation.StoredOrCopied(ctx, e.d.env)
 	defer free()
 	for _, partition := range held {
 		for at := range partition.All() {

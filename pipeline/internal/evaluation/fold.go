@@ -104,10 +104,19 @@ func numbers(values map[string]any) map[string]float64 {
 // Stored gives the Records of the log, and the function that frees them. A record that
 // retention has removed is feed.ErrGone.
 func Stored(ctx context.Context, env *setup.Env) (records Records, free func()) {
-	rereader := feed.NewRereader(Log(env), feed.FreeAtOnce)
+	return readFrom(ctx, Log(env), func(partition sources.Partition) sources.Partition { return partition })
+}
+
+// StoredOrCopied is Stored, with the copies of those that retention has removed.
+func StoredOrCopied(ctx context.Context, env *setup.Env) (records Records, free func()) {
+	return readFrom(ctx, env.OriginalsOrCopies(), setup.AmongCopies)
+}
+
+func readFrom(ctx context.Context, log feed.Log, nameIn func(sources.Partition) sources.Partition) (records Records, free func()) {
+	rereader := feed.NewRereader(log, feed.FreeAtOnce)
 	return func(at ledger.Position) (*sources.Record, error) {
 		const readAhead = 256
-		record, err := rereader.Scanner(at.Partition.Value()).At(ctx, at.Offset, readAhead)
+		record, err := rereader.Scanner(nameIn(at.Partition.Value())).At(ctx, at.Offset, readAhead)
 		if err != nil {
 			return nil, err
 		}
