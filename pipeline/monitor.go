@@ -50,6 +50,8 @@ type Status struct {
 	Budget BudgetStatus `json:"budget,omitzero"`
 	// Devices is zero unless the pipeline directs them.
 	Devices DevicesStatus `json:"devices,omitzero"`
+	// Windows is nil unless rounds are windows. What it points to never changes.
+	Windows *WindowsStatus `json:"windows,omitempty"`
 }
 
 // BudgetStatus is the privacy budget, in ε.
@@ -86,6 +88,7 @@ type SinkStatus struct {
 type Monitor struct {
 	mutex  sync.Mutex
 	status Status
+	rows   rowHistory
 }
 
 // Status is at most a second old while the pipeline is collecting.
@@ -124,12 +127,16 @@ func (m *Monitor) setSink(name string, highest int64, failure error) {
 // watcher is a Monitor, or nil, as a term.Watcher.
 type watcher struct{ *Monitor }
 
-func (w watcher) StandingBy() { w.setPhase(StandingBy) }
+// StandingBy forgets what only an owner knows, which would otherwise be shown for ever.
+func (w watcher) StandingBy() {
+	w.change(func(s *Status) { s.Phase, s.Sinks, s.Windows = StandingBy, nil, nil })
+}
+
 func (w watcher) Recovering() { w.setPhase(Recovering) }
 
 func (w watcher) Report(t *term.Term, closing bool) {
 	w.change(func(s *Status) {
-		s.describe(t.Status())
+		s.describe(t.Status(), &w.rows)
 		s.Phase = Collecting
 		if closing {
 			s.Phase = Committing
@@ -137,11 +144,11 @@ func (w watcher) Report(t *term.Term, closing bool) {
 	})
 }
 
-func (s *Status) describe(open term.Status) {
+func (s *Status) describe(open term.Status, rows *rowHistory) {
 	s.Round, s.Admitted, s.Rounds, s.Deadline = open.Round, open.Admitted, open.Rounds, open.Deadline
 	s.LastClosed, s.Waiting, s.Unfinished, s.Budget = open.LastClosed, open.Waiting, open.Unfinished, BudgetStatus(open.Budget)
 	s.TotalRounds, s.TotalAdmitted, s.TotalRejected = open.Totals.Committed, open.Totals.Admitted, maps.Clone(open.Totals.Rejected)
-	s.Devices = describeDevices(open)
+	s.Devices, s.Windows = describeDevices(open), describeWindows(open, rows)
 	s.Partitions = s.Partitions[:0]
 	for _, reader := range open.Partitions {
 		partition := PartitionStatus{Partition: reader.Partition, Worker: open.Workers[reader.Partition]}

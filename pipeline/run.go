@@ -92,6 +92,6 @@ func Inspect(ctx context.Context, config Config) (Status, error) {
 		return Status{}, err
 	}
 	var status Status
-	status.describe(open)
+	status.describe(open, new(rowHistory))
 	return status, nil
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )
 
 const (
@@ -78,7 +80,7 @@ func (c *clockWatch) suspect(client []byte, device uint64, row stamp, now time.T
 	s := c.suspects[device]
 	if s == nil {
 		c.makeRoom()
-		s = &suspect{client: string(client), first: row, last: stamp{row.arrived, row.arrived}}
+		s = &suspect{client: ledger.ClientText(client), first: row, last: stamp{row.arrived, row.arrived}}
 		c.suspects[device] = s
 	}
 	wasWrong := s.isWrong()

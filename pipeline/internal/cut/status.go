@@ -18,14 +18,14 @@ type Status struct {
 type WindowsStatus struct {
 	// Watermark is the end of the newest window that is due or has closed.
 	Watermark time.Time
-	// FreshUntil is when the watermark should have moved on, if rows keep coming in their own time.
+	// FreshUntil is when another window should have closed, if rows keep coming in their own time.
 	FreshUntil time.Time
 	// Open counts the windows that hold rows, and Backfill those of them that devices had passed.
 	Open, Backfill int
 	// Next is the oldest of the others.
 	Next NextWindow
-	// Accepted counts the rows that have been noted for a window in this term.
-	Accepted int64
+	// RowsRead counts the rows that have arrived in this term, whatever became of them.
+	RowsRead int64
 	Clocks   Clocks
 }
 
@@ -38,15 +38,17 @@ type NextWindow struct {
 // Status is asked for whenever the loop waits, so its cost does not follow the number of windows.
 func (w *windows) Status() Status {
 	status := Status{Waiting: w.open.rows, Windows: WindowsStatus{
-		Open: len(w.open.byStart), Backfill: len(w.open.backfill), Accepted: w.accepted, Clocks: w.clocks.summary(w.now),
+		Open: len(w.open.byStart), Backfill: len(w.open.backfill), RowsRead: w.rowsRead, Clocks: w.clocks.summary(w.now),
 	}}
 	if w.closing != nil {
 		status.Admitted = w.closing.rows
 	}
 	if watermark := max(w.watermark.overall.reached, w.open.closed); watermark != never {
 		status.Windows.Watermark = utc(watermark)
-		_, nextEnd := w.firstToClose(watermark)
-		status.Windows.FreshUntil = utc(nextEnd).Add(w.rules.Grace + w.rules.Idle)
+	}
+	if from := w.awaitedFrom(); from != never {
+		_, end := w.firstToClose(from)
+		status.Windows.FreshUntil = utc(end + (w.rules.Grace + w.rules.Idle).Milliseconds())
 	}
 	if len(w.open.starts) > 0 {
 		status.Windows.Next = w.describe(w.open.byStart[w.open.starts[0]])
@@ -54,9 +56,22 @@ func (w *windows) Status() Status {
 	return status
 }
 
+// awaitedFrom is the time from which results are still to come, or never. Windows that one
+// device has alone have no say, so that a wrong clock makes nothing look stale or fresh.
+func (w *windows) awaitedFrom() int64 {
+	if len(w.open.shared) == 0 {
+		return w.open.closed
+	}
+	oldest := w.open.byStart[w.open.shared[0]]
+	if oldest.Live || w.open.closed == never {
+		return oldest.Start
+	}
+	return min(oldest.Start, w.open.closed)
+}
+
 func (w *windows) describe(window *openWindow) NextWindow {
 	start, end := w.firstToClose(window.Start)
-	due := utc(end).Add(w.rules.Grace)
+	due := utc(end + w.rules.Grace.Milliseconds())
 	deadline := window.at.Add(w.rules.Idle).UTC()
 	if deadline.Before(due) {
 		deadline = due
@@ -70,4 +85,8 @@ func (w *windows) firstToClose(t int64) (start, end int64) {
 	return start, start + w.open.size
 }
 
-func utc(t int64) time.Time { return time.UnixMilli(t).UTC() }
+// utc keeps to the years that JSON can spell, which the window of a wrong clock may pass.
+func utc(t int64) time.Time {
+	const year1, year10000 = -62_135_596_800_000, 253_402_300_800_000
+	return time.UnixMilli(min(max(t, year1+1), year10000-1)).UTC()
+}

@@ -37,9 +37,9 @@ type windows struct {
 	held     int64
 	backfill backfill
 	passing  passing
-	// clocks and accepted serve only the status.
+	// clocks and rowsRead serve only the status.
 	clocks   clockWatch
-	accepted int64
+	rowsRead int64
 
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
@@ -67,6 +67,12 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if w.closing != nil {
 		return w.closing.judge(at, end, rows)
 	}
+	verdict := w.judgeArrival(at, end, rows)
+	w.rowsRead += int64(verdict.Rows)
+	return verdict
+}
+
+func (w *windows) judgeArrival(at *ledger.Position, end int, rows Rows) Verdict {
 	times := rows.Times(at.Row, end)
 	first, err := rows.Row(at.Row)
 	if times[0] == schemas.NoTime {
@@ -108,7 +114,6 @@ func (w *windows) Judge(at *ledger.Position, end int, rows Rows) Verdict {
 		w.liveUntil = max(w.liveUntil, start+w.open.size)
 	}
 	w.held = never
-	w.accepted += int64(len(times))
 	w.noteClocks(at, times, rows, arrived, sighting{live: live, backfill: window.Backfill})
 	return Verdict{Rows: len(times)}
 }

@@ -120,6 +120,7 @@ func (t *Term) closeReading() {
 		return
 	}
 	status, totals := t.cutter.Status(), &t.process.Totals
+	t.process.rowsRead += status.Windows.RowsRead
 	if totals.Round < t.closedRound {
 		// That round did not reach the ledger, so the next run takes it up again.
 		status = t.closed

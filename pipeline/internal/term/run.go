@@ -28,6 +28,8 @@ type Process struct {
 	Env     *setup.Env
 	Totals  commit.Totals
 	Watcher Watcher
+	// rowsRead counts the rows of windows that earlier terms read.
+	rowsRead int64
 }
 
 // NewProcess has run no term yet.

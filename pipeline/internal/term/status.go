@@ -24,6 +24,8 @@ type Watcher interface {
 // Status describes a term's open round. It is valid until the term's next step.
 type Status struct {
 	cut.Status
+	// Time is the term's last look at the clock.
+	Time       time.Time
 	Round      int64
 	Rounds     rounds.Settings
 	LastClosed time.Time
@@ -43,8 +45,9 @@ func (t *Term) Status() Status {
 	if open.MustWait {
 		rules.OnShortfall = rounds.KeepWaiting
 	}
+	open.Windows.RowsRead += t.process.rowsRead
 	return Status{
-		Status: open, Round: h.Tip.Round + 1, Rounds: rules, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
+		Status: open, Time: t.tick.Wall, Round: h.Tip.Round + 1, Rounds: rules, LastClosed: h.Closed, Unfinished: t.chunks.Len(),
 		Totals: t.process.Totals, Budget: t.committer.Budget(), Partitions: t.feed.Readers(), Workers: t.site.Workers(),
 		Roster: &h.Roster, Direction: t.director.Status(),
 	}
