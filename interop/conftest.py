@@ -5,6 +5,7 @@ them the tests build the binary and use its embedded broker.
 """
 
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -55,6 +56,20 @@ def brokers(streamer: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterato
         yield f"{host}:{port}"
     finally:
         stop(process)
+
+
+@pytest.fixture(scope="session")
+def promtool() -> Callable[..., None]:
+    """Runs Prometheus's own checker, which must find no fault."""
+    program = shutil.which("promtool")
+    if program is None:
+        (pytest.fail if IN_CI else pytest.skip)("promtool is not on PATH")
+
+    def run(*arguments: str | Path, stdin: str = "") -> None:
+        done = subprocess.run([str(program), *arguments], input=stdin, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
 
 
 def accepts(host: str, port: int) -> bool:

@@ -8,6 +8,7 @@ import subprocess
 import time
 import urllib.parse
 import urllib.request
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -122,7 +123,7 @@ class Devices:
         self.post("judge", "evaluations", {"round": release, "metrics": {"accuracy": accuracy, HOSTILE: 0.25}})
 
 
-def test_page_shows_the_cohort_the_gate_and_the_stop(browser, streamer, brokers, name, spawn, tmp_path):
+def test_page_shows_the_cohort_the_gate_and_the_stop(browser, promtool, streamer, brokers, name, spawn, tmp_path):
     port, gateway_port = free_port(), free_port()
     save_file({"w": np.zeros(1, np.float32)}, tmp_path / "model.safetensors")
     config = tmp_path / "streamer.yaml"
@@ -173,6 +174,7 @@ def test_page_shows_the_cohort_the_gate_and_the_stop(browser, streamer, brokers,
     expect(page.locator("#standing")).to_contain_text("Now blocked")
     expect(page.locator("#decisions")).to_contain_text("its update counted in round 1")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    promtool("check", "metrics", stdin=page.request.get(f"http://127.0.0.1:{port}/metrics").text())
 
     server.terminate()
     assert server.wait(60) == 0
@@ -193,5 +195,77 @@ def test_page_shows_the_cohort_the_gate_and_the_stop(browser, streamer, brokers,
     said = subprocess.run([streamer, "status", config], check=True, capture_output=True, text=True).stdout
     assert "Training is done" in said and "Release 4 is the stable one" in said and "1 client is blocked" in said
     assert "No `streamer run`" not in said
+    assert page.locator("img").count() == 0
+    assert faults == []
+
+
+def test_page_says_whether_windows_are_fresh_and_complete(browser, promtool, streamer, brokers, name, spawn, tmp_path):
+    port = free_port()
+    config = tmp_path / "streamer.yaml"
+    settings = {
+        "name": name,
+        "source": {"kafka": {"brokers": brokers}},
+        "rounds": {"mode": "window", "window": "1h", "grace": "1h", "idle": "1s"},
+        "queries": [
+            {"name": "by_region", "select": ["count", "mean(v)"], "group_by": ["region"], "min_clients": 2},
+            {"name": "overall", "select": ["max(v)"]},
+        ],
+        "http": {"listen": f"127.0.0.1:{port}"},
+        "release": [{"log": {}}],
+    }
+    config.write_text(json.dumps(settings))
+    now = datetime.now(UTC)
+
+    def rows(hours, region, *clients):
+        time = (now + timedelta(hours=hours)).isoformat()
+        return [{"client_id": client, "time": time, "region": region, "v": 7.5} for client in clients]
+
+    def send(rows):
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        subprocess.run([streamer, "produce", "--config", config, tmp_path / "rows.jsonl"], check=True)
+
+    groups = [(HOSTILE * 3, "abcd"), (None, "abc"), ("", "ab"), ("secret", "a")]
+    send([row for hours in (-9, -8, -7) for region, clients in groups for row in rows(hours, region, *clients)])
+    server = spawn("run", config)
+    await_port(port)
+    page = browser.new_page(viewport={"width": 320, "height": 640})
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.goto(f"http://127.0.0.1:{port}/")
+    expect.set_options(timeout=60_000)
+
+    def expect_results():
+        expect(page.locator("figure", has_text="v_mean").locator("circle")).to_have_count(9)
+        expect(page.locator("#window")).to_contain_text(f"{now - timedelta(hours=7):%Y-%m-%d %H}:00 to")
+        expect(page.locator("#window")).to_contain_text("Hidden by min_clients: 1.")
+        expect(page.locator("#table td:first-child")).to_contain_text([HOSTILE, "null", "empty"])
+
+    def expect_headline(text):
+        expect(page.locator("#headline")).to_contain_text(text)
+        assert page.locator("#headline").bounding_box()["height"] < 60, "two lines at most"
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+    expect_results()
+    expect_headline("Catching up")
+    send(rows(0, "eu", *"abcd") + rows(5, "eu", HOSTILE))
+    expect_headline("Up to date: next close in")
+    expect(page.locator("#freshness")).to_contain_text("Open windows1rows: 4")
+    expect(page.locator("#worst tr", has_text=HOSTILE)).to_contain_text("ahead")
+    send(rows(-8, "eu", *"abcdefghijklmno"))
+    expect_headline("32% of rows miss their window.")
+    expect(page.locator("#freshness")).to_contain_text("30%15 of 50, and 1 early")
+    promtool("check", "metrics", stdin=page.request.get(f"http://127.0.0.1:{port}/metrics").text())
+    assert "secret" not in page.content()
+
+    server.terminate()
+    assert server.wait(60) == 0
+    said = subprocess.run([streamer, "status", config], check=True, capture_output=True, text=True).stdout
+    assert "The watermark is at" in said and "1 window is open, with 4 rows." in said
+    spawn("run", config)
+    await_port(port)
+    page.reload()
+    expect_results()
+    page.select_option("#query", "overall")
+    expect(page.locator("#table")).to_contain_text("v_max")
     assert page.locator("img").count() == 0
     assert faults == []

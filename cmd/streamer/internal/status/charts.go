@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
@@ -36,6 +37,7 @@ type charts struct {
 	// revision counts the changes, and marked the marks of each kind, since the process started.
 	revision atomic.Int64
 	marked   map[string]int64
+	queries  []analytics.Query
 }
 
 type chartData struct {
@@ -50,6 +52,7 @@ type chartData struct {
 	Evaluations seriesSet         `json:"evaluations,omitempty"`
 	Evaluated   int64             `json:"evaluated,omitempty"`
 	Marks       map[string][]mark `json:"marks,omitempty"`
+	Results     results           `json:"results,omitzero"`
 }
 
 type seriesSet map[string]*series
@@ -92,6 +95,7 @@ func (c *charts) Release(ctx context.Context, value, key any) error {
 	}
 	c.data.Round = round
 	c.noteChange()
+	c.data.Results = c.data.Results.with(tree, c.queries)
 	var wasted float64
 	// Stats come first, so that devices cannot crowd them out with metrics.
 	for _, part := range []string{"stats", "metrics"} {
@@ -125,6 +129,16 @@ func (c *charts) markedSoFar() map[string]int64 {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	return maps.Clone(c.marked)
+}
+
+// newestWindow is nil if none has been released, or if the file was of a run that got past the open round.
+func (c *charts) newestWindow(open int64) *windowResult {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if windows := c.data.Results.Windows; len(windows) > 0 && c.data.Round <= open {
+		return &windows[len(windows)-1]
+	}
+	return nil
 }
 
 func asNumber(leaf any) (number float64, ok bool) {

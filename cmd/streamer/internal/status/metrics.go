@@ -25,8 +25,13 @@ type sender func(name, help string, value float64, labels ...string)
 
 func metricsHandler(name string, own collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	named := prometheus.WrapRegistererWithPrefix("streamer_", prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": name}, registry))
-	named.MustRegister(own, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	labelled := prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": name}, registry)
+	prefixed := prometheus.WrapRegistererWithPrefix("streamer_", labelled)
+	prefixed.MustRegister(own)
+	// Dashboards expect the standard names, and the first release gave these the prefix.
+	for _, registerer := range []prometheus.Registerer{labelled, prefixed} {
+		registerer.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	}
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
@@ -71,9 +76,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("round", "The open round.", float64(s.Round))
 	gauge("round_admitted", "Updates in the open round.", float64(s.Admitted))
 	gauge("round_goal", "Updates that close a round.", float64(s.Rounds.Goal))
-	gauge("round_closed_timestamp_seconds", "When the newest round closed, or the pipeline began.", float64(s.LastClosed.UnixMilli())/1000)
+	gauge("round_closed_timestamp_seconds", "When the newest round closed, or the pipeline began.", unixSeconds(s.LastClosed))
 	gauge("updates_waiting", "Updates that wait for a later round.", float64(s.Waiting))
 	gauge("updates_unfinished", "Updates that lack chunks.", float64(s.Unfinished))
+	if s.Windows != nil {
+		collectWindows(s.Windows, now.newestWindow, gauge, counter)
+	}
 	answering := map[string]bool{}
 	for _, p := range s.Partitions {
 		labels := []string{"topic", p.Topic, "partition", strconv.Itoa(int(p.Index))}

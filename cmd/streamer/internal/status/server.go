@@ -71,6 +71,8 @@ type Snapshot struct {
 	Direction *Direction `json:"direction,omitempty"`
 	// ChartsRevision changes whenever GET /api/charts has.
 	ChartsRevision int64 `json:"charts_revision,omitempty"`
+
+	newestWindow *windowResult
 }
 
 // Budget is the privacy budget, in ε.
@@ -93,6 +95,7 @@ func Serve(options Options, config *pipeline.Config) (*Server, error) {
 		devices: config.Devices, charts: newCharts(),
 		faults: faults{next: config.Rejects, latest: map[schemas.Reason][]store.Rejected{}, troubles: map[string]string{}},
 	}
+	s.charts.queries = queriesOf(config.Rule)
 	s.charts.load(options.ChartsFile)
 	config.Rejects, config.OnTrouble = &s.faults, s.faults.setTrouble
 	config.Outputs = append(slices.Clip(config.Outputs), pipeline.Output{Name: chartsOutput, Manager: s.charts})
@@ -145,6 +148,7 @@ func (s *Server) snapshot() Snapshot {
 	snapshot := Snapshot{
 		Name: s.options.Name, Time: now, Verdict: Describe(status, now), Status: status,
 		Distributed: s.distributed, Examples: examples, Direction: s.direction(status), ChartsRevision: s.charts.revision.Load(),
+		newestWindow: s.charts.newestWindow(status.Round),
 	}
 	unserved := slices.DeleteFunc(slices.Clone(status.Partitions), func(p pipeline.PartitionStatus) bool { return p.Worker != "" || p.Next == p.End })
 	if s.distributed && len(unserved) > 0 {

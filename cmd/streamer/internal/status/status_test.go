@@ -9,10 +9,7 @@ import (
 	"log/slog"
 	"math"
 	"net/http"
-	"net/http/httptest"
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -55,14 +52,14 @@ func update(client string, w float64) schemas.ClientUpdate {
 	return schemas.ClientUpdate{ClientID: client, Variables: schemas.Model{"w": schemas.Scalar(w)}, Metrics: map[string]float64{"loss": 1}}
 }
 
-func TestMetricsHaveOnePrefixAndNoLabelFromADevice(t *testing.T) {
+func TestMetricsHaveKnownPrefixesAndNoLabelFromADevice(t *testing.T) {
 	server, driver := serve(t, Options{}, pipeline.Config{
 		Rounds: pipeline.Rounds{Goal: 2}, Outputs: []pipeline.Output{{Name: "memory", Manager: sinks.NewMemory()}},
 	})
 	require.NoError(t, driver.Send(0, update("device-a", 1), update("device-b", math.NaN()), update("device-c", 1), update("device-d", 1)))
 	_, text := call(t, server, http.MethodGet, "metrics")
 	for line := range strings.Lines(text) {
-		assert.Regexp(t, `^(# \w+ )?streamer_`, line)
+		assert.Regexp(t, `^(# \w+ )?(streamer|go|process)_`, line)
 	}
 	assert.NotContains(t, text, "device-")
 	for _, want := range []string{
@@ -71,18 +68,9 @@ func TestMetricsHaveOnePrefixAndNoLabelFromADevice(t *testing.T) {
 	} {
 		assert.Contains(t, text, want+"\n")
 	}
-
-	private := server.snapshot()
-	private.Budget = &Budget{Spent: 1, Limit: 3}
-	answer := httptest.NewRecorder()
-	metricsHandler("trial", collector{snapshot: func() Snapshot { return private }}).ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
-	text = answer.Body.String()
-	rules, err := os.ReadFile("../../../../examples/alerts.yml")
-	require.NoError(t, err)
-	used := regexp.MustCompile(`streamer_\w+`).FindAllString(string(rules), -1)
-	require.NotEmpty(t, used)
-	for _, name := range used {
-		assert.Contains(t, text, "# TYPE "+name+" ", "the example alerts use it")
+	for _, name := range []string{"go_goroutines", "go_memstats_heap_alloc_bytes", "process_cpu_seconds_total", "process_start_time_seconds"} {
+		assert.Contains(t, text, "\n"+name+`{pipeline="trial"} `)
+		assert.Contains(t, text, "\nstreamer_"+name+`{pipeline="trial"} `)
 	}
 }
 
@@ -167,7 +155,6 @@ func TestChartsStaySmallAndKeepSpikes(t *testing.T) {
 func TestWords(t *testing.T) {
 	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	timed := pipeline.Rounds{Goal: 10, Min: 5, Deadline: time.Minute}
-	windows := pipeline.Rounds{Mode: "window", Min: 2}
 	abandoning := timed
 	abandoning.OnShortfall = "abandon"
 	for want, s := range map[string]pipeline.Status{
@@ -177,8 +164,6 @@ func TestWords(t *testing.T) {
 		"and closes at its deadline, in 20s":                 {Admitted: 6, Rounds: timed, Deadline: now.Add(20 * time.Second)},
 		"without 2 more is abandoned at its deadline, in 2s": {Admitted: 3, Rounds: abandoning, Deadline: now.Add(2 * time.Second)},
 		"Its deadline has passed":                            {Admitted: 6, Rounds: timed, Deadline: now},
-		"No window is open":                                  {Rounds: windows},
-		"3 rows. One closes when 2 devices have sent a time": {Rounds: windows, Waiting: 3},
 		"2 updates were rejected, 2 of them as late":         {Rounds: timed, TotalRejected: map[schemas.Reason]int64{schemas.ReasonLate: 2}},
 		"EVERY UPDATE WAS REJECTED: 5 in all. The commonest reason is schema (4)": {
 			Rounds: timed, TotalRejected: map[schemas.Reason]int64{schemas.ReasonLate: 1, schemas.ReasonSchema: 4},

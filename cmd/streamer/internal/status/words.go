@@ -31,6 +31,10 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	if s.Phase == pipeline.StandingBy {
 		return v
 	}
+	if s.Windows != nil && s.Phase != pipeline.Recovering {
+		windows := freshness{s, now}
+		v.Problems, v.Notes = append(v.Problems, windows.problems()...), append(v.Notes, windows.notes()...)
+	}
 	if alarm := Alarm(s); alarm != "" {
 		v.Problems = append(v.Problems, alarm)
 	} else if total, reason, most := commonest(s.TotalRejected); total > 0 {
@@ -67,12 +71,12 @@ func headline(s pipeline.Status, now time.Time) string {
 		return "This process is a standby: it waits to become the owner."
 	case s.Phase == pipeline.Recovering:
 		return "This process is recovering from its checkpoint and the ledger."
+	case s.Windows != nil:
+		return freshness{s, now}.headline()
 	case s.Phase == pipeline.Committing:
 		return fmt.Sprintf("Round %d has closed with %s, and is being committed and released.", s.Round, plural.Count(s.Admitted, "update"))
 	case stopHeadline(s) != "":
 		return stopHeadline(s)
-	case rules.Mode == "window":
-		return windowHeadline(s)
 	case s.Admitted >= rules.Goal:
 		return has + ", and waits only to be committed."
 	case rules.Deadline == 0 || (rules.Min == rules.Goal && !abandons):
@@ -94,14 +98,6 @@ func headline(s pipeline.Status, now time.Time) string {
 	default:
 		return has + ". Its deadline has passed, and it is reading what had arrived by then."
 	}
-}
-
-func windowHeadline(s pipeline.Status) string {
-	if s.Waiting == 0 {
-		return "No window is open: the next row opens one."
-	}
-	return fmt.Sprintf("The open windows have %s. One closes when %s a time past its end and a grace of %s, or when the clock is past that and it has been idle for %s.",
-		plural.Count(s.Waiting, "row"), plural.Either(s.Rounds.Min, "device has sent", "devices have sent"), s.Rounds.Grace, s.Rounds.Idle)
 }
 
 // AllRejected is an alarm if updates were rejected and none was admitted or

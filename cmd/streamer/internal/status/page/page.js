@@ -1,6 +1,7 @@
 import { chart } from "./chart.js";
 import { listMarks, showDecisions, showDevices, showEvents } from "./devices.js";
 import { brief, byId, bytes, element, fillTable, fillTotals, whole } from "./dom.js";
+import { showResults, showWindows } from "./windows.js";
 
 const refreshMs = 1000;
 const rateOverMs = 5000;
@@ -89,6 +90,11 @@ async function showCharts({ direction, status, charts_revision: revision }) {
   if (wanted === charted) return;
   const data = await get("api/charts");
   charted = wanted;
+  const ofWindows = status.rounds.mode === "window";
+  byId("by-round").hidden = ofWindows;
+  byId("results").hidden = !ofWindows;
+  // The saved results may be of an earlier run under this name.
+  if (ofWindows) return showResults(data.round <= status.round ? data.results : undefined);
   const marks = direction ? listMarks(data.marks) : [];
   let series = Object.entries(data.series ?? {});
   if (direction) {
@@ -117,6 +123,7 @@ async function refresh() {
     showRound(now, partitions);
     showTables(now, partitions);
     showDevices(now);
+    showWindows(now);
     await showCharts(now);
     document.body.className = "";
   } catch (error) {

@@ -1,0 +1,139 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/fedstreamer/streamer/internal/system/plural"
+	"github.com/fedstreamer/streamer/pipeline"
+)
+
+// The example alerts have the same limits on lost rows.
+const (
+	tolerableLoss = 0.05
+	fewRows       = 10
+	// tolerableDelay allows for the time that a window takes to be folded.
+	tolerableDelay = time.Minute
+)
+
+// freshness reads the status of windows at one moment.
+type freshness struct {
+	pipeline.Status
+	now time.Time
+}
+
+func (f freshness) overdue() time.Duration { return f.now.Sub(f.Windows.FreshUntil) }
+
+func (f freshness) isStale() bool { return f.overdue() > tolerableDelay }
+
+// isReleasing holds while old windows keep closing, as when a history is loaded.
+func (f freshness) isReleasing() bool {
+	return f.Phase == pipeline.Committing || f.Admitted > 0 || (f.Round > 1 && f.now.Sub(f.LastClosed) < f.Rounds.Idle+tolerableDelay)
+}
+
+func (f freshness) lost() int64 { return f.Windows.LastHour.Late + f.Windows.LastHour.Early }
+
+func (f freshness) isIncomplete() bool {
+	return f.lost() > fewRows && float64(f.lost()) > tolerableLoss*float64(f.Windows.LastHour.Read)
+}
+
+// headline must fit two lines of a phone.
+func (f freshness) headline() string {
+	next := f.Windows.Next
+	switch {
+	case Alarm(f.Status) != "":
+		return "Every row is being rejected."
+	case f.isStale() && f.isReleasing():
+		return fmt.Sprintf("Catching up: %s behind.", briefly(f.overdue()))
+	case f.isStale():
+		return fmt.Sprintf("Results are %s overdue.", briefly(f.overdue()))
+	case f.isIncomplete():
+		return fmt.Sprintf("%s of rows miss their window.", percent(f.lost(), f.Windows.LastHour.Read))
+	case f.Windows.Open == 0 && f.Round <= 1:
+		return "Waiting for the first row."
+	case next.Due.IsZero():
+		return "Up to date, and waiting for rows."
+	case next.Due.After(f.now):
+		return fmt.Sprintf("Up to date: next close in %s.", briefly(next.Due.Sub(f.now)))
+	default:
+		return "Up to date: a window is closing."
+	}
+}
+
+func (f freshness) problems() (problems []string) {
+	if f.isStale() && !f.isReleasing() {
+		problems = append(problems, fmt.Sprintf("A window should have closed by %s. %s", f.moment(f.Windows.FreshUntil), f.whyStale()))
+	}
+	if rows := f.Windows.LastHour; f.isIncomplete() {
+		problems = append(problems, fmt.Sprintf("Of %s read in the last hour, %d came late and %d early. Raise rounds.grace, or check the devices' clocks.",
+			plural.Count(rows.Read, "row"), rows.Late, rows.Early))
+	}
+	return problems
+}
+
+func (f freshness) whyStale() string {
+	next := f.Windows.Next
+	switch {
+	case Lag(f.Status) > 0:
+		return "There is a backlog to read first."
+	case next.Due.IsZero() || next.Due.After(f.now):
+		return "None that is due has rows: are the devices sending?"
+	default:
+		return "The oldest stays open until most devices have passed it, or it gets no more rows."
+	}
+}
+
+func (f freshness) notes() (notes []string) {
+	w := f.Windows
+	if !w.Watermark.IsZero() {
+		notes = append(notes, fmt.Sprintf("The watermark is at %s.", f.moment(w.Watermark)))
+	}
+	if w.Open > 0 {
+		notes = append(notes, fmt.Sprintf("%s open, with %s.", plural.Either(w.Open, "window is", "windows are"), plural.Count(f.Waiting, "row")))
+	}
+	if !w.Next.Due.IsZero() {
+		notes = append(notes, fmt.Sprintf("The next to close ends at %s, and takes rows for %s more.", f.moment(w.Next.End), briefly(f.Rounds.Grace)))
+	}
+	if len(w.WorstClocks) > 0 {
+		worst, direction := w.WorstClocks[0], "ahead"
+		if worst.Ahead < 0 {
+			worst.Ahead, direction = -worst.Ahead, "behind"
+		}
+		notes = append(notes, fmt.Sprintf("%s wrong: that of %q is %s %s.",
+			plural.Either(w.FastClocks+w.SlowClocks, "clock looks", "clocks look"), worst.ClientID, inUnits(worst.Ahead), direction))
+	}
+	return notes
+}
+
+func (f freshness) moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 MST") }
+
+func percent(part, all int64) string {
+	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(all, part)))
+}
+
+func briefly(d time.Duration) string { return inUnits(d.Seconds()) }
+
+// inUnits spells some seconds in the two largest units, as in "3h 5m".
+func inUnits(seconds float64) string {
+	var parts []string
+	left := int64(seconds + 0.5)
+	for _, unit := range []struct {
+		name    string
+		seconds int64
+	}{{"y", 365 * 86400}, {"d", 86400}, {"h", 3600}, {"m", 60}, {"s", 1}} {
+		count := left / unit.seconds
+		left %= unit.seconds
+		begun := len(parts) > 0
+		if count > 0 {
+			parts = append(parts, fmt.Sprint(count, unit.name))
+		}
+		if begun {
+			break
+		}
+	}
+	if len(parts) == 0 {
+		return "0s"
+	}
+	return strings.Join(parts, " ")
+}
