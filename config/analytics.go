@@ -12,16 +12,16 @@ import (
 func querySettings(q *analytics.Query) []*setting {
 	return []*setting{
 		scalar("name", &q.Name, anyText, "The name in the results' column `query`. The table is the leaf `metrics/<name>`.").mandatory(),
-		scalars("select", &q.Select, anyText, "The aggregates, such as `count`, `mean(battery)` or `p99(startup_ms)`.").mandatory(),
-		scalars("where", &q.Where, anyText, "Conditions that a row must all meet, such as `battery < 20`.").implying("every row"),
+		scalars("select", &q.Select, anyText, "The aggregates, such as `count`, `p99(startup_ms)` or `sum(a) / sum(b) as ratio`. See [queries](queries.md).").mandatory(),
+		scalars("where", &q.Where, anyText, "Conditions that a row must all meet, such as `battery < 20 or charging = true`.").implying("every row"),
 		scalars("group_by", &q.GroupBy, anyText, "The columns whose values make a group.").implying("one group"),
 		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices.").withDefault("1"),
 		scalar("max_groups", &q.MaxGroups, integer[int](1), "The most groups in a window. Past it, whole groups are dropped and their rows counted.").withDefault(strconv.Itoa(analytics.DefaultMaxGroups)),
 		scalar("groups_per_client", &q.GroupsPerClient, integer[int](1), "With `privacy`: how many groups a device counts in, in a window.").implying("`1`"),
 		scalar("rows_per_group", &q.RowsPerGroup, integer[int](1), "With `privacy`: how many of a device's rows count in each.").implying("`1`"),
-		sections("clamp", &q.Clamp, "With `privacy`: the range of each column that has a `sum` or `mean`.", func(r *analytics.Range) []*setting {
+		sections("clamp", &q.Clamp, "With `privacy`: the range of each column or expression that has a `sum` or `mean`.", func(r *analytics.Range) []*setting {
 			return []*setting{
-				scalar("column", &r.Column, anyText, "The column.").mandatory(),
+				scalar("column", &r.Column, anyText, "The column or expression, or its aggregate's `as` name.").mandatory(),
 				scalar("min", &r.Min, number, "What lower values are raised to.").mandatory(),
 				scalar("max", &r.Max, number, "What higher values are lowered to.").mandatory(),
 			}

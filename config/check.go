@@ -233,7 +233,7 @@ func (p privacyState) Describe() string {
 // model is that of model.init, or nil.
 func (c *Config) warnings(model schemas.Model) []*Error {
 	variables := slices.Sorted(maps.Keys(model))
-	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables), c.directionWarnings())
+	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables), c.directionWarnings(), c.queryWarnings())
 	for i, r := range c.releases {
 		for j, only := range r.Only {
 			if !canMatchRelease(only, variables) {

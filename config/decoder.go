@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
 // setting declares one key: its type, default and description, and where its
@@ -246,7 +248,7 @@ func (d *decoder) unknownKey(members []*setting, key string) error {
 	}
 	homes := homesOf(key, d.root, "")
 	switch {
-	case guess != "" && (len(homes) == 0 || editDistance(key, guess) == 1):
+	case guess != "" && (len(homes) == 0 || spelling.Distance(key, guess) == 1):
 		return fmt.Errorf("unknown key %s; did you mean %s?", quote(key), guess)
 	case len(homes) > 0 && len(homes) <= 3:
 		return fmt.Errorf("unknown key %s; did you mean %s? Check the indentation", quote(key), oneOf(homes))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -93,7 +94,7 @@ func nearest(word string, candidates []string) string {
 	word = strings.ToLower(word)
 	best, least := "", len(word)/3+2
 	for _, candidate := range candidates {
-		distance := editDistance(word, candidate)
+		distance := spelling.Distance(word, candidate)
 		if len(word) >= 3 && (strings.HasPrefix(candidate, word) || strings.HasPrefix(word, candidate+"_")) {
 			distance = min(distance, 2)
 		}
@@ -102,26 +103,4 @@ func nearest(word string, candidates []string) string {
 		}
 	}
 	return best
-}
-
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
-func editDistance(a, b string) int {
-	cost := make([][]int, len(a)+1)
-	for i := range cost {
-		cost[i] = make([]int, len(b)+1)
-		for j := range cost[i] {
-			switch {
-			case i == 0 || j == 0:
-				cost[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				cost[i][j] = cost[i-1][j-1]
-			default:
-				cost[i][j] = 1 + min(cost[i-1][j], cost[i][j-1], cost[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					cost[i][j] = min(cost[i][j], cost[i-2][j-2]+1)
-				}
-			}
-		}
-	}
-	return cost[len(a)][len(b)]
 }

@@ -74,4 +74,13 @@ type Result struct {
 	// has "clients" (int64), "weight" (float64) and, if the model was left
 	// unchanged, "skipped" (string).
 	Metrics, Stats map[string]any
+	// Absent is for the log. It is not released, and need not be the same in a replay.
+	Absent []AbsentColumn
+}
+
+// AbsentColumn is a column that a query reads and that none of a round's rows has.
+type AbsentColumn struct {
+	Query, Name string
+	// Nearest is the most similar name that a row has, if any.
+	Nearest string
 }

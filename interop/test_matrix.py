@@ -84,12 +84,12 @@ QUERIES = {
     "keys": (
         {"select": ["count", "sum(v)"], "group_by": ["origin", "region", "firmware"]},
         ["region", "firmware", "count", "v_sum"],
-        "Region, firmware, count(*), coalesce(sum(V), 0) from t",
+        "Region, firmware, count(*), sum(V) from t",
     ),
     "numbers": (
         {"select": ["sum(price)", "max(bytes)", "count(price)"], "group_by": ["origin", "build", "ok"]},
         ["build", "ok", "price_sum", "bytes_max", "price_count"],
-        "build::text, ok::text, coalesce(sum(price), 0), max(bytes), count(price) from t",
+        "build::text, ok::text, sum(price), max(bytes), count(price) from t",
     ),
     "conditions": (
         {"select": ["count"], "where": ["level <= 500.2", "ok = true"], "group_by": ["origin", "client_id"]},

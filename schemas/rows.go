@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -25,6 +26,36 @@ func (r *Rows) Len() int { return r.count }
 
 func (r *Rows) row(i int) row {
 	return row{r.first.decoder, r.first.batch, r.first.index + i, r.first.number + i}
+}
+
+// One gives a single row.
+func (r *Rows) One(i int) Rows { return Rows{r.layout, r.row(i), 1} }
+
+// Find gives the record's own spelling of a column that it has.
+func (r *Rows) Find(name string) (spelled string, found bool) {
+	q, err := r.layout.find(name)
+	if err != nil || name == clientIDColumn || name == timeColumn {
+		return name, true
+	}
+	if q.column == nil {
+		return "", false
+	}
+	return q.Name, true
+}
+
+// Names gives the names of the record's columns. For events, whose unread fields are not
+// kept, it also gives names that the decoder remembers from earlier records.
+func (r *Rows) Names() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range r.layout.columns {
+			if !yield(r.layout.columns[i].Name) {
+				return
+			}
+		}
+		if d := r.first.decoder; d.header == nil {
+			d.events.rows.Skipped(yield)
+		}
+	}
 }
 
 // queriedColumn is a column under the name that a query has for it.

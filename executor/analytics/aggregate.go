@@ -18,51 +18,39 @@ const (
 	partsInAll = 1_000_000
 )
 
-// aggregate is one item of a query's select list.
+// aggregate is a call in a query's select list, with its name understood.
 type aggregate struct {
+	*condition.Aggregate
 	// name is as written, and function is it without a number: p99 is a "p".
-	name, function, column string
-	// parts is for "p", top for "top" and edges for "histogram".
+	name, function string
+	// parts is for "p", and top for "top".
 	parts uint64
 	top   int
-	edges []float64
 }
 
 var (
-	callPattern       = regexp.MustCompile(`^(\w[\w.]*)\s*(?:\((.*)\))?$`)
 	percentilePattern = regexp.MustCompile(`^p(\d{1,3}(?:\.\d{1,4})?)$`)
 	topPattern        = regexp.MustCompile(`^top(\d*)$`)
 )
 
-func parseAggregate(text string) (aggregate, error) {
-	call := callPattern.FindStringSubmatch(strings.TrimSpace(text))
-	if call == nil {
-		return aggregate{}, errors.New("is not like count or mean(column); inside [ ], put quotes around an item that holds a comma")
-	}
-	name := strings.ToLower(call[1])
-	a := aggregate{name: name, function: name}
+func newAggregate(call *condition.Aggregate) (aggregate, error) {
+	name := strings.ToLower(call.Name)
+	a := aggregate{Aggregate: call, name: name, function: name}
 	if err := a.parseName(); err != nil {
 		return a, err
 	}
-	arguments, err := condition.Tokenize(call[2])
-	if err != nil {
-		return a, err
-	}
-	if len(arguments) == 0 || arguments[0].Is("*") {
-		if a.function != "count" {
-			return a, fmt.Errorf("needs a column, as in %s(battery)", name)
-		}
-		return a, nil
-	}
-	a.column = arguments[0].Text
-	if a.function == "histogram" {
-		return a, a.parseEdges(arguments[1:])
-	}
-	if len(arguments) > 1 {
-		return a, errors.New(`takes one column; put "double quotes" around a name that holds a space`)
+	switch {
+	case a.Argument == nil && a.function != "count":
+		return a, fmt.Errorf("needs a column, as in %s(battery)", name)
+	case a.function == "histogram":
+		return a, a.checkEdges()
+	case a.readsText():
+		a.ReadAsText()
 	}
 	return a, nil
 }
+
+func (a *aggregate) readsText() bool { return a.function == "distinct" || a.function == "top" }
 
 func (a *aggregate) parseName() error {
 	if match := percentilePattern.FindStringSubmatch(a.name); match != nil {
@@ -93,19 +81,14 @@ func (a *aggregate) parseName() error {
 	return nil
 }
 
-func (a *aggregate) parseEdges(arguments []condition.Token) error {
-	for _, argument := range arguments {
-		if argument.Is(",") {
-			continue
-		}
-		edge, isNumber := argument.Number()
-		if !isNumber || (len(a.edges) > 0 && edge <= a.edges[len(a.edges)-1]) {
+func (a *aggregate) checkEdges() error {
+	if len(a.Edges) == 0 || len(a.Edges) > maxEdges {
+		return fmt.Errorf("needs 1 to %d edges after its column, as in histogram(battery 20 50 80)", maxEdges)
+	}
+	for i, edge := range a.Edges[1:] {
+		if edge <= a.Edges[i] {
 			return errors.New("needs rising numbers as its edges, as in histogram(battery 20 50 80)")
 		}
-		a.edges = append(a.edges, edge)
-	}
-	if len(a.edges) == 0 || len(a.edges) > maxEdges {
-		return fmt.Errorf("needs 1 to %d edges after its column, as in histogram(battery 20 50 80)", maxEdges)
 	}
 	return nil
 }

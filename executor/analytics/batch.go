@@ -3,6 +3,7 @@ package analytics
 import (
 	"github.com/zeebo/xxh3"
 
+	"github.com/fedstreamer/streamer/internal/format/condition"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -12,6 +13,8 @@ type batch struct {
 	count   int
 	numbers []numberColumn
 	texts   []textColumn
+	// row is what expressions and conditions see.
+	row batchRow
 	// rows, groups and key are scratch for one query at a time.
 	rows   []int32
 	groups []*group
@@ -27,15 +30,32 @@ type textColumn struct {
 	schemas.Texts
 	// hashes is 0 for a null.
 	hashes []uint64
+	// computed takes the place of Texts in a column that is not read. It is nil for a null.
+	computed [][]byte
+}
+
+func (c *textColumn) cell(row int32) (text []byte, present bool) {
+	if c.computed != nil {
+		return c.computed[row], c.computed[row] != nil
+	}
+	return c.At(int(row))
+}
+
+func newNumberColumn() numberColumn {
+	return numberColumn{make([]float64, schemas.MaxRun), make([]bool, schemas.MaxRun)}
 }
 
 func (p *plan) newBatch() *batch {
-	b := &batch{numbers: make([]numberColumn, len(p.numberColumns)), texts: make([]textColumn, len(p.textColumns)), rows: make([]int32, schemas.MaxRun)}
+	b := &batch{numbers: make([]numberColumn, len(p.numbers)), texts: make([]textColumn, len(p.texts)), rows: make([]int32, schemas.MaxRun)}
+	b.row = batchRow{batch: b, filters: p.filters, cells: make([]cells, len(p.named)), exactness: make([]exactness, len(p.filters))}
 	for i := range b.numbers {
-		b.numbers[i] = numberColumn{make([]float64, schemas.MaxRun), make([]bool, schemas.MaxRun)}
+		b.numbers[i] = newNumberColumn()
 	}
 	for i := range b.texts {
 		b.texts[i].hashes = make([]uint64, schemas.MaxRun)
+		if p.texts[i].isComputed() {
+			b.texts[i].computed = make([][]byte, schemas.MaxRun)
+		}
 	}
 	return b
 }
@@ -43,14 +63,20 @@ func (p *plan) newBatch() *batch {
 // load makes every check, so that nothing can fail once a row has counted.
 func (b *batch) load(p *plan, rows *schemas.Rows) error {
 	b.source, b.count = rows, rows.Len()
-	for i, name := range p.numberColumns {
-		if err := rows.Numbers(name, b.numbers[i].values[:b.count], b.numbers[i].null[:b.count]); err != nil {
+	for i := range p.numbers {
+		if p.numbers[i].isComputed() {
+			continue
+		}
+		if err := rows.Numbers(p.numbers[i].name, b.numbers[i].values[:b.count], b.numbers[i].null[:b.count]); err != nil {
 			return err
 		}
 	}
-	for i, name := range p.textColumns {
+	for i := range p.texts {
+		if p.texts[i].isComputed() {
+			continue
+		}
 		column := &b.texts[i]
-		if err := rows.Texts(name, &column.Texts); err != nil {
+		if err := rows.Texts(p.texts[i].name, &column.Texts); err != nil {
 			return err
 		}
 		for row := range column.hashes[:b.count] {
@@ -68,18 +94,28 @@ func (b *batch) release() {
 	for i := range b.texts {
 		b.texts[i].Release()
 	}
+	b.row.release()
 	b.source = nil
 	clear(b.groups)
 }
 
 // selected lists the rows that meet a query's conditions.
 func (b *batch) selected(q *query) []int32 {
+	rows := b.meeting(nil)
+	for _, c := range q.conditions {
+		rows = b.keep(c, rows)
+	}
+	return rows
+}
+
+// meeting lists the rows that meet a condition, or with nil all of them.
+func (b *batch) meeting(c condition.Condition) []int32 {
 	rows := b.rows[:b.count]
 	for i := range rows {
 		rows[i] = int32(i)
 	}
-	for i := range q.conditions {
-		rows = q.conditions[i].keep(b, rows)
+	if c == nil {
+		return rows
 	}
-	return rows
+	return b.keep(c, rows)
 }

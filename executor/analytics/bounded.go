@@ -37,21 +37,44 @@ func (q *query) checkBounds() error {
 		return schemas.BadSetting("rows_per_group", "must be from 1 to %d", maxRowsPerGroup)
 	}
 	for i, clamp := range q.Clamp {
-		at := slices.IndexFunc(q.measures, func(m measure) bool { return m.column == clamp.Column && m.sum && m.clamp == nil })
-		if at < 0 {
-			return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q is listed twice, or has no sum or mean in select", clamp.Column)
+		clamped := q.clampedBy(clamp.Column)
+		if len(clamped) == 0 {
+			return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q has no sum or mean in select", clamp.Column)
 		}
 		if !(clamp.Min < clamp.Max && clamp.bound() >= leastBound && clamp.bound() <= greatestBound) {
 			return schemas.BadSetting(fmt.Sprintf("clamp[%d].max", i), "must be above min, and the larger in size must be from %g to %g", leastBound, greatestBound)
 		}
-		q.measures[at].clamp = &clamp
+		for _, m := range clamped {
+			if m.clamp != nil {
+				return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q is listed twice", m.column)
+			}
+			m.clamp = &clamp
+		}
 	}
 	for _, m := range q.measures {
 		if m.sum && m.clamp == nil {
-			return schemas.BadSetting("clamp", "a private sum or mean needs the range of its values, as in [{column: %s, min: 0, max: 100}]", m.column)
+			return schemas.BadSetting("clamp", "a private sum or mean needs the range of its values, as in [{column: %q, min: 0, max: 100}]", m.column)
 		}
 	}
 	return nil
+}
+
+// clampedBy gives the summed measures that a name stands for: a column, an expression or an `as` name.
+func (q *query) clampedBy(name string) (clamped []*measure) {
+	unspaced := func(text string) string { return strings.Join(strings.Fields(text), "") }
+	exact := func(m *measure) bool { return m.column == name || slices.Contains(m.aliases, name) }
+	respaced := func(m *measure) bool { return unspaced(m.column) == unspaced(name) }
+	for _, matches := range []func(*measure) bool{exact, respaced} {
+		for at := range q.measures {
+			if m := &q.measures[at]; m.sum && matches(m) {
+				clamped = append(clamped, m)
+			}
+		}
+		if clamped != nil {
+			break
+		}
+	}
+	return clamped
 }
 
 func (r Range) bound() float64 { return max(math.Abs(r.Min), math.Abs(r.Max)) }

@@ -7,51 +7,65 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// filter is a condition on a batch's column.
+// filter is a test of a batch's column.
 type filter struct {
-	condition.Condition
+	*condition.Test
 	// literals has its values, for cells that it would compare with inexactly.
 	literals []*schemas.Literal
 	// slot is the column's place among the batch's numbers or texts.
 	slot int
 }
 
-func parseFilters(text string) (filters []filter, _ error) {
-	conditions, err := condition.Parse(text)
-	for _, c := range conditions {
-		f := filter{Condition: c}
-		for _, number := range c.Written {
-			f.literals = append(f.literals, schemas.NumberLiteral(number))
-		}
-		for _, text := range c.Texts {
-			f.literals = append(f.literals, schemas.TextLiteral(text))
-		}
-		filters = append(filters, f)
+func newFilter(test *condition.Test, slot int) filter {
+	f := filter{Test: test, slot: slot}
+	for _, number := range test.Written {
+		f.literals = append(f.literals, schemas.NumberLiteral(number))
 	}
-	return filters, err
+	for _, text := range test.Texts {
+		f.literals = append(f.literals, schemas.TextLiteral(text))
+	}
+	return f
 }
 
-// keep narrows a list of the batch's rows, in place.
-func (c *filter) keep(b *batch, rows []int32) []int32 {
+// keep narrows a list of the batch's rows, in place, to those that meet a condition.
+func (b *batch) keep(c condition.Condition, rows []int32) []int32 {
+	c = condition.Simplify(c, &b.row)
 	kept := rows[:0]
-	exactly := slices.ContainsFunc(c.literals, func(l *schemas.Literal) bool { return b.source.Approximates(c.Column, l) })
-	for _, row := range rows {
-		outcome := condition.Absent
-		if c.Numbers != nil {
-			if column := &b.numbers[c.slot]; !column.null[row] && column.values[row] == column.values[row] {
-				outcome = condition.Compare(column.values[row], c.Numbers)
+	if test, isTest := c.(*condition.Test); isTest {
+		f := &b.row.filters[test.Slot]
+		exactly := f.approximates(b)
+		for _, row := range rows {
+			if f.compare(b, row, exactly)&test.Accepts != 0 {
+				kept = append(kept, row)
 			}
-		} else if text, present := b.texts[c.slot].At(int(row)); present {
-			outcome = condition.Compare(string(text), c.Texts)
 		}
-		if exactly && outcome != condition.Absent {
-			outcome = c.compareExactly(b, int(row))
-		}
-		if outcome&c.Accepts != 0 {
+		return kept
+	}
+	for _, row := range rows {
+		if c.Holds(b.at(row)) == condition.True {
 			kept = append(kept, row)
 		}
 	}
 	return kept
+}
+
+func (c *filter) approximates(b *batch) bool {
+	return slices.ContainsFunc(c.literals, func(l *schemas.Literal) bool { return b.source.Approximates(c.Column.Name, l) })
+}
+
+func (c *filter) compare(b *batch, row int32, exactly bool) condition.Outcomes {
+	outcome := condition.Absent
+	if c.Numbers != nil {
+		if column := &b.numbers[c.slot]; !column.null[row] && column.values[row] == column.values[row] {
+			outcome = condition.Compare(column.values[row], c.Numbers)
+		}
+	} else if text, present := b.texts[c.slot].At(int(row)); present {
+		outcome = condition.Compare(string(text), c.Texts)
+	}
+	if exactly && outcome != condition.Absent {
+		return c.compareExactly(b, int(row))
+	}
+	return outcome
 }
 
 // compareExactly compares a cell in its own type. Only a single value has an order that matters.
@@ -59,7 +73,7 @@ func (c *filter) compareExactly(b *batch, row int) condition.Outcomes {
 	order := 0
 	for _, literal := range c.literals {
 		if c.Numbers != nil {
-			order = b.source.CompareNumber(c.Column, row, b.numbers[c.slot].values[row], literal)
+			order = b.source.CompareNumber(c.Column.Name, row, b.numbers[c.slot].values[row], literal)
 		} else {
 			text, _ := b.texts[c.slot].At(row)
 			order = literal.CompareText(text)

@@ -34,6 +34,7 @@ type accumulator struct {
 	// Time is that of any row, in Unix milliseconds. It tells the window.
 	Time, Rows int64
 	Devices    sketch.Set
+	Sightings  sightings
 	// Each query has a grouping, or with privacy its contributions.
 	Groupings     []grouping
 	Contributions []contributions
@@ -43,7 +44,12 @@ func (f *form) Tabular()                   {}
 func (f *form) SetKey(key privacy.Key)     { f.key = key }
 func (f *form) Vectors() []executor.Vector { return nil }
 
-func (f *form) SetArithmetic(a executor.Arithmetic) { f.unshared = a.Version < 2 }
+func (f *form) SetArithmetic(a executor.Arithmetic) {
+	f.unshared = a.Version < 2
+	if f.unshared {
+		f.Rule = f.inFirstArithmetic()
+	}
+}
 
 func (f *form) Zero() any {
 	if f.plan.Privacy == nil {
@@ -81,6 +87,8 @@ func (f *form) Accumulate(lane any, input *executor.Input) (any, error) {
 		for _, device := range b.texts[clientSlot].hashes[:b.count] {
 			a.Devices.Add(device)
 		}
+		a.Sightings.add(f.plan, b)
+		b.compute(f.plan)
 		for i := range a.Groupings {
 			a.Groupings[i].add(f.plan.queries[i], b)
 		}
@@ -94,6 +102,7 @@ func (f *form) Merge(earlier, later any) (any, error) {
 	a, other := earlier.(*accumulator), later.(*accumulator)
 	a.Rows += other.Rows
 	a.Devices.Merge(&other.Devices)
+	a.Sightings.merge(&other.Sightings)
 	for i := range a.Groupings {
 		a.Groupings[i].merge(f.plan.queries[i], &other.Groupings[i])
 	}
@@ -121,6 +130,9 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		for i, q := range p.queries {
 			shown[i], queries[q.Name] = a.Groupings[i].report(q)
 		}
+		if absent := a.Sightings.describe(p); absent != "" && !f.unshared {
+			stats["absent_columns"] = absent
+		}
 	} else if p.tooFew(a.Devices.Len()) {
 		stats["skipped"] = privacy.SkippedTooFew
 	} else if shown, err = p.noised(a.Contributions, f.key, totals.Parallel); err != nil {
@@ -133,7 +145,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 			queries[q.Name] = map[string]any{"groups": int64(len(shown[i]))}
 		}
 	}
-	return executor.Result{State: state{}, Metrics: tables, Stats: stats}, nil
+	return executor.Result{State: state{}, Metrics: tables, Stats: stats, Absent: a.Sightings.absent(p)}, nil
 }
 
 const accumulatorVersion = int64(2)

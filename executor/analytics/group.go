@@ -165,7 +165,7 @@ func (g *group) sketch(q *query, b *batch, row int32, device uint64) (grown int)
 	for at := range q.tallies {
 		t, summary := &q.tallies[at], &g.Texts[at]
 		column := &b.texts[t.slot]
-		text, present := column.At(int(row))
+		text, present := column.cell(row)
 		if !present {
 			summary.Missing++
 			continue

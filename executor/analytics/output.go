@@ -3,7 +3,6 @@ package analytics
 import (
 	"fmt"
 	"math/bits"
-	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/internal/format/text"
@@ -21,43 +20,49 @@ func (q *query) addOutput(name string, kind schemas.CellType, of func(*group) an
 	q.outputs = append(q.outputs, output{name, kind, of})
 }
 
-func (q *query) addMeasureOutputs(a aggregate, at int) {
-	m, name := &q.measures[at], a.column+"_"+a.name
+// measureOutputs gives an aggregate's columns, with names that start with a prefix.
+func (p *plan) measureOutputs(m *measure, at int, a aggregate, prefix string) []output {
+	name := prefix + "_" + a.name
 	// A statistic is null in a group with too few values for it.
-	statistic := func(least int64, of func(*numbers) float64) {
-		q.addOutput(name, schemas.FloatCell, func(g *group) any {
+	statistic := func(least int64, of func(*numbers) float64) []output {
+		return []output{{name, schemas.FloatCell, func(g *group) any {
 			if n := &g.Numbers[at]; n.Count >= least {
 				return of(n)
 			}
 			return nil
-		})
+		}}}
 	}
 	switch a.function {
 	case "count":
 		m.count = true
-		q.addOutput(name, schemas.IntCell, func(g *group) any { return g.Numbers[at].Count })
+		return []output{{name, schemas.IntCell, func(g *group) any { return g.Numbers[at].Count }}}
 	case "sum":
 		m.sum = true
-		statistic(0, (*numbers).sum)
+		// With privacy, a null would tell that no device had a value.
+		if p.Privacy != nil || p.firstArithmetic {
+			return statistic(0, (*numbers).sum)
+		}
+		return statistic(1, (*numbers).sum)
 	case "mean":
 		m.count, m.sum = true, true
-		statistic(1, func(n *numbers) float64 { return n.within(n.sum() / float64(n.Count)) })
+		return statistic(1, func(n *numbers) float64 { return n.within(n.sum() / float64(n.Count)) })
 	case "variance":
 		m.variance = true
-		statistic(2, func(n *numbers) float64 { return n.Squares / float64(n.Count-1) })
+		return statistic(2, func(n *numbers) float64 { return n.Squares / float64(n.Count-1) })
 	case "min":
-		statistic(1, func(n *numbers) float64 { return n.Min })
+		return statistic(1, func(n *numbers) float64 { return n.Min })
 	case "max":
-		statistic(1, func(n *numbers) float64 { return n.Max })
+		return statistic(1, func(n *numbers) float64 { return n.Max })
 	case "p":
 		m.quantile = true
-		statistic(1, func(n *numbers) float64 { return n.within(n.Quantiles.AtRank(nearestRank(n.Count, a.parts))) })
-	case "histogram":
-		m.edges = a.edges
-		for bucket, suffix := range bucketNames(a.edges) {
-			q.addOutput(a.column+"_"+suffix, schemas.IntCell, func(g *group) any { return g.Numbers[at].Buckets[bucket] })
-		}
+		return statistic(1, func(n *numbers) float64 { return n.within(n.Quantiles.AtRank(nearestRank(n.Count, a.parts))) })
 	}
+	m.edges = a.Edges
+	var buckets []output
+	for bucket, suffix := range bucketNames(a.Edges) {
+		buckets = append(buckets, output{prefix + "_" + suffix, schemas.IntCell, func(g *group) any { return g.Numbers[at].Buckets[bucket] }})
+	}
+	return buckets
 }
 
 // nearestRank is ⌈count·parts/partsInAll⌉, and at least 1.
@@ -67,38 +72,43 @@ func nearestRank(count int64, parts uint64) uint64 {
 	return max(rank+min(remainder, 1), 1)
 }
 
-func (q *query) addTallyOutputs(a aggregate, at int) {
+func tallyOutputs(t *tally, at int, a aggregate, prefix string) (outputs []output) {
 	if a.function == "distinct" {
-		q.tallies[at].distinct = true
-		q.addOutput(a.column+"_distinct", schemas.IntCell, func(g *group) any { return g.Texts[at].Distinct.Count() })
-		return
+		t.distinct = true
+		return []output{{prefix + "_distinct", schemas.IntCell, func(g *group) any { return g.Texts[at].Distinct.Count() }}}
 	}
-	q.tallies[at].top = true
+	t.top = true
 	for place := range a.top {
-		name := fmt.Sprintf("%s_top%d", a.column, place+1)
-		q.addOutput(name, schemas.TextCell, func(g *group) any {
+		name := fmt.Sprintf("%s_top%d", prefix, place+1)
+		value := func(g *group) any {
 			if items := g.Texts[at].ranked(); place < len(items) {
 				return text.Escape(items[place].Value)
 			}
 			return nil
-		})
-		q.addOutput(name+"_count", schemas.IntCell, func(g *group) any {
+		}
+		count := func(g *group) any {
 			if items := g.Texts[at].ranked(); place < len(items) {
 				return items[place].Count
 			}
 			return nil
-		})
+		}
+		outputs = append(outputs, output{name, schemas.TextCell, value}, output{name + "_count", schemas.IntCell, count})
 	}
+	return outputs
 }
 
 // addQualityOutputs reports the values that the aggregates left out.
 func (q *query) addQualityOutputs() {
+	reported := map[string]bool{}
 	for at, m := range q.measures {
-		q.addOutput(m.column+"_missing", schemas.IntCell, func(g *group) any { return g.Numbers[at].Missing })
-		q.addOutput(m.column+"_non_finite", schemas.IntCell, func(g *group) any { return g.Numbers[at].NonFinite })
+		if m.reported && !reported[m.column] {
+			reported[m.column] = true
+			q.addOutput(m.column+"_missing", schemas.IntCell, func(g *group) any { return g.Numbers[at].Missing })
+			q.addOutput(m.column+"_non_finite", schemas.IntCell, func(g *group) any { return g.Numbers[at].NonFinite })
+		}
 	}
 	for at, t := range q.tallies {
-		if t.slot != clientSlot && !slices.ContainsFunc(q.measures, func(m measure) bool { return m.column == t.column }) {
+		if t.reported && t.slot != clientSlot && !reported[t.column] {
 			q.addOutput(t.column+"_missing", schemas.IntCell, func(g *group) any { return g.Texts[at].Missing })
 		}
 	}
@@ -108,7 +118,7 @@ func (q *query) emptyTable() schemas.Table {
 	columns := []schemas.TableColumn{
 		{Name: "window_start", Type: schemas.TimeCell}, {Name: "window_end", Type: schemas.TimeCell}, {Name: "query", Type: schemas.TextCell},
 	}
-	for _, name := range q.GroupBy {
+	for _, name := range q.keyNames {
 		columns = append(columns, schemas.TableColumn{Name: name, Type: schemas.TextCell})
 	}
 	for _, out := range q.outputs {

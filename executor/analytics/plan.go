@@ -1,13 +1,13 @@
 package analytics
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor/internal/setting"
+	"github.com/fedstreamer/streamer/internal/format/condition"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -22,16 +22,30 @@ const (
 // plan is Settings, checked and ready to run.
 type plan struct {
 	Settings
+	edition
 	queries []*query
-	// numberColumns and textColumns are read once for all the queries.
-	numberColumns, textColumns []string
+	// numbers and texts are read or computed once for all the queries.
+	numbers, texts []source
+	// named has every name that is or may be a column's. A condition.Column's slot counts in it.
+	named []condition.Column
+	// filters are the queries' tests, by their slots.
+	filters []filter
+	// expected has the columns that the queries are meant to find.
+	expected []expectation
+}
+
+// edition is what a plan keeps of an earlier Streamer, for the rounds that it recorded.
+type edition struct {
+	// firstSyntax has no arithmetic, and in firstArithmetic the sum of no values is 0.
+	firstSyntax, firstArithmetic bool
 }
 
 type query struct {
 	Query
-	conditions []filter
-	// keys are the slots of the columns to group by.
+	conditions condition.All
+	// keys are the slots of the columns to group by, and keyNames their names in the results.
 	keys     []int
+	keyNames []string
 	measures []measure
 	tallies  []tally
 	outputs  []output
@@ -41,10 +55,20 @@ type query struct {
 	sketches bool
 }
 
+// argument is what aggregates read: a column, or an expression, perhaps of only some rows.
+type argument struct {
+	// column is the name of the column, or the expression as it was written.
+	column string
+	slot   int
+	// aliases are the `as` names of the items that are one aggregate of it.
+	aliases []string
+	// reported is set if the results count the values that were left out.
+	reported bool
+}
+
 // measure is what a query needs to know of a column of numbers.
 type measure struct {
-	column                         string
-	slot                           int
+	argument
 	count, sum, variance, quantile bool
 	edges                          []float64
 	clamp                          *Range
@@ -52,15 +76,14 @@ type measure struct {
 
 // tally is what a query needs to know of a column of text.
 type tally struct {
-	column        string
-	slot          int
+	argument
 	distinct, top bool
 }
 
 var queryName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]{0,99}$`)
 
-func newPlan(settings Settings) (*plan, error) {
-	p := &plan{Settings: settings, textColumns: []string{"client_id"}}
+func newPlan(settings Settings, of edition) (*plan, error) {
+	p := &plan{Settings: settings, edition: of, texts: []source{{name: "client_id"}}}
 	switch {
 	case settings.Window < time.Millisecond || settings.Window%time.Millisecond != 0:
 		return nil, schemas.BadSetting("rounds.window", "must be a whole number of milliseconds, and above zero")
@@ -83,13 +106,6 @@ func newPlan(settings Settings) (*plan, error) {
 	return p, nil
 }
 
-func slotOf(columns *[]string, name string) int {
-	if !slices.Contains(*columns, name) {
-		*columns = append(*columns, name)
-	}
-	return slices.Index(*columns, name)
-}
-
 func (p *plan) compile(q *query) error {
 	switch {
 	case !queryName.MatchString(q.Name):
@@ -103,27 +119,27 @@ func (p *plan) compile(q *query) error {
 	case len(q.Select) == 0:
 		return schemas.BadSetting("select", "needs an aggregate, such as count")
 	}
-	for _, column := range q.GroupBy {
-		q.keys = append(q.keys, slotOf(&p.textColumns, column))
+	q.keyNames = slices.Clone(q.GroupBy)
+	for _, name := range q.GroupBy {
+		p.bind(q, &condition.Column{Name: name, Need: condition.Text})
+		q.keys = append(q.keys, slotOf(&p.texts, source{name: name}))
+	}
+	parse, parseItem := condition.Parse, condition.ParseItem
+	if p.firstSyntax {
+		parse, parseItem = condition.ParseFirst, condition.ParseFirstItem
 	}
 	for i, text := range q.Where {
-		conditions, err := parseFilters(text)
+		conditions, err := parse(text)
 		if err != nil {
 			return schemas.BadSetting(fmt.Sprintf("where[%d]", i), "%.80q %v", text, err)
 		}
-		for _, c := range conditions {
-			if c.Numbers != nil {
-				c.slot = slotOf(&p.numberColumns, c.Column)
-			} else {
-				c.slot = slotOf(&p.textColumns, c.Column)
-			}
-			q.conditions = append(q.conditions, c)
-		}
+		p.bind(q, conditions)
+		q.conditions = append(q.conditions, conditions...)
 	}
 	for i, text := range q.Select {
-		a, err := parseAggregate(text)
+		item, err := parseItem(text)
 		if err == nil {
-			err = p.addAggregate(q, a)
+			err = p.addItem(q, item)
 		}
 		if err != nil {
 			return schemas.BadSetting(fmt.Sprintf("select[%d]", i), "%.80q %v", text, err)
@@ -137,32 +153,6 @@ func (p *plan) compile(q *query) error {
 	return q.checkBounds()
 }
 
-func (p *plan) addAggregate(q *query, a aggregate) error {
-	switch {
-	case p.Privacy != nil && !slices.Contains([]string{"count", "sum", "mean", "histogram"}, a.function):
-		return errors.New("has no private form; with privacy, use count, sum, mean or histogram")
-	case a.column == "":
-		q.countsRows = true
-		q.addOutput("count", schemas.IntCell, func(g *group) any { return g.Rows })
-	case a.function == "distinct" || a.function == "top":
-		at := slices.IndexFunc(q.tallies, func(t tally) bool { return t.column == a.column })
-		if at < 0 {
-			at, q.tallies = len(q.tallies), append(q.tallies, tally{column: a.column, slot: slotOf(&p.textColumns, a.column)})
-		}
-		q.addTallyOutputs(a, at)
-	default:
-		at := slices.IndexFunc(q.measures, func(m measure) bool { return m.column == a.column })
-		if at < 0 {
-			at, q.measures = len(q.measures), append(q.measures, measure{column: a.column, slot: slotOf(&p.numberColumns, a.column)})
-		}
-		if a.edges != nil && q.measures[at].edges != nil {
-			return errors.New("is a second histogram of its column; put it in another query")
-		}
-		q.addMeasureOutputs(a, at)
-	}
-	return nil
-}
-
 func (q *query) checkColumns(types map[string]schemas.CellType) error {
 	columns := q.emptyTable().Columns
 	if len(columns) > maxColumns {
@@ -171,7 +161,7 @@ func (q *query) checkColumns(types map[string]schemas.CellType) error {
 	own := map[string]bool{"round": true}
 	for _, column := range columns {
 		key := "select"
-		if slices.Contains(q.GroupBy, column.Name) {
+		if slices.Contains(q.keyNames, column.Name) {
 			key = "group_by"
 		}
 		if other, known := types[column.Name]; own[column.Name] || (known && other != column.Type) {

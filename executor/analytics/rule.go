@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +17,8 @@ type Rule struct {
 	plan     *plan
 	settings []byte
 	batches  sync.Pool
+	// inFirstArithmetic gives the rule for rounds that were recorded with that version.
+	inFirstArithmetic func() *Rule
 }
 
 var (
@@ -26,7 +27,9 @@ var (
 )
 
 // New checks the settings. An impossible one is a *schemas.SettingError.
-func New(settings Settings) (*Rule, error) {
+func New(settings Settings) (*Rule, error) { return newRule(settings, edition{}) }
+
+func newRule(settings Settings, of edition) (*Rule, error) {
 	settings = settings.withDefaults()
 	if settings.Privacy != nil {
 		if err := settings.Privacy.Check(); err != nil {
@@ -36,12 +39,17 @@ func New(settings Settings) (*Rule, error) {
 			settings.Privacy = new(settings.Privacy.WithSelection())
 		}
 	}
-	p, err := newPlan(settings)
+	p, err := newPlan(settings, of)
 	if err != nil {
 		return nil, err
 	}
 	r := &Rule{plan: p, batches: sync.Pool{New: func() any { return p.newBatch() }}}
-	r.settings, err = json.Marshal(settings)
+	r.inFirstArithmetic = sync.OnceValue(func() *Rule {
+		// These settings have just passed every check.
+		first, _ := newRule(settings, edition{firstSyntax: of.firstSyntax, firstArithmetic: true})
+		return first
+	})
+	r.settings, err = json.Marshal(recordOf(settings, of))
 	return r, err
 }
 
@@ -58,14 +66,17 @@ var errNotAnalytics = errors.New("the pipeline has trained a model, and cannot g
 
 // WithSettings implements executor.Rule.
 func (r *Rule) WithSettings(recorded []byte) (executor.Rule, error) {
-	var settings Settings
+	var settings record
 	if err := json.Unmarshal(recorded, &settings); err != nil {
 		return nil, fmt.Errorf("the recorded queries: %w", err)
 	}
 	if settings.Queries == nil {
 		return nil, errNotAnalytics
 	}
-	return New(settings)
+	if settings.Syntax > syntaxVersion {
+		return nil, fmt.Errorf("the recorded queries have syntax %d and this Streamer reads up to %d: upgrade Streamer", settings.Syntax, syntaxVersion)
+	}
+	return newRule(settings.Settings, edition{firstSyntax: settings.Syntax == 0})
 }
 
 // Infer gives no variables, since there is no model.
@@ -107,7 +118,6 @@ func (state) Specs() []schemas.Spec { return nil }
 func (state) Model() map[string]any { return map[string]any{} }
 func (state) Save() any             { return map[string]any{"analytics": stateVersion} }
 
-// Columns names what the queries read as numbers, and what they read as text.
-func (r *Rule) Columns() (numbers, texts []string) {
-	return slices.Clone(r.plan.numberColumns), slices.Clone(r.plan.textColumns)
-}
+// Columns names what the queries read as numbers, and what they read as text. That
+// includes each name that a word such as a/b may stand for.
+func (r *Rule) Columns() (numbers, texts []string) { return r.plan.columns() }

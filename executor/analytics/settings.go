@@ -26,7 +26,7 @@ type Settings struct {
 // Query makes one table, with a row for each group.
 type Query struct {
 	Name string `json:"name"`
-	// Select lists aggregates, such as "count", "mean(battery)" or "p99(startup_ms)".
+	// Select lists aggregates, such as "count", "p99(startup_ms)" or "sum(a) / sum(b) as ratio".
 	Select []string `json:"select"`
 	// Where lists conditions that a row must all meet, such as "battery < 20".
 	Where   []string `json:"where,omitempty"`
@@ -43,8 +43,9 @@ type Query struct {
 	Clamp           []Range `json:"clamp,omitempty"`
 }
 
-// Range is what a column's values are clamped to.
+// Range is what the values of a sum or mean are clamped to.
 type Range struct {
+	// Column is the aggregate's column or expression, or its `as` name.
 	Column string  `json:"column"`
 	Min    float64 `json:"min"`
 	Max    float64 `json:"max"`

@@ -111,6 +111,27 @@ func (f *Field) newMember(name string) (member *Field) {
 	return member
 }
 
+// Skipped yields the remembered names of the fields that nothing reads, in any order.
+func (r *Rows) Skipped(yield func(name string) bool) {
+	if r.root != nil {
+		r.root.skipped("", yield)
+	}
+}
+
+func (f *Field) skipped(prefix string, yield func(string) bool) (more bool) {
+	for name, member := range f.members {
+		if member == nil {
+			more = yield(prefix + name)
+		} else {
+			more = member.skipped(member.Name+"/", yield)
+		}
+		if !more {
+			return false
+		}
+	}
+	return true
+}
+
 // Cell is a field's value in one row.
 type Cell struct {
 	Field *Field

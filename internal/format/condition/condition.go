@@ -1,51 +1,33 @@
-// Package condition reads the `where` of queries and of the selection of devices.
+// Package condition reads and evaluates the expressions of queries, and the `where` of
+// the selection of devices. Nulls have SQL's meaning.
+//
+// Names and texts need no quotes, so a/b and the b of `a = b` each have two readings.
+// The tree keeps both, and a row's own record decides between them.
 package condition
 
 import (
-	"errors"
-	"regexp"
-	"slices"
-	"strconv"
+	"cmp"
+	"math"
+	"math/big"
 	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/spelling"
 )
 
-// Token is a word, an operator, or text that was in quotes.
-type Token struct {
-	Text   string
-	Quoted bool
-}
+// Truth is SQL's three-valued logic, in which `and` is the least and `or` the greatest.
+type Truth uint8
 
-var (
-	tokenPattern  = regexp.MustCompile(`^(?:'((?:[^']|'')*)'|"((?:[^"]|"")*)"|(<=|>=|<>|!=|==|[=<>(),])|([^\s'"=<>!(),]+))`)
-	numberPattern = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+// The truths.
+const (
+	False Truth = iota
+	Unknown
+	True
 )
 
-// Tokenize splits a condition or a list of arguments.
-func Tokenize(text string) (tokens []Token, _ error) {
-	for text = strings.TrimSpace(text); text != ""; {
-		match := tokenPattern.FindStringSubmatch(text)
-		if match == nil {
-			return nil, errors.New("has a stray ! or a quote that is never closed")
-		}
-		next := Token{Text: match[0]}
-		if quote := text[:1]; quote == "'" || quote == `"` {
-			next = Token{strings.ReplaceAll(match[1]+match[2], quote+quote, quote), true}
-		}
-		tokens, text = append(tokens, next), strings.TrimSpace(text[len(match[0]):])
-	}
-	return tokens, nil
-}
-
-// Is compares a word, whatever its case.
-func (t Token) Is(word string) bool { return !t.Quoted && strings.EqualFold(t.Text, word) }
-
-// IsValue is false for an operator, a bracket or a comma.
-func (t Token) IsValue() bool { return t.Quoted || !strings.ContainsAny(t.Text, "=<>(),") }
-
-// Number reads a token that is a number.
-func (t Token) Number() (float64, bool) {
-	value, err := strconv.ParseFloat(t.Text, 64)
-	return value, err == nil && !t.Quoted && numberPattern.MatchString(t.Text)
+// Condition is a truth for each row.
+type Condition interface {
+	Node
+	Holds(Row) Truth
 }
 
 // Outcomes is a set of ways in which a cell may compare with a value.
@@ -58,115 +40,41 @@ const (
 	Greater
 	// Absent is the outcome for a null or a NaN.
 	Absent
+
+	notNull = Less | Equal | Greater
 )
 
-var operators = map[string]Outcomes{
+var comparisons = map[string]Outcomes{
 	"=": Equal, "==": Equal, "!=": Less | Greater, "<>": Less | Greater, "<": Less, "<=": Less | Equal, ">": Greater, ">=": Greater | Equal,
 }
 
-// Condition compares a column with numbers, or if there are none with texts. A
-// cell that equals any of them is equal.
-type Condition struct {
-	Column  string
-	Accepts Outcomes
-	Numbers []float64
-	Texts   []string
-	// Written has the numbers as they were spelled, for exact comparisons.
-	Written []string
-}
-
-var errCondition = errors.New("is not like `battery < 20`, `country = 'US'`, `os in ('ios', 'android')` or `region is not null`, joined by `and`")
-
-// Parse reads conditions that are joined by "and".
-func Parse(text string) (conditions []Condition, _ error) {
-	tokens, err := Tokenize(text)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		end := slices.IndexFunc(tokens, func(t Token) bool { return t.Is("and") })
-		if end < 0 {
-			end = len(tokens)
-		}
-		parsed, err := parseCondition(tokens[:end])
-		conditions = append(conditions, parsed)
-		if err != nil || end == len(tokens) {
-			return conditions, err
-		}
-		tokens = tokens[end+1:]
-	}
-}
-
-func parseCondition(tokens []Token) (Condition, error) {
-	if len(tokens) < 3 || !tokens[0].IsValue() {
-		return Condition{}, errCondition
-	}
-	c, rest := Condition{Column: tokens[0].Text}, tokens[1:]
-	take := func(words ...string) bool {
-		if len(rest) < len(words) || !slices.EqualFunc(rest[:len(words)], words, Token.Is) {
-			return false
-		}
-		rest = rest[len(words):]
-		return true
-	}
-	var values []Token
+// judge gives the truth of an outcome, for a comparison that accepts these.
+func (accepts Outcomes) judge(outcome Outcomes) Truth {
 	switch {
-	case take("is", "null"):
-		c.Accepts = Absent
-	case take("is", "not", "null"):
-		c.Accepts = Less | Equal | Greater
-	case take("in", "("):
-		c.Accepts = Equal
-		values, rest = takeList(rest)
-	case take("not", "in", "("):
-		c.Accepts = Less | Greater
-		values, rest = takeList(rest)
-	case !rest[0].Quoted:
-		c.Accepts, values, rest = operators[rest[0].Text], rest[1:2], rest[2:]
+	case accepts&outcome != 0:
+		return True
+	case outcome == Absent && accepts != notNull:
+		return Unknown
+	default:
+		return False
 	}
-	if c.Accepts == 0 || len(rest) > 0 {
-		return c, errCondition
-	}
-	return c, c.setValues(values)
 }
 
-// takeList reads "a, b)". If that fails, it leaves something in rest.
-func takeList(tokens []Token) (values, rest []Token) {
-	for rest = tokens; len(rest) >= 2; rest = rest[2:] {
-		values = append(values, rest[0])
-		if rest[1].Is(")") {
-			return values, rest[2:]
-		} else if !rest[1].Is(",") {
-			break
-		}
+// orders is true of <, <=, > and >=.
+func (accepts Outcomes) orders() bool { return (accepts&Less == 0) != (accepts&Greater == 0) }
+
+// mirrored gives the comparison with its sides exchanged.
+func (accepts Outcomes) mirrored() Outcomes {
+	if accepts.orders() {
+		return accepts ^ (Less | Greater)
 	}
-	return nil, []Token{{}}
+	return accepts
 }
 
-func (c *Condition) setValues(values []Token) error {
-	for _, value := range values {
-		switch number, isNumber := value.Number(); {
-		case !value.IsValue():
-			return errCondition
-		case value.Is("null"):
-			return errors.New("compares with null, which nothing equals; write `is null` or `is not null`")
-		case isNumber:
-			c.Numbers, c.Written = append(c.Numbers, number), append(c.Written, value.Text)
-		case value.Is("true"), value.Is("false"):
-			c.Texts = append(c.Texts, strings.ToLower(value.Text))
-		default:
-			c.Texts = append(c.Texts, value.Text)
-		}
-	}
-	if c.Numbers != nil && c.Texts != nil {
-		return errors.New("lists both numbers and text; put 'quotes' around each to compare them as text")
-	}
-	slices.Sort(c.Numbers)
-	slices.Sort(c.Texts)
-	return nil
-}
+// OutcomeOf takes what cmp.Compare gives.
+func OutcomeOf(order int) Outcomes { return Less << (order + 1) }
 
-// Compare orders a cell and a condition's sorted values.
+// Compare orders a cell and a test's sorted values.
 func Compare[T float64 | string](cell T, sorted []T) Outcomes {
 	for _, value := range sorted {
 		if cell == value {
@@ -178,23 +86,182 @@ func Compare[T float64 | string](cell T, sorted []T) Outcomes {
 	return Greater
 }
 
-// Holds tests a value that package json has decoded. As in a query, text that spells a
-// number is that number.
-func (c *Condition) Holds(value any) bool {
-	var text string
-	switch v := value.(type) {
-	case string:
-		text = v
-	case float64:
-		text = strconv.FormatFloat(v, 'f', -1, 64)
-	case bool:
-		text = strconv.FormatBool(v)
-	default:
-		return c.Accepts&Absent != 0
-	}
-	if c.Numbers == nil {
-		return c.Accepts&Compare(text, c.Texts) != 0
-	}
-	number, isNumber := Token{Text: text}.Number()
-	return isNumber && c.Accepts&Compare(number, c.Numbers) != 0
+// Test compares a column with numbers, or if there are none with texts. A cell that
+// equals any of them is equal.
+type Test struct {
+	Column  *Column
+	Accepts Outcomes
+	Numbers []float64
+	Texts   []string
+	// Written has the numbers as they were spelled, for exact comparisons.
+	Written []string
+	// Slot is for the Row to find the test by.
+	Slot int
 }
+
+// Holds implements Condition.
+func (t *Test) Holds(row Row) Truth { return t.Accepts.judge(row.Compare(t)) }
+
+// computedTest is a Test of arithmetic.
+type computedTest struct {
+	value   Expression
+	accepts Outcomes
+	numbers []float64
+}
+
+func (t *computedTest) Holds(row Row) Truth {
+	x, present := t.value.Of(row)
+	if !present || math.IsNaN(x) {
+		return t.accepts.judge(Absent)
+	}
+	return t.accepts.judge(Compare(x, t.numbers))
+}
+
+type comparison struct {
+	left, right Expression
+	accepts     Outcomes
+}
+
+func (c *comparison) Holds(row Row) Truth { return c.accepts.judge(compare(row, c.left, c.right)) }
+
+func compare(row Row, left, right Expression) Outcomes {
+	left, right = Resolve(left, row), Resolve(right, row)
+	a, leftIsColumn := left.(*Column)
+	b, rightIsColumn := right.(*Column)
+	if leftIsColumn && rightIsColumn {
+		return compareCells(row, a, b)
+	}
+	return compareNumbers(row, left, right)
+}
+
+func compareNumbers(row Row, left, right Expression) Outcomes {
+	y, present := right.Of(row)
+	if !present || math.IsNaN(y) {
+		return Absent
+	}
+	x, present := left.Of(row)
+	if !present || math.IsNaN(x) {
+		return Absent
+	}
+	return OutcomeOf(cmp.Compare(x, y))
+}
+
+// compareCells compares two cells as numbers if both are, as times if both are, and else as text.
+func compareCells(row Row, left, right *Column) Outcomes {
+	outcome := compareNumbers(row, left, right)
+	if outcome == Less || outcome == Greater {
+		return outcome
+	}
+	a, hasLeft := row.Text(left)
+	b, hasRight := row.Text(right)
+	if !hasLeft || !hasRight {
+		return outcome
+	}
+	if outcome == Equal {
+		return compareIntegers(a, b)
+	}
+	if first, isTime := spelling.ReadISO(a); isTime {
+		if second, isTime := spelling.ReadISO(b); isTime {
+			return OutcomeOf(first.Compare(second))
+		}
+	}
+	return OutcomeOf(strings.Compare(a, b))
+}
+
+// compareIntegers tells apart the long integers that are equal in float64.
+func compareIntegers(a, b string) Outcomes {
+	if a == b {
+		return Equal
+	}
+	x, leftIsInteger := new(big.Int).SetString(a, 10)
+	y, rightIsInteger := new(big.Int).SetString(b, 10)
+	if !leftIsInteger || !rightIsInteger {
+		return Equal
+	}
+	return OutcomeOf(x.Cmp(y))
+}
+
+// wordTest compares a column with a bare word, which is text in `os = ios` and a value in `sent > received`.
+type wordTest struct {
+	text  *Test
+	value Expression
+	// reads is what a record needs for the word to be a value.
+	reads []Spellings
+}
+
+func (w *wordTest) Holds(row Row) Truth {
+	accepts, asText := w.text.Accepts, row.Compare(w.text)
+	if asText == Absent || asText == Equal {
+		return accepts.judge(asText)
+	}
+	if outcome := compare(row, w.text.Column, w.value); outcome != Absent {
+		return accepts.judge(outcome)
+	}
+	// The word has no value. `status != error` stays about text beside a column
+	// of errors, and `sent > received` stays about numbers where JSON omits a null.
+	isColumn := w.namesColumns(row)
+	_, isNumber := row.Number(w.text.Column)
+	if (isColumn && isNumber) || (accepts.orders() && (isColumn || isNumber)) {
+		return Unknown
+	}
+	return accepts.judge(asText)
+}
+
+func (w *wordTest) namesColumns(row Row) bool {
+	for _, spellings := range w.reads {
+		if !spellings.in(row) {
+			return false
+		}
+	}
+	return len(w.reads) > 0
+}
+
+// either is a condition on a word such as a/b, for a record with that column and for one without.
+type either struct {
+	column        *Column
+	with, without Condition
+}
+
+func (e *either) Holds(row Row) Truth { return Simplify(e, row).Holds(row) }
+
+// Simplify gives a *Test if that is all that a condition is for a row's record.
+func Simplify(c Condition, row Row) Condition {
+	switch c := c.(type) {
+	case *either:
+		if row.Has(c.column) {
+			return Simplify(c.with, row)
+		}
+		return c.without
+	case *wordTest:
+		if !c.text.Accepts.orders() && len(c.reads) > 0 && !c.reads[0].in(row) {
+			return c.text
+		}
+	}
+	return c
+}
+
+// All joins conditions by `and`.
+type All []Condition
+
+// Holds implements Condition.
+func (all All) Holds(row Row) Truth {
+	truth := True
+	for i := 0; i < len(all) && truth != False; i++ {
+		truth = min(truth, all[i].Holds(row))
+	}
+	return truth
+}
+
+type anyOf []Condition
+
+func (some anyOf) Holds(row Row) Truth {
+	truth := False
+	for i := 0; i < len(some) && truth != True; i++ {
+		truth = max(truth, some[i].Holds(row))
+	}
+	return truth
+}
+
+type not struct{ Condition }
+
+func (n not) Holds(row Row) Truth { return True - n.Condition.Holds(row) }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/fedstreamer/streamer/internal/format/condition"
@@ -96,22 +97,33 @@ func tooLarge(data []byte) error {
 // Can reports whether the device can do a kind of task.
 func (in *CheckIn) Can(kind string) bool { return in.Only == "" || in.Only == kind }
 
-// Mismatch says which attribute fails a condition, or is empty if none does.
-func (in *CheckIn) Mismatch(conditions []condition.Condition, where string) string {
-	for i := range conditions {
-		name := conditions[i].Column
-		value, stated := in.Attributes[name]
-		if conditions[i].Holds(value) {
-			continue
+// Mismatch says which attributes fail a condition, or is empty if none does.
+func (in *CheckIn) Mismatch(conditions condition.All, where string) string {
+	for _, c := range conditions {
+		if c.Holds(condition.Attributes(in.Attributes)) != condition.True {
+			return strings.Join(append(in.describe(c), "devices.select.where is "+where), ", and ")
 		}
-		if !stated {
-			return fmt.Sprintf("it states no %s, and devices.select.where is %s", name, where)
-		}
-		// What was decoded always encodes.
-		shown, _ := json.Marshal(value)
-		return fmt.Sprintf("its %s is %s, and devices.select.where is %s", name, text.Clip(string(shown), 60), where)
 	}
 	return ""
+}
+
+// describe says what the device states of the first few attributes that a condition reads.
+func (in *CheckIn) describe(c condition.Condition) (facts []string) {
+	const most = 4
+	for _, spellings := range condition.Reads(c) {
+		fact := "it states no " + spellings[0].Name
+		for _, attribute := range spellings {
+			if value, stated := in.Attributes[attribute.Name]; stated {
+				// What was decoded always encodes.
+				shown, _ := json.Marshal(value)
+				fact = fmt.Sprintf("its %s is %s", attribute.Name, text.Clip(string(shown), 60))
+			}
+		}
+		if len(facts) < most && !slices.Contains(facts, fact) {
+			facts = append(facts, fact)
+		}
+	}
+	return facts
 }
 
 // IsHeldOut reports whether a client is among a fraction of all. That follows from its id

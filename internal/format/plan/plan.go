@@ -71,7 +71,7 @@ type Plan struct {
 	Pause   float64 `json:"pause"`
 	Backoff float64 `json:"backoff,omitempty"`
 
-	conditions []condition.Condition
+	conditions condition.All
 	tasksOf    map[string][]*Task
 	declineOf  map[string]*Decline
 }

@@ -63,6 +63,7 @@ type Committer struct {
 	releasedBefore int64
 	progress       progress
 	activity       activity
+	absences       history.Absences
 	// noticed is set while the newest entry that recovery has read is a notice.
 	noticed bool
 	// proposed counts the entries that History has been moved on by.
@@ -124,6 +125,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 	}
 	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret, c.Env.Arithmetic())
 	c.warnIfSpent(next.Budget)
+	c.absences.Note(c.Env.Logger, result)
 
 	// The order is the guarantee: the rejections are stored before the entry that moves
 	// past them, and nothing is released before the ledger holds it.

@@ -38,6 +38,8 @@ type Refolder struct {
 	folder  *fold.Folder
 	kind    roundKind
 	schemas []ledger.RecordSchema
+	// absences is of the rounds that a trial folds under another rule.
+	absences Absences
 }
 
 // roundKind is what a folder depends on.
@@ -182,6 +184,9 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	result, err := r.folder.Finish()
 	if err != nil {
 		return Server{}, nil, err
+	}
+	if !bytes.Equal(setup.RuleJSON(rule), entry.Rule) {
+		r.absences.Note(r.Env.Logger, result)
 	}
 	next, err := round.Conclude(result, entry)
 	return next, judge.Resends, err

@@ -119,7 +119,7 @@ func (s *Selector) choose(at *Situation, checkIns map[string]*plan.CheckIn) (giv
 	return given, declined
 }
 
-func (s *Selector) where() (string, []condition.Condition) {
+func (s *Selector) where() (string, condition.All) {
 	if s.settings.Select == nil || s.settings.Select.Where == "" {
 		return "", nil
 	}

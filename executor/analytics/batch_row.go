@@ -1,0 +1,114 @@
+package analytics
+
+import (
+	"strings"
+
+	"github.com/fedstreamer/streamer/internal/format/condition"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// batchRow is the condition.Row of one of a batch's rows. It reads a column when
+// that is first asked for, and takes a cell that does not fit for null.
+type batchRow struct {
+	batch   *batch
+	at      int32
+	filters []filter
+	// cells is by the slots of columns, and exactness by those of tests.
+	cells     []cells
+	exactness []exactness
+}
+
+type exactness struct{ known, exactly bool }
+
+type cells struct {
+	progress
+	numbers numberColumn
+	texts   schemas.Texts
+}
+
+// progress is what has been read of a column in the present batch.
+type progress struct {
+	looked, found            bool
+	numbersState, textsState readState
+}
+
+type readState uint8
+
+const (
+	unread readState = iota
+	readWhole
+	// rowByRow follows a cell that does not fit, which must not affect its neighbours.
+	rowByRow
+)
+
+func stateAfter(err error) readState {
+	if err != nil {
+		return rowByRow
+	}
+	return readWhole
+}
+
+func (b *batch) at(row int32) *batchRow {
+	b.row.at = row
+	return &b.row
+}
+
+func (r *batchRow) release() {
+	for i := range r.cells {
+		r.cells[i].progress = progress{}
+		r.cells[i].texts.Release()
+	}
+	clear(r.exactness)
+}
+
+func (r *batchRow) Has(column *condition.Column) bool {
+	c := &r.cells[column.Slot]
+	if !c.looked {
+		spelled, found := r.batch.source.Find(column.Name)
+		// Respellings ignore hyphens, but v-1 is not the column v1.
+		dropsHyphen := strings.Contains(column.Name, "-") && len(spelled) < len(column.Name)
+		c.looked, c.found = true, found && !dropsHyphen
+	}
+	return c.found
+}
+
+func (r *batchRow) Number(column *condition.Column) (float64, bool) {
+	c, b := &r.cells[column.Slot], r.batch
+	if c.numbersState == unread {
+		if c.numbers.values == nil {
+			c.numbers = newNumberColumn()
+		}
+		c.numbersState = stateAfter(b.source.Numbers(column.Name, c.numbers.values[:b.count], c.numbers.null[:b.count]))
+	}
+	if c.numbersState == rowByRow {
+		one := b.source.One(int(r.at))
+		if one.Numbers(column.Name, c.numbers.values[r.at:][:1], c.numbers.null[r.at:][:1]) != nil {
+			return 0, false
+		}
+	}
+	return c.numbers.values[r.at], !c.numbers.null[r.at]
+}
+
+func (r *batchRow) Text(column *condition.Column) (string, bool) {
+	c, at := &r.cells[column.Slot], int(r.at)
+	if c.textsState == unread {
+		c.textsState = stateAfter(r.batch.source.Texts(column.Name, &c.texts))
+	}
+	if c.textsState == rowByRow {
+		one := r.batch.source.One(at)
+		if one.Texts(column.Name, &c.texts) != nil {
+			return "", false
+		}
+		at = 0
+	}
+	text, present := c.texts.At(at)
+	return string(text), present
+}
+
+func (r *batchRow) Compare(test *condition.Test) condition.Outcomes {
+	f, e := &r.filters[test.Slot], &r.exactness[test.Slot]
+	if !e.known {
+		*e = exactness{true, f.approximates(r.batch)}
+	}
+	return f.compare(r.batch, r.at, e.exactly)
+}

@@ -1,0 +1,140 @@
+package analytics
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/fedstreamer/streamer/internal/format/condition"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// addItem adds the outputs of one entry of a select list, and all that they need.
+func (p *plan) addItem(q *query, item *condition.Item) error {
+	if key := q.keyNamed(item); key >= 0 && !p.firstSyntax {
+		q.keyNames[key] = cmp.Or(item.Name, q.keyNames[key])
+		return nil
+	}
+	if len(item.Aggregates) == 0 {
+		return errors.New("needs an aggregate, such as count")
+	}
+	if !item.IsOneAggregate() {
+		return p.addArithmetic(q, item)
+	}
+	call, name := item.Aggregates[0], item.Name
+	if name == "" && call.Filter != nil {
+		name = item.Written
+	}
+	outputs, read, err := p.addAggregate(q, call, name)
+	if err != nil {
+		return err
+	}
+	if name == "" {
+		read.reported = true
+	} else {
+		read.aliases = append(read.aliases, name)
+	}
+	if name != "" && len(outputs) == 1 {
+		outputs[0].name = name
+	}
+	q.outputs = append(q.outputs, outputs...)
+	return nil
+}
+
+// keyNamed gives the place in group_by of the column that an item is, or -1. A key may be called count.
+func (q *query) keyNamed(item *condition.Item) int {
+	name := item.Written
+	if item.IsOneAggregate() && item.Aggregates[0].Argument == nil && item.Aggregates[0].Filter == nil {
+		name = item.Aggregates[0].Name
+	}
+	if _, err := newAggregate(&condition.Aggregate{Name: name}); err == nil {
+		return -1
+	}
+	return slices.Index(q.GroupBy, name)
+}
+
+// addAggregate gives a call's outputs, whose names start with a prefix or else with its argument.
+func (p *plan) addAggregate(q *query, call *condition.Aggregate, prefix string) ([]output, *argument, error) {
+	a, err := newAggregate(call)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case p.Privacy != nil && !slices.Contains([]string{"count", "sum", "mean", "histogram"}, a.function):
+		return nil, nil, errors.New("has no private form; with privacy, use count, sum, mean or histogram")
+	case a.Argument == nil && a.Filter == nil:
+		q.countsRows = true
+		return []output{{"count", schemas.IntCell, func(g *group) any { return g.Rows }}}, new(argument), nil
+	}
+	prefix = cmp.Or(prefix, a.Label)
+	if a.readsText() {
+		slot := slotOf(&p.texts, p.sourceOf(q, a))
+		at := slices.IndexFunc(q.tallies, func(t tally) bool { return t.slot == slot })
+		if at < 0 {
+			at, q.tallies = len(q.tallies), append(q.tallies, tally{argument: argument{column: a.Label, slot: slot}})
+		}
+		return tallyOutputs(&q.tallies[at], at, a, prefix), &q.tallies[at].argument, nil
+	}
+	slot := slotOf(&p.numbers, p.sourceOf(q, a))
+	at := slices.IndexFunc(q.measures, func(m measure) bool { return m.slot == slot && (a.Edges == nil || m.edges == nil) })
+	if at < 0 {
+		at, q.measures = len(q.measures), append(q.measures, measure{argument: argument{column: a.Label, slot: slot}})
+	}
+	return p.measureOutputs(&q.measures[at], at, a, prefix), &q.measures[at].argument, nil
+}
+
+func (p *plan) sourceOf(q *query, a aggregate) source {
+	if a.Filter != nil {
+		p.bind(q, a.Filter)
+	}
+	if a.Argument == nil {
+		return source{value: condition.One, filter: a.Filter}
+	}
+	p.bind(q, a.Argument)
+	if column, isColumn := a.Argument.(*condition.Column); isColumn && a.Filter == nil {
+		return source{name: column.Name}
+	}
+	return source{name: a.Label, value: a.Argument, filter: a.Filter}
+}
+
+// addArithmetic computes on a group's finished aggregates. With privacy those are
+// noised already, so it costs nothing more.
+func (p *plan) addArithmetic(q *query, item *condition.Item) error {
+	var operands []output
+	for _, call := range item.Aggregates {
+		outputs, _, err := p.addAggregate(q, call, "")
+		if err != nil {
+			return fmt.Errorf("has %.40s, which %w", call.Name, err)
+		}
+		if len(outputs) > 1 {
+			return fmt.Errorf("computes with %s, which is not one number", call.Name)
+		}
+		operands = append(operands, outputs[0])
+	}
+	q.addOutput(cmp.Or(item.Name, item.Written), schemas.FloatCell, func(g *group) any {
+		if x, present := item.Value.Of(groupRow{group: g, operands: operands}); present && math.Abs(x) <= math.MaxFloat64 {
+			return x
+		}
+		return nil
+	})
+	return nil
+}
+
+// groupRow gives an item its aggregates. They are numbers, so no other method is called.
+type groupRow struct {
+	condition.Row
+	group    *group
+	operands []output
+}
+
+func (r groupRow) Number(operand *condition.Column) (float64, bool) {
+	switch value := r.operands[operand.Slot].of(r.group).(type) {
+	case int64:
+		return float64(value), true
+	case float64:
+		return value, true
+	default:
+		return 0, false
+	}
+}
