@@ -66,7 +66,8 @@ def promtool() -> Callable[..., None]:
         (pytest.fail if IN_CI else pytest.skip)("promtool is not on PATH")
 
     def run(*arguments: str | Path, stdin: str = "") -> None:
-        done = subprocess.run([str(program), *arguments], input=stdin, capture_output=True, text=True, timeout=300)
+        command = [str(program), *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
 
     return run

@@ -225,7 +225,8 @@ def test_page_says_whether_windows_are_fresh_and_complete(browser, promtool, str
         subprocess.run([streamer, "produce", "--config", config, tmp_path / "rows.jsonl"], check=True)
 
     groups = [(HOSTILE * 3, "abcd"), (None, "abc"), ("", "ab"), ("secret", "a")]
-    send([row for hours in (-9, -8, -7) for region, clients in groups for row in rows(hours, region, *clients)])
+    history = [row for hours in (-9, -8, -7) for region, clients in groups for row in rows(hours, region, *clients)]
+    send(rows(-100_000, "eu", "unset") + history)
     server = spawn("run", config)
     await_port(port)
     page = browser.new_page(viewport={"width": 320, "height": 640})
@@ -236,6 +237,7 @@ def test_page_says_whether_windows_are_fresh_and_complete(browser, promtool, str
 
     def expect_results():
         expect(page.locator("figure", has_text="v_mean").locator("circle")).to_have_count(9)
+        expect(page.locator("figure", has_text="Devices").locator("circle")).to_have_count(3)
         expect(page.locator("#window")).to_contain_text(f"{now - timedelta(hours=7):%Y-%m-%d %H}:00 to")
         expect(page.locator("#window")).to_contain_text("Hidden by min_clients: 1.")
         expect(page.locator("#table td:first-child")).to_contain_text([HOSTILE, "null", "empty"])
@@ -246,14 +248,14 @@ def test_page_says_whether_windows_are_fresh_and_complete(browser, promtool, str
         assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
     expect_results()
-    expect_headline("Catching up")
+    expect_headline("Releasing old windows")
     send(rows(0, "eu", *"abcd") + rows(5, "eu", HOSTILE))
     expect_headline("Up to date: next close in")
     expect(page.locator("#freshness")).to_contain_text("Open windows1rows: 4")
     expect(page.locator("#worst tr", has_text=HOSTILE)).to_contain_text("ahead")
     send(rows(-8, "eu", *"abcdefghijklmno"))
-    expect_headline("32% of rows miss their window.")
-    expect(page.locator("#freshness")).to_contain_text("30%15 of 50, and 1 early")
+    expect_headline("31% of rows miss their window.")
+    expect(page.locator("#freshness")).to_contain_text("29.4%15 of 51, and 1 early")
     promtool("check", "metrics", stdin=page.request.get(f"http://127.0.0.1:{port}/metrics").text())
     assert "secret" not in page.content()
 

@@ -155,6 +155,9 @@ func (s *Server) snapshot() Snapshot {
 		troubles = append(troubles, fmt.Sprintf("No worker answers for %s with a backlog. Is `streamer worker` running?", plural.Count(len(unserved), "partition")))
 	}
 	snapshot.Ready = status.Phase != pipeline.Recovering && len(troubles) == 0
+	if status.Windows != nil && len(troubles) > 0 {
+		snapshot.Headline = "Results are held up."
+	}
 	snapshot.Problems = append(troubles, snapshot.Problems...)
 	if budget := status.Budget; budget.Limit > 0 && status.Phase != pipeline.StandingBy {
 		snapshot.Budget = &Budget{Spent: budget.Spent, Limit: budget.Limit}

@@ -29,7 +29,7 @@ func (f freshness) isStale() bool { return f.overdue() > tolerableDelay }
 
 // isReleasing holds while old windows keep closing, as when a history is loaded.
 func (f freshness) isReleasing() bool {
-	return f.Phase == pipeline.Committing || f.Admitted > 0 || (f.Round > 1 && f.now.Sub(f.LastClosed) < f.Rounds.Idle+tolerableDelay)
+	return f.Admitted > 0 || (f.Round > 1 && f.now.Sub(f.LastClosed) < f.Rounds.Idle+tolerableDelay)
 }
 
 func (f freshness) lost() int64 { return f.Windows.LastHour.Late + f.Windows.LastHour.Early }
@@ -45,7 +45,7 @@ func (f freshness) headline() string {
 	case Alarm(f.Status) != "":
 		return "Every row is being rejected."
 	case f.isStale() && f.isReleasing():
-		return fmt.Sprintf("Catching up: %s behind.", briefly(f.overdue()))
+		return fmt.Sprintf("Releasing old windows, %s behind.", briefly(f.overdue()))
 	case f.isStale():
 		return fmt.Sprintf("Results are %s overdue.", briefly(f.overdue()))
 	case f.isIncomplete():
@@ -54,7 +54,7 @@ func (f freshness) headline() string {
 		return "Waiting for the first row."
 	case next.Due.IsZero():
 		return "Up to date, and waiting for rows."
-	case next.Due.After(f.now):
+	case next.Due.Sub(f.now) >= time.Second:
 		return fmt.Sprintf("Up to date: next close in %s.", briefly(next.Due.Sub(f.now)))
 	default:
 		return "Up to date: a window is closing."
@@ -84,26 +84,26 @@ func (f freshness) whyStale() string {
 	}
 }
 
-func (f freshness) notes() (notes []string) {
+func (f freshness) details() (details []string) {
 	w := f.Windows
 	if !w.Watermark.IsZero() {
-		notes = append(notes, fmt.Sprintf("The watermark is at %s.", f.moment(w.Watermark)))
+		details = append(details, fmt.Sprintf("The watermark is at %s.", f.moment(w.Watermark)))
 	}
 	if w.Open > 0 {
-		notes = append(notes, fmt.Sprintf("%s open, with %s.", plural.Either(w.Open, "window is", "windows are"), plural.Count(f.Waiting, "row")))
+		details = append(details, fmt.Sprintf("%s open, with %s.", plural.Either(w.Open, "window is", "windows are"), plural.Count(f.Waiting, "row")))
 	}
 	if !w.Next.Due.IsZero() {
-		notes = append(notes, fmt.Sprintf("The next to close ends at %s, and takes rows for %s more.", f.moment(w.Next.End), briefly(f.Rounds.Grace)))
+		details = append(details, fmt.Sprintf("The next to close ends at %s, and is due at %s.", f.moment(w.Next.End), f.moment(w.Next.Due)))
 	}
 	if len(w.WorstClocks) > 0 {
 		worst, direction := w.WorstClocks[0], "ahead"
 		if worst.Ahead < 0 {
 			worst.Ahead, direction = -worst.Ahead, "behind"
 		}
-		notes = append(notes, fmt.Sprintf("%s wrong: that of %q is %s %s.",
+		details = append(details, fmt.Sprintf("%s wrong: that of %q is %s %s.",
 			plural.Either(w.FastClocks+w.SlowClocks, "clock looks", "clocks look"), worst.ClientID, inUnits(worst.Ahead), direction))
 	}
-	return notes
+	return details
 }
 
 func (f freshness) moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 MST") }

@@ -3,6 +3,7 @@ package status
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -106,6 +107,12 @@ func TestPrivateResultsAreThoseThatWereReleased(t *testing.T) {
 	}
 }
 
+func TestWindowsThatAreHeldUpAreNotCalledUpToDate(t *testing.T) {
+	w := serveWindows(t, plainSettings())
+	w.faults.setTrouble("read updates", errors.New("no broker answers"))
+	assert.Equal(t, "Results are held up.", w.snapshot().Headline)
+}
+
 // windowRelease is a release of the query q, whose groups have the counts 1, 2, and so on.
 func windowRelease(hour int, revision int64, groups int) map[string]any {
 	start := time.Date(2000, 1, 1, hour, 0, 0, 0, time.UTC)
@@ -179,7 +186,7 @@ func TestHeadlineOfWindowsIsOneShortSentence(t *testing.T) {
 		{"Up to date, and waiting for rows.", "", pipeline.WindowsStatus{FreshUntil: soon}, 2, now},
 		{"Up to date: next close in 12m.", "", pipeline.WindowsStatus{FreshUntil: soon, Open: 1, Next: pipeline.NextWindow{Due: soon}}, 1, now},
 		{"Up to date: a window is closing.", "", pipeline.WindowsStatus{FreshUntil: soon, Open: 1, Next: pipeline.NextWindow{Due: now}}, 1, now},
-		{"Catching up: 1y 35d behind.", "", pipeline.WindowsStatus{FreshUntil: longAgo}, 2, now},
+		{"Releasing old windows, 1y 35d behind.", "", pipeline.WindowsStatus{FreshUntil: longAgo}, 2, now},
 		{"Results are 3h 5m overdue.", "are the devices sending?", pipeline.WindowsStatus{FreshUntil: now.Add(-185 * time.Minute)}, 2, longAgo},
 		{"12% of rows miss their window.", "100 came late and 20 early", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 1000, Late: 100, Early: 20}}, 2, now},
 		{"Up to date, and waiting for rows.", "", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 10_000, Early: 100}, FastClocks: 1}, 2, now},

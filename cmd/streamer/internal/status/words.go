@@ -18,11 +18,13 @@ type Verdict struct {
 	// Problems need a person, and Notes only inform.
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
+	// Details spell out what the page shows as figures.
+	Details []string `json:"details,omitempty"`
 }
 
 // String gives a line for each sentence.
 func (v Verdict) String() string {
-	return strings.Join(slices.Concat([]string{v.Headline}, v.Problems, v.Notes), "\n") + "\n"
+	return strings.Join(slices.Concat([]string{v.Headline}, v.Problems, v.Details, v.Notes), "\n") + "\n"
 }
 
 // Describe reads a status. A stopped one is taken to come from pipeline.Inspect.
@@ -33,7 +35,7 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	}
 	if s.Windows != nil && s.Phase != pipeline.Recovering {
 		windows := freshness{s, now}
-		v.Problems, v.Notes = append(v.Problems, windows.problems()...), append(v.Notes, windows.notes()...)
+		v.Problems, v.Details = append(v.Problems, windows.problems()...), windows.details()
 	}
 	if alarm := Alarm(s); alarm != "" {
 		v.Problems = append(v.Problems, alarm)

@@ -92,6 +92,14 @@ function describe(newest, table) {
   ].filter(Boolean).join(" ");
 }
 
+// recent leaves out windows that lie far before the rest, as one slow clock's do, which would squeeze the chart.
+function recent(windows) {
+  const ends = windows.map((w) => Date.parse(w.end));
+  const gaps = ends.slice(1).map((end, i) => end - ends[i]).sort((a, b) => a - b);
+  const usual = gaps[Math.floor((gaps.length - 1) / 2)] ?? 0;
+  return windows.filter((_, i) => ends.at(-1) - ends[i] <= 4 * windows.length * usual);
+}
+
 function charts(windows, table) {
   const ends = windows.map((w) => Date.parse(w.end));
   const draw = (name, lines) => linesChart(name, ends, lines, moment);
@@ -111,7 +119,7 @@ function showQuery() {
   const table = results.tables?.find((t) => t.query === byId("query").value);
   byId("window").textContent = table ? describe(results.windows.at(-1), table) : "This process has released no window yet.";
   showTable(table ?? { rows: [] });
-  byId("trends").replaceChildren(...(table ? charts(results.windows, table) : []));
+  byId("trends").replaceChildren(...(table ? charts(recent(results.windows), table) : []));
 }
 
 export function showResults(newest) {
