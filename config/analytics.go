@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/fedstreamer/streamer/executor/analytics"
+	"github.com/fedstreamer/streamer/internal/format/window"
 )
 
 func querySettings(q *analytics.Query) []*setting {
@@ -34,6 +37,14 @@ func (c *Config) written(key string) bool {
 	return written
 }
 
+// windowLength is a duration that notes its unit, since 1w starts on another day than 168h.
+func (c *Config) windowLength() valueType[time.Duration] {
+	return valueType[time.Duration]{name: duration.name, parse: func(text string) (time.Duration, error) {
+		c.inWeeks = strings.ContainsAny(text, "wW")
+		return duration.parse(text)
+	}}
+}
+
 // completeAnalytics comes after completePrivacy, whose settings the rule takes.
 func (c *Config) completeAnalytics() error {
 	if !c.written("rounds.mode") && (c.queries != nil || c.rounds.Window != 0) {
@@ -41,6 +52,10 @@ func (c *Config) completeAnalytics() error {
 	}
 	if c.rounds.Mode != "window" {
 		return c.checkTrains()
+	}
+	if c.inWeeks && cmp.Or(c.rounds.Slide, c.rounds.Window)%window.Week == 0 {
+		// The epoch was a Thursday, and a zone makes weeks start on Monday.
+		c.rounds.Zone = cmp.Or(c.rounds.Zone, "UTC")
 	}
 	if err := c.rounds.Check(); err != nil {
 		return c.locate(err)
@@ -54,6 +69,9 @@ func (c *Config) completeAnalytics() error {
 		return c.Errorf("queries", "windows need at least one, such as `- {name: events, select: [count]}`")
 	}
 	rule, err := analytics.New(analytics.Settings{Window: c.rounds.Window, Queries: c.queries, Privacy: c.privacy.Settings})
+	if err == nil {
+		err = rule.CheckWindows(c.rounds.WithDefaults().Slide != 0, c.rounds.AmendFor != 0)
+	}
 	if err != nil {
 		return c.locate(err)
 	}

@@ -10,10 +10,12 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/executor/training"
+	"github.com/fedstreamer/streamer/internal/format/window"
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/internal/system/paths"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
@@ -169,9 +171,24 @@ func (c *Config) describeTraining(model schemas.Model, line func(label, format s
 	line("rule", "%s, then %s", c.training.Aggregate.Method, step)
 }
 
+func describeWindows(r rounds.Settings) string {
+	text := fmt.Sprintf("windows of %s", r.Window)
+	if r.Zone != "" {
+		text = fmt.Sprintf("windows of %s from midnight in %s", plural.Count(int(r.Window/window.Day), "day"), r.Zone)
+	}
+	if r.Slide != 0 {
+		text += fmt.Sprintf(", one every %s, so that each row is in %d releases", r.Slide, r.Window/r.Slide)
+	}
+	text += fmt.Sprintf(", with a grace of %s", r.Grace)
+	if r.AmendFor != 0 {
+		text += fmt.Sprintf(", amended for %s", r.AmendFor)
+	}
+	return text
+}
+
 func (c *Config) describeQueries(line func(label, format string, args ...any)) {
 	line("rows", "from %s", c.describeSource())
-	line("rounds", "windows of %s, with a grace of %s", c.rounds.Window, c.rounds.Grace)
+	line("rounds", "%s", describeWindows(c.rounds.WithDefaults()))
 	for _, query := range c.queries {
 		text := strings.Join(query.Select, ", ")
 		if len(query.GroupBy) > 0 {

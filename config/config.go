@@ -57,6 +57,8 @@ type Config struct {
 	analytics *analytics.Rule
 	file, dir string
 	origins   map[string]origin
+	// inWeeks says that rounds.window was written so.
+	inWeeks bool
 	// targets points from each key to the field that holds its value.
 	targets map[string]any
 }

@@ -198,8 +198,11 @@ func (c *Config) roundSettings() []*setting {
 		scalar("remember_ids", &r.RememberIDs, integer[int64](1), "For how many later rounds a repeated `update_id` is a `duplicate`. `async` raises it to `max_staleness`.").withDefault("16"),
 		scalar("max_staleness", &r.MaxStaleness, integer[int64](0), "For `async`: how many rounds old an update may be. An older one is rejected as `stale`.").withDefault("0"),
 		scalar("staleness", &r.Staleness, choice("inverse_sqrt", "none"), "For `async`: the discount of an update that is s rounds old, 1/√(1+s) or none.").implying("`inverse_sqrt`"),
-		scalar("window", &r.Window, duration, "The length of each window. Windows count from the Unix epoch, in UTC."),
+		scalar("window", &r.Window, c.windowLength(), "The length of each window, such as `15m`, `1d` or `1w`. Windows count from the Unix epoch, in UTC, and those of `1w` from a Monday."),
+		scalar("zone", &r.Zone, anyText, "A time zone such as `Europe/Berlin`. Windows of days or weeks then start at its midnight, with daylight saving.").implying("UTC"),
+		scalar("slide", &r.Slide, duration, "The time from one window's start to the next, so that they overlap. It must divide `window`.").implying("`window`"),
+		scalar("amend_for", &r.AmendFor, duration, "For this long after a window has closed, late rows give it again, whole, with a higher `revision`.").implying("`0s`"),
 		scalar("grace", &r.Grace, duration, "How long after its end, in event time, a window still takes rows.").implying("`0s`"),
-		scalar("idle", &r.Idle, duration, "A window that is over by the server's clock closes after this long without rows from a new device.").implying("`1m`, or `window` if shorter"),
+		scalar("idle", &r.Idle, duration, "A window that is over by the server's clock closes after this long without rows from a new device.").implying("`1m`, or `slide` or `window` if shorter"),
 	}
 }

@@ -101,10 +101,20 @@ func integer[T int | int64](least T) valueType[T] {
 // thousands matches 1.000, which is one or a thousand depending on the writer.
 var thousands = regexp.MustCompile(`^\d{1,3}\.000$`)
 
+var daysText = regexp.MustCompile(`^(?:(\d{1,4})w)?(?:(\d{1,5})d)?(.*)$`)
+
+// parseDuration also takes whole weeks and days in front.
 func parseDuration(text string) (time.Duration, error) {
-	value, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	parts := daysText.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), "")))
+	weeks, _ := strconv.Atoi(parts[1])
+	days, _ := strconv.Atoi(parts[2])
+	spelled := parts[3]
+	if parts[1]+parts[2] != "" {
+		spelled = fmt.Sprintf("%dh%s", 24*(7*weeks+days), spelled)
+	}
+	value, err := time.ParseDuration(spelled)
 	if err != nil {
-		return 0, errors.New("is not a duration with a unit, such as 500ms, 60s, 5m or 1h30m")
+		return 0, errors.New("is not a duration with a unit, such as 500ms, 60s, 5m, 1h30m, 1d or 1w")
 	}
 	return value, nil
 }

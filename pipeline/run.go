@@ -48,7 +48,7 @@ func checkSource(ctx context.Context, env *setup.Env) error {
 	if !ok {
 		return nil
 	}
-	openFor := max(env.Rounds.Deadline, env.Rounds.Window+env.Rounds.Grace)
+	openFor := max(env.Rounds.Deadline, env.Rounds.Window+env.Rounds.Grace+env.Rounds.AmendFor)
 	return checker.Check(ctx, sources.Needs{Retention: openFor, SkipDeleted: env.SkipDeleted, Logger: env.Logger})
 }
 

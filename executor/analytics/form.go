@@ -11,6 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/internal/sketch"
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/internal/format/window"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -20,6 +21,8 @@ type form struct {
 	key privacy.Key
 	// unshared is set under arithmetic version 1, which gave devices no shares.
 	unshared bool
+	// window is nil unless a pipeline has named it.
+	window *window.Window
 }
 
 var (
@@ -100,29 +103,35 @@ func (f *form) Accumulate(lane any, input *executor.Input) (any, error) {
 
 func (f *form) Merge(earlier, later any) (any, error) {
 	a, other := earlier.(*accumulator), later.(*accumulator)
-	a.Rows += other.Rows
 	a.Devices.Merge(&other.Devices)
+	f.merge(a, other, moveGroups)
+	return a, nil
+}
+
+// merge joins all but the devices.
+func (f *form) merge(a, other *accumulator, take taking) {
+	a.Rows += other.Rows
 	a.Sightings.merge(&other.Sightings)
 	for i := range a.Groupings {
-		a.Groupings[i].merge(f.plan.queries[i], &other.Groupings[i])
+		a.Groupings[i].merge(f.plan.queries[i], &other.Groupings[i], take)
 	}
 	for i, c := range a.Contributions {
 		c.merge(f.plan.queries[i], other.Contributions[i])
 	}
-	return a, nil
 }
 
 func (f *form) Report(merged any) (any, error) { return merged, nil }
 
 func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, err error) {
-	a, p := report.(*accumulator), f.plan
-	size := p.Window.Milliseconds()
-	start := time.UnixMilli(a.Time - (a.Time%size+size)%size).UTC()
-	end := start.Add(p.Window)
+	w, a, devices := f.frame(report.(*accumulator))
+	p, start, end := f.plan, utc(w.Start), utc(w.End)
 	queries := map[string]any{}
 	stats := map[string]any{
 		"window_start": start.Format(time.RFC3339Nano), "window_end": end.Format(time.RFC3339Nano),
-		"clients": int64(a.Devices.Len()), "weight": float64(a.Devices.Len()), "queries": queries,
+		"clients": int64(devices), "weight": float64(devices), "queries": queries,
+	}
+	if w.ShowRevision {
+		stats[revisionColumn] = w.Revision
 	}
 	shown := make([][]*group, len(p.queries))
 	if p.Privacy == nil {
@@ -133,14 +142,18 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		if absent := a.Sightings.describe(p); absent != "" && !f.unshared {
 			stats["absent_columns"] = absent
 		}
-	} else if p.tooFew(a.Devices.Len()) {
+	} else if p.tooFew(devices) {
 		stats["skipped"] = privacy.SkippedTooFew
 	} else if shown, err = p.noised(a.Contributions, f.key, totals.Parallel); err != nil {
 		return executor.Result{}, err
 	}
 	tables := map[string]any{}
 	for i, q := range p.queries {
-		tables[q.Name] = q.table(start, end, shown[i])
+		table := q.table(start, end, shown[i])
+		if w.ShowRevision {
+			table = withRevision(table, w.Revision)
+		}
+		tables[q.Name] = table
 		if p.Privacy != nil {
 			queries[q.Name] = map[string]any{"groups": int64(len(shown[i]))}
 		}

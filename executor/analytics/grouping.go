@@ -138,7 +138,7 @@ func (s *grouping) place(g *group) {
 	s.slots[at] = g
 }
 
-func (s *grouping) merge(q *query, later *grouping) {
+func (s *grouping) merge(q *query, later *grouping, take taking) {
 	s.Selected += later.Selected
 	s.Level = max(s.Level, later.Level)
 	for device, level := range later.Levels {
@@ -146,12 +146,12 @@ func (s *grouping) merge(q *query, later *grouping) {
 	}
 	s.prune()
 	for _, g := range later.Groups {
-		s.mergeGroup(q, g)
+		s.mergeGroup(q, g, take)
 	}
 }
 
 // mergeGroup charges a device again for a group that is its own, since its share is for all lanes together.
-func (s *grouping) mergeGroup(q *query, g *group) {
+func (s *grouping) mergeGroup(q *query, g *group, take taking) {
 	earlier := s.find(g.Hash, func(key string) bool { return key == g.Key })
 	switch {
 	case s.Overdrawn[g.Owner] && (earlier == nil || q.sketches):
@@ -159,7 +159,7 @@ func (s *grouping) mergeGroup(q *query, g *group) {
 		s.charge(q, g.Owner, earlier.merge(q, g))
 	case s.keeps(g.Hash, g.Owner):
 		s.charge(q, g.Owner, q.groupBytes()+len(g.Key)+g.Sketched)
-		s.insert(q, g)
+		s.insert(q, take(q, g))
 	}
 }
 

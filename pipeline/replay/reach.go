@@ -55,7 +55,7 @@ func oldestRound(ctx context.Context, env *setup.Env, last int64) (int64, error)
 }
 
 func lacksUpdates(entry *ledger.Entry, bounds map[sources.Partition]sources.Bounds) bool {
-	return entry.Kind == ledger.Round && slices.ContainsFunc(entry.Admitted, func(admitted *ledger.Admitted) bool {
+	return entry.Kind == ledger.Round && slices.ContainsFunc(entry.Needs(), func(admitted *ledger.Admitted) bool {
 		held, exists := bounds[admitted.Partition]
 		return !exists || admitted.Earliest() < held.Start
 	})

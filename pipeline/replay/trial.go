@@ -137,11 +137,12 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 		rule = production.Rule
 	}
 	step = transition{before: h.Server, notes: newTreatments()}
-	t.refolder.Tracer, h.RecordSchemas = step.notes, t.production.RecordSchemas
+	t.refolder.Tracer = step.notes
+	h.RecordSchemas, h.Book = t.production.RecordSchemas, t.production.Book
 	if entry.Restored != nil {
 		step.after, err = t.rollBack(rule, entry, production)
 	} else {
-		step.after, _, err = t.refolder.Fold(ctx, h, rule, entry, lenient{})
+		step.after, _, err = t.refolder.Fold(ctx, h, rule, entry, fold.Lenient{})
 	}
 	if err != nil {
 		return nil, step, fmt.Errorf("the trial's round %d: %w", entry.Round, err)
@@ -152,11 +153,6 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 	h.Tip.Round, h.Opened, h.Closed, h.Server = entry.Round, h.Closed, entry.Time, step.after
 	return h, step, nil
 }
-
-// lenient is the fold.Observer of a trial, whose rule may reject what production's took.
-type lenient struct{ fold.Strict }
-
-func (lenient) Rejected(ledger.Position, []byte, int64, *schemas.Rejection) error { return nil }
 
 func (t *refolded) rollBack(rule executor.Rule, entry *ledger.Entry, production history.Server) (history.Server, error) {
 	target, own := t.restorable[entry.Restored.Round]

@@ -51,21 +51,22 @@ type Settings struct {
 	Staleness string `json:"staleness,omitempty"`
 	// Window is the length of a window of event time, and must be the Rule's.
 	Window time.Duration `json:"window_ns,omitempty"`
+	// Zone, such as "Europe/Berlin", makes windows local days, and weeks start on Monday.
+	// Without it they count from the Unix epoch.
+	Zone string `json:"zone,omitempty"`
+	// Slide is the time from one window's start to the next, if they overlap. It must divide Window.
+	Slide time.Duration `json:"slide_ns,omitempty"`
+	// AmendFor is how long after it has closed a window is released again for late rows.
+	AmendFor time.Duration `json:"amend_for_ns,omitempty"`
 	// Grace is how long after its end, in event time, a window still takes rows.
 	Grace time.Duration `json:"grace_ns,omitempty"`
 	// Idle is how long a window must go without new devices' rows to close by the
-	// server's clock. The default is a minute, or Window if that is shorter.
+	// server's clock. The default is a minute, or Slide or Window if that is shorter.
 	Idle time.Duration `json:"idle_ns,omitempty"`
 }
 
 // maxSeparation bounds the rounds that each update is held against.
 const maxSeparation = 100_000
-
-// Limits on windows.
-const (
-	maxQuorum = 1000
-	maxWindow = 366 * 24 * time.Hour
-)
 
 // Check reports an impossible setting, as a *schemas.SettingError.
 func (r Settings) Check() error {
@@ -76,6 +77,8 @@ func (r Settings) Check() error {
 		return r.checkWindows()
 	case r.Window != 0 || r.Grace != 0 || r.Idle != 0:
 		return schemas.BadSetting("rounds.mode", "must be window for rounds.window, rounds.grace or rounds.idle to apply")
+	case r.Zone != "" || r.Slide != 0 || r.AmendFor != 0:
+		return schemas.BadSetting("rounds.mode", "must be window for rounds.zone, rounds.slide or rounds.amend_for to apply")
 	case !async && rules.Mode != Sync:
 		return schemas.BadSetting("rounds.mode", "must be sync, async or window, not %q", r.Mode)
 	case rules.Goal < 1:
@@ -107,40 +110,15 @@ func (r Settings) Check() error {
 	}
 }
 
-func (r Settings) checkWindows() error {
-	switch {
-	case r.Window < time.Millisecond || r.Window > maxWindow || r.Window%time.Millisecond != 0:
-		return schemas.BadSetting("rounds.window", "must be set to a length such as 1h, in whole milliseconds and at most 8784h")
-	case r.Grace < 0 || r.Grace%time.Millisecond != 0:
-		return schemas.BadSetting("rounds.grace", "must be whole milliseconds, and not negative")
-	case r.Idle < 0:
-		return schemas.BadSetting("rounds.idle", "must not be negative")
-	case r.Min != 0 && (r.Min < 2 || r.Min > maxQuorum):
-		return schemas.BadSetting("rounds.min", "must be from 2 to %d, so that no single device closes a window", maxQuorum)
-	case r.Goal != 0:
-		return schemas.BadSetting("rounds.goal", "does not apply to windows, which close by time; a query's min_clients hides small groups")
-	case r.MinSeparation != 0:
-		return schemas.BadSetting("rounds.min_separation", "does not apply to windows")
-	case r.Deadline != 0:
-		return schemas.BadSetting("rounds.deadline", "does not apply to windows; see rounds.grace and rounds.idle")
-	case r.OnShortfall != "" && r.OnShortfall != KeepWaiting:
-		return schemas.BadSetting("rounds.on_shortfall", "does not apply to windows")
-	case r.MaxStaleness != 0 || r.Staleness != "":
-		return schemas.BadSetting("rounds.mode", "must be async for rounds.max_staleness or rounds.staleness to apply")
-	case r.MaxAhead < 0:
-		return schemas.BadSetting("rounds.max_ahead", "must not be negative")
-	case r.MaxWaiting < 0:
-		return schemas.BadSetting("rounds.max_waiting", "must not be negative")
-	default:
-		return nil
-	}
-}
-
 // WithDefaults fills in the settings that are zero.
 func (r Settings) WithDefaults() Settings {
 	if r.Mode == Window && r.Window > 0 {
-		r.Min, r.Idle = cmp.Or(r.Min, 2), cmp.Or(r.Idle, min(r.Window, time.Minute))
-		r.MaxAhead = cmp.Or(r.MaxAhead, int64((time.Hour+r.Window-1)/r.Window))
+		if r.Slide == r.Window {
+			r.Slide = 0
+		}
+		step := cmp.Or(r.Slide, r.Window)
+		r.Min, r.Idle = cmp.Or(r.Min, 2), cmp.Or(r.Idle, min(step, time.Minute))
+		r.MaxAhead = cmp.Or(r.MaxAhead, int64((time.Hour+step-1)/step))
 	}
 	if r.MinSeparation == 1 {
 		// That is the default, which a ledger leaves out.

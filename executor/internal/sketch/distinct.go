@@ -41,7 +41,7 @@ func (d *Distinct) Add(hash uint64) (grown int) {
 
 func (d *Distinct) useRegisters() {
 	d.Registers = make([]uint8, registers)
-	for hash := range d.Exact.all() {
+	for hash := range d.Exact.All() {
 		d.Add(hash)
 	}
 	d.Exact = Set{}
@@ -56,7 +56,7 @@ func (d *Distinct) Merge(other *Distinct) (grown int) {
 	for at, rank := range other.Registers {
 		d.Registers[at] = max(d.Registers[at], rank)
 	}
-	for hash := range other.Exact.all() {
+	for hash := range other.Exact.All() {
 		grown += d.Add(hash)
 	}
 	return grown

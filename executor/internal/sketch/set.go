@@ -70,12 +70,13 @@ func (s *Set) Merge(other *Set) {
 	for len(s.slots) < len(other.slots) {
 		s.grow()
 	}
-	for hash := range other.all() {
+	for hash := range other.All() {
 		s.Add(hash)
 	}
 }
 
-func (s *Set) all() iter.Seq[uint64] {
+// All yields the hashes, in no order.
+func (s *Set) All() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for _, hash := range s.slots {
 			if hash != 0 && !yield(hash) {
@@ -87,7 +88,7 @@ func (s *Set) all() iter.Seq[uint64] {
 
 // GobEncode lists the hashes in order.
 func (s Set) GobEncode() ([]byte, error) {
-	return binary.Append(nil, binary.LittleEndian, slices.Sorted(s.all()))
+	return binary.Append(nil, binary.LittleEndian, slices.Sorted(s.All()))
 }
 
 // GobDecode reads what GobEncode wrote.

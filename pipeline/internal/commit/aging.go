@@ -68,7 +68,7 @@ func (c *Committer) findOvertaken() {
 // embedIfNeeded puts the history after a round into its entry, if a recovery might not find
 // the round's updates. A checkpoint in a store would come too late for a crash in between.
 func (c *Committer) embedIfNeeded(entry *ledger.Entry, reading Reading) {
-	a, lost := &c.aging, reading.HasLost(entry.Admitted)
+	a, lost := &c.aging, reading.HasLost(entry.Needs())
 	if entry.Time.Sub(a.since) >= cmp.Or(c.horizon(), time.Hour) {
 		a.embedded, a.lost, a.since = 0, 0, entry.Time
 	}
@@ -98,5 +98,5 @@ func (c *Committer) needsPrecaution(entry *ledger.Entry) bool {
 	if period <= 0 {
 		return false
 	}
-	return c.saver.lag(entry.Time) > period/10 || c.History.Timeline.ReadBefore(entry.Time.Add(-period/3)).Covers(entry.Admitted)
+	return c.saver.lag(entry.Time) > period/10 || c.History.Timeline.ReadBefore(entry.Time.Add(-period/3)).Covers(entry.Needs())
 }

@@ -50,6 +50,7 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 		return err
 	}
 	b.round = entry.Round
+	b.windows.noteRows(entry)
 	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback {
 		b.closed = entry.Round
 	}
@@ -57,6 +58,9 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 	b.waiting.open(b.round + 1)
 	return nil
 }
+
+// Panes gives the closed panes that later releases may need, in order. They are valid until the book moves on.
+func (b *Book) Panes() []ledger.Pane { return b.windows.kept }
 
 // CloseEarlierRounds makes every update late that is for a round before the open one.
 func (b *Book) CloseEarlierRounds() { b.closed = b.round }
@@ -115,14 +119,19 @@ func (b *Book) Save() SavedBook {
 	}
 }
 
-// windowBytes is about the least that an open window takes in a checkpoint.
-const windowBytes = 150
+// These are about the least that an open window and a run of positions take in a checkpoint.
+const windowBytes, runBytes = 150, 16
 
 // Size is the bytes of the parts that can be large.
 func (s SavedBook) Size() int {
 	size := len(s.Waiting) + len(s.Devices)
 	if s.Windows != nil {
-		size += len(s.Windows.Open) * windowBytes
+		size += (len(s.Windows.Open) + len(s.Windows.Kept)) * windowBytes
+		for _, pane := range s.Windows.Kept {
+			for _, admitted := range pane.Admitted {
+				size += len(admitted.Runs) * runBytes
+			}
+		}
 		if s.Windows.Packed != nil {
 			size += len(s.Windows.Packed.Data)
 		}

@@ -16,7 +16,7 @@ import (
 //
 //  1. Tick, then Ready.
 //  2. If a round is Closed: Close it, commit it to the Book, and Open the next.
-//  3. If a Waiter or a Span is ready: read it again, offer its rows, and Advance.
+//  3. If a Waiter, a Recall or a Span is ready: read it again, offer its rows, and Advance.
 //  4. Otherwise offer the rows of the oldest unread record.
 //
 // To offer a row is to ask the Judge about it.
@@ -86,6 +86,8 @@ type Verdict struct {
 	Discount float64
 	// Rejection, if it is of several rows, means that each must be judged alone.
 	Rejection error
+	// Repeated says that the row has been judged before, so a rejection has been reported already.
+	Repeated bool
 }
 
 func fold(update *schemas.Update, discount float64) Verdict {
@@ -124,7 +126,7 @@ type Progress interface {
 // Mark numbers a request for the partitions' end offsets. 0 is none.
 type Mark = int64
 
-// Ready is what a cutter needs of its caller. At most one of Closed, Waiter, Span and
+// Ready is what a cutter needs of its caller. At most one of Closed, Waiter, Recall, Span and
 // Finished is set.
 type Ready struct {
 	// Settled says that a model with no initial value has its variables. It comes first.
@@ -133,6 +135,8 @@ type Ready struct {
 	Closed ledger.Cause
 	// Waiter is an update whose round has come.
 	Waiter *ledger.Waiter
+	// Recall is an earlier pane that the closing window needs.
+	Recall *Recall
 	// Span holds rows of a window that has closed.
 	Span *Span
 	// Finished says that the input has ended, and will close no more rounds.
@@ -150,6 +154,16 @@ type Span struct {
 	Chunks map[int64]*ledger.Chunks
 	// OlderLimits is as in a ledger.Part.
 	OlderLimits int64
+	// Whole says that the round must not go on without any of its records. A Recall has just found them.
+	Whole bool
+}
+
+// Recall asks whether the records of a closed pane can still be read. The caller answers in Lost.
+type Recall struct {
+	Pane ledger.Pane
+	// Summarize has its admitted rows folded, and their summary held for as long as the Book keeps the pane.
+	Summarize bool
+	Lost      bool
 }
 
 // Round is a closed round.

@@ -23,19 +23,19 @@ func (b *Book) Needed() map[sources.Partition][]sources.Bounds {
 		needed.add(partition, waiter.Offset, waiter.Offset)
 	}
 	for window := range b.windows.all {
-		for _, part := range window.Parts {
-			for _, span := range part.Spans {
-				needed.add(part.Partition, span.First, span.Last)
-			}
-			for _, chunks := range part.Chunks {
-				needed.addChunks(part.Partition, chunks)
-			}
-		}
+		needed.addParts(window.Parts)
 	}
-	for partition, ranges := range needed {
-		needed[partition] = joinRanges(ranges)
+	for _, pane := range b.windows.kept {
+		needed.addParts(pane.Parts)
 	}
-	return needed
+	return needed.joined()
+}
+
+// Records gives those in the spans of a pane, in the form of Needed.
+func (r *Recall) Records() map[sources.Partition][]sources.Bounds {
+	needed := neededRanges{}
+	needed.addParts(r.Pane.Parts)
+	return needed.joined()
 }
 
 // RecordsOf gives the records of some positions, in the form of Needed.
@@ -57,6 +57,24 @@ func (n neededRanges) add(partition sources.Partition, first, last int64) {
 		return
 	}
 	n[partition] = append(ranges, sources.Bounds{Start: first, End: last + 1})
+}
+
+func (n neededRanges) addParts(parts []ledger.Part) {
+	for _, part := range parts {
+		for _, span := range part.Spans {
+			n.add(part.Partition, span.First, span.Last)
+		}
+		for _, chunks := range part.Chunks {
+			n.addChunks(part.Partition, chunks)
+		}
+	}
+}
+
+func (n neededRanges) joined() map[sources.Partition][]sources.Bounds {
+	for partition, ranges := range n {
+		n[partition] = joinRanges(ranges)
+	}
+	return n
 }
 
 func (n neededRanges) addChunks(partition sources.Partition, chunks *ledger.Chunks) {

@@ -37,7 +37,7 @@ type NextWindow struct {
 
 // Status is asked for whenever the loop waits, so its cost does not follow the number of windows.
 func (w *windows) Status() Status {
-	status := Status{Waiting: w.open.rows, Windows: WindowsStatus{
+	status := Status{Waiting: w.open.rows + w.amendments.rows, Windows: WindowsStatus{
 		Open: len(w.open.byStart), Backfill: len(w.open.backfill), RowsRead: w.rowsRead, Clocks: w.clocks.summary(w.now),
 	}}
 	if w.closing != nil {
@@ -81,8 +81,7 @@ func (w *windows) describe(window *openWindow) NextWindow {
 
 // firstToClose gives the bounds of the first window to close of those that hold a time.
 func (w *windows) firstToClose(t int64) (start, end int64) {
-	start = w.open.startOf(t)
-	return start, start + w.open.size
+	return w.open.windowStart(t), w.open.endOf(t)
 }
 
 // utc keeps to the years that JSON can spell, which the window of a wrong clock may pass.

@@ -77,7 +77,7 @@ func (w *windows) findEdge(q *quorum, reached, step int64) int64 {
 // lastBeforeGap gives the start of the last open window that follows one with no gap.
 func (w *openWindows) lastBeforeGap(start int64) int64 {
 	for {
-		next := w.late.skip(start + w.size)
+		next := w.late.skip(w.endOf(start))
 		if w.byStart[next] == nil {
 			return start
 		}

@@ -1,7 +1,6 @@
 package cut
 
 import (
-	"fmt"
 	"iter"
 	"math"
 	"time"
@@ -13,10 +12,12 @@ import (
 
 // windows cuts windows of event time. Each row is offered twice: when it arrives,
 // to note which window it lies in, and when that window has closed, to be folded.
+// If windows slide, that holds for their panes, which the types here then call windows.
 //
 // Times that are numbers are Unix milliseconds.
 type windows struct {
 	rules  rounds.Settings
+	book   *Book
 	hasher *hasher
 	checks Checks
 	now    time.Time
@@ -41,21 +42,27 @@ type windows struct {
 	clocks   clockWatch
 	rowsRead int64
 
+	kept       *keptPanes
+	amendments *amendments
+	trailing   *trailing
+
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
 	index   rowIndex
 }
 
 func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time) (Cutter, error) {
-	if size := book.windows.size; size != 0 && size != rules.Window.Milliseconds() {
-		return nil, fmt.Errorf("rounds.window is %v, but windows of %v have been released: put that back, or start afresh under another name",
-			rules.Window, time.Duration(size)*time.Millisecond)
+	layout, err := newLayout(rules, &book.windows)
+	if err != nil {
+		return nil, err
 	}
-	open := newOpenWindows(rules, &book.windows, now)
+	open := newOpenWindows(rules, layout, &book.windows, now)
+	kept := newKeptPanes(open, book.windows.kept)
 	return &windows{
-		rules: rules, hasher: hasher, now: now, open: open, index: rowIndex{open: open, records: map[record]*indexedRecord{}},
+		rules: rules, book: book, hasher: hasher, now: now, open: open, index: rowIndex{open: open, records: map[record]*indexedRecord{}},
 		watermark: newWatermark(rules.Min, book.windows.resume(false)), cause: ledger.Watermark, markedFor: never, liveUntil: never, held: never,
 		backfill: newBackfill(book.windows.resume(true)), passing: newPassing(book.windows.recent),
+		kept: kept, amendments: newAmendments(kept, now), trailing: newTrailing(kept, now),
 	}, nil
 }
 
@@ -78,12 +85,23 @@ func (w *windows) judgeArrival(at *ledger.Position, end int, rows Rows) Verdict 
 	if times[0] == schemas.NoTime {
 		return reject(first, err)
 	}
-	start, device, arrival := w.open.startOf(times[0]), w.device(first), rows.Arrival()
+	start, paneEnd := w.open.grid.Around(times[0])
+	device, arrival := w.device(first), rows.Arrival()
 	arrived := w.now.UnixMilli()
 	if arrival.ByBroker {
 		arrived = arrival.Time
 	}
 	w.watchClock(first.ClientID, device, times[0], arrived)
+	// The rows after the first that share its window are noted with it.
+	times = times[:countWithin(times, start, paneEnd)]
+	sent := arrived
+	if !arrival.ByBroker && !w.open.isTooFarAhead(start, arrival.Time) {
+		// A producer's timestamp that fits its rows can only make windows close later.
+		sent = min(arrived, arrival.Time)
+	}
+	if w.noteLate(start, *at, len(times), sent) {
+		return Verdict{Rows: len(times)}
+	}
 	if err := w.open.check(start, device, arrived, w.finite); err != nil {
 		if w.finite && w.open.lacksRoom(start, device) && w.open.drain() {
 			// Deferring must cost a history no row, so this one is offered again.
@@ -91,36 +109,48 @@ func (w *windows) judgeArrival(at *ledger.Position, end int, rows Rows) Verdict 
 		}
 		return reject(first, err)
 	}
-	live := arrived >= start && arrived < start+w.open.size+w.open.grace
+	live := arrived >= start && arrived < paneEnd+w.open.grace
 	window, err := w.windowFor(start, device, times[0], arrived)
 	if err != nil {
 		return reject(first, err)
 	}
 	window.Live = window.Live || live
-	w.passing.noteRow(window, at)
-	// The rows after the first that share its window are noted with it.
-	times = times[:countWithin(times, start, start+w.open.size)]
+	w.passing.noteRow(window, at, paneEnd+w.amendments.period)
 	w.open.add(window, *at, len(times), device, w.now)
 	for i := 1; i < len(times) && window.Device != 0; i++ {
 		if u, err := rows.Row(at.Row + i); err == nil {
 			w.open.noteDevice(window, w.device(u), w.now)
 		}
 	}
-	if !arrival.ByBroker && !w.open.isTooFarAhead(start, arrival.Time) {
-		// A producer's timestamp that fits its rows can only make windows close later.
-		arrived = min(arrived, arrival.Time)
-	}
-	if w.isLive(start, arrived) {
-		w.liveUntil = max(w.liveUntil, start+w.open.size)
+	if w.isLive(start, sent) {
+		w.liveUntil = max(w.liveUntil, paneEnd)
 	}
 	w.held = never
-	w.noteClocks(at, times, rows, arrived, sighting{live: live, backfill: window.Backfill})
+	w.noteClocks(at, times, rows, sent, sighting{live: live, backfill: window.Backfill})
 	return Verdict{Rows: len(times)}
+}
+
+// noteLate reports whether a closed window takes some rows.
+func (w *windows) noteLate(start int64, at ledger.Position, rows int, arrived int64) bool {
+	if pane := w.amendments.paneFor(start, arrived); pane != nil {
+		w.amendments.add(pane, at, rows, w.now)
+		return true
+	}
+	if w.amendments.period == 0 || !w.open.isClosed(start) {
+		return false
+	}
+	deferred := w.open.byStart[start]
+	if deferred == nil || w.open.closed >= w.open.endOf(start)+w.amendments.period {
+		return false
+	}
+	// It stays in the queue of the device that had it alone.
+	w.open.add(deferred, at, rows, deferred.Device, w.now)
+	return true
 }
 
 // isLive reports whether a row for a window arrived in the window's own time, or soon after.
 func (w *windows) isLive(start, arrived int64) bool {
-	return arrived >= start && arrived < start+w.open.size+w.open.grace+w.rules.Idle.Milliseconds()
+	return arrived >= start && arrived < w.open.endOf(start)+w.open.grace+w.rules.Idle.Milliseconds()
 }
 
 // windowFor finds or opens the window of a row at time t.
@@ -188,10 +218,8 @@ func (w *windows) Tick(tick *Tick) {
 			w.cause = ledger.End
 		}
 		moved := w.closeDue(tick.Progress)
-		if window, closed := w.open.takeClosed(w.finite, tick.Progress.Idle()); closed {
-			w.closing = newClosedWindow(window, w.open.size, w.hasher, w.checks)
-			w.closing.stragglers, w.closing.index = w.passing.take(window.Start), &w.index
-			return
+		if w.takeClosed(tick.Progress) {
+			continue
 		}
 		if moved {
 			continue
@@ -200,15 +228,56 @@ func (w *windows) Tick(tick *Tick) {
 			w.cause = ledger.Deadline
 			continue
 		}
+		if pane := w.amendments.takeDue(w.now, tick.Progress); pane != nil {
+			w.amend(pane)
+			continue
+		}
+		if pane, found := w.trailing.takeOverdue(w.now, tick.Progress, &w.mark); found {
+			w.closeEmpty(pane, ledger.Deadline)
+			continue
+		}
 		if !tick.Progress.AtEnd() {
 			return
 		}
-		if !w.open.closeOldest(w.now) && !w.open.drain() {
+		if !w.closeAtEnd() {
 			w.finished = true
 			return
 		}
-		w.cause = ledger.End
 	}
+}
+
+// takeClosed starts on the oldest window that has closed, and reports whether there is one.
+func (w *windows) takeClosed(progress Progress) bool {
+	if w.kept.mayPrune() {
+		w.prune()
+	}
+	if pane, found := w.trailing.takePassed(progress); found {
+		w.closeEmpty(pane, w.cause)
+		return true
+	}
+	pane, closed := w.open.takeClosed(w.finite, progress.Idle())
+	if closed {
+		w.closePane(pane, w.cause, w.now)
+	}
+	return closed
+}
+
+func (w *windows) prune() {
+	w.amendments.expire()
+	w.kept.prune()
+}
+
+// closeAtEnd reports whether the end of the input has anything left to close.
+func (w *windows) closeAtEnd() bool {
+	if w.open.closeOldest(w.now) || w.open.drain() {
+		w.cause = ledger.End
+		return true
+	}
+	pane, found := w.trailing.takeBegun(w.now)
+	if found {
+		w.closeEmpty(pane, ledger.End)
+	}
+	return found
 }
 
 // closeDue closes the due windows that every partition has passed. A partition
@@ -265,7 +334,7 @@ func (w *windows) sureUntil() int64 {
 		return math.MaxInt64
 	}
 	if oldest := w.open.byStart[w.open.starts[0]]; oldest.Live {
-		return oldest.Start + w.open.size
+		return w.open.endOf(oldest.Start)
 	}
 	return never
 }
@@ -290,57 +359,44 @@ func (w *windows) isAheadOfHistory(end int64) bool {
 	if end <= max(w.liveUntil, w.open.closed) {
 		return false
 	}
-	if window := w.open.byStart[end-w.open.size]; window != nil && window.Live {
+	start := w.open.startOf(end - 1)
+	if window := w.open.byStart[start]; window != nil && window.Live {
 		// Its rows came before a restart.
 		return false
 	}
-	return w.isAhead(w.watermark.overall, end-w.open.size)
+	return w.isAhead(w.watermark.overall, start)
 }
 
 func (w *windows) Ready() Ready {
 	ready := Ready{Finished: w.finished}
-	if w.markedFor != never || w.backfill.mark != 0 {
+	if w.markedFor != never || w.backfill.mark != 0 || w.trailing.mark != 0 {
 		ready.Mark = w.mark
 	}
 	switch {
 	case w.closing == nil:
+	case len(w.closing.recalls) > 0:
+		ready.Recall = &w.closing.recalls[0]
 	case len(w.closing.spans) > 0:
 		ready.Span = &w.closing.spans[0]
 	default:
-		ready.Closed = w.cause
+		ready.Closed = w.closing.cause
 	}
 	return ready
 }
 
 func (w *windows) Upcoming() iter.Seq[ledger.Waiter] { return func(func(ledger.Waiter) bool) {} }
 
-func (w *windows) Advance() {
-	w.closing.spans = w.closing.spans[1:]
-	if len(w.closing.spans) > 0 {
-		return
-	}
-	w.index.forget(w.closing.start)
-	if w.closing.rows == 0 {
-		// A window in which no row counts makes no round.
-		w.closing = nil
-	}
-}
-
-func (w *windows) Close(cursors []ledger.Cursor) Round {
-	entry := &ledger.Entry{Cause: w.cause, Admitted: w.closing.admitted.Take(), Resume: ledger.Resume{Cursors: cursors}, Windows: w.changes()}
-	w.closing = nil
-	return Round{Entry: entry}
-}
-
 func (w *windows) Progress(cursors []ledger.Cursor) *ledger.Entry {
 	if w.closing != nil {
 		return nil
 	}
+	w.prune()
 	return &ledger.Entry{Resume: ledger.Resume{Cursors: cursors}, Windows: w.changes()}
 }
 
 func (w *windows) changes() *ledger.Windows {
 	changes := w.open.changes()
+	w.kept.takeChanges(changes)
 	if w.finite {
 		// Nothing closes by the clock, so no edge has been worked out.
 		changes.Recent = ledger.Recent{Devices: w.watermark.overall.size(), Edge: math.MaxInt64}

@@ -1,6 +1,8 @@
 package cut
 
 import (
+	"slices"
+	"time"
 	"unique"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -14,11 +16,23 @@ var errResent = schemas.Reject(schemas.ReasonDuplicate, "another record with thi
 // closedWindow judges the rows in a closed window's spans, which may hold rows of
 // other windows too.
 type closedWindow struct {
-	start, end int64
-	hasher     *hasher
-	checks     Checks
-	index      *rowIndex
-	// spans are those that have yet to be offered.
+	// pane is the window's last, which ends with it.
+	pane  ledger.Window
+	end   int64
+	cause ledger.Cause
+	// folds is false if an amendment leaves the last pane as it was.
+	folds bool
+	// since is when the rows that lead to this release began to wait, or their pane closed.
+	since time.Time
+	// An amendment has a revision, and each partition's first row that no earlier one has seen.
+	revision     int64
+	judgedBefore []ledger.Cursor
+
+	hasher *hasher
+	checks Checks
+	index  *rowIndex
+	// recalls and spans are those that have yet to be offered.
+	recalls    []Recall
 	spans      []Span
 	stragglers stragglers
 
@@ -43,9 +57,9 @@ type record struct {
 	offset    int64
 }
 
-func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Checks) *closedWindow {
+func newClosedWindow(window ledger.Window, end int64, hasher *hasher, checks Checks, index *rowIndex) *closedWindow {
 	c := &closedWindow{
-		start: window.Start, end: window.Start + size, hasher: hasher, checks: checks,
+		pane: window, end: end, hasher: hasher, checks: checks, index: index,
 		admitted: ledger.Positions{}, countedIn: map[ID]record{},
 	}
 	for _, part := range window.Parts {
@@ -57,8 +71,17 @@ func newClosedWindow(window ledger.Window, size int64, hasher *hasher, checks Ch
 }
 
 func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
+	verdict := c.judgeRows(at, end, rows)
+	if i, found := slices.BinarySearchFunc(c.judgedBefore, at.Partition.Value(), compareCursor); found {
+		unseen := c.judgedBefore[i]
+		verdict.Repeated = at.Offset < unseen.Offset || (at.Offset == unseen.Offset && at.Row < unseen.Row)
+	}
+	return verdict
+}
+
+func (c *closedWindow) judgeRows(at *ledger.Position, end int, rows Rows) Verdict {
 	c.judged = c.judged[:0]
-	from, to := c.index.narrow(c.start, at, end, rows)
+	from, to := c.index.narrow(c.pane.Start, at, end, rows)
 	if from > at.Row {
 		return Verdict{Rows: from - at.Row}
 	}
@@ -70,13 +93,13 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	if first, found := c.stragglers[at.Partition]; found && at.Offset >= first.Offset {
 		if at.Offset > first.Offset || at.Row >= first.Row {
 			u, _ := rows.Row(at.Row)
-			return reject(u, errClosed(c.start))
+			return reject(u, errClosed(c.pane.Start))
 		}
 		times = times[:min(len(times), first.Row-at.Row)]
 	}
 	if len(c.checks) == 0 {
 		times = times[:min(len(times), rows.MaxRun(at.Row))]
-		if size := rows.Run(at.Row, countWithin(times, c.start, c.end)); size > 1 {
+		if size := rows.Run(at.Row, countWithin(times, c.pane.Start, c.end)); size > 1 {
 			return c.judgeRun(*at, size, rows)
 		}
 	}
@@ -92,7 +115,7 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 
 func (c *closedWindow) countOutside(times []int64) int {
 	for i, t := range times {
-		if t >= c.start && t < c.end {
+		if t >= c.pane.Start && t < c.end {
 			return i
 		}
 	}

@@ -9,15 +9,15 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
-	"github.com/fedstreamer/streamer/sources"
 )
 
 // openWindows says where the rows of each open window lie. The rows stay in the
 // log, and a window keeps only a few spans of offsets, so its size does not follow
 // the number of rows.
 type openWindows struct {
-	rules       rounds.Settings
-	size, grace int64
+	layout
+	rules rounds.Settings
+	grace int64
 
 	byStart map[int64]*openWindow
 	rows    int
@@ -74,13 +74,13 @@ func (a *activity) note(device uint64, now time.Time) {
 	}
 }
 
-func newOpenWindows(rules rounds.Settings, committed *windowIndex, now time.Time) *openWindows {
+func newOpenWindows(rules rounds.Settings, layout layout, committed *windowIndex, now time.Time) *openWindows {
 	w := &openWindows{
-		rules: rules, size: rules.Window.Milliseconds(), grace: rules.Grace.Milliseconds(),
+		layout: layout, rules: rules, grace: rules.Grace.Milliseconds(),
 		byStart: map[int64]*openWindow{}, closed: never, changed: map[int64]bool{}, alone: map[uint64]int{}, deferring: map[uint64]int{},
 		backfill: map[int64]*openWindow{}, late: slices.Clone(committed.late), liveEnd: never,
 	}
-	if committed.size != 0 {
+	if committed.shape.Size != 0 {
 		w.closed = committed.closed
 	}
 	for window := range committed.all {
@@ -142,9 +142,6 @@ func errClosed(start int64) error {
 	return schemas.Reject(schemas.ReasonLate, "the window from %s has closed", timeText(start))
 }
 
-// startOf gives the start of the window that holds a time.
-func (w *openWindows) startOf(t int64) int64 { return t - (t%w.size+w.size)%w.size }
-
 // check gives a *schemas.Rejection if a window does not take a device's row,
 // which arrived at that time.
 func (w *openWindows) check(start int64, device uint64, arrived int64, finite bool) error {
@@ -175,7 +172,7 @@ func (w *openWindows) isCrowded(finite bool) bool {
 }
 
 func (w *openWindows) isTooFarAhead(start, now int64) bool {
-	return (start-now+w.size-1)/w.size > w.rules.MaxAhead
+	return (start-now+w.shape.Size-1)/w.shape.Size > w.rules.MaxAhead
 }
 
 func timeText(t int64) string { return time.UnixMilli(t).UTC().Format(time.RFC3339Nano) }
@@ -184,12 +181,7 @@ func timeText(t int64) string { return time.UnixMilli(t).UTC().Format(time.RFC33
 func (w *openWindows) add(window *openWindow, at ledger.Position, rows int, device uint64, now time.Time) {
 	w.unpack(window)
 	w.noteDevice(window, device, now)
-	partition := at.Partition.Value()
-	i, found := slices.BinarySearchFunc(window.Parts, partition, func(p ledger.Part, q sources.Partition) int { return p.Compare(q) })
-	if !found {
-		window.Parts = slices.Insert(window.Parts, i, ledger.Part{Partition: partition})
-	}
-	window.Parts[i].Add(at.Offset, at.Row, at.Row+rows, at.Chunks)
+	window.Parts = ledger.AddRows(window.Parts, at, rows)
 	window.Rows += rows
 	w.rows += rows
 	w.changed[window.Start] = true
@@ -197,6 +189,9 @@ func (w *openWindows) add(window *openWindow, at ledger.Position, rows int, devi
 
 func (w *openWindows) begin(start int64, device uint64, backfill bool, now time.Time) *openWindow {
 	window := &openWindow{Window: ledger.Window{Start: start, Device: device, Backfill: backfill}, activity: activity{now, device}}
+	if w.shape.Zone != "" {
+		window.End = w.endOf(start)
+	}
 	w.insert(window)
 	if !backfill && w.isPast(window, now) {
 		w.opening.note(device, now)
@@ -226,10 +221,10 @@ func (w *openWindows) idleUntil(now time.Time) int64 {
 	switch {
 	case w.oldestIsIdle(w.starts, now):
 		// Only the oldest closes, since a history may be arriving long after its time.
-		return w.starts[0] + w.size
+		return w.endOf(w.starts[0])
 	case w.isIdle(w.opening, now) && w.oldestIsIdle(w.shared, now):
 		// One device that keeps opening older windows must not hold back the others.
-		return w.shared[0] + w.size
+		return w.endOf(w.shared[0])
 	default:
 		return never
 	}
@@ -244,7 +239,7 @@ func (w *openWindows) oldestIsIdle(starts earliestFirst, now time.Time) bool {
 }
 
 func (w *openWindows) isPast(window *openWindow, now time.Time) bool {
-	return now.UnixMilli() >= window.Start+w.size+w.grace
+	return now.UnixMilli() >= w.endOf(window.Start)+w.grace
 }
 
 func (w *openWindows) isIdle(a activity, now time.Time) bool { return now.Sub(a.at) >= w.rules.Idle }
@@ -260,7 +255,7 @@ func (w *openWindows) closeUntil(end int64) bool {
 // closeOldest closes the oldest window if it has begun by the server's clock, as
 // the end of the input does.
 func (w *openWindows) closeOldest(now time.Time) bool {
-	return len(w.starts) > 0 && w.starts[0] <= now.UnixMilli() && w.closeUntil(w.starts[0]+w.size)
+	return len(w.starts) > 0 && w.starts[0] <= now.UnixMilli() && w.closeUntil(w.endOf(w.starts[0]))
 }
 
 func (w *openWindows) nextClosed() *openWindow {
@@ -274,7 +269,7 @@ func (w *openWindows) nextClosed() *openWindow {
 	if window.Device == 0 {
 		heap.Pop(&w.shared)
 	}
-	if window.Live {
+	if window.Live && w.rules.AmendFor == 0 {
 		w.skipTo(window.Start)
 	}
 	return window
@@ -283,15 +278,20 @@ func (w *openWindows) nextClosed() *openWindow {
 // skipTo closes the empty windows of a lull in a live stream, which ends with the window
 // at start. Rows for those can only be stragglers. A longer gap is left for a history.
 func (w *openWindows) skipTo(start int64) {
-	if w.liveEnd != never && start > w.liveEnd && (start-w.liveEnd)/w.size <= w.rules.MaxAhead {
-		lull := ledger.Period{Start: w.liveEnd, End: start}
-		w.late.add(lull)
-		w.skipped = append(w.skipped, lull)
+	if w.liveEnd != never && start > w.liveEnd && (start-w.liveEnd)/w.shape.Size <= w.rules.MaxAhead {
+		w.closePeriod(ledger.Period{Start: w.liveEnd, End: start})
 	}
-	w.liveEnd = max(w.liveEnd, start+w.size)
+	w.liveEnd = max(w.liveEnd, w.endOf(start))
+}
+
+// closePeriod has no window open for some time.
+func (w *openWindows) closePeriod(period ledger.Period) {
+	w.late.add(period)
+	w.skipped = append(w.skipped, period)
 }
 
 func (w *openWindows) remove(window *openWindow) ledger.Window {
+	whole := w.whole(window)
 	if window.Device != 0 {
 		w.endAlone(window)
 	}
@@ -299,8 +299,11 @@ func (w *openWindows) remove(window *openWindow) ledger.Window {
 	delete(w.changed, window.Start)
 	w.rows -= window.Rows
 	w.done = append(w.done, window.Start)
-	w.late.add(ledger.Period{Start: window.Start, End: window.Start + w.size})
-	whole := w.whole(window)
+	period := ledger.Period{Start: window.Start, End: w.endOf(window.Start)}
+	w.late.add(period)
+	if w.shape.Zone != "" {
+		w.skipped = append(w.skipped, period)
+	}
 	// The list of unpacked windows may still refer to it.
 	window.Parts = nil
 	return whole
@@ -308,7 +311,7 @@ func (w *openWindows) remove(window *openWindow) ledger.Window {
 
 // changes gives what the next entry must record, and starts afresh.
 func (w *openWindows) changes() *ledger.Windows {
-	changes := &ledger.Windows{Size: w.size, Closed: w.closed, Sparse: true, Done: w.done, Late: w.skipped}
+	changes := &ledger.Windows{Shape: w.shape, Closed: w.closed, Sparse: true, Done: w.done, Late: w.skipped}
 	for _, start := range slices.Sorted(maps.Keys(w.changed)) {
 		changes.Add(w.whole(w.byStart[start]))
 	}

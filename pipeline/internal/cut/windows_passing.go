@@ -37,8 +37,9 @@ func (p *passing) raise(until int64, heard int) {
 	}
 }
 
-func (p *passing) noteRow(window *openWindow, at *ledger.Position) {
-	if window.Start >= p.until || window.Backfill {
+// noteRow is given the time in event time up to which the window takes rows.
+func (p *passing) noteRow(window *openWindow, at *ledger.Position, takesUntil int64) {
+	if takesUntil > p.until || window.Backfill {
 		return
 	}
 	if p.stragglers[window.Start] == nil {

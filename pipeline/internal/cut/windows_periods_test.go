@@ -29,7 +29,7 @@ func TestPeriodsStayFewAndForgetNoTime(t *testing.T) {
 
 func TestAnOlderLedgerClosesAllBeforeItsTime(t *testing.T) {
 	var index windowIndex
-	require.NoError(t, index.apply(&ledger.Windows{Size: 10, Closed: 100}))
-	require.NoError(t, index.apply(&ledger.Windows{Size: 10, Closed: 200, Sparse: true, Done: []int64{100, 190}}))
+	require.NoError(t, index.apply(&ledger.Windows{Shape: ledger.Shape{Size: 10}, Closed: 100}))
+	require.NoError(t, index.apply(&ledger.Windows{Shape: ledger.Shape{Size: 10}, Closed: 200, Sparse: true, Done: []int64{100, 190}}))
 	assert.Equal(t, periods{{Start: never, End: 110}, {Start: 190, End: 200}}, index.late)
 }

@@ -19,6 +19,7 @@ const (
 
 // rowIndex says where each open window's rows lie in the large records that mix several.
 // Without it such a record would cost its rows times its windows. It changes no verdict.
+// The zero rowIndex indexes nothing.
 type rowIndex struct {
 	open    *openWindows
 	records map[record]*indexedRecord
@@ -36,7 +37,7 @@ type rowRun struct{ first, end int32 }
 // begin starts to index a record in which rows had to be passed over, if it is worth that.
 func (x *rowIndex) begin(at *ledger.Position, end int) {
 	key := record{at.Partition, at.Offset}
-	if end-at.Row >= leastIndexed && len(x.records) < maxIndexed && x.runs < maxRuns && x.records[key] == nil {
+	if x.records != nil && end-at.Row >= leastIndexed && len(x.records) < maxIndexed && x.runs < maxRuns && x.records[key] == nil {
 		x.records[key] = &indexedRecord{byWindow: map[int64][]rowRun{}}
 	}
 }
@@ -66,8 +67,8 @@ func (x *rowIndex) extend(r *indexedRecord, closing int64, end int, rows Rows) {
 			r.end++
 			continue
 		}
-		start := x.open.startOf(times[0])
-		run := rowRun{int32(r.end), int32(r.end + countWithin(times, start, start+x.open.size))}
+		start, paneEnd := x.open.grid.Around(times[0])
+		run := rowRun{int32(r.end), int32(r.end + countWithin(times, start, paneEnd))}
 		r.end = int(run.end)
 		if start != closing && x.open.byStart[start] == nil {
 			continue

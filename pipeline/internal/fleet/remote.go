@@ -19,10 +19,6 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// ErrCutAgain ends a round of which retention removed an update before a worker had
-// folded it. Cutting the round again rejects that update.
-var ErrCutAgain = errors.New("a worker cannot fold the round")
-
 // Decoder reads summaries, whose rows have no values to be summed together.
 func (c *Coordinator) Decoder(reading.Settings) (decoder fold.Decoder, maxRun int) {
 	return &c.decoder, 1
@@ -159,7 +155,7 @@ func (f *remoteFold) receive(m message) {
 	var err error
 	switch {
 	case m.Failure != nil && errors.Is(m.Failure, feed.ErrGone):
-		err = fmt.Errorf("%w: %s", ErrCutAgain, m.Failure.Text)
+		err = fmt.Errorf("%w by a worker: %s", fold.ErrCutAgain, m.Failure.Text)
 	case m.Failure != nil:
 		// Whatever it was on the worker, here it is no single update's fault.
 		err = fmt.Errorf("worker %s cannot fold %s: %s", m.Worker, m.Partition, m.Failure.Text)

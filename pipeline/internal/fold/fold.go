@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/reading"
+	"github.com/fedstreamer/streamer/internal/format/window"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -138,6 +139,19 @@ func (f *Folder) Finish() (executor.Result, error) {
 	return f.sum.Finish()
 }
 
+// FinishWindow is Finish for a window, which may have had no row of its own.
+func (f *Folder) FinishWindow(w window.Window) (executor.Result, error) {
+	if f.sum == nil {
+		if err := f.Begin(); err != nil {
+			return executor.Result{}, err
+		}
+	}
+	if form, isTold := f.start.Form.(window.Form); isTold {
+		form.SetWindow(w)
+	}
+	return f.Finish()
+}
+
 // Close frees everything.
 func (f *Folder) Close() {
 	f.rereader.Close()
@@ -201,11 +215,18 @@ func (f *Folder) carryOut(at *ledger.Position, verdict *cut.Verdict) (settled in
 		// Offering the rows one by one finds the one at fault.
 		f.value.noRunsBefore = at.Row + verdict.Rows
 		return 0, nil
+	case verdict.Repeated && isRejection(err):
+		return 1, nil
 	case err != nil:
 		return 1, f.Reject(*at, verdict.Update.ClientID, verdict.Update.Round, err)
 	default:
 		return verdict.Rows, nil
 	}
+}
+
+func isRejection(err error) bool {
+	_, is := errors.AsType[*schemas.Rejection](err)
+	return is
 }
 
 func (f *Folder) add(at *ledger.Position, verdict *cut.Verdict) (err error) {

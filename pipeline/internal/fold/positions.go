@@ -84,6 +84,7 @@ func (f *Folder) Span(ctx context.Context, span *cut.Span) error {
 		record, err := scanner.From(ctx, at.Offset, 2*(span.Last-at.Offset+1))
 		gone, _ := errors.AsType[*feed.GoneError](err)
 		switch {
+		case gone != nil && span.Whole:
 		case gone != nil:
 			err = f.Reject(at, nil, 0, schemas.Reject(schemas.ReasonExpired,
 				"retention removed offsets %d to %d before their window closed", at.Offset, min(gone.Next-1, span.Last)))
@@ -127,7 +128,10 @@ func (f *Folder) offerInSpan(ctx context.Context, at ledger.Position, record *so
 	if err == nil {
 		return nil
 	}
-	if _, unreadable := errors.AsType[*schemas.Rejection](err); unreadable && at.Chunks == nil {
+	if span.Whole && errors.Is(err, feed.ErrGone) {
+		return err
+	}
+	if isRejection(err) && at.Chunks == nil {
 		return f.refusedInSpan(at, record, span, err)
 	}
 	return f.Reject(at, record.Key, 0, f.explainJoin(err, at, schemas.ReasonExpired))
@@ -190,6 +194,12 @@ func (f *Folder) Joined(ctx context.Context, at ledger.Position, inMemory int64)
 	}
 	return joined, f.Flush()
 }
+
+// Lenient is the Observer of rows that were admitted under another rule, which may have taken what this one rejects.
+type Lenient struct{ Strict }
+
+// Rejected implements Observer.
+func (Lenient) Rejected(ledger.Position, []byte, int64, *schemas.Rejection) error { return nil }
 
 // Strict is the Observer of rows that have been admitted, and so must count.
 type Strict struct{}

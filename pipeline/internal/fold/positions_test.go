@@ -49,7 +49,7 @@ func TestARecordThatANewLimitRefusesIsRejectedWhenItsWindowCloses(t *testing.T) 
 		break
 	}
 	for upgraded, want := range map[bool][]int64{true: {1}, false: nil} {
-		stored := &ledger.Windows{Size: 1000, Sparse: !upgraded, Open: []ledger.Window{{Rows: 1, Parts: []ledger.Part{part}}}}
+		stored := &ledger.Windows{Shape: ledger.Shape{Size: 1000}, Sparse: !upgraded, Open: []ledger.Window{{Rows: 1, Parts: []ledger.Part{part}}}}
 		book, err := cut.SavedBook{Windows: stored}.Open()
 		require.NoError(t, err)
 		// A checkpoint of today's version must remember which limits applied.

@@ -1,12 +1,17 @@
 package fold
 
 import (
+	"errors"
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
+
+// ErrCutAgain ends a round of which retention removed an update while it was being folded.
+// Cutting the round again rejects that update.
+var ErrCutAgain = errors.New("the round cannot be folded")
 
 // Site is where updates are decoded and summed: in this process, or on workers.
 type Site interface {

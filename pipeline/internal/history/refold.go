@@ -40,12 +40,13 @@ type Refolder struct {
 	schemas []ledger.RecordSchema
 	// absences is of the rounds that a trial folds under another rule.
 	absences Absences
+	panes    Panes
 }
 
 // roundKind is what a folder depends on.
 type roundKind struct {
-	goal, reading int
-	columns, rule string
+	goal, reading, arithmetic int
+	columns, rule             string
 }
 
 // Close frees what has been read.
@@ -170,6 +171,15 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 		return Server{}, nil, err
 	}
 	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
+	r.folder.Tracer = nil
+	for _, pane := range carried(h.Book, entry) {
+		if r.panes.held.Has(pane.Round) {
+			continue
+		}
+		if err := r.panes.Summarize(ctx, r.folder, round, r.Checks, pane); err != nil {
+			return Server{}, nil, err
+		}
+	}
 	judge := cut.NewRecorded(rules, entry.Round, entry.Pipeline, slices.Concat(r.Checks, round.Checks()))
 	r.folder.Open(round, judge, observer)
 	r.folder.Tracer = r.Tracer
@@ -181,7 +191,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 			return Server{}, nil, err
 		}
 	}
-	result, err := r.folder.Finish()
+	result, err := r.panes.Finish(r.folder, h.Book, entry, rules)
 	if err != nil {
 		return Server{}, nil, err
 	}
@@ -193,11 +203,14 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 }
 
 func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entry, recorded []ledger.RecordSchema) error {
-	kind := roundKind{goal, entry.Reading, string(entry.Columns), string(rule.Settings())}
+	kind := roundKind{goal, entry.Reading, entry.Arithmetic, string(entry.Columns), string(rule.Settings())}
 	if r.folder != nil && kind == r.kind && ledger.SameSchemas(recorded, r.schemas) {
 		return nil
 	}
 	r.Close()
+	if kind != r.kind {
+		r.panes = Panes{}
+	}
 	env, err := r.Env.WithColumns(entry.Columns)
 	if err != nil {
 		return err

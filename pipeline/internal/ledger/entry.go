@@ -45,6 +45,8 @@ const (
 	Rollback  Cause = "rollback"
 	// Watermark closes a window that enough devices have passed.
 	Watermark Cause = "watermark"
+	// LateRows gives a window again.
+	LateRows Cause = "late_rows"
 )
 
 // Entry is one record of the ledger, stored as JSON.

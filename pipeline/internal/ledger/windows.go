@@ -10,7 +10,7 @@ import (
 // Windows is what a round did to the index of open windows. A checkpoint holds
 // the whole index in the same form. Times are Unix milliseconds.
 type Windows struct {
-	Size int64 `json:"size"`
+	Shape
 	// Closed is the time before which the open windows have closed, except for Backfill.
 	Closed int64 `json:"closed"`
 	// Sparse says that a window with no rows is closed only if Done or Late has named it.
@@ -27,6 +27,20 @@ type Windows struct {
 	Open []Window `json:"open,omitempty"`
 	// Packed holds those that come after the first maxPlain.
 	Packed *PackedWindows `json:"packed,omitempty"`
+	// Forgotten lists, in order, the panes that are no longer kept, and Kept those that are new or have changed.
+	Forgotten []int64 `json:"forgotten,omitempty"`
+	Kept      []Pane  `json:"kept,omitempty"`
+	// Release is set in a round.
+	Release *Release `json:"release,omitempty"`
+}
+
+// Shape is where a pipeline's windows lie. If they slide, the index is of their panes.
+type Shape struct {
+	// Size is that of a pane, and Length that of a window, if it is longer.
+	Size   int64 `json:"size"`
+	Length int64 `json:"length,omitempty"`
+	// Zone is set if panes are local days. They then differ from Size, so Late lists those that are Done too.
+	Zone string `json:"zone,omitempty"`
 }
 
 // Recent is what a restart needs to know of the recent devices.
@@ -46,7 +60,9 @@ type Period struct {
 
 // Window says where in the log the rows of an open window lie.
 type Window struct {
-	Start int64  `json:"start"`
+	Start int64 `json:"start"`
+	// End is set only with a Zone.
+	End   int64  `json:"end,omitempty"`
 	Rows  int    `json:"rows"`
 	Parts []Part `json:"parts"`
 	// Device is a hash of the one client that has rows in it, or 0 if several have.
@@ -118,11 +134,37 @@ func (p *Part) joinNearest() {
 	p.Spans = slices.Delete(p.Spans, nearest, nearest+1)
 }
 
+// AddRows takes in consecutive rows of a record. The parts are in order.
+func AddRows(parts []Part, at Position, rows int) []Part {
+	partition := at.Partition.Value()
+	i, found := slices.BinarySearchFunc(parts, partition, func(p Part, q sources.Partition) int { return p.Compare(q) })
+	if !found {
+		parts = slices.Insert(parts, i, Part{Partition: partition})
+	}
+	parts[i].Add(at.Offset, at.Row, at.Row+rows, at.Chunks)
+	return parts
+}
+
+// EndsOf gives the first row after each part.
+func EndsOf(parts []Part) (ends []Cursor) {
+	for _, part := range parts {
+		last := part.Spans[len(part.Spans)-1]
+		ends = append(ends, Cursor{Partition: part.Partition, Offset: last.Last, Row: last.EndRow})
+	}
+	return ends
+}
+
 // Clone gives a copy that later rows do not change.
 func (w Window) Clone() Window {
-	w.Parts = slices.Clone(w.Parts)
-	for i, part := range w.Parts {
-		w.Parts[i].Spans, w.Parts[i].Chunks = slices.Clone(part.Spans), maps.Clone(part.Chunks)
-	}
+	w.Parts = CloneParts(w.Parts)
 	return w
+}
+
+// CloneParts gives a copy that later rows do not change.
+func CloneParts(parts []Part) []Part {
+	parts = slices.Clone(parts)
+	for i, part := range parts {
+		parts[i].Spans, parts[i].Chunks = slices.Clone(part.Spans), maps.Clone(part.Chunks)
+	}
+	return parts
 }

@@ -14,7 +14,7 @@ import (
 const maxPlain = 1000
 
 // The flags of a packed window.
-const packedBackfill, packedLive = 1, 2
+const packedBackfill, packedLive, packedEnd = 1, 2, 4
 
 // PackedWindows is a long list of windows, as one record with a row in each can open.
 type PackedWindows struct {
@@ -73,7 +73,14 @@ func (p *PackedWindows) pack(w Window) {
 	if w.Live {
 		flags |= packedLive
 	}
-	p.put(w.Start-p.last.Start, int64(w.Device^p.last.Device), flags, int64(w.Rows), int64(len(w.Parts)))
+	if w.End != 0 {
+		flags |= packedEnd
+	}
+	p.put(w.Start-p.last.Start, int64(w.Device^p.last.Device), flags)
+	if w.End != 0 {
+		p.put(w.End - w.Start)
+	}
+	p.put(int64(w.Rows), int64(len(w.Parts)))
 	p.last = Window{Start: w.Start, Device: w.Device}
 	for _, part := range w.Parts {
 		if !slices.Contains(p.Partitions, part.Partition) {
@@ -107,6 +114,9 @@ func (p *PackedWindows) unpack(in *cursor.Cursor, last Window) (w Window, ok boo
 	count := func() int { return int(min(in.Uvarint(), uint64(in.Len()))) }
 	w = Window{Start: last.Start + next(), Device: last.Device ^ in.Uvarint()}
 	flags := next()
+	if flags&packedEnd != 0 {
+		w.End = w.Start + next()
+	}
 	w.Backfill, w.Live, w.Rows = flags&packedBackfill != 0, flags&packedLive != 0, int(next())
 	w.Parts = make([]Part, count())
 	for i := range w.Parts {

@@ -150,6 +150,14 @@ func (e *Env) CheckWindows() error {
 		return fmt.Errorf("the rule has windows of %v and the rounds of %v: an analytics rule and rounds in window mode need each other, with one length",
 			window, e.Rounds.Window)
 	}
+	if checker, checks := e.Rule.(interface {
+		CheckWindows(slides, amends bool) error
+	}); checks {
+		return checker.CheckWindows(e.Rounds.WithDefaults().Slide != 0, e.Rounds.AmendFor != 0)
+	}
+	if e.Rounds.WithDefaults().Slide != 0 || e.Rounds.AmendFor != 0 || e.Rounds.Zone != "" {
+		return errors.New("rounds.zone, rounds.slide and rounds.amend_for need the rule of package analytics")
+	}
 	return nil
 }
 

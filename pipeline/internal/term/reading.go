@@ -8,6 +8,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/sources"
@@ -22,6 +23,7 @@ type reading struct {
 	chunks *feed.ChunkSets
 	cutter cut.Cutter
 	folder *fold.Folder
+	panes  history.Panes
 	// observer is told what becomes of the rows that the folder is offered.
 	observer fold.Observer
 	// vote is the cutter and the observer until the model has its variables.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/direct"
-	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -78,7 +78,7 @@ func (p *Process) own(stop context.Context, lease store.Lease) error {
 			return nil
 		case work.Err() != nil:
 			return context.Cause(work)
-		case errors.Is(err, fleet.ErrCutAgain):
+		case errors.Is(err, fold.ErrCutAgain):
 			p.Env.Logger.Warn("reading the open round again", "cause", err)
 			continue
 		case errors.Is(err, commit.ErrRolledBack):

@@ -1,6 +1,8 @@
 package term
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"unique"
@@ -8,6 +10,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
@@ -19,6 +22,9 @@ func (t *Term) take(ready *cut.Ready) (took bool, err error) {
 	switch {
 	case ready.Waiter != nil:
 		err = t.takeWaiter(ready.Waiter)
+		t.cutter.Advance()
+	case ready.Recall != nil:
+		err = t.recall(ready.Recall)
 		t.cutter.Advance()
 	case ready.Span != nil:
 		err = t.takeSpan(ready.Span)
@@ -66,7 +72,11 @@ func (t *Term) takeSpan(span *cut.Span) error {
 		at := ledger.Position{Partition: unique.Make(span.Partition), Offset: span.First}
 		return t.folder.Reject(at, nil, 0, schemas.Reject(schemas.ReasonExpired, "its topic left the source before its window closed"))
 	}
-	return t.folder.Span(t.ctx, span)
+	err := t.folder.Span(t.ctx, span)
+	if errors.Is(err, feed.ErrGone) {
+		return fmt.Errorf("%w: %w", fold.ErrCutAgain, err)
+	}
+	return err
 }
 
 func (t *Term) isRead(partition sources.Partition) bool {

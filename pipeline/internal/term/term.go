@@ -185,12 +185,13 @@ func (t *Term) commit() error {
 	}
 	t.process.Watcher.Report(t, true)
 	t.closed, t.closedRound = t.cutter.Status(), t.committer.History.Tip.Round+1
-	result, err := t.folder.Finish()
-	if err != nil {
-		return fmt.Errorf("round %d: %w", t.committer.History.Tip.Round+1, err)
-	}
 	cursors := t.feed.Cursors()
 	round := t.cutter.Close(cursors)
+	round.Entry.Round = t.closedRound
+	result, err := t.panes.Finish(t.folder, t.committer.History.Book, round.Entry, t.env.Rounds)
+	if err != nil {
+		return fmt.Errorf("round %d: %w", t.closedRound, err)
+	}
 	round.Entry.Unfinished = t.chunks.Changes()
 	t.selector.Close(round.Entry)
 	t.director.Nominate(round.Entry)
