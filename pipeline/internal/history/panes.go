@@ -23,6 +23,9 @@ type Panes struct {
 func (p *Panes) Summarize(ctx context.Context, folder *fold.Folder, round *Round, checks cut.Checks, pane *ledger.Pane) error {
 	// The queries may have changed since the rows were admitted.
 	folder.Open(round, cut.NewRecorded(rounds.Settings{Mode: rounds.Window}, pane.Round, "", checks), fold.Lenient{})
+	if err := folder.Begin(); err != nil {
+		return err
+	}
 	for _, admitted := range pane.Admitted {
 		if err := folder.Admitted(ctx, admitted); err != nil {
 			return err
