@@ -30,7 +30,9 @@ func (c *CSVFile) rowsOf(ctx context.Context, value any) (release csvRows, _ err
 		return release, err
 	}
 	release.rows = make([][]string, table.Rows())
+	escape := csvtable.TextCell
 	if !found {
+		escape = csvtable.Escape
 		leaves, err := c.leaves.of(ctx, value)
 		if err != nil {
 			return release, err
@@ -50,7 +52,7 @@ func (c *CSVFile) rowsOf(ctx context.Context, value any) (release csvRows, _ err
 		for i, value := range column.Values {
 			text, free := leafText(value)
 			if free {
-				text = csvtable.Escape(text)
+				text = escape(text)
 			}
 			release.rows[i] = append(release.rows[i], text)
 		}

@@ -12,14 +12,20 @@ import (
 
 const lineEnd = "\r\n"
 
-// AppendRow adds one line: commas between cells, CRLF at the end, and quotes
-// only around a cell that holds a comma, a quote, CR or LF.
+// emptyText is the cell that is written as "", which tells an empty text from a null.
+// No other cell has this byte, since it is not UTF-8.
+const emptyText = "\xff"
+
+// AppendRow adds one line: commas between cells, CRLF at the end, and quotes only
+// around a cell that holds a comma, a quote, CR or LF, or is the TextCell of "".
 func AppendRow(line []byte, cells []string) []byte {
 	for i, cell := range cells {
 		if i > 0 {
 			line = append(line, ',')
 		}
-		if needsQuotes(cell) {
+		if cell == emptyText {
+			cell = `""`
+		} else if needsQuotes(cell) {
 			cell = `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
 		}
 		line = append(line, cell...)
@@ -46,6 +52,21 @@ func Escape(text string) string {
 		return "'" + text
 	}
 	return text
+}
+
+var negativeNumber = regexp.MustCompile(`^-\d+(\.\d+)?([eE][+-]?\d+)?$`)
+
+// TextCell is Escape for the text of a result, which must be UTF-8. A group's key is text
+// even if it is a number, and a number is no formula.
+func TextCell(text string) string {
+	switch {
+	case text == "":
+		return emptyText
+	case negativeNumber.MatchString(text):
+		return text
+	default:
+		return Escape(text)
+	}
 }
 
 func unescape(cell string) string {

@@ -52,6 +52,8 @@ type record struct {
 
 func (r *record) hasLineEnd() bool { return !r.openQuote && bytes.HasSuffix(r.text, []byte("\n")) }
 
+func (r *record) isQuoted(position int) bool { return position < len(r.quoted) && r.quoted[position] }
+
 func (r *record) blank() bool { return !r.openQuote && allBlank(r.cells) }
 
 func allBlank(cells []string) bool {

@@ -43,6 +43,8 @@ type Table struct {
 	positions []int
 	// native says that the file starts as this package writes it.
 	native bool
+	// quotesAll says that a program has quoted every cell, so "" may have been a null.
+	quotesAll bool
 	// commaDivides says that "1,234" is a little more than 1 in this file.
 	commaDivides bool
 }
@@ -113,7 +115,7 @@ func (t *Table) readRows(rows *Reader) error {
 			t.Appendable = false
 			continue
 		}
-		t.Appendable = t.Appendable && isNative(row) && len(row.cells) == len(t.header)
+		t.Appendable = t.Appendable && t.isNativeRow(row) && len(row.cells) == len(t.header)
 		if t.isTorn(row) {
 			t.TornLine = row.line
 			break
@@ -218,7 +220,7 @@ func (t *Table) EachRow(file io.ReadSeeker, visit func(key int64, cells []string
 			return err
 		}
 		for i, position := range t.positions {
-			cells[i] = cellAt(row, position)
+			cells[i] = t.keptCell(row, position)
 			if !t.native {
 				cells[i] = plainNumber(cells[i], t.commaDivides)
 			}
@@ -230,17 +232,33 @@ func (t *Table) EachRow(file io.ReadSeeker, visit func(key int64, cells []string
 	}
 }
 
-// isNative reports whether AppendRow would write the row as it is.
-func isNative(row *record) bool { return bytes.Equal(row.text, AppendRow(nil, row.cells)) }
+// keptCell is cellAt, but tells an empty text from a null.
+func (t *Table) keptCell(row *record, position int) string {
+	cell := cellAt(row, position)
+	if cell == "" && row.isQuoted(position) && !t.quotesAll && !row.isQuoted(t.positions[0]) {
+		return emptyText
+	}
+	return cell
+}
+
+// isNativeRow reports whether AppendRow would write the row as it is.
+func (t *Table) isNativeRow(row *record) bool {
+	cells := make([]string, len(row.cells))
+	for position := range cells {
+		cells[position] = t.keptCell(row, position)
+	}
+	return bytes.Equal(row.text, AppendRow(nil, cells))
+}
 
 func (t *Table) readHeader(header *record, plain bool) {
 	t.header = slices.Clone(header.cells)
 	key := slices.IndexFunc(t.header, func(cell string) bool { return unescape(cell) == t.keyField })
-	t.native = plain && header.line == 1 && isNative(header)
+	t.native = plain && header.line == 1 && bytes.Equal(header.text, AppendRow(nil, header.cells))
 	t.Respelled = !t.native || key < 0
 	if key < 0 {
 		key = slices.IndexFunc(t.header, func(cell string) bool { return Fold(unescape(cell)) == Fold(t.keyField) })
 	}
+	t.quotesAll = header.isQuoted(key) && !needsQuotes(t.keyField)
 	t.Columns, t.positions = []string{t.keyField}, []int{key}
 	for i, cell := range t.header {
 		if i != key {
