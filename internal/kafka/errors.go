@@ -20,6 +20,8 @@ var (
 	ErrDenied = errors.New("access denied")
 	// ErrCorrupt marks a batch that was damaged after the broker accepted it.
 	ErrCorrupt = errors.New("corrupt batch")
+	// ErrTimestamp marks a record whose time is further from the broker's than its topic allows.
+	ErrTimestamp = errors.New("timestamp out of range")
 
 	errMalformedAnswer = errors.New("the broker's answer is malformed")
 	errClosed          = errors.New("the Kafka client is closed")
@@ -79,11 +81,14 @@ func (r *refusal) Unwrap() error { return r.code }
 
 func (r *refusal) Is(target error) bool {
 	switch r.code {
-	case kafkago.TopicAuthorizationFailed, kafkago.GroupAuthorizationFailed, kafkago.ClusterAuthorizationFailed:
+	case kafkago.TopicAuthorizationFailed, kafkago.GroupAuthorizationFailed, kafkago.ClusterAuthorizationFailed,
+		kafkago.TransactionalIDAuthorizationFailed:
 		return target == ErrDenied
+	case kafkago.InvalidTimestamp:
+		return target == ErrTimestamp
 	case kafkago.InvalidMessage:
 		return target == ErrCorrupt
-	case kafkago.Unknown, kafkago.BrokerNotAvailable, kafkago.ReplicaNotAvailable:
+	case kafkago.Unknown, kafkago.BrokerNotAvailable, kafkago.ReplicaNotAvailable, kafkago.ConcurrentTransactions:
 		return target == ErrUnavailable
 	default:
 		return target == ErrUnavailable && r.code.Temporary()

@@ -31,7 +31,8 @@ var versions = map[protocol.ApiKey]struct{ oldest, newest int16 }{
 	protocol.Produce: {3, 8}, protocol.Fetch: {4, 11}, protocol.ListOffsets: {2, 5}, protocol.DeleteRecords: {0, 1},
 	protocol.Metadata: {4, 8}, protocol.CreateTopics: {0, 4}, protocol.DescribeConfigs: {0, 2},
 	protocol.FindCoordinator: {0, 2}, protocol.JoinGroup: {1, 5}, protocol.SyncGroup: {0, 3}, protocol.Heartbeat: {0, 3},
-	protocol.LeaveGroup: {0, 3}, protocol.OffsetCommit: {2, 7}, protocol.DescribeGroups: {0, 4},
+	protocol.LeaveGroup: {0, 3}, protocol.OffsetCommit: {2, 7}, protocol.DescribeGroups: {0, 4}, protocol.OffsetFetch: {2, 5},
+	protocol.InitProducerId: {0, 1}, protocol.AddPartitionsToTxn: {0, 2}, protocol.EndTxn: {0, 2},
 }
 
 var (

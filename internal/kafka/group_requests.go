@@ -66,21 +66,30 @@ func (m *Member) findCoordinator(ctx context.Context) (string, error) {
 	if address != "" {
 		return address, nil
 	}
-	answer, err := call[*findcoordinator.Response](ctx, m.client, anyBroker, &findcoordinator.Request{Key: m.config.Name}, connectTimeout)
-	if err == nil {
-		err = refused(answer.ErrorCode, "")
-	}
-	if errors.Is(err, kafkago.GroupCoordinatorNotAvailable) {
-		return "", fmt.Errorf("%w. If this lasts, check that the brokers' offsets.topic.replication.factor, "+
-			"which is 3 by default, is no more than the number of brokers", err)
-	}
+	address, err := m.client.findCoordinator(ctx, &findcoordinator.Request{Key: m.config.Name}, "offsets.topic.replication.factor")
 	if err != nil {
 		return "", err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.coordinator = brokerAddress(answer.Host, answer.Port)
-	return m.coordinator, nil
+	m.coordinator = address
+	return address, nil
+}
+
+// findCoordinator takes the name of the setting that replicates that coordinator's topic.
+func (c *Client) findCoordinator(ctx context.Context, request *findcoordinator.Request, replication string) (address string, _ error) {
+	answer, err := call[*findcoordinator.Response](ctx, c, anyBroker, request, connectTimeout)
+	if err == nil {
+		err = refused(answer.ErrorCode, "")
+	}
+	if errors.Is(err, kafkago.GroupCoordinatorNotAvailable) {
+		return "", fmt.Errorf("%w. If this lasts, check that the brokers' %s, "+
+			"which is 3 by default, is no more than the number of brokers", err, replication)
+	}
+	if err != nil {
+		return "", err
+	}
+	return brokerAddress(answer.Host, answer.Port), nil
 }
 
 // rebalanceTimeout outlasts a session, because a rebalance that times out

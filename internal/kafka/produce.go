@@ -41,6 +41,15 @@ func PartitionFor(key []byte, partitions int) int32 {
 	return int32(crc32.ChecksumIEEE(key) % uint32(partitions))
 }
 
+// JavaPartitionFor chooses a key's partition as Kafka's Java producer does.
+func JavaPartitionFor(key []byte, partitions int) int32 {
+	choices := make([]int, partitions)
+	for i := range choices {
+		choices[i] = i
+	}
+	return int32(kafkago.Murmur2Balancer{Consistent: true}.Balance(kafkago.Message{Key: key}, choices...))
+}
+
 // Produce writes messages in order, and returns once every in-sync replica has
 // them. It gives the first one's offset, or -1 for none. Messages that fill
 // several batches may interleave with another writer's. After an error any of
@@ -48,22 +57,15 @@ func PartitionFor(key []byte, partitions int) int32 {
 func (c *Client) Produce(ctx context.Context, topic string, partition int32, messages ...Message) (firstOffset int64, err error) {
 	firstOffset = -1
 	for len(messages) > 0 {
-		count, size := 1, batchHeaderSize+maxEncodedSize(messages[0])
-		for ; count < len(messages) && size+maxEncodedSize(messages[count]) <= maxProduceBytes; count++ {
-			size += maxEncodedSize(messages[count])
-		}
-		request, err := encodeProduce(topic, partition, messages[:count], size)
+		count, size := nextBatch(messages)
+		request, err := encodeProduce(topic, partition, messages[:count], size, nil)
 		if err != nil {
 			return -1, err
 		}
-		offset, err := withLeader(ctx, c, topic, partition, isPassingOrNew, func(head *leader) (int64, error) {
-			return c.produceTo(ctx, head, request)
-		})
+		offset, err := c.sendBatch(ctx, topic, partition, request)
 		if err != nil {
-			// The buffer is not reused, since a cancelled write may still be reading it.
-			return -1, fmt.Errorf("writing to %s partition %d: %w", topic, partition, err)
+			return -1, err
 		}
-		bytePool.put(request)
 		c.mu.Lock()
 		key := cluster.Partition{Topic: topic, Index: partition}
 		c.written[key] = max(c.written[key], offset+int64(count))
@@ -74,6 +76,28 @@ func (c *Client) Produce(ctx context.Context, topic string, partition int32, mes
 		messages = messages[count:]
 	}
 	return firstOffset, nil
+}
+
+// nextBatch says how many of the messages fit one batch, and bounds its size.
+func nextBatch(messages []Message) (count, size int) {
+	count, size = 1, batchHeaderSize+maxEncodedSize(messages[0])
+	for ; count < len(messages) && size+maxEncodedSize(messages[count]) <= maxProduceBytes; count++ {
+		size += maxEncodedSize(messages[count])
+	}
+	return count, size
+}
+
+// sendBatch gives the batch's first offset, and takes over the request's buffer.
+func (c *Client) sendBatch(ctx context.Context, topic string, partition int32, request produceRequest) (int64, error) {
+	offset, err := withLeader(ctx, c, topic, partition, isPassingOrNew, func(head *leader) (int64, error) {
+		return c.produceTo(ctx, head, request)
+	})
+	if err != nil {
+		// The buffer is not reused, since a cancelled write may still be reading it.
+		return -1, fmt.Errorf("writing to %s partition %d: %w", topic, partition, err)
+	}
+	bytePool.put(request)
+	return offset, nil
 }
 
 func maxEncodedSize(message Message) int {
@@ -91,13 +115,23 @@ type produceRequest []byte
 
 func (produceRequest) ApiKey() protocol.ApiKey { return protocol.Produce } //nolint:revive // kafka-go names it.
 
-func encodeProduce(topic string, partition int32, messages []Message, maxBatchSize int) (produceRequest, error) {
-	frame := bytes.NewBuffer(bytePool.get(64 + len(topic) + maxBatchSize)[:0])
-	// Versions 3 to 8 have one layout, so the exchange only fills the number in.
-	err := protocol.WriteRequest(frame, 3, 0, clientID, &produce.Request{
+// encodeProduce takes a nil signature for a batch outside any transaction.
+func encodeProduce(topic string, partition int32, messages []Message, maxBatchSize int, by *signature) (produceRequest, error) {
+	request := &produce.Request{
 		Acks: int16(kafkago.RequireAll), Timeout: milliseconds(replicationTimeout),
 		Topics: []produce.RequestTopic{{Topic: topic, Partitions: []produce.RequestPartition{{Partition: partition, RecordSet: *recordSet(messages)}}}},
-	})
+	}
+	if by != nil {
+		request.TransactionalID = by.transactionalID
+	}
+	// The batch follows the request's header and fields, whose fixed parts have 40 bytes.
+	batchAt := 40 + len(clientID) + len(request.TransactionalID) + len(topic)
+	frame := bytes.NewBuffer(bytePool.get(batchAt + maxBatchSize)[:0])
+	// Versions 3 to 8 have one layout, so the exchange only fills the number in.
+	err := protocol.WriteRequest(frame, 3, 0, clientID, request)
+	if err == nil && by != nil {
+		by.sign(frame.Bytes()[batchAt:])
+	}
 	return frame.Bytes(), err
 }
 

@@ -21,6 +21,8 @@ type Needs struct {
 	MayCompact bool
 	// BrokerTime says that timestamps matter even if the topic has no retention.ms.
 	BrokerTime bool
+	// OwnTime says that the topic's writer chooses timestamps that suit its retention.
+	OwnTime bool
 	// Retention is how long a record must stay.
 	Retention time.Duration
 }
@@ -56,7 +58,7 @@ func (c *Client) CheckTopic(ctx context.Context, topic string, needs Needs, logg
 		return nil, err
 	}
 	retention, expires := settings.Limit("retention.ms")
-	if settings[timestampType] == "CreateTime" && (expires || needs.BrokerTime) {
+	if settings[timestampType] == "CreateTime" && !needs.OwnTime && (expires || needs.BrokerTime) {
 		logger.WarnContext(ctx, "the topic has its producers' timestamps, so one wrong clock can have records deleted early or read out of turn",
 			"fix", c.AlterCommand(topic, timestampType+"="+brokerTime))
 	}
