@@ -103,7 +103,9 @@ func (c *Config) checkTrains() error {
 	return nil
 }
 
-func (r releaseItem) writesOnlyTables() bool { return r.names("parquet", "arrow", "json") }
+func (r releaseItem) writesOnlyTables() bool {
+	return r.names("parquet", "arrow", "json") || r.writesRows()
+}
 
 // names reports whether the item has a sink of any of these kinds.
 func (r releaseItem) names(kinds ...string) bool {

@@ -58,7 +58,7 @@ func (c *Config) loadFiles(parts *pipeline.Config) (err error) {
 	if _, err := c.cluster(); err != nil {
 		return err
 	}
-	if err := c.openSchemas(parts); err != nil {
+	if err := cmp.Or(c.openSchemas(parts), c.checkReleaseRegistries()); err != nil {
 		return err
 	}
 	if parts.Secret, err = c.secret(); err != nil {

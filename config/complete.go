@@ -150,7 +150,7 @@ func (c *Config) completeReleases() error {
 		if r.Path == "" && r.Topic == "" && r.list() != "" {
 			r.Name += " of " + r.list()
 		}
-		if err := c.checkSideRelease(r); err != nil {
+		if err := cmp.Or(c.checkSideRelease(r), c.completeTopic(r)); err != nil {
 			return err
 		}
 		if role, ok := taken[place]; ok {

@@ -106,7 +106,10 @@ type releaseItem struct {
 	// item is its key, such as "release[0]".
 	item string
 
-	Topic, Format      string
+	Topic, Records, Format string
+	Partitions             int
+	Registry               *registrySection
+
 	SaveMode, KeyField string
 
 	Only  []string

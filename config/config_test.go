@@ -92,7 +92,7 @@ func TestValuesAreReadByTheTypeOfTheirKey(t *testing.T) {
 	assert.EqualValues(t, 1000, c.training.Optimizer.Schedule.Rounds)
 	assert.Equal(t, executorSection{Memory: 3 << 29, Threads: 2}, c.executor)
 	assert.Equal(t, []releaseItem{
-		{Release: Release{"topic digits.model", "topic", ""}, kinds: []string{"topic"}, item: "release[0]", Topic: "digits.model", Format: "json"},
+		{Release: Release{"topic digits.model", "topic", ""}, kinds: []string{"topic"}, item: "release[0]", Topic: "digits.model", Records: "releases", Format: "json"},
 		{Release: Release{"csv métriques.csv", "csv", filepath.Join(c.dir, "métriques.csv")}, kinds: []string{"csv"}, item: "release[1]", SaveMode: "write", KeyField: "key", Only: []string{"metrics/*"}},
 		{Release: Release{"safetensors /models", "safetensors", "/models"}, kinds: []string{"safetensors"}, item: "release[2]", After: 5, Every: period{Duration: 30 * time.Second}},
 		{Release: Release{"log every 10", "log", ""}, kinds: []string{"log"}, item: "release[3]", Every: period{Count: 10}},

@@ -215,9 +215,7 @@ func (c *Connection) outputs(ctx context.Context, releases []releaseItem, model 
 func (c *Connection) sink(ctx context.Context, r releaseItem, model schemas.Model) (sinks.ReleaseManager, error) {
 	switch r.Sink {
 	case "topic":
-		return sinks.NewTopic(ctx, sinks.TopicConfig{
-			Cluster: c.Cluster, Name: r.Topic, Format: r.Format, RetentionBytes: retentionFor(model), Logger: c.logger,
-		})
+		return c.topicSink(ctx, r, model)
 	case "csv":
 		return sinks.NewCSVFile(r.Path, sinks.CSVOptions{
 			SaveMode: sinks.CSVSaveMode(r.SaveMode), KeyField: r.KeyField, KeepLarge: namedBy(r.Only), Logger: c.logger,

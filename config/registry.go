@@ -24,28 +24,33 @@ type schemaSection struct{ File, Message string }
 
 func (c *Config) registrySettings() []*setting {
 	path := pathFrom(c.dir)
-	address := valueType[string]{name: "URL", parse: func(text string) (string, error) {
-		_, err := registry.New(registry.Config{URL: text})
-		return text, err
-	}}
 	return []*setting{
 		optionalSection("registry", &c.registry, "Reads [Avro, Protobuf and JSON Schema](registry.md) records whose schemas are in a Schema Registry.", func(r *registrySection) []*setting {
-			return []*setting{
-				scalar("url", &r.URL, address, "The registry, as `http://` or `https://`.").mandatory().hidden(),
-				scalar("username", &r.Username, anyText, "The user or API key for basic authentication."),
-				scalar("password", &r.Password, anyText, "Its password, best given as `${VAR}`. It is never printed.").hidden(),
-				scalar("password_file", &r.PasswordFile, path, "A file that holds the password, in place of `password`."),
-				optionalSection("tls", &r.TLS, "For an `https` URL, which without it trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
-					return clientTLSSettings(t, path, "the registry's certificate", "the URL's host")
-				}),
+			return append(r.reachSettings(path),
 				scalars("subjects", &r.Subjects, anyText, "The records' subjects, beside `<topic>-value`. Their schemas are found even among [a flood of unknown ids](registry.md#unknown-ids)."),
-			}
+			)
 		}),
 		optionalSection("schema", &c.schema, "Reads every record as bare Avro or Protobuf, on topics that have [no registry](registry.md#a-schema-file).", func(s *schemaSection) []*setting {
 			return []*setting{
 				scalar("file", &s.File, path, "An `.avsc` or a `.proto` file.").mandatory(),
 				scalar("message", &s.Message, anyText, "For Protobuf: the records' message.").implying("the file's only one"),
 			}
+		}),
+	}
+}
+
+func (r *registrySection) reachSettings(path valueType[string]) []*setting {
+	address := valueType[string]{name: "URL", parse: func(text string) (string, error) {
+		_, err := registry.New(registry.Config{URL: text})
+		return text, err
+	}}
+	return []*setting{
+		scalar("url", &r.URL, address, "The registry, as `http://` or `https://`.").mandatory().hidden(),
+		scalar("username", &r.Username, anyText, "The user or API key for basic authentication."),
+		scalar("password", &r.Password, anyText, "Its password, best given as `${VAR}`. It is never printed.").hidden(),
+		scalar("password_file", &r.PasswordFile, path, "A file that holds the password, in place of `password`."),
+		optionalSection("tls", &r.TLS, "For an `https` URL, which without it trusts the system's authorities.", func(t *tlsfiles.Files) []*setting {
+			return clientTLSSettings(t, path, "the registry's certificate", "the URL's host")
 		}),
 	}
 }
@@ -62,12 +67,19 @@ func (c *Config) completeRegistry() error {
 		return c.Errorf("source.registry", needsTopics)
 	case c.schema != nil:
 		return c.Errorf("source.schema", "cannot be used with source.registry; keep the one that the producers use")
+	default:
+		return c.checkRegistryLogin("source.registry", r)
+	}
+}
+
+func (c *Config) checkRegistryLogin(key string, r *registrySection) error {
+	switch {
 	case r.Password != "" && r.PasswordFile != "":
-		return c.Errorf("source.registry.password_file", "cannot be used with password; keep one of the two")
+		return c.Errorf(key+".password_file", "cannot be used with password; keep one of the two")
 	case r.Username == "" && r.Password+r.PasswordFile != "":
-		return c.Errorf("source.registry.username", "is required with a password")
+		return c.Errorf(key+".username", "is required with a password")
 	case r.Username != "" && r.Password+r.PasswordFile == "":
-		return c.Errorf("source.registry.username", "needs a password or a password_file")
+		return c.Errorf(key+".username", "needs a password or a password_file")
 	default:
 		return nil
 	}
@@ -92,28 +104,35 @@ func (c *Config) openSchemas(parts *pipeline.Config) error {
 	if c.registry == nil {
 		return nil
 	}
-	reach, err := c.registryConfig()
+	client, err := c.openRegistry("source.registry", c.registry)
+	if err == nil {
+		parts.Registry = client
+	}
+	return err
+}
+
+// openRegistry reads the files of the section at a key, and connects to nothing.
+func (c *Config) openRegistry(key string, r *registrySection) (*registry.Client, error) {
+	reach, err := c.registryConfig(key, r)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	client, err := registry.New(reach)
 	if err != nil {
-		return c.Errorf("source.registry.url", "%v", err)
+		return nil, c.Errorf(key+".url", "%v", err)
 	}
-	parts.Registry = client
-	return nil
+	return client, nil
 }
 
-func (c *Config) registryConfig() (reach registry.Config, err error) {
-	r := c.registry
+func (c *Config) registryConfig(key string, r *registrySection) (reach registry.Config, err error) {
 	reach = registry.Config{URL: r.URL, Username: r.Username, Password: r.Password, Subjects: r.Subjects}
 	if r.PasswordFile != "" {
 		if reach.Password, err = readPassword(r.PasswordFile); err != nil {
-			return reach, c.Errorf("source.registry.password_file", "%v", err)
+			return reach, c.Errorf(key+".password_file", "%v", err)
 		}
 	}
 	if r.TLS != nil {
-		reach.TLS, err = r.TLS.Load(func(key string, problem error) error { return c.Errorf("source.registry.tls."+key, "%v", problem) })
+		reach.TLS, err = r.TLS.Load(func(file string, problem error) error { return c.Errorf(key+".tls."+file, "%v", problem) })
 	}
 	return reach, err
 }

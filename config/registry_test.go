@@ -40,7 +40,7 @@ func TestTheRegistrysPasswordIsReadButNotShown(t *testing.T) {
 	require.NoError(t, os.WriteFile(path, []byte("\ufeffhunter2 \r\n"), 0o600))
 	for _, password := range []string{"password_file: " + path, "password: 'hunter2 '"} {
 		c := mustLoad(t, minimal+"source: {registry: {url: 'https://r', username: u, "+password+"}}")
-		reach, err := c.registryConfig()
+		reach, err := c.registryConfig("source.registry", c.registry)
 		require.NoError(t, err)
 		assert.Equal(t, "hunter2 ", reach.Password)
 		report, err := c.Check()

@@ -161,10 +161,7 @@ func releaseSettings(r *releaseItem, path valueType[string]) []*setting {
 	}
 	folder := func(doc string) *setting { return scalar("dir", &r.Path, path, doc).mandatory() }
 	return []*setting{
-		sink("topic", "",
-			scalar("name", &r.Topic, topicName, "The Kafka topic to release to, created if needed.").mandatory(),
-			scalar("format", &r.Format, choice("arrow", "json"), "The format of its records.").withDefault("arrow"),
-		),
+		sink("topic", "", topicSettings(r, path)...),
 		sink("csv", "",
 			scalar("path", &r.Path, path, "The CSV file, which gets a row for each round, or for each window and group. An existing file is continued.").mandatory(),
 			scalar("save_mode", &r.SaveMode, choice("append", "write"), "`write` replaces the file each time, so that a reader never sees half a row.").withDefault("append"),

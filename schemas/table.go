@@ -20,6 +20,9 @@ type TableColumn struct {
 	Name   string
 	Type   CellType
 	Values []any
+	// Key marks the columns that tell a table's rows apart, such as those of a query's
+	// group_by. It is no part of the table's stored form.
+	Key bool
 }
 
 // CellType is the type of a TableColumn. The numbers are stored.
@@ -100,7 +103,7 @@ func StackTables(tree any) (stacked Table, found bool, err error) {
 			at := slices.IndexFunc(stacked.Columns, func(c TableColumn) bool { return c.Name == column.Name })
 			if at < 0 {
 				at = len(stacked.Columns)
-				stacked.Columns = append(stacked.Columns, TableColumn{column.Name, column.Type, make([]any, rows)})
+				stacked.Columns = append(stacked.Columns, TableColumn{Name: column.Name, Type: column.Type, Values: make([]any, rows)})
 			} else if stacked.Columns[at].Type != column.Type {
 				return Table{}, true, notEncodable(leaf.Path, "column %q has another type in an earlier table", column.Name)
 			}

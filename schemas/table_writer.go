@@ -16,7 +16,7 @@ import (
 
 // WithRound gives the table with a first column, `round`.
 func (t Table) WithRound(round int64) Table {
-	first := TableColumn{roundColumn, IntCell, slices.Repeat([]any{round}, t.Rows())}
+	first := TableColumn{Name: roundColumn, Type: IntCell, Values: slices.Repeat([]any{round}, t.Rows())}
 	return Table{append([]TableColumn{first}, t.Columns...)}
 }
 

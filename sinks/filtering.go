@@ -24,6 +24,7 @@ func NewFiltering(inner ReleaseManager, keep func(schemas.Path) bool) *Filtering
 // Release fails with ErrNotFilterable if only some fields of a schemas.Struct
 // would remain.
 func (f *Filtering) Release(ctx context.Context, value, key any) error {
+	ctx = withWindowOf(ctx, value)
 	value, kept, err := f.filter(nil, value)
 	if err != nil || !kept {
 		return err

@@ -58,7 +58,7 @@ func (t *TableFiles) Release(_ context.Context, value, key any) error {
 		return err
 	}
 	if !found {
-		return fmt.Errorf("%w: it holds no table, and this sink writes only the results of queries", ErrUnsupportedValue)
+		return errNoTable
 	}
 	table = table.WithRound(round)
 	if err := table.Check(); err != nil {
@@ -68,6 +68,8 @@ func (t *TableFiles) Release(_ context.Context, value, key any) error {
 		return atomicfile.Write(path, func(w io.Writer) error { return t.write(table, w) })
 	})
 }
+
+var errNoTable = fmt.Errorf("%w: it holds no table, and this sink writes only the results of queries", ErrUnsupportedValue)
 
 func tablesOf(value any) (table schemas.Table, found bool, err error) {
 	if table, found, err = schemas.StackTables(value); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
@@ -99,4 +100,37 @@ func TestLogHasALineForEachGroup(t *testing.T) {
 	release(t, sinks.NewLogging(sinks.LoggingOptions{Logger: logger}), regions("eu", "us"), 1)
 	assert.Equal(t, 2, bytes.Count(log.Bytes(), []byte("\n")))
 	assert.Contains(t, log.String(), "value.region=us value.count=1")
+}
+
+func TestCSVTellsKeysApartAndLeavesNumbersAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "results.csv")
+	// An earlier version guarded a negative key.
+	require.NoError(t, os.WriteFile(path, []byte("key,region,count\r\n1,'-5,0\r\n"), 0o600))
+	sink := must(sinks.NewCSVFile(path, sinks.CSVOptions{}))
+	release(t, sink, regions("-5", nil, "", "-1.5e-7", "-5+1", "'-5", "+5"), 2)
+	rows := []string{"1,'-5,0", "2,-5,0", "2,,1", `2,"",2`, "2,-1.5e-7,3", "2,'-5+1,4", "2,''-5,5", "2,'+5,6"}
+	assert.Equal(t, "key,region,count\r\n"+strings.Join(rows, "\r\n")+"\r\n", string(must(os.ReadFile(path))))
+
+	before := must(os.Stat(path))
+	sink = reopened(t, sink, path)
+	release(t, sink, regions(""), 3)
+	assert.True(t, os.SameFile(before, must(os.Stat(path))), "the file is still appended to")
+
+	release(t, sink, withColumns(regions(""), "mean"), 4)
+	assert.Equal(t, "key,region,count,mean\r\n"+strings.Join(rows, ",\r\n")+",\r\n3,\"\",0,\r\n4,\"\",0,0.5\r\n", string(must(os.ReadFile(path))))
+}
+
+func TestCSVKeepsEmptyTextUnlessEveryCellWasQuoted(t *testing.T) {
+	for saved, want := range map[string]string{
+		"\ufeffkey;region;count\n1;\"\";0\n1;;1\n":             "1,\"\",0\r\n1,,1\r\n",
+		"\"key\",\"region\",\"count\"\r\n1,\"\",0\r\n":         "1,,0\r\n",
+		"key,region,count\r\n\"1\",\"\",\"0\"\r\n1,\"\",1\r\n": "1,,0\r\n1,\"\",1\r\n",
+	} {
+		path := filepath.Join(t.TempDir(), "results.csv")
+		require.NoError(t, os.WriteFile(path, []byte(saved), 0o600))
+		sink := must(sinks.NewCSVFile(path, sinks.CSVOptions{}))
+		release(t, sink, regions("eu"), 2)
+		assert.Equal(t, "key,region,count\r\n"+want+"2,eu,0\r\n", string(must(os.ReadFile(path))))
+		require.NoError(t, sink.Close())
+	}
 }

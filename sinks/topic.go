@@ -8,8 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"strconv"
-	"sync"
-	"sync/atomic"
 
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -39,15 +37,14 @@ type TopicConfig struct {
 // Topic writes each release to partition 0 of a Kafka topic, keyed by the round
 // in decimal, and in chunks if it is large.
 type Topic struct {
+	*topicLink
 	config TopicConfig
-	client *kafka.Client
 
-	mu     sync.Mutex
 	writer releases.Writer
 	// fits is the largest size for which retention has been checked.
 	fits int64
-	// closed is not guarded by mu, so that Close does not wait for a release.
-	closed atomic.Bool
+	// warnedOfChunks is set once the log has said that JSON results were split.
+	warnedOfChunks bool
 }
 
 var (
@@ -64,18 +61,16 @@ func NewTopic(ctx context.Context, config TopicConfig) (*Topic, error) {
 	if config.Format != "" && config.Format != "arrow" && config.Format != "json" {
 		return nil, fmt.Errorf(`the format must be "arrow" or "json", not %q`, config.Format)
 	}
-	err := kafka.CheckTopicName(config.Name)
+	var err error
+	t.topicLink, err = openTopicLink(ctx, config.Cluster, config.Logger, kafka.Topic{Name: config.Name, Partitions: 1, Config: map[string]string{
+		"retention.ms":    "-1",
+		"retention.bytes": strconv.FormatInt(config.RetentionBytes, 10),
+		"segment.bytes":   strconv.Itoa(segmentBytes),
+	}})
 	if err != nil {
 		return nil, err
 	}
-	if t.client, err = kafka.Dial(ctx, config.Cluster); err != nil {
-		return nil, err
-	}
-	err = t.create(ctx)
-	if err == nil {
-		err = t.checkSettings(ctx)
-	}
-	if err != nil {
+	if err := t.checkSettings(ctx); err != nil {
 		t.Close()
 		return nil, err
 	}
@@ -106,8 +101,21 @@ func (t *Topic) Release(ctx context.Context, value, key any) error {
 		if err := t.checkRoom(ctx, encoded); err != nil {
 			return err
 		}
+		t.warnOfChunks(ctx, value, encoded)
 		return t.writer.Append(ctx, round, encoded)
 	})
+}
+
+// warnOfChunks is for the results of queries in JSON, which ordinary consumers read.
+func (t *Topic) warnOfChunks(ctx context.Context, value any, encoded *kafka.Measured) {
+	if t.warnedOfChunks || t.config.Format != "json" || encoded.Records() == 1 {
+		return
+	}
+	if _, hasTables, _ := schemas.StackTables(value); hasTables {
+		t.config.Logger.WarnContext(ctx, "A window's results are split into chunks, which are not JSON by themselves",
+			"topic", t.config.Name, "bytes", encoded.Size(), "fix", "release to another topic with `records: rows`")
+		t.warnedOfChunks = true
+	}
 }
 
 // Highest reads the highest complete round, which need not be the last.
@@ -132,35 +140,7 @@ func (t *Topic) Holds(ctx context.Context, key int64) (held bool, err error) {
 func (*Topic) HoldsModels() {}
 
 // Close disconnects.
-func (t *Topic) Close() error {
-	t.closed.Store(true)
-	return t.client.Close()
-}
-
-func (t *Topic) create(ctx context.Context) error {
-	return t.client.EnsureTopic(ctx, kafka.Topic{Name: t.config.Name, Partitions: 1, Config: map[string]string{
-		"retention.ms":    "-1",
-		"retention.bytes": strconv.FormatInt(t.config.RetentionBytes, 10),
-		"segment.bytes":   strconv.Itoa(segmentBytes),
-	}})
-}
-
-// withTopic calls use under mu, and makes the topic again if somebody has deleted it.
-func (t *Topic) withTopic(ctx context.Context, use func() error) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.closed.Load() {
-		return fmt.Errorf("topic %s: %w", t.config.Name, ErrClosed)
-	}
-	if err := use(); !errors.Is(err, kafka.ErrNoTopic) {
-		return err
-	}
-	t.config.Logger.WarnContext(ctx, "The release topic is gone; creating it again", "topic", t.config.Name)
-	if err := t.create(ctx); err != nil {
-		return err
-	}
-	return use()
-}
+func (t *Topic) Close() error { return t.disconnect() }
 
 // checkSettings looks at a topic that somebody else may have made. Whether it may be
 // compacted depends on the size of its releases, which checkRoom sees.

@@ -49,7 +49,7 @@ func configFrom(path, dir string, given userfiles.Columns) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("name: %s\nsource:\n  files:\n    paths: [%s]  # or a glob, for more files like it\n%s", nameFor(path), yamlText(shown), settings), nil
+	return fmt.Sprintf("name: %s\nsource:\n  files:\n    paths: [%s]  # or a glob, for more files like it\n%s", yamlText(nameFor(path)), yamlText(shown), settings), nil
 }
 
 // settings gives the config from source.columns on.
@@ -87,7 +87,7 @@ func pathFromFolder(dir, path string) (string, error) {
 func nameFor(path string) string {
 	stem, _, _ := strings.Cut(strings.ToLower(filepath.Base(path)), ".")
 	name := strings.Trim(regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(stem[:min(len(stem), 60)], "-"), "-")
-	return yamlText(cmp.Or(name, "example"))
+	return cmp.Or(name, "example")
 }
 
 // columnsSection takes any further settings as whole lines.
@@ -196,15 +196,21 @@ func (g *guess) windows() (string, error) {
 	if line.disorder > 0 {
 		rounds += fmt.Sprintf("  grace: %s  # its rows are this far out of time order\n", shortDuration((line.disorder/window+1)*window))
 	}
-	return columnsSection(columns) + rounds + g.summary(), nil
+	return columnsSection(columns) + resultsBroker + rounds + g.summary(), nil
 }
 
 func (g *guess) wholeTable() string {
-	return columnsSection(g.columnSettings(), "record_time: true  # the rows have no times, so each counts as of when it is read") +
+	return columnsSection(g.columnSettings(), "record_time: true  # the rows have no times, so each counts as of when it is read") + resultsBroker +
 		"rounds:\n  mode: window\n  window: 24h  # one window holds the whole table\n" + g.summary()
 }
 
-// summary gives a query and its release.
+// resultsBroker ends the section source. A free port never clashes with a Kafka that runs already.
+const resultsBroker = `  kafka:  # for the topic of results; without brokers, Streamer hosts one for trials
+    listen: 127.0.0.1:0  # on a free port
+    # brokers: [127.0.0.1:9092]
+`
+
+// summary gives a query and its releases.
 func (g *guess) summary() string {
 	selected, others := []string{"count"}, g.others()
 	if g.namesClients {
@@ -222,7 +228,13 @@ func (g *guess) summary() string {
 			groupBy = fmt.Sprintf("    group_by: [%s]\n", yamlText(c.name))
 		}
 	}
-	return fmt.Sprintf("queries:\n  - name: summary\n    select: %s\n%srelease:\n  - csv: {path: %s}\n", yamlList(selected), groupBy, g.output("results.csv"))
+	return fmt.Sprintf(`queries:
+  - name: summary
+    select: %s
+%srelease:
+  - csv: {path: %s}
+  - topic: {name: %s.results, records: rows, format: json}  # a keyed record for each row
+`, yamlList(selected), groupBy, g.output("results.csv"), nameFor(g.path))
 }
 
 var resultColumns = []string{"round", "key", "query", "count", "window_start", "window_end"}

@@ -24,6 +24,8 @@ func TestInitFromATableWithTimesGivesWindows(t *testing.T) {
 	assert.Equal(t, []string{"eu", "us"}, column(t, results, "Region"))
 	assert.Equal(t, []string{"25.5", "1.5"}, column(t, results, "Battery Level_mean"))
 	assert.Equal(t, []string{"2", "2"}, column(t, results, "client_id_distinct"))
+	rows := succeed(t, "tail", "--config", p.path("streamer.yaml"), "-t", "results.results", "-e")
+	assert.Equal(t, []string{"eu", "us"}, pick(parseLines(t, rows), "Region"))
 }
 
 func TestInitFromUpdatesGivesRounds(t *testing.T) {

@@ -26,8 +26,8 @@ func newTailCommand(app *app) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "tail -t TOPIC",
 		Short: "Print a topic as JSON lines",
-		Long: `Print any of Streamer's topics as JSON lines: updates (a line for each row), releases, rejects,
-the ledger, or summaries of saved state. Chunks are joined, and a record that cannot be read is described.
+		Long: `Print any of Streamer's topics as JSON lines: updates (a line for each row), releases, result rows, rejects,
+the ledger, or summaries of saved state. Chunks are joined, and a tombstone or an unreadable record is described.
 Avro and Protobuf are read with the registry or the schema file of --config.`,
 		Example: `  streamer tail -b 127.0.0.1:9092 -t example.model
   streamer tail --config streamer.yaml -t example.rejects -e

@@ -32,6 +32,7 @@ type located struct {
 	KeyHex      string          `json:"key_hex,omitempty"`
 	Bytes       int             `json:"bytes"`
 	Value       json.RawMessage `json:"value,omitempty"`
+	Tombstone   bool            `json:"tombstone,omitempty"`
 	Undecodable string          `json:"undecodable,omitempty"`
 }
 
@@ -41,6 +42,10 @@ func (t *tailer) jsonLines(ctx context.Context, partition int32, value kafka.Val
 	where := located{Partition: partition, Offset: value.Offset, Timestamp: value.Timestamp, Key: string(value.Key), Bytes: len(value.Data)}
 	if !utf8.Valid(value.Key) {
 		where.Key, where.KeyHex = "", hex.EncodeToString(value.Key)
+	}
+	if value.Data == nil && value.Fault == nil {
+		where.Tombstone = true
+		return emit(where.line())
 	}
 	var emitErr error
 	fault := t.decodeValue(ctx, value, func(line []byte) error {
@@ -57,9 +62,14 @@ func (t *tailer) jsonLines(ctx context.Context, partition int32, value kafka.Val
 		return emitErr
 	}
 	where.Value, where.Undecodable = nil, fault.Error()
+	return emit(where.line())
+}
+
+// line is for a record with no Value to show.
+func (l located) line() []byte {
 	// A struct of numbers and strings always encodes.
-	line, _ := json.Marshal(where)
-	return emit(line)
+	line, _ := json.Marshal(l)
+	return line
 }
 
 // decodeValue tells formats apart by content, so a topic may have any name.

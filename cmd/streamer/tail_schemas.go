@@ -42,11 +42,13 @@ func newTopicSchemas(cfg *config.Config, topic string) (*topicSchemas, error) {
 	if cfg == nil {
 		return s, nil
 	}
-	reach, file, err := cfg.Schemas()
+	_, file, err := cfg.Schemas()
 	if err != nil {
 		return nil, err
 	}
-	s.registry = reach
+	if s.registry, err = cfg.RegistryFor(topic); err != nil {
+		return nil, err
+	}
 	if file != nil && slices.Contains(config.Get[[]string](cfg, "source.kafka.topics"), topic) {
 		s.bare, err = recordschema.Schema(*file).Bare()
 	}
@@ -72,7 +74,7 @@ func (s *topicSchemas) decode(ctx context.Context, value []byte, rows *cell.Rows
 
 func (s *topicSchemas) fetch(ctx context.Context, id int32) error {
 	if s.registry == nil {
-		return errors.New("it needs a --config that has source.registry")
+		return errors.New("it needs a --config that has source.registry, or the release to this topic")
 	}
 	if s.misses >= freeMisses {
 		if err := s.takeListed(ctx, id); err != nil {

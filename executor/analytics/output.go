@@ -119,7 +119,7 @@ func (q *query) emptyTable() schemas.Table {
 		{Name: "window_start", Type: schemas.TimeCell}, {Name: "window_end", Type: schemas.TimeCell}, {Name: "query", Type: schemas.TextCell},
 	}
 	for _, name := range q.keyNames {
-		columns = append(columns, schemas.TableColumn{Name: name, Type: schemas.TextCell})
+		columns = append(columns, schemas.TableColumn{Name: name, Type: schemas.TextCell, Key: true})
 	}
 	for _, out := range q.outputs {
 		columns = append(columns, schemas.TableColumn{Name: out.name, Type: out.kind})

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -96,6 +97,16 @@ func (r *Rule) Restore(saved any) (executor.State, error) {
 		return nil, errNotAnalytics
 	}
 	return state{}, nil
+}
+
+// MarkKeys sets Key in the columns of group_by, in results of this rule that were stored and read back.
+func (r *Rule) MarkKeys(metrics map[string]any) {
+	for _, q := range r.plan.queries {
+		table, _ := metrics[q.Name].(schemas.Table)
+		for i, column := range table.Columns {
+			table.Columns[i].Key = slices.Contains(q.keyNames, column.Name)
+		}
+	}
 }
 
 // Form implements executor.Rule.

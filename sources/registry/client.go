@@ -48,7 +48,7 @@ type Registry interface {
 	IDs(ctx context.Context, topic string) ([]int32, error)
 }
 
-// Client reads from a registry with Confluent's API. It never writes to it.
+// Client uses a registry with Confluent's API. Only Register writes to it.
 //
 // A failure of the registry, a refused login included, is a sources.ErrUnavailable.
 type Client struct {
@@ -218,9 +218,17 @@ func (c *Client) version(ctx context.Context, v subjectVersion) (stored storedSc
 var errNoSuchPath = errors.New("is the URL that of a Schema Registry?")
 
 func (c *Client) get(ctx context.Context, path string, answer any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.config.URL+path, nil)
+	return c.ask(ctx, http.MethodGet, path, nil, answer, c.refusal)
+}
+
+// ask makes a request, and has refusal explain any status but 200.
+func (c *Client) ask(ctx context.Context, method, path string, content io.Reader, answer any, refusal func(*http.Response, []byte) error) error {
+	request, err := http.NewRequestWithContext(ctx, method, c.config.URL+path, content)
 	if err != nil {
 		return err
+	}
+	if content != nil {
+		request.Header.Set("Content-Type", "application/vnd.schemaregistry.v1+json")
 	}
 	request.Header.Set("Accept", "application/vnd.schemaregistry.v1+json, application/json")
 	if c.config.Username != "" {
@@ -236,7 +244,7 @@ func (c *Client) get(ctx context.Context, path string, answer any) error {
 	case err != nil:
 		return c.unavailable(err)
 	case response.StatusCode != http.StatusOK:
-		return c.refusal(response, body)
+		return refusal(response, body)
 	case len(body) > maxAnswer:
 		return fmt.Errorf("%w: %w", ErrUnusable, recordschema.ErrTooLarge)
 	case json.Unmarshal(body, answer) != nil:

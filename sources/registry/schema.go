@@ -1,5 +1,6 @@
 // Package registry gives a pipeline the schemas of Avro, Protobuf and JSON Schema
-// records: from a Schema Registry, or from a file for a topic that has none.
+// records: from a Schema Registry, or from a file for a topic that has none. Its Client
+// also registers the schemas of results.
 package registry
 
 import (

@@ -167,6 +167,12 @@ func (s *Server) loadFrom(env *setup.Env, tree map[string]any, rule json.RawMess
 	if s.Rule, err = recordedRule(env, rule, nil); err != nil {
 		return err
 	}
+	if queries, is := s.Rule.(keyMarker); is {
+		queries.MarkKeys(s.Metrics)
+	}
 	s.State, err = s.Rule.Restore(state)
 	return err
 }
+
+// keyMarker is a rule whose results are tables, which are stored without the marks of their keys.
+type keyMarker interface{ MarkKeys(metrics map[string]any) }
