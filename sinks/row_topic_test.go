@@ -194,6 +194,29 @@ func TestARoundThatWasCutShortIsWrittenAgain(t *testing.T) {
 	assert.Len(t, topic.records(), 4)
 }
 
+func TestARoundThatOnlySomePartitionsCommittedIsWrittenAgain(t *testing.T) {
+	// One topic shows what the partitions get, and another gets the amendment on its first alone.
+	whole := newRowTopic(t, 2)
+	torn := &rowTopic{t, whole.config, whole.client}
+	torn.config.Name += ".torn"
+	first, amendment := hourly(hour(1), 0, "a", "b", "c", "d", "e", "f", "g", "h"), hourly(hour(1), 1, "a")
+	release(t, torn.open(), first, 1)
+	release(t, whole.open(), first, 1)
+	from := must(whole.client.Bounds(t.Context(), whole.config.Name))[0].End
+	release(t, whole.open(), amendment, 2)
+	require.NoError(t, whole.client.ReadValues(t.Context(), whole.config.Name, 0, from, false, func(value kafka.Value) error {
+		_, err := torn.client.Produce(t.Context(), torn.config.Name, 0, kafka.Message{Key: value.Key, Value: value.Data, Headers: value.Headers})
+		return err
+	}))
+	require.Greater(t, len(torn.records()), 8)
+
+	sink := torn.open()
+	require.Equal(t, 1, highestOf(t, sink))
+	release(t, sink, amendment, 2)
+	assert.Equal(t, []string{"1/a/1"}, torn.table())
+	assert.Equal(t, 2, highestOf(t, sink))
+}
+
 func TestAFailedReleaseCanBeTriedAgain(t *testing.T) {
 	topic := newRowTopic(t, 1)
 	sink := topic.open()

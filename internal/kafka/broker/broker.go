@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -174,7 +175,8 @@ func (b *Broker) serve(address *net.TCPAddr) error {
 type warnings struct{ logger *slog.Logger }
 
 func (w warnings) Logf(level kfake.LogLevel, format string, args ...any) {
-	if level <= kfake.LogLevelWarn {
+	// It takes a commit of 5 ms for slow.
+	if level <= kfake.LogLevelWarn && !strings.HasPrefix(format, "txn: EndTxn slow") {
 		w.logger.Log(context.Background(), slog.LevelWarn, "embedded broker", "detail", fmt.Sprintf(format, args...))
 	}
 }

@@ -1,13 +1,11 @@
 package rowtopic
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/fedstreamer/streamer/internal/format/rowrecord"
 	"github.com/fedstreamer/streamer/internal/kafka"
@@ -32,6 +30,9 @@ type index struct {
 	windows map[rowrecord.Window]*place
 	// Windows that end at or before forgotten may be missing.
 	forgotten int64
+	// writing is the round that is about to be written. Records of it are of an earlier
+	// attempt, and may lack some tombstones, so they are passed over.
+	writing int64
 }
 
 // span is the offsets from one to before another.
@@ -47,10 +48,24 @@ type tail struct {
 type place struct {
 	round int64
 	spans []span
+	// used is the number of partitions that it has written.
+	used int
+}
+
+// isWhole is false for a transaction that was committed on only some of its partitions,
+// as a crash of the embedded broker can leave one.
+func (p *place) isWhole() bool {
+	found := 0
+	for _, offsets := range p.spans {
+		if offsets.to > 0 {
+			found++
+		}
+	}
+	return found >= p.used
 }
 
 func newIndex(client *kafka.Client, topic string, bounds map[int32]kafka.Bounds) *index {
-	x := &index{client: client, topic: topic}
+	x := &index{client: client, topic: topic, writing: noRound}
 	x.reset(bounds)
 	return x
 }
@@ -81,23 +96,32 @@ func (x *index) worthKeeping(bounds map[int32]kafka.Bounds) bool {
 	return unread <= read
 }
 
-// highest gives the highest round of any record. The index must be new.
+// highest gives the highest round that is whole. The index must be new.
 func (x *index) highest(ctx context.Context, bounds map[int32]kafka.Bounds) (round int64, found bool, _ error) {
 	if err := x.readBack(ctx, bounds, func(t tail) bool { return t.oldestRound != noRound }, nil); err != nil {
 		return 0, false, err
 	}
+	var newest *place
 	for _, at := range x.windows {
-		if !found || at.round > round {
-			round, found = at.round, true
+		if newest == nil || at.round > newest.round {
+			newest = at
 		}
 	}
-	return round, found, nil
+	switch {
+	case newest == nil:
+		return 0, false, nil
+	case newest.isWhole():
+		return newest.round, true, nil
+	default:
+		return newest.round - 1, true, nil
+	}
 }
 
-// keysOf gives the keys for which a window has rows, and the number of partitions that they are
-// spread over. Its newest round has them all, since that had a tombstone for any other.
-func (x *index) keysOf(ctx context.Context, window rowrecord.Window, bounds map[int32]kafka.Bounds) (keys map[string]bool, partitions int, err error) {
-	at, err := x.find(ctx, window, bounds)
+// keysBefore gives the keys for which a release's window has rows, and the number of partitions that
+// they are spread over. Its newest round has them all, since that had a tombstone for any other.
+func (x *index) keysBefore(ctx context.Context, release Release, bounds map[int32]kafka.Bounds) (keys map[string]bool, partitions int, err error) {
+	x.writing = release.Round
+	at, err := x.find(ctx, release.Window, bounds)
 	if err != nil || at == nil {
 		return nil, len(bounds), err
 	}
@@ -176,17 +200,14 @@ func (x *index) read(ctx context.Context, partition int, offsets span, wanted *r
 // placeOf gives nil for a round that a later one has amended.
 func (x *index) placeOf(value kafka.Value, round int64, wanted *rowrecord.Window) *place {
 	window, ok := rowrecord.WindowOf(value.Key)
-	if !ok {
+	if !ok || round >= x.writing {
 		return nil
 	}
 	at := x.windows[window]
 	if at == nil || at.round < round {
-		partitions, ok := numberIn(value, partitionsHeader)
-		if !ok || partitions < 1 || partitions > int64(len(x.tails)) {
-			partitions = int64(len(x.tails))
-		}
 		x.makeRoom(wanted)
-		at = &place{round, make([]span, partitions)}
+		over := spreadOf(value, len(x.tails))
+		at = &place{round, make([]span, over.of), over.used}
 		x.windows[window] = at
 	}
 	if at.round != round {
@@ -217,26 +238,11 @@ func (x *index) scan(ctx context.Context, partition int, offsets span, visit fun
 		if value.Offset >= offsets.to {
 			return kafka.ErrStop
 		}
-		if round, ours := numberIn(value, roundHeader); ours {
+		if round, ours := roundOf(value); ours {
 			visit(value, round)
 		} else if isWholeRelease(value) {
 			return fmt.Errorf("topic %s has a record for each release, and consumers could not tell rows from those; release rows to another topic", x.topic)
 		}
 		return nil
 	})
-}
-
-func isWholeRelease(value kafka.Value) bool {
-	_, err := strconv.ParseInt(string(value.Key), 10, 64)
-	return err == nil && slices.ContainsFunc(value.Headers, func(h kafka.Header) bool { return bytes.HasPrefix(h.Key, []byte("streamer-")) })
-}
-
-func numberIn(value kafka.Value, header string) (number int64, found bool) {
-	for _, h := range value.Headers {
-		if string(h.Key) == header {
-			number, err := strconv.ParseInt(string(h.Value), 10, 64)
-			return number, err == nil
-		}
-	}
-	return 0, false
 }

@@ -1,8 +1,8 @@
 // Package rowtopic writes a topic that has a keyed record for each row of results, so
 // that the last record of each key gives the table.
 //
-// A round is one transaction, and each of its records names it in a header. So any record
-// shows that its round is whole, and compaction leaves enough to find the highest. A writer
+// A round is one transaction, and each of its records names it in a header. So the last
+// record of each partition tells the highest round, also after compaction. A writer
 // fences the others before it reads that, and writes only higher rounds. An owner that
 // was paused is therefore refused by the brokers, or else sees that it is behind.
 package rowtopic
@@ -11,27 +11,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
-	"slices"
-	"strconv"
 	"time"
 
-	"github.com/fedstreamer/streamer/internal/format/rowrecord"
 	"github.com/fedstreamer/streamer/internal/kafka"
 )
-
-// partitionsHeader has the number of partitions over which a window's keys are spread. An
-// amendment keeps it, so a key stays in its partition when the topic has gained some.
-const roundHeader, partitionsHeader = "streamer-round", "streamer-partitions"
-
-// Release is the rows of one window.
-type Release struct {
-	Round  int64
-	Window rowrecord.Window
-	// Amends says that the topic may hold other rows of the window.
-	Amends       bool
-	Keys, Values [][]byte
-}
 
 // Writer appends releases to a topic, for one goroutine.
 type Writer struct {
@@ -129,33 +112,17 @@ func (w *Writer) write(ctx context.Context, held *tenure, release Release, times
 		return err
 	}
 	partitions := len(bounds)
-	var gone map[string]bool
+	var earlier map[string]bool
 	if release.Amends {
 		if !held.index.worthKeeping(bounds) {
 			held.index = newIndex(w.Client, w.Topic, bounds)
 		}
-		if gone, partitions, err = held.index.keysOf(ctx, release.Window, bounds); err != nil {
+		if earlier, partitions, err = held.index.keysBefore(ctx, release, bounds); err != nil {
 			return err
 		}
 	}
-	headers := []kafka.Header{
-		{Key: []byte(roundHeader), Value: strconv.AppendInt(nil, release.Round, 10)},
-		{Key: []byte(partitionsHeader), Value: []byte(strconv.Itoa(partitions))},
-	}
-	messages := make([][]kafka.Message, partitions)
-	add := func(key, value []byte) {
-		at := kafka.JavaPartitionFor(key, partitions)
-		messages[at] = append(messages[at], kafka.Message{Key: key, Value: value, Headers: headers, Timestamp: timestamp})
-	}
-	for i, key := range release.Keys {
-		add(key, release.Values[i])
-		delete(gone, string(key))
-	}
-	for _, key := range slices.Sorted(maps.Keys(gone)) {
-		add([]byte(key), nil)
-	}
-	if len(release.Keys)+len(gone) > 0 {
-		if err := held.transactor.Commit(ctx, messages); err != nil {
+	if len(release.Keys)+len(earlier) > 0 {
+		if err := held.transactor.Commit(ctx, release.messages(earlier, partitions, timestamp)); err != nil {
 			return err
 		}
 	}
