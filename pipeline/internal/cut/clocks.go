@@ -36,13 +36,14 @@ type WrongClock struct {
 // clockWatch looks for wrong clocks, only to report them. It follows the devices whose
 // rows are far from their arrival, so a sound fleet costs it next to nothing.
 type clockWatch struct {
-	suspects map[uint64]*suspect
+	suspects map[uint64]suspect
 	// known is as of knownAt, which is zero when a device has since come to look wrong or right.
 	known   Clocks
 	knownAt time.Time
 }
 
 type suspect struct {
+	// client is set once its clock looks wrong, so that a history allocates nothing.
 	client string
 	// first and last are the newest rows of its first record and of its last.
 	first, last stamp
@@ -54,16 +55,16 @@ type stamp struct{ time, arrived int64 }
 
 func (s stamp) ahead() int64 { return s.time - s.arrived }
 
-func (s *suspect) isFast() bool { return s.last.ahead() > clockTolerance }
+func (s suspect) isFast() bool { return s.last.ahead() > clockTolerance }
 
 // isSlow holds if the device's rows move at about the pace of the clock. Those of a
 // history, or of a device that was only cut off, catch up.
-func (s *suspect) isSlow() bool {
+func (s suspect) isSlow() bool {
 	elapsed, advanced := s.last.arrived-s.first.arrived, s.last.time-s.first.time
 	return !s.isFast() && elapsed >= paceAfter && advanced > elapsed/2 && advanced < elapsed+elapsed/2
 }
 
-func (s *suspect) isWrong() bool { return s.isFast() || s.isSlow() }
+func (s suspect) isWrong() bool { return s.isFast() || s.isSlow() }
 
 // watchClock takes a row as it arrives, whatever becomes of it.
 func (w *windows) watchClock(client []byte, device uint64, t, arrived int64) {
@@ -77,14 +78,13 @@ func (w *windows) watchClock(client []byte, device uint64, t, arrived int64) {
 }
 
 func (c *clockWatch) suspect(client []byte, device uint64, row stamp, now time.Time) {
-	s := c.suspects[device]
-	if s == nil {
-		c.makeRoom()
-		s = &suspect{client: ledger.ClientText(client), first: row, last: stamp{row.arrived, row.arrived}}
-		c.suspects[device] = s
-	}
+	s, known := c.suspects[device]
 	wasWrong := s.isWrong()
-	if s.heard.IsZero() || row.arrived != s.last.arrived || row.time > s.last.time {
+	if !known {
+		c.makeRoom()
+		s.first, s.last = row, row
+	}
+	if row.arrived != s.last.arrived || row.time > s.last.time {
 		s.last = row
 	}
 	if row.arrived == s.first.arrived {
@@ -92,13 +92,14 @@ func (c *clockWatch) suspect(client []byte, device uint64, row stamp, now time.T
 	}
 	s.heard = now
 	if s.isWrong() != wasWrong {
-		c.knownAt = time.Time{}
+		s.client, c.knownAt = ledger.ClientText(client), time.Time{}
 	}
+	c.suspects[device] = s
 }
 
 func (c *clockWatch) acquit(device uint64, row stamp) {
-	s := c.suspects[device]
-	if s == nil || (row.arrived == s.last.arrived && row.time < s.last.time) {
+	s, known := c.suspects[device]
+	if !known || (row.arrived == s.last.arrived && row.time < s.last.time) {
 		return
 	}
 	if s.isWrong() {
@@ -110,13 +111,13 @@ func (c *clockWatch) acquit(device uint64, row stamp) {
 // makeRoom frees at least half of the table when it is full, so that each row costs the same.
 func (c *clockWatch) makeRoom() {
 	if c.suspects == nil {
-		c.suspects = map[uint64]*suspect{}
+		c.suspects = map[uint64]suspect{}
 	}
 	if len(c.suspects) < 2*maxWrongClocks {
 		return
 	}
 	wrong := 0
-	maps.DeleteFunc(c.suspects, func(_ uint64, s *suspect) bool {
+	maps.DeleteFunc(c.suspects, func(_ uint64, s suspect) bool {
 		if !s.isWrong() {
 			return true
 		}
@@ -130,7 +131,7 @@ func (c *clockWatch) summary(now time.Time) Clocks {
 	if now.Sub(c.knownAt) < time.Second {
 		return c.known
 	}
-	maps.DeleteFunc(c.suspects, func(_ uint64, s *suspect) bool { return now.Sub(s.heard) > clockMemory })
+	maps.DeleteFunc(c.suspects, func(_ uint64, s suspect) bool { return now.Sub(s.heard) > clockMemory })
 	var clocks Clocks
 	for _, s := range c.suspects {
 		switch {
