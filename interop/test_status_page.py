@@ -9,6 +9,7 @@ import time
 import urllib.parse
 import urllib.request
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -271,3 +272,32 @@ def test_page_says_whether_windows_are_fresh_and_complete(browser, promtool, str
     expect(page.locator("#table")).to_contain_text("v_max")
     assert page.locator("img").count() == 0
     assert faults == []
+
+
+def test_page_shows_local_days_and_their_amendments(browser, streamer, brokers, name, spawn, tmp_path):
+    port = free_port()
+    config = tmp_path / "streamer.yaml"
+    settings = {
+        "name": name,
+        "source": {"kafka": {"brokers": brokers}},
+        "rounds": {"mode": "window", "window": "1d", "zone": "Asia/Tokyo", "idle": "1s", "amend_for": "24h"},
+        "queries": [{"name": "all", "select": ["count"]}],
+        "http": {"listen": f"127.0.0.1:{port}"},
+        "release": [{"log": {}}],
+    }
+    config.write_text(json.dumps(settings))
+    then = datetime.now(ZoneInfo("Asia/Tokyo")) - timedelta(days=2)
+    rows = tmp_path / "rows.jsonl"
+    spawn("run", config)
+    await_port(port)
+    page = browser.new_page()
+    page.goto(f"http://127.0.0.1:{port}/")
+    expect.set_options(timeout=60_000)
+
+    for clients, count in (("ab", "2"), ("cde", "5")):
+        rows.write_text("".join(json.dumps({"client_id": c, "time": then.isoformat()}) + "\n" for c in clients))
+        subprocess.run([streamer, "produce", "--config", config, rows], check=True)
+        expect(page.locator("#table td")).to_have_text([count])
+    day = f"{then:%Y-%m-%d} 00:00 to {then + timedelta(days=1):%Y-%m-%d} 00:00"
+    expect(page.locator("#window")).to_contain_text(f"{day} (Asia/Tokyo), revision 1.")
+    expect(page.locator("figure", has_text="count").locator("circle")).to_have_count(1)

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
@@ -16,7 +17,7 @@ type WindowsStatus struct {
 	// own time. It lies in the past while a history is loaded.
 	FreshUntil time.Time `json:"fresh_until"`
 	// Open counts the windows that hold rows, and Backfill those of them that opened after
-	// devices had passed them.
+	// devices had passed them. Where windows slide, these count panes.
 	Open     int `json:"open"`
 	Backfill int `json:"backfill"`
 	// Next is the oldest of the others, or zero.
@@ -70,7 +71,7 @@ func describeWindows(open term.Status, rows *rowHistory) *WindowsStatus {
 	}
 	if status.FreshUntil.IsZero() {
 		// No window has closed, so this counts from when the pipeline began.
-		status.FreshUntil = open.LastClosed.Add(rules.Window + rules.Grace + rules.Idle)
+		status.FreshUntil = open.LastClosed.Add(cmp.Or(rules.Slide, rules.Window) + rules.Grace + rules.Idle)
 	}
 	for _, clock := range from.Clocks.Worst {
 		status.WorstClocks = append(status.WorstClocks, WrongClock{ClientID: clock.Client, Ahead: float64(clock.AheadMS) / 1000})

@@ -90,7 +90,11 @@ func (f freshness) details() (details []string) {
 		details = append(details, fmt.Sprintf("The watermark is at %s.", f.moment(w.Watermark)))
 	}
 	if w.Open > 0 {
-		details = append(details, fmt.Sprintf("%s open, with %s.", plural.Either(w.Open, "window is", "windows are"), plural.Count(f.Waiting, "row")))
+		kind := "window"
+		if f.Rounds.Slide > 0 {
+			kind = "pane"
+		}
+		details = append(details, fmt.Sprintf("%s open, with %s.", plural.Either(w.Open, kind+" is", kind+"s are"), plural.Count(f.Waiting, "row")))
 	}
 	if !w.Next.Due.IsZero() {
 		details = append(details, fmt.Sprintf("The next to close ends at %s, and is due at %s.", f.moment(w.Next.End), f.moment(w.Next.Due)))
@@ -106,7 +110,14 @@ func (f freshness) details() (details []string) {
 	return details
 }
 
-func (f freshness) moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 MST") }
+// moment spells a time in the windows' zone.
+func (f freshness) moment(t time.Time) string {
+	zone, err := time.LoadLocation(f.Rounds.Zone)
+	if err != nil {
+		zone = time.UTC
+	}
+	return t.In(zone).Format("2006-01-02 15:04:05 MST")
+}
 
 func percent(part, all int64) string {
 	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(all, part)))

@@ -42,11 +42,16 @@ type windowed struct {
 }
 
 func serveWindows(t *testing.T, settings analytics.Settings) windowed {
+	return serveRounds(t, settings, pipeline.Rounds{})
+}
+
+func serveRounds(t *testing.T, settings analytics.Settings, rounds pipeline.Rounds) windowed {
+	rounds.Mode, rounds.Window = "window", settings.Window
 	rule, err := analytics.New(settings)
 	require.NoError(t, err)
 	secret, err := privacy.NewSecret(bytes.Repeat([]byte{7}, privacy.MinSecretSize))
 	require.NoError(t, err)
-	config := pipeline.Config{Rule: rule, Rounds: pipeline.Rounds{Mode: "window", Window: time.Hour}, Secret: secret}
+	config := pipeline.Config{Rule: rule, Rounds: rounds, Secret: secret}
 	server, driver := serve(t, Options{}, config)
 	return windowed{server, t, driver}
 }
@@ -111,6 +116,54 @@ func TestWindowsThatAreHeldUpAreNotCalledUpToDate(t *testing.T) {
 	w := serveWindows(t, plainSettings())
 	w.faults.setTrouble("read updates", errors.New("no broker answers"))
 	assert.Equal(t, "Results are held up.", w.snapshot().Headline)
+}
+
+func TestAnAmendmentReplacesItsWindow(t *testing.T) {
+	w := serveRounds(t, plainSettings(), pipeline.Rounds{AmendFor: 24 * time.Hour})
+	w.send(0, crowd(2, "eu")...)
+	w.wait(90 * time.Minute)
+	w.send(time.Hour, crowd(3, "eu")...)
+	w.wait(10 * time.Minute)
+	shown := w.charts.snapshot().Results
+	require.Len(t, shown.Windows, 1)
+	assert.EqualValues(t, 1, shown.Windows[0].Revision)
+	assert.Equal(t, []any{"eu", int64(5)}, shown.Tables[0].Rows[0].Cells[:2])
+	assert.Equal(t, pipeline.RowCounts{Read: 5}, w.snapshot().Status.Windows.Total)
+}
+
+func TestSlidingWindowsAreDueAtEachSlide(t *testing.T) {
+	w := serveRounds(t, plainSettings(), pipeline.Rounds{Slide: 15 * time.Minute})
+	for range 3 {
+		w.send(0, crowd(2, "eu")...)
+		w.wait(15 * time.Minute)
+	}
+	w.send(0, crowd(2, "eu")...)
+	status := w.snapshot().Status
+	assert.Equal(t, pipeline.NextWindow{
+		Start: w.driver.Now().Add(-45 * time.Minute), End: w.driver.Now().Add(15 * time.Minute),
+		Due: w.driver.Now().Add(15 * time.Minute), Deadline: w.driver.Now().Add(15 * time.Minute),
+	}, status.Windows.Next)
+	assert.Equal(t, w.driver.Now().Add(16*time.Minute), status.Windows.FreshUntil)
+	assert.Contains(t, Describe(status, w.driver.Now()).String(), "1 pane is open")
+	var rows []int64
+	for _, window := range w.charts.snapshot().Results.Windows {
+		rows = append(rows, window.Rows)
+	}
+	assert.Equal(t, []int64{2, 4, 6}, rows)
+}
+
+func TestALongLocalDayIsNotOverdue(t *testing.T) {
+	settings := plainSettings()
+	settings.Window = 24 * time.Hour
+	w := serveRounds(t, settings, pipeline.Rounds{Zone: "Europe/Berlin"})
+	// Summer time ended on that day.
+	midnight := time.Date(2000, 10, 28, 22, 0, 0, 0, time.UTC)
+	w.wait(midnight.Sub(w.driver.Now()))
+	w.send(0, crowd(2, "eu")...)
+	w.wait(24*time.Hour + 30*time.Minute)
+	said := Describe(w.snapshot().Status, w.driver.Now()).String()
+	assert.Contains(t, said, "Up to date: next close in 30m.")
+	assert.Contains(t, said, "ends at 2000-10-30 00:00:00 CET")
 }
 
 // windowRelease is a release of the query q, whose groups have the counts 1, 2, and so on.

@@ -53,7 +53,7 @@ export function showWindows({ status, time }) {
   const age = (now - Date.parse(windows.watermark)) / 1000;
   fillTotals("freshness", {
     [`Watermark (${zone})`]: windows.watermark ? withNote(age < 0 ? `in ${span(age)}` : `${span(age)} ago`, moment(windows.watermark)) : "none",
-    "Open windows": withNote(whole(windows.open), `rows: ${whole(status.waiting)}${windows.backfill ? `, backfill: ${whole(windows.backfill)}` : ""}`),
+    [rounds.slide_ns ? "Open panes" : "Open windows"]: withNote(whole(windows.open), `rows: ${whole(status.waiting)}${windows.backfill ? `, backfill: ${whole(windows.backfill)}` : ""}`),
     "Next close": nextClose(windows.next, now),
     "Late rows, last hour": withNote(share(late, read), `${whole(late)} of ${whole(read)}${early ? `, and ${whole(early)} early` : ""}`),
     "Wrong clocks": withNote(whole(windows.fast_clocks + windows.slow_clocks), `${whole(windows.fast_clocks)} fast, ${whole(windows.slow_clocks)} slow`),
