@@ -49,6 +49,8 @@ func (c *Config) checkRowTopic(key string, r *releaseItem) error {
 		return c.Errorf(key+".records", "rows are the results of queries, and there are none; remove it")
 	case r.Topic == c.name+".model":
 		return c.Errorf(key+".name", "%s is where devices and the gateway read whole releases; give the rows another topic", r.Topic)
+	case c.rounds.AmendFor > 0 && (r.Every.Count > 1 || r.Every.Duration > 0):
+		return c.Errorf(r.item+".every", "would skip amendments, and leave a window's old rows as the last of their keys; remove it, or rounds.amend_for")
 	case r.Format != "avro" && r.Registry != nil:
 		return c.Errorf(key+".registry", "needs format: avro")
 	case r.Registry != nil:

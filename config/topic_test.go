@@ -25,7 +25,9 @@ func TestCheckRefusesRowsWhereTheyMakeNoSense(t *testing.T) {
 		}
 		assert.ErrorContains(t, err, want, item)
 	}
-	_, err := load(t, minimal, "release=[{topic: {name: r, records: rows}}]")
+	_, err := load(t, windowed, "rounds.amend_for=1h", "release=[{topic: {name: r, records: rows}, every: 2}]")
+	assert.ErrorContains(t, err, "would skip amendments")
+	_, err = load(t, minimal, "release=[{topic: {name: r, records: rows}}]")
 	assert.ErrorContains(t, err, "the results of queries, and there are none")
 	_, err = load(t, minimal, "evaluation={goal: 2, release: [{topic: {name: r, records: rows}}]}")
 	assert.ErrorContains(t, err, "the results of queries, and there are none")

@@ -48,7 +48,9 @@ def folder(streamer: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 
     # The first window has no rows, and the second has only a null key.
     run(CONFIG, "a.jsonl", [(0, "eu", 0), (1, None, 1), *((hour, "007", 1) for hour in range(2, HOURS))])
-    run(CONFIG.replace("[count]", "[count, mean(v)]"), "b.jsonl", [(HOURS, "eu", 2), (HOURS, "us", 0.5)])
+    changed = CONFIG.replace("[count]", "[count, mean(v)]").replace("window: 1h", "window: 1h, amend_for: 24h")
+    run(changed, "b.jsonl", [(HOURS, "eu", 2), (HOURS, "us", 0.5)])
+    run(changed, "c.jsonl", [(HOURS, "eu", 4)])
     return folder
 
 
@@ -60,10 +62,14 @@ def as_rows(table: Any) -> list[tuple[object, ...]]:
 
 
 @pytest.mark.parametrize(("reader", "keep_latest"), list(zip(READERS, FILTERS, strict=True)), ids=range(len(READERS)))
-def test_a_query_gains_a_column(reader: str, keep_latest: str, folder: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_new_column_and_an_amendment(
+    reader: str, keep_latest: str, folder: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.chdir(folder)
     names: dict[str, Any] = {}
-    exec("\n".join([IMPORTS, reader, keep_latest]), names)
+    exec(f"{IMPORTS}\n{reader}\n{keep_latest}", names)  # noqa: S102 - the lines are the manual's
     earlier = [(2, None, 1, None), *((n, "007", 1, None) for n in range(3, HOURS + 1))]
-    assert as_rows(names["rows"]) == [*earlier, (HOURS + 1, "eu", 1, 2), (HOURS + 1, "us", 1, 0.5)]
-    assert as_rows(names["latest"]) == as_rows(names["rows"])
+    first = [(HOURS + 1, "eu", 1, 2), (HOURS + 1, "us", 1, 0.5)]
+    amended = [(HOURS + 2, "eu", 2, 3), (HOURS + 2, "us", 1, 0.5)]
+    assert as_rows(names["rows"]) == earlier + first + amended
+    assert as_rows(names["latest"]) == earlier + amended

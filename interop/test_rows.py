@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pytest
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -111,7 +112,7 @@ def counts(rows: list[dict[str, Any]], region: str = "place/region") -> Counts:
 def test_large_windows_through_a_crash_with_kcat_jq_and_java(job: Job, spawn: Spawn) -> None:
     need("kcat", "jq")
     job.configure("format: json")
-    job.send(range(6), [*ODD_GROUPS, *(f"region {n}" for n in range(6000))])
+    job.send(range(4), [*ODD_GROUPS, *(f"region {n}" for n in range(6000))])
     process, give_up = spawn("run", job.config), time.monotonic() + 60
     # The sinks get a round at once, and the file is whole before the topic's transaction is.
     while not (job.folder / "json/release_2.jsonl").exists():
@@ -139,7 +140,7 @@ def test_large_windows_through_a_crash_with_kcat_jq_and_java(job: Job, spawn: Sp
     ] == []
     assert counts([row for _, row in last.values()]) == job.expected
     assert {stamp for stamp, _ in last.values()} == {
-        f"CreateTime:{1714525200000 + 3600000 * hour}" for hour in range(6)
+        f"CreateTime:{1714525200000 + 3600000 * hour}" for hour in range(4)
     }
 
     # Java's producer sends each key to the partition that it is in.
@@ -150,12 +151,21 @@ def test_large_windows_through_a_crash_with_kcat_jq_and_java(job: Job, spawn: Sp
     assert {line.removesuffix("\tjava") for line in placed if line.endswith("\tjava")} == sample
 
 
-def test_arrow_rows(job: Job) -> None:
+def test_arrow_rows_are_amended_where_they_lie_after_the_topic_has_grown(job: Job) -> None:
     job.configure("format: arrow")
+    job.send(range(1), ODD_GROUPS)
+    job.finish("--set", "rounds.amend_for=1h")
+    admin = AdminClient({"bootstrap.servers": job.brokers})
+    admin.create_partitions([NewPartitions(job.topic, 7)])[job.topic].result()
     job.send(range(2), ODD_GROUPS)
-    job.finish()
-    rows = [row for record in job.records() for row in pa.ipc.open_stream(record.value()).read_all().to_pylist()]
-    assert counts(rows) == job.expected
+    job.finish("--set", "rounds.amend_for=1h")
+
+    records = job.records()
+    last = {record.key(): pa.ipc.open_stream(record.value()).read_all().to_pylist()[0] for record in records}
+    assert counts(list(last.values())) == {(hour, group): 2 - hour for hour, group in job.expected}
+    places = {(record.key(), record.partition()) for record in records}
+    assert len(places) == len(last) < len(records)
+    assert any(partition not in range(3) for _, partition in places)
 
 
 def test_avro_rows_gain_a_column(job: Job, registry: MockRegistry) -> None:

@@ -1,14 +1,10 @@
 package main
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/fedstreamer/streamer/cluster"
-	"github.com/fedstreamer/streamer/internal/kafka"
 )
 
 func TestANewTopicOfRowsKeysEachWindowAsItWasGrouped(t *testing.T) {
@@ -30,16 +26,20 @@ release: [log: {}]
 	}, pick(p.tail("rows", "--meta"), "key"))
 }
 
-func TestTailShowsTombstones(t *testing.T) {
+func TestAnAmendmentReplacesAWindowsRows(t *testing.T) {
 	t.Parallel()
-	p := newProject(t, "rounds: {goal: 1}\nrelease: [log: {}]\n")
-	client, err := kafka.Dial(t.Context(), cluster.Config{Brokers: strings.Split(p.brokers, ",")})
-	require.NoError(t, err)
-	defer client.Close()
-	require.NoError(t, client.EnsureTopic(t.Context(), kafka.Topic{Name: p.name + ".rows"}))
-	_, err = client.Produce(t.Context(), p.name+".rows", 0, kafka.Message{Key: []byte("gone")})
-	require.NoError(t, err)
-	lines := p.tail("rows")
-	assert.Equal(t, []string{"gone"}, pick(lines, "key"))
-	assert.Equal(t, []string{"true"}, pick(lines, "tombstone"))
+	p := newProject(t, `rounds: {window: 1h, amend_for: 24h}
+queries: [{name: q, select: [count], group_by: [region], min_clients: 1}]
+release: [{topic: {name: NAME.rows, records: rows}, only: metrics/q}]
+`)
+	p.produceHour(0, 3)
+	p.run()
+	p.produceHour(0, 2)
+	// The group of one device is hidden from now on.
+	p.run("--set", "queries=[{name: q, select: [count], group_by: [region], min_clients: 2}]")
+	lines := p.tail("rows", "--meta")
+	require.Len(t, lines, 4)
+	assert.Equal(t, []string{"2", "1", "3"}, pick(lines[:3], "value", "count"))
+	assert.Equal(t, []string{"true"}, pick(lines[3:], "tombstone"))
+	assert.Equal(t, pick(lines[:2], "key"), pick(lines[2:], "key"))
 }

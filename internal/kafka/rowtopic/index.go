@@ -14,7 +14,7 @@ import (
 const (
 	// firstStep is how many offsets a search first goes back.
 	firstStep = 16
-	// An index of twice keptWindows forgets the older half.
+	// keptWindows bounds an index's memory.
 	keptWindows = 50_000
 	// noRound is the oldest round of a partition that has shown none.
 	noRound = math.MaxInt64
@@ -28,7 +28,9 @@ type index struct {
 	topic   string
 	tails   []tail
 	windows map[rowrecord.Window]*place
-	// Windows that end at or before forgotten may be missing.
+	// With twice keep windows it forgets the older half. Those that end at or before
+	// forgotten may then be missing.
+	keep      int
 	forgotten int64
 	// writing is the round that is about to be written. Records of it are of an earlier
 	// attempt, and may lack some tombstones, so they are passed over.
@@ -65,7 +67,7 @@ func (p *place) isWhole() bool {
 }
 
 func newIndex(client *kafka.Client, topic string, bounds map[int32]kafka.Bounds) *index {
-	x := &index{client: client, topic: topic, writing: noRound}
+	x := &index{client: client, topic: topic, keep: keptWindows, writing: noRound}
 	x.reset(bounds)
 	return x
 }
@@ -217,7 +219,7 @@ func (x *index) placeOf(value kafka.Value, round int64, wanted *rowrecord.Window
 }
 
 func (x *index) makeRoom(wanted *rowrecord.Window) {
-	if wanted == nil || len(x.windows) < 2*keptWindows {
+	if wanted == nil || len(x.windows) < 2*x.keep {
 		return
 	}
 	ends := make([]int64, 0, len(x.windows))
@@ -225,7 +227,7 @@ func (x *index) makeRoom(wanted *rowrecord.Window) {
 		ends = append(ends, window.End)
 	}
 	slices.Sort(ends)
-	x.forgotten = max(x.forgotten, ends[len(ends)-keptWindows])
+	x.forgotten = max(x.forgotten, ends[len(ends)-x.keep-1])
 	maps.DeleteFunc(x.windows, func(window rowrecord.Window, _ *place) bool { return window.End <= x.forgotten && window != *wanted })
 }
 

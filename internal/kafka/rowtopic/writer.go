@@ -59,11 +59,15 @@ func (w *Writer) Highest(ctx context.Context) (round int64, found bool, err erro
 
 // Append writes a release, unless the topic holds its round or a higher one.
 func (w *Writer) Append(ctx context.Context, release Release) error {
+	return w.appendStamped(ctx, release, timestampFor)
+}
+
+func (w *Writer) appendStamped(ctx context.Context, release Release, stamp stamper) error {
 	wasHeld := w.tenure != nil
-	err := w.try(ctx, release, timestampFor)
+	err := w.try(ctx, release, stamp)
 	if wasHeld && err != nil && !errors.Is(err, kafka.ErrUnavailable) {
 		// Another writer has fenced this one since, or the cluster has forgotten an idle one.
-		err = w.try(ctx, release, timestampFor)
+		err = w.try(ctx, release, stamp)
 	}
 	if errors.Is(err, kafka.ErrTimestamp) {
 		// The topic hides its settings, or the broker's clock differs.
@@ -72,6 +76,7 @@ func (w *Writer) Append(ctx context.Context, release Release) error {
 	return err
 }
 
+// stamper chooses the records' time.
 type stamper func(windowEnd int64, settings kafka.Settings, now time.Time) int64
 
 func (w *Writer) try(ctx context.Context, release Release, stamp stamper) (err error) {
