@@ -2,6 +2,7 @@ package config
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
 
@@ -47,4 +48,18 @@ func TestSettingsThatDoNotFitWindows(t *testing.T) {
 	assert.ErrorContains(t, err, "writes the results of queries")
 	_, err = load(t, windowed+"privacy: {noise_multiplier: 1, epsilon: 9, delta: 1e-6, secret_file: k}\n", "queries=[{name: q, select: p99(x)}]")
 	assert.ErrorContains(t, err, "has no private form")
+}
+
+func TestCheckWarnsOfBareWordsAndOfColumnsThatAFileLacks(t *testing.T) {
+	rows := filepath.Join(t.TempDir(), "rows.csv")
+	require.NoError(t, os.WriteFile(rows, []byte("client_id,time,v,os\na,2024-05-01,1,ios\n"), 0o600))
+	c, err := load(t, windowed, "source.files.paths="+rows,
+		"queries=[{name: q, select: [sum(vv), mean(v/1000)], where: os = ios or v > 1, group_by: [os as system]}]")
+	require.NoError(t, err)
+	report, err := c.Check()
+	require.NoError(t, err)
+	require.Len(t, report.Warnings, 4)
+	assert.ErrorContains(t, report.Warnings[0], "write 'ios' for the text, or (ios) for the value")
+	assert.ErrorContains(t, report.Warnings[1], "to rename a key, put that in select")
+	assert.ErrorContains(t, report.Warnings[3], `have no column "vv"; the nearest name is "v"`)
 }

@@ -44,11 +44,15 @@ func (c *Config) Check() (Report, error) {
 	}
 	report := Report{File: c.file, Summary: c.describe(parts.Model), Warnings: append([]*Error{}, c.warnings(parts.Model)...)}
 	options := c.Files()
+	var found []string
 	for i, pattern := range c.paths {
-		if _, err := options.Match(pattern); err != nil {
+		matches, err := options.Match(pattern)
+		if err != nil {
 			report.Warnings = append(report.Warnings, c.Errorf(fmt.Sprintf("source.files.paths[%d]", i), "%v", err))
 		}
+		found = append(found, matches...)
 	}
+	report.Warnings = append(report.Warnings, c.columnWarnings(found)...)
 	return report, nil
 }
 
@@ -194,8 +198,10 @@ func (c *Config) describeQueries(line func(label, format string, args ...any)) {
 		if len(query.GroupBy) > 0 {
 			text += " by " + strings.Join(query.GroupBy, ", ")
 		}
-		if len(query.Where) > 0 {
-			text += " where " + strings.Join(query.Where, " and ")
+		if len(query.Where) == 1 {
+			text += " where " + query.Where[0]
+		} else if len(query.Where) > 1 {
+			text += " where (" + strings.Join(query.Where, ") and (") + ")"
 		}
 		line("query", "%s: %s, for at least %s", query.Name, text, plural.Count(query.MinClients, "device"))
 	}

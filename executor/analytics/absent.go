@@ -2,6 +2,7 @@ package analytics
 
 import (
 	"cmp"
+	"iter"
 	"math/bits"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/condition"
 	"github.com/fedstreamer/streamer/internal/format/spelling"
 	"github.com/fedstreamer/streamer/internal/format/text"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // These bound the search for a nearest name, since devices choose the names.
@@ -128,4 +130,15 @@ func (s *sightings) absent(p *plan) (absent []executor.AbsentColumn) {
 		}
 	}
 	return absent
+}
+
+// AbsentFrom names the columns that the queries read and that some rows all lack.
+func (r *Rule) AbsentFrom(runs iter.Seq[*schemas.Rows]) []executor.AbsentColumn {
+	var seen sightings
+	b := r.plan.newBatch()
+	for b.source = range runs {
+		seen.add(r.plan, b)
+		b.release()
+	}
+	return seen.absent(r.plan)
 }

@@ -81,9 +81,9 @@ func distances(t require.TestingT, rule *Rule, lanes [][]row, client string) (mo
 }
 
 func TestOneDeviceMovesEachPartByAtMostItsSensitivity(t *testing.T) {
-	rule := ruleOf(t, usualNoise, boundedQuery)
+	rules := []*Rule{ruleOf(t, usualNoise, boundedQuery), ruleOf(t, usualNoise, boundedExpressions)}
 	rapid.Check(t, func(t *rapid.T) {
-		moved, sensitivities := distances(t, rule, drawLanes(t), "0")
+		moved, sensitivities := distances(t, rapid.SampledFrom(rules).Draw(t, "rule"), drawLanes(t), "0")
 		for part := range moved {
 			require.LessOrEqual(t, moved[part], sensitivities[part])
 		}

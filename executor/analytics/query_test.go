@@ -91,6 +91,9 @@ func TestWrongSettingsNameTheirKey(t *testing.T) {
 		`"histogram(x" is not like`:           {Select: []string{"histogram(x"}},
 		"needs rising numbers":                {Select: []string{"histogram(x 2 1)"}},
 		"is past p100":                        {Select: []string{"p999(x)"}},
+		"which is not one number":             {Select: []string{"top1(x) + 1"}},
+		"needs an aggregate":                  {Select: []string{"1 + 1"}},
+		`already have a column "n"`:           {Select: []string{"count as n", "sum(x) as n"}},
 		"needs a column":                      {Select: []string{"sum"}},
 		`already have a column "x_sum"`:       {Select: []string{"sum(x)", "sum(x)"}},
 		`group_by: the results already have`:  {Select: count, GroupBy: []string{"round"}},
@@ -163,7 +166,12 @@ func TestRunsAndWorkersChangeNoBit(t *testing.T) {
 			Name: "q", GroupBy: []string{"g"}, MinClients: 2, MaxGroups: 5,
 			Select: []string{"count", "sum(v)", "variance(v)", "min(v)", "p50(v)", "histogram(v 0)", "distinct(v)", "top2(v)"},
 		}),
+		ruleOf(t, nil, Query{
+			Name: "q", Where: []string{"v > g or not v/g < -3"},
+			Select: []string{"p50(v/g)", "top2(v % 2) filter (where g > 2) as t", "sum(v * v) / count(absent) as r", "mean(g/v)"},
+		}),
 		ruleOf(t, faintNoise, boundedQuery),
+		ruleOf(t, faintNoise, boundedExpressions),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		rule, lanes := rapid.SampledFrom(rules).Draw(t, "rule"), drawLanes(t)

@@ -122,7 +122,7 @@ func (p *parser) comparison(left Expression, accepts Outcomes) Condition {
 	case err != nil && accepts.orders():
 		p.fail("%w; put 'quotes' around text", err)
 		return All{}
-	case err != nil || isNumber || isOnlyText(word):
+	case err != nil || isNumber || p.isOnlyText(word):
 		return p.test(left, accepts, []token{word})
 	}
 	return onColumn(left,
@@ -134,7 +134,7 @@ func (p *parser) comparison(left Expression, accepts Outcomes) Condition {
 func (p *parser) tryValue(word token) (Expression, error) {
 	first := p.at
 	p.takeWord()
-	if _, isNumber := word.number(); isNumber || isOnlyText(word) {
+	if _, isNumber := word.number(); isNumber || p.isOnlyText(word) {
 		return nil, nil
 	}
 	alone := &parser{source: p.source, pieces: p.pieces[first:p.at], operands: p.operands}
@@ -152,14 +152,14 @@ var (
 )
 
 // isOnlyText knows the words that name no column: 'a', true, 2024-05-01, 4.1.2 and 10:30.
-func isOnlyText(word token) bool {
+func (p *parser) isOnlyText(word token) bool {
 	if word.quote != 0 {
 		return word.quote == '\''
 	}
 	if word.is("true") || word.is("false") || word.is("null") || datePattern.MatchString(word.text) {
 		return true
 	}
-	return slices.ContainsFunc(splitPieces([]token{word}), func(part piece) bool {
+	return slices.ContainsFunc(splitPieces(p.source, []token{word}), func(part piece) bool {
 		_, isNumber := part.number()
 		return !isNumber && !part.isOperator() && !namePattern.MatchString(part.text)
 	})

@@ -43,7 +43,7 @@ func (p *parser) terms(edgesFollow bool) Node {
 		}
 		next.operand = p.expression(operand)
 		terms = append(terms, next)
-		if ends {
+		if ends || p.err != nil {
 			break
 		}
 		next = term{operator: p.peek(0).text[0]}

@@ -54,11 +54,10 @@ func ParseItem(source string) (*Item, error) {
 	if p.err == nil {
 		return item, nil
 	}
-	advice := ""
 	if strings.Count(source, "(") != strings.Count(source, ")") {
-		advice = "; inside [ ], put quotes around an item that holds a comma"
+		return nil, fmt.Errorf("is not like count or mean(column): %w; inside [ ], put quotes around an item that holds a comma", p.err)
 	}
-	return nil, fmt.Errorf("is not like count or mean(column): %w%s", p.err, advice)
+	return nil, fmt.Errorf("cannot be parsed: %w", p.err)
 }
 
 // aggregate parses what follows a name, and gives the column that stands for its result.

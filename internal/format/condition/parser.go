@@ -26,7 +26,7 @@ type parser struct {
 
 func newParser(source string) (*parser, error) {
 	words, err := splitWords(source)
-	return &parser{source: source, pieces: splitPieces(words)}, err
+	return &parser{source: source, pieces: splitPieces(source, words)}, err
 }
 
 func (p *parser) peek(ahead int) token {

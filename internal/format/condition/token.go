@@ -52,43 +52,46 @@ type piece struct {
 	word *token
 }
 
-func splitPieces(words []token) (pieces []piece) {
+func splitPieces(source string, words []token) (pieces []piece) {
 	for i := range words {
 		word := &words[i]
 		if word.quote != 0 {
 			pieces = append(pieces, piece{*word, word})
 			continue
 		}
-		for at := 0; at < len(word.text); {
-			end := pieceEnd(word.text, at)
-			pieces = append(pieces, piece{token{text: word.text[at:end], start: word.start + at, end: word.start + end}, word})
-			at = end
+		for start := word.start; start < word.end; {
+			end := pieceEnd(source, word, start)
+			pieces, start = append(pieces, piece{token{text: source[start:end], start: start, end: end}, word}), end
 		}
 	}
 	return pieces
 }
 
-func pieceEnd(word string, start int) int {
-	if isSign(word, start) {
+func pieceEnd(source string, word *token, start int) int {
+	if isSign(source, word, start) {
 		return start + 1
 	}
 	end := start
-	if number := leadingNumber.FindStringSubmatch(word[start:]); number != nil {
+	if number := leadingNumber.FindStringSubmatch(source[start:word.end]); number != nil {
 		// Its exponent may have a sign.
 		end += len(number[1])
 	}
-	for end < len(word) && !isSign(word, end) {
+	for end < word.end && !isSign(source, word, end) {
 		end++
 	}
 	return end
 }
 
-// isSign takes the % at either end of a longer word, as in cpu%, for part of a name.
-func isSign(word string, at int) bool {
-	if word[at] == '%' && len(word) > 1 {
-		return at > 0 && at < len(word)-1 && !strings.ContainsAny(word[at+1:at+2], "*/")
+// isSign takes a % for an operator only if it stands alone or between two values, so cpu% is a name.
+func isSign(source string, word *token, at int) bool {
+	if source[at] != '%' || word.text == "%" {
+		return strings.IndexByte(arithmeticSigns, source[at]) >= 0
 	}
-	return strings.IndexByte(arithmeticSigns, word[at]) >= 0
+	followsValue := at > word.start || (at > 0 && strings.IndexByte(`)"`, source[at-1]) >= 0)
+	if at+1 == word.end {
+		return followsValue && at+1 < len(source) && strings.IndexByte(`("`, source[at+1]) >= 0
+	}
+	return followsValue && strings.IndexByte(arithmeticSigns, source[at+1]) < 0
 }
 
 // is compares a word, whatever its case.
