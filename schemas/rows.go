@@ -31,16 +31,17 @@ func (r *Rows) row(i int) row {
 // One gives a single row.
 func (r *Rows) One(i int) Rows { return Rows{r.layout, r.row(i), 1} }
 
-// Find gives the record's own spelling of a column that it has.
-func (r *Rows) Find(name string) (spelled string, found bool) {
+// Find gives the record's own spelling of a column, or nothing if it has none. An Arrow
+// map answers to any key, so for its entries only a row's value tells.
+func (r *Rows) Find(name string) (spelled string, isEntry bool) {
 	q, err := r.layout.find(name)
 	if err != nil || name == clientIDColumn || name == timeColumn {
-		return name, true
+		return name, false
 	}
 	if q.column == nil {
 		return "", false
 	}
-	return q.Name, true
+	return q.Name, q.isEntry
 }
 
 // Names gives the names of the record's columns. For events, whose unread fields are not
@@ -66,6 +67,8 @@ type queriedColumn struct {
 	ambiguous bool
 	// isTime marks the rows' time, and isNumber a column that queries also read as numbers.
 	isTime, isNumber bool
+	// isEntry marks a key of an Arrow map.
+	isEntry bool
 }
 
 func (l *layout) find(name string) (*queriedColumn, error) {
@@ -95,6 +98,7 @@ func (l *layout) newQueried(name string) *queriedColumn {
 	q.ambiguous = place == reading.Several
 	if place == reading.Absent && !l.settings.First && (l.settings.Queried(name) || l.mapping.Uses(name)) {
 		q.column = l.mapEntry(name)
+		q.isEntry = q.column != nil
 	}
 	if place >= 0 && (l.settings.Queried(name) || l.mapping.Uses(name) || l.mapping.Uses(l.columns[place].Name)) {
 		q.column = &l.columns[place]

@@ -38,8 +38,8 @@ func (p *plan) expect(q *query, reads []condition.Spellings) {
 }
 
 func (e *expectation) isMet(b *batch) bool {
-	_, found := b.source.Find(e.spellings[0].Name)
-	return found || slices.ContainsFunc(e.spellings[1:], b.row.Has)
+	operand := b.row.find(e.spellings[0])
+	return (operand.respelled && !operand.isEntry) || slices.ContainsFunc(e.spellings, b.anyHas)
 }
 
 // written is the whole word that the config has.
@@ -136,7 +136,8 @@ func (s *sightings) absent(p *plan) (absent []executor.AbsentColumn) {
 func (r *Rule) AbsentFrom(runs iter.Seq[*schemas.Rows]) []executor.AbsentColumn {
 	var seen sightings
 	b := r.plan.newBatch()
-	for b.source = range runs {
+	for rows := range runs {
+		b.source, b.count = rows, rows.Len()
 		seen.add(r.plan, b)
 		b.release()
 	}

@@ -16,6 +16,8 @@ type batchRow struct {
 	// cells is by the slots of columns, and exactness by those of tests.
 	cells     []cells
 	exactness []exactness
+	// hasEntries is set once a name has been found in an Arrow map, whose rows differ in their keys.
+	hasEntries bool
 }
 
 type exactness struct{ known, exactly bool }
@@ -28,7 +30,9 @@ type cells struct {
 
 // progress is what has been read of a column in the present batch.
 type progress struct {
-	looked, found            bool
+	looked, found bool
+	// respelled is found, but also under a name that lacks its hyphens.
+	respelled, isEntry       bool
 	numbersState, textsState readState
 }
 
@@ -59,17 +63,41 @@ func (r *batchRow) release() {
 		r.cells[i].texts.Release()
 	}
 	clear(r.exactness)
+	r.hasEntries = false
+}
+
+func (r *batchRow) find(column *condition.Column) *cells {
+	c := &r.cells[column.Slot]
+	if !c.looked {
+		spelled, isEntry := r.batch.source.Find(column.Name)
+		// Respellings ignore hyphens, but v-1 is not the column v1.
+		dropsHyphen := strings.Contains(column.Name, "-") && len(spelled) < len(column.Name)
+		c.looked, c.found, c.respelled, c.isEntry = true, spelled != "" && !dropsHyphen, spelled != "", isEntry
+		r.hasEntries = r.hasEntries || isEntry
+	}
+	return c
 }
 
 func (r *batchRow) Has(column *condition.Column) bool {
-	c := &r.cells[column.Slot]
-	if !c.looked {
-		spelled, found := r.batch.source.Find(column.Name)
-		// Respellings ignore hyphens, but v-1 is not the column v1.
-		dropsHyphen := strings.Contains(column.Name, "-") && len(spelled) < len(column.Name)
-		c.looked, c.found = true, found && !dropsHyphen
+	c := r.find(column)
+	if !c.isEntry {
+		return c.found
 	}
-	return c.found
+	_, present := r.Text(column)
+	return present
+}
+
+// anyHas reports whether any of the batch's rows has a column.
+func (b *batch) anyHas(column *condition.Column) bool {
+	if c := b.row.find(column); !c.isEntry {
+		return c.found
+	}
+	for row := range int32(b.count) {
+		if b.at(row).Has(column) {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *batchRow) Number(column *condition.Column) (float64, bool) {

@@ -1,11 +1,17 @@
 package analytics
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/apache/arrow/go/v17/arrow/array"
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"github.com/apache/arrow/go/v17/arrow/memory"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -39,6 +45,26 @@ func TestEachRecordDecidesWhetherAWordIsAName(t *testing.T) {
 		[]row{from("member", row{"a/b": 100, "a": "text", "b": 1})},
 		[]row{from("quotient", row{"a": 6, "b": 3, "v": 5, "v1": 1000})})
 	assert.Equal(t, [][]any{{102.0, 4.0}}, rowtest.Cells(t, result.Metrics, "s", "less"))
+}
+
+func TestEachRowOfAMapHasItsOwnKeys(t *testing.T) {
+	schema := arrow.NewSchema([]arrow.Field{
+		{Name: "client_id", Type: arrow.BinaryTypes.String}, {Name: "time", Type: arrow.BinaryTypes.String},
+		{Name: "m", Type: arrow.MapOf(arrow.BinaryTypes.String, arrow.PrimitiveTypes.Float64)},
+	}, nil)
+	record, _, err := array.RecordFromJSON(memory.DefaultAllocator, schema, strings.NewReader(`[
+		{"client_id": "a", "time": "2024-05-01", "m": [{"key": "x/2", "value": 100}]},
+		{"client_id": "a", "time": "2024-05-01", "m": [{"key": "x", "value": 8}]}]`))
+	require.NoError(t, err)
+	var stream bytes.Buffer
+	writer := ipc.NewWriter(&stream, ipc.WithSchema(schema))
+	require.NoError(t, errors.Join(writer.Write(record), writer.Close()))
+
+	fold := begin(t, selecting(t, "sum(m/x/2) as s", "count filter (where m/x/2 > 1) as n", "sum(m/y)"), 1)
+	require.NoError(t, eachRun(t, stream.Bytes(), 2, func(update *schemas.Update) error { return fold.Add(executor.Lane{}, update, 1) }))
+	result := finish(t, fold)
+	assert.Equal(t, [][]any{{104.0, int64(2)}}, rowtest.Cells(t, result.Metrics, "s", "n"))
+	assert.Equal(t, "m/y", result.Stats["absent_columns"])
 }
 
 func TestAGuessedColumnRejectsNothingAndSpoilsNoNeighbour(t *testing.T) {

@@ -29,24 +29,37 @@ func newFilter(test *condition.Test, slot int) filter {
 
 // keep narrows a list of the batch's rows, in place, to those that meet a condition.
 func (b *batch) keep(c condition.Condition, rows []int32) []int32 {
-	c = condition.Simplify(c, &b.row)
-	kept := rows[:0]
-	if test, isTest := c.(*condition.Test); isTest {
-		f := &b.row.filters[test.Slot]
-		exactly := f.approximates(b)
-		for _, row := range rows {
-			if f.compare(b, row, exactly)&test.Accepts != 0 {
-				kept = append(kept, row)
-			}
-		}
-		return kept
+	if simpler := condition.Simplify(c, b.at(0)); !b.row.hasEntries {
+		c = simpler
 	}
+	if test, isTest := c.(*condition.Test); isTest {
+		return b.row.filters[test.Slot].keep(b, rows, test.Accepts)
+	}
+	return slices.DeleteFunc(rows, func(row int32) bool { return c.Holds(b.at(row)) != condition.True })
+}
+
+func (c *filter) keep(b *batch, rows []int32, accepts condition.Outcomes) []int32 {
+	kept, exactly := rows[:0], c.approximates(b)
 	for _, row := range rows {
-		if c.Holds(b.at(row)) == condition.True {
+		var outcome condition.Outcomes
+		if c.Numbers != nil && !exactly {
+			// The usual case takes no call.
+			outcome = b.numbers[c.slot].compare(row, c.Numbers)
+		} else {
+			outcome = c.compare(b, row, exactly)
+		}
+		if outcome&accepts != 0 {
 			kept = append(kept, row)
 		}
 	}
 	return kept
+}
+
+func (c *numberColumn) compare(row int32, sorted []float64) condition.Outcomes {
+	if x := c.values[row]; !c.null[row] && x == x {
+		return condition.Compare(x, sorted)
+	}
+	return condition.Absent
 }
 
 func (c *filter) approximates(b *batch) bool {
@@ -56,9 +69,7 @@ func (c *filter) approximates(b *batch) bool {
 func (c *filter) compare(b *batch, row int32, exactly bool) condition.Outcomes {
 	outcome := condition.Absent
 	if c.Numbers != nil {
-		if column := &b.numbers[c.slot]; !column.null[row] && column.values[row] == column.values[row] {
-			outcome = condition.Compare(column.values[row], c.Numbers)
-		}
+		outcome = b.numbers[c.slot].compare(row, c.Numbers)
 	} else if text, present := b.texts[c.slot].At(int(row)); present {
 		outcome = condition.Compare(string(text), c.Texts)
 	}

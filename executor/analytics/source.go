@@ -105,21 +105,19 @@ func (b *batch) compute(p *plan) {
 }
 
 func (b *batch) computeNumbers(s *source, column *numberColumn) {
-	value := condition.Resolve(s.value, &b.row)
 	for row := range b.count {
 		column.null[row] = true
 	}
 	for _, row := range b.meeting(s.filter) {
-		x, present := value.Of(b.at(row))
+		x, present := s.value.Of(b.at(row))
 		column.values[row], column.null[row] = x, !present
 	}
 }
 
 func (b *batch) computeTexts(s *source, column *textColumn) {
-	value := condition.Resolve(s.value, &b.row)
 	clear(column.computed[:b.count])
 	for _, row := range b.meeting(s.filter) {
-		if text, present := textOf(value, b.at(row)); present {
+		if text, present := textOf(s.value, b.at(row)); present {
 			column.computed[row], column.hashes[row] = append([]byte{}, text...), xxh3.HashString(text)
 		}
 	}
@@ -127,7 +125,7 @@ func (b *batch) computeTexts(s *source, column *textColumn) {
 
 // textOf spells a computed number as a column's would be.
 func textOf(value condition.Expression, row condition.Row) (text string, present bool) {
-	if column, isColumn := value.(*condition.Column); isColumn {
+	if column, isColumn := condition.Resolve(value, row).(*condition.Column); isColumn {
 		return row.Text(column)
 	}
 	x, present := value.Of(row)
