@@ -1,8 +1,11 @@
+//go:build unix
+
 package pipeline_test
 
 import (
 	"fmt"
 	"math/rand/v2"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,7 +17,13 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// BenchmarkSlidingBesideTumbling gives the time of windows that slide by a minute, as a multiple
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// BenchmarkSlidingBesideTumbling gives the CPU time of windows that slide by a minute, as a multiple
 // of that of windows a minute long. Both make one release for each minute of two days.
 func BenchmarkSlidingBesideTumbling(b *testing.B) {
 	const minutes, rowsEach, devices, groups = 2880, 1000, 100_000, 50
@@ -23,22 +32,23 @@ func BenchmarkSlidingBesideTumbling(b *testing.B) {
 		rows := make([]rowtest.Row, rowsEach)
 		for i := range rows {
 			rows[i] = reading(fmt.Sprint(random.IntN(devices)), minute, 100*random.ExpFloat64())
-			rows[i]["region"] = fmt.Sprint(random.IntN(groups))
+			rows[i]["region"], rows[i]["model"] = fmt.Sprint(random.IntN(groups)), fmt.Sprint(random.IntN(100))
 		}
 		source.Append(0, sources.Record{Value: rowtest.Encode(b, rows...)})
 	}
 	for name, aggregates := range map[string][]string{
 		"sums": {"count", "mean(v)", "max(v)"}, "quantiles": {"count", "p99(v)"}, "distinct": {"count", "distinct(client_id)"},
+		"top": {"count", "top3(model)"},
 	} {
 		run := func(b *testing.B, window time.Duration) time.Duration {
 			rule, err := analytics.New(analytics.Settings{Window: window, Queries: []analytics.Query{{Name: "q", Select: aggregates, GroupBy: []string{"region"}}}})
 			require.NoError(b, err)
 			config := withStores(pipeline.Config{Rule: rule, Rounds: pipeline.Rounds{Mode: "window", Window: window, Slide: time.Minute}})
 			config.Source, config.UntilEnd, config.LastRound = source, true, minutes
-			began := time.Now()
+			began := cpuTime(b)
 			_, err = pipeline.Run(b.Context(), config)
 			require.NoError(b, err)
-			return time.Since(began)
+			return cpuTime(b) - began
 		}
 		for _, overlap := range []time.Duration{4, 60, 1440} {
 			b.Run(fmt.Sprintf("%s/%d", name, overlap), func(b *testing.B) {

@@ -261,6 +261,32 @@ func TestEveryWindowEndsWithExactlyItsRows(t *testing.T) {
 	}
 }
 
+func TestASlidingWindowHasTheResultsOfATumblingOne(t *testing.T) {
+	// The tumbling windows' rows are moved by half an hour, to compare windows that are merged from two blocks.
+	run := func(slide time.Duration, shift int) (releases []sinks.KeyedValue) {
+		config, random := hourly(t, 5*time.Hour), rand.New(rand.NewPCG(1, 0))
+		config.Rounds.Slide = slide
+		config.Rule = queryOf(t, time.Hour, "count", "sum(v)", "min(v)", "p90(v)", "histogram(v 10 100)", "distinct(id)", "distinct(v)", "top3(v)")
+		for minutes := 0; minutes < 180; minutes += 5 {
+			rows := make([]rowtest.Row, 500)
+			for i := range rows {
+				rows[i] = reading(fmt.Sprint(random.IntN(3000)), minutes+shift, float64(random.IntN(300)))
+				rows[i]["id"] = fmt.Sprint(random.Int())
+			}
+			load(t, config, random.Int32N(3), rows...)
+		}
+		_, releases = runToEnd(t, config)
+		return releases
+	}
+	overlapping, tumbling := run(5*time.Minute, 0), run(0, 30)
+	require.Len(t, tumbling, 4)
+	for i, want := range tumbling {
+		got := overlapping[12*i+5]
+		assert.Equal(t, leaf(want, "metrics/q").(schemas.Table).Columns[2:], leaf(got, "metrics/q").(schemas.Table).Columns[2:])
+		assert.Equal(t, leaf(want, "stats/clients"), leaf(got, "stats/clients"))
+	}
+}
+
 func TestWorkersSlideAndAmendAsOneProcessDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := sliding(t, 0)

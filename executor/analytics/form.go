@@ -104,7 +104,7 @@ func (f *form) Accumulate(lane any, input *executor.Input) (any, error) {
 func (f *form) Merge(earlier, later any) (any, error) {
 	a, other := earlier.(*accumulator), later.(*accumulator)
 	a.Devices.Merge(&other.Devices)
-	f.merge(a, other, moveGroups)
+	f.merge(a, other, moveGroup)
 	return a, nil
 }
 

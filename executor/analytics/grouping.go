@@ -159,7 +159,7 @@ func (s *grouping) mergeGroup(q *query, g *group, take taking) {
 		s.charge(q, g.Owner, earlier.merge(q, g))
 	case s.keeps(g.Hash, g.Owner):
 		s.charge(q, g.Owner, q.groupBytes()+len(g.Key)+g.Sketched)
-		s.insert(q, take(q, g))
+		s.insert(q, take(g))
 	}
 }
 

@@ -37,7 +37,19 @@ func (f *form) SetWindow(w window.Window) { f.window = &w }
 func (f *form) Devices(summary any) iter.Seq[uint64] { return summary.(*accumulator).Devices.All() }
 
 func (f *form) Absorb(earlier, later any) {
-	f.merge(earlier.(*accumulator), later.(*accumulator), copyGroups)
+	f.merge(earlier.(*accumulator), later.(*accumulator), copyGroup)
+}
+
+// Prepend starts from the later summary where the order is free, since that one is large
+// and copying is faster than merging. With privacy, a device's first rows count.
+func (f *form) Prepend(pane, later any) any {
+	if f.plan.Privacy == nil {
+		pane, later = later, pane
+	}
+	joined := f.Zero()
+	f.Absorb(joined, pane)
+	f.Absorb(joined, later)
+	return joined
 }
 
 // frame gives the window that a round's own rows end, with the summary and the devices of all of it.
@@ -65,13 +77,20 @@ func withRevision(table schemas.Table, revision int64) schemas.Table {
 }
 
 // taking says how a merge gets a group that only the later side has.
-type taking func(q *query, g *group) *group
+type taking func(*group) *group
 
-func moveGroups(_ *query, g *group) *group { return g }
+func moveGroup(g *group) *group { return g }
 
-func copyGroups(q *query, g *group) *group {
-	copied := q.newGroup(g.Hash, g.Key)
-	copied.Owner = g.Owner
-	copied.merge(q, g)
-	return copied
+func copyGroup(g *group) *group {
+	copied := *g
+	copied.Devices, copied.Numbers, copied.Texts = g.Devices.Clone(), slices.Clone(g.Numbers), slices.Clone(g.Texts)
+	for i := range copied.Numbers {
+		n := &copied.Numbers[i]
+		n.Buckets, n.Quantiles = slices.Clone(n.Buckets), n.Quantiles.Clone()
+	}
+	for i := range copied.Texts {
+		t := &copied.Texts[i]
+		t.Distinct, t.Frequent = t.Distinct.Clone(), t.Frequent.Clone()
+	}
+	return &copied
 }

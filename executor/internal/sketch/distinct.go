@@ -1,8 +1,10 @@
 package sketch
 
 import (
+	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 const (
@@ -53,13 +55,52 @@ func (d *Distinct) Merge(other *Distinct) (grown int) {
 		grown = registers
 		d.useRegisters()
 	}
-	for at, rank := range other.Registers {
-		d.Registers[at] = max(d.Registers[at], rank)
+	raise(d.Registers, other.Registers)
+	if before := d.Exact.Len(); d.Registers == nil && before+other.Exact.Len() <= ExactUpTo {
+		d.Exact.Merge(&other.Exact)
+		return hashBytes * (d.Exact.Len() - before)
 	}
 	for hash := range other.Exact.All() {
 		grown += d.Add(hash)
 	}
 	return grown
+}
+
+// raise takes the higher of each pair of registers, eight at a time. No rank has a byte's top bit.
+func raise(own, other []uint8) {
+	const tops = 0x8080808080808080
+	for at := 0; at < len(other); at += 8 {
+		a, b := binary.LittleEndian.Uint64(own[at:]), binary.LittleEndian.Uint64(other[at:])
+		atLeast := ((a | tops) - b) & tops
+		keep := atLeast - atLeast>>7
+		binary.LittleEndian.PutUint64(own[at:], a&keep|b&^keep)
+	}
+}
+
+// Clone gives a copy that shares no memory.
+func (d *Distinct) Clone() Distinct {
+	return Distinct{Exact: d.Exact.Clone(), Registers: slices.Clone(d.Registers)}
+}
+
+// countRanks keeps a count for each of eight neighbours, since adding to one again and again stalls the CPU.
+func (d *Distinct) countRanks() (ranks [maxRank + 1]float64) {
+	var counts [8][256]uint16
+	for rest := d.Registers; len(rest) >= 8; rest = rest[8:] {
+		counts[0][rest[0]]++
+		counts[1][rest[1]]++
+		counts[2][rest[2]]++
+		counts[3][rest[3]]++
+		counts[4][rest[4]]++
+		counts[5][rest[5]]++
+		counts[6][rest[6]]++
+		counts[7][rest[7]]++
+	}
+	for i := range counts {
+		for rank := range ranks {
+			ranks[rank] += float64(counts[i][rank])
+		}
+	}
+	return ranks
 }
 
 // Count uses Ertl's improved estimator, which needs no table of biases. Its term
@@ -68,11 +109,7 @@ func (d *Distinct) Count() int64 {
 	if d.Registers == nil {
 		return int64(d.Exact.Len())
 	}
-	var ranks [maxRank + 1]float64
-	for _, rank := range d.Registers {
-		ranks[rank]++
-	}
-	sum := 0.0
+	ranks, sum := d.countRanks(), 0.0
 	for rank := maxRank; rank >= 1; rank-- {
 		sum = float64((sum + ranks[rank]) / 2)
 	}

@@ -2,6 +2,7 @@ package sketch
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -104,6 +105,18 @@ func (f *Frequent) Merge(other *Frequent) (grown int) {
 		grown += f.Add([]byte(item.Value), item.Count, item.Sender)
 	}
 	return grown
+}
+
+// Clone gives a copy that shares no memory.
+func (f *Frequent) Clone() Frequent {
+	clone := *f
+	clone.Counts = maps.Clone(f.Counts)
+	counters := make([]Counter, 0, len(f.Counts))
+	for value, counter := range f.Counts {
+		counters = append(counters, *counter)
+		clone.Counts[value] = &counters[len(counters)-1]
+	}
+	return clone
 }
 
 // Items lists the values from the most frequent, with ties in byte order.

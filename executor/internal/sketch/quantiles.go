@@ -91,6 +91,16 @@ func (q *Quantiles) page(page int16) *[pageSize]uint64 {
 	return q.Counts[at]
 }
 
+// Clone gives a copy that shares no memory.
+func (q *Quantiles) Clone() Quantiles {
+	clone := Quantiles{Pages: slices.Clone(q.Pages), Counts: slices.Clone(q.Counts), Loose: slices.Clone(q.Loose), Compacted: q.Compacted}
+	pages := make([][pageSize]uint64, len(q.Counts))
+	for at, counts := range q.Counts {
+		pages[at], clone.Counts[at] = *counts, &pages[at]
+	}
+	return clone
+}
+
 // Merge counts all that another has, and gives the most bytes that it comes to take.
 func (q *Quantiles) Merge(other *Quantiles) (grown int) {
 	pages := len(q.Pages)

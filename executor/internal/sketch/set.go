@@ -46,7 +46,7 @@ func (s *Set) Len() int { return s.count }
 // Add puts a hash in.
 func (s *Set) Add(hash uint64) {
 	if 2*s.count >= len(s.slots) {
-		s.grow()
+		s.resize(max(8, 2*len(s.slots)))
 	}
 	hash = max(hash, 1)
 	for at := Slot(hash, len(s.slots)); s.slots[at] != hash; at = (at + 1) & (len(s.slots) - 1) {
@@ -58,20 +58,25 @@ func (s *Set) Add(hash uint64) {
 	}
 }
 
-func (s *Set) grow() {
+func (s *Set) resize(slots int) {
 	old := *s
-	*s = Set{slots: make([]uint64, max(8, 2*len(old.slots)))}
+	*s = Set{slots: make([]uint64, slots)}
 	s.Merge(&old)
 }
+
+// Clone gives a copy that shares no memory.
+func (s *Set) Clone() Set { return Set{slots: slices.Clone(s.slots), count: s.count} }
 
 // Merge adds all of another set.
 func (s *Set) Merge(other *Set) {
 	// Hashes come in slot order, which would pile up in a smaller table.
-	for len(s.slots) < len(other.slots) {
-		s.grow()
+	if len(s.slots) < len(other.slots) {
+		s.resize(len(other.slots))
 	}
-	for hash := range other.All() {
-		s.Add(hash)
+	for _, hash := range other.slots {
+		if hash != 0 {
+			s.Add(hash)
+		}
 	}
 }
 

@@ -74,13 +74,11 @@ func (p *Panes) takeEnd(form Form, panes []int64, stride int) any {
 		known--
 	}
 	merged := ends[known]
-	for k := known + 1; k <= len(panes); k++ {
-		later := merged
+	if known == 0 {
 		merged = form.Zero()
-		form.Absorb(merged, p.summaries[panes[len(panes)-k]])
-		if later != nil {
-			form.Absorb(merged, later)
-		}
+	}
+	for k := known + 1; k <= len(panes); k++ {
+		merged = form.Prepend(p.summaries[panes[len(panes)-k]], merged)
 		if k%stride == 0 || len(panes)-k < stride {
 			ends[k] = merged
 		}

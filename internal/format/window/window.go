@@ -26,5 +26,7 @@ type Form interface {
 	// Absorb adds the rows of a later summary, which it neither changes nor keeps. It
 	// leaves out the devices.
 	Absorb(earlier, later any)
+	// Prepend gives a new summary of a pane and those after it, as Absorb would.
+	Prepend(pane, later any) any
 	Devices(summary any) iter.Seq[uint64]
 }

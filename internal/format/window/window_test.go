@@ -45,7 +45,7 @@ func TestABoundThatWasUsedOutlastsAChangeOfRules(t *testing.T) {
 }
 
 // trees is a form whose summaries show the order in which they were merged.
-type trees struct{ merges int }
+type trees struct{}
 
 type tree struct {
 	text    string
@@ -55,9 +55,12 @@ type tree struct {
 func (*trees) SetWindow(Window) {}
 func (*trees) Zero() any        { return new(tree) }
 
-func (f *trees) Absorb(earlier, later any) {
-	f.merges++
+func (*trees) Absorb(earlier, later any) {
 	earlier.(*tree).text += "(" + later.(*tree).text + ")"
+}
+
+func (*trees) Prepend(pane, later any) any {
+	return &tree{text: pane.(*tree).text + "[" + later.(*tree).text + "]"}
 }
 
 func (*trees) Devices(summary any) iter.Seq[uint64] { return slices.Values(summary.(*tree).devices) }
@@ -93,9 +96,17 @@ func TestAWindowIsTheSameWhateverWasMergedBefore(t *testing.T) {
 }
 
 // counting is trees with no text, which would grow with the window.
-type counting struct{ trees }
+type counting struct {
+	trees
+	merges int
+}
 
 func (f *counting) Absorb(_, _ any) { f.merges++ }
+
+func (f *counting) Prepend(_, _ any) any {
+	f.merges++
+	return f.Zero()
+}
 
 func TestAWindowTakesAFewMergesHoweverManyOverlap(t *testing.T) {
 	for _, overlap := range []int64{2, 10, 100, 1000} {
@@ -107,6 +118,6 @@ func TestAWindowTakesAFewMergesHoweverManyOverlap(t *testing.T) {
 			window = append(window[max(0, int64(len(window))+1-overlap):], round)
 			panes.Merge(form, window, len(window)-1-int(round%overlap))
 		}
-		assert.LessOrEqual(t, form.merges, int(6*4*overlap), overlap)
+		assert.LessOrEqual(t, form.merges, int(4*4*overlap), overlap)
 	}
 }
