@@ -18,7 +18,7 @@ func TestTruths(t *testing.T) {
 	for want, sources := range map[Truth][]string{
 		True: {
 			"a > 5 or b > 5 and a < 0", "not a < 0 and b = 3", "none > 1 or a = 6", "not (none > 1 and a = 0)",
-			"a/b = 2", "2*a-b = 9", "a-b-1 = 2", "a%4 = 2", "-a = -6", "a / 0 is null", "a + none is null", "5 < a", "1 = 1",
+			"a/b = 2", "a /b = 2", "2*a-b = 9", "a-b-1 = 2", "a%4 = 2", "-a = -6", "a / 0 is null", "a + none is null", "5 < a", "1 = 1",
 			"a > b", "a = b*2", `a != "b"`, "a between b and 6", "a - 1 in (5, 7)", "coalesce(none, a) = 6", "abs(b - a) = b",
 			"m/a / m/b = 2.5", "m/a/2 = 5", "-m/a = -10", "latency-ms/1000 = 0.5", "cpu% = 50", "m/a > m/b",
 			"os = ios", "status != error", "zone = eu-west-1", "day >= 2024-05-01", "state = OR or a = 0", "not = 1",
@@ -87,6 +87,7 @@ func TestFaultsAreNamed(t *testing.T) {
 func TestPlainTextsAreReadAsInTheFirstSyntax(t *testing.T) {
 	for _, source := range []string{
 		"a<=-1.5e-3 AND 'odd name' = 'it''s'", "os not in (ios, 'web', a-b)", "x is not null and on = True", "t >= 2024-05-01T10:00:00Z",
+		"/fs/path >= /var and c++ = 1",
 	} {
 		first, err := ParseFirst(source)
 		require.NoError(t, err)
@@ -94,7 +95,7 @@ func TestPlainTextsAreReadAsInTheFirstSyntax(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, first, now, source)
 	}
-	for _, source := range []string{"count", " count( * )", "count()", "P99.9 (x)", "mean('a b')", `sum("a/b")`, "histogram(x -5, +0 1e-3)", "max(cpu%)"} {
+	for _, source := range []string{"count", " count( * )", "count()", "P99.9 (x)", "mean('a b')", `sum("a/b")`, "histogram(x -5, +0 1e-3)", "max(cpu%)", "sum(c++)", "min(/imu/x)"} {
 		first, err := ParseFirstItem(source)
 		require.NoError(t, err)
 		now, err := ParseItem(source)

@@ -156,7 +156,7 @@ func (p *parser) isOnlyText(word token) bool {
 	if word.quote != 0 {
 		return word.quote == '\''
 	}
-	if word.is("true") || word.is("false") || word.is("null") || datePattern.MatchString(word.text) {
+	if word.is("true") || word.is("false") || word.is("null") || word.isOddName() || datePattern.MatchString(word.text) {
 		return true
 	}
 	return slices.ContainsFunc(splitPieces(p.source, []token{word}), func(part piece) bool {

@@ -91,6 +91,9 @@ func (p *parser) operand() Node {
 		defer p.expect(")")
 		return p.nested(p.bracketed)
 	}
+	if word, _ := p.word(); word.isOddName() && p.item == nil {
+		return &Column{Name: p.takeWord().text, Need: Number}
+	}
 	next := p.peek(0)
 	if !next.isValue() || next.isOperator() {
 		p.lacksOperand()

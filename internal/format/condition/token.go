@@ -25,6 +25,7 @@ const (
 var (
 	wordPattern   = regexp.MustCompile(`^(?:'((?:[^']|'')*)'|"((?:[^"]|"")*)"|(<=|>=|<>|!=|==|[=<>(),])|([^\s'"=<>!(),]+))`)
 	numberPattern = regexp.MustCompile(`^[-+]?` + unsigned + `$`)
+	oddName       = regexp.MustCompile(`^/\pL|\pL\+\+$`)
 	leadingNumber = regexp.MustCompile(`^(` + unsigned + `)(?:$|[-+*/%])`)
 )
 
@@ -101,6 +102,9 @@ func (t token) is(word string) bool { return t.quote == 0 && strings.EqualFold(t
 func (t token) isValue() bool {
 	return t.quote != 0 || (t.text != "" && !strings.ContainsAny(t.text, "=<>(),"))
 }
+
+// isOddName knows the words, such as /var/log and c++, that are not even mistyped arithmetic.
+func (t token) isOddName() bool { return t.quote == 0 && oddName.MatchString(t.text) }
 
 func (t token) isOperator() bool {
 	return t.quote == 0 && len(t.text) == 1 && strings.Contains(arithmeticSigns, t.text)
