@@ -133,7 +133,7 @@ func (c *Connection) openTopics(ctx context.Context, parts *pipeline.Config, ins
 		return err
 	}
 	parts.Start, parts.Columns = c.config.start, c.config.columns
-	return c.config.checkTopicColumns(ctx, *parts)
+	return nil
 }
 
 func (c *Connection) topicStores(ctx context.Context, instance string, readOnly bool) (store.Stores, error) {

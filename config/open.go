@@ -112,6 +112,9 @@ func (p *Pipeline) openOnKafka(ctx context.Context) error {
 	if err := p.openTopics(ctx, &p.Config, instance, false); err != nil {
 		return err
 	}
+	if err := c.checkTopicColumns(ctx, p.Config); err != nil {
+		return err
+	}
 	p.Rejections = "topic " + c.name + ".rejects"
 	if c.executor.Distributed {
 		p.Config.Exchange, err = p.exchange(ctx)

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/pipeline/replay"
@@ -21,6 +20,8 @@ import (
 type Past struct {
 	Connection
 	Config pipeline.Config
+
+	takesRecordedColumns bool
 }
 
 // OpenPast creates and locks nothing, so it works beside a running pipeline.
@@ -64,26 +65,54 @@ func (p *Past) open(ctx context.Context, options Options) (err error) {
 	}
 	p.onClose(folder.Close)
 	if c.readsFiles() {
-		err = p.openFiles()
+		err = p.openFiles(ctx)
 	} else if err = p.connect(ctx); err == nil {
-		err = cmp.Or(p.openTopics(ctx, &p.Config, "", true), p.openReports(ctx))
+		err = cmp.Or(p.openOnKafka(ctx), p.openReports(ctx))
 	}
 	p.Config.Checkpoints = slices.Insert(p.Config.Checkpoints, 0, store.ProgramStateManager(folder))
 	return err
 }
 
-func (p *Past) openFiles() error {
+func (p *Past) openOnKafka(ctx context.Context) error {
+	if err := p.openTopics(ctx, &p.Config, "", true); err != nil {
+		return err
+	}
+	if err := p.takeRecordedColumns(ctx); err != nil {
+		return err
+	}
+	p.Config.Columns = p.config.columns
+	return p.config.checkTopicColumns(ctx, p.Config)
+}
+
+func (p *Past) openFiles(ctx context.Context) error {
+	stores, err := file.Open(file.Config{Dir: p.config.state.Dir, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	p.Config.Ledger = stores.Ledger
+	if err := p.takeRecordedColumns(ctx); err != nil {
+		return err
+	}
 	source, err := files.OpenReadOnly(p.config.Files())
 	if err != nil {
 		return err
 	}
 	p.onClose(source.Close)
-	stores, err := file.Open(file.Config{Dir: p.config.state.Dir, ReadOnly: true})
-	if err != nil {
-		return err
-	}
-	p.Config.Source, p.Config.Ledger = source, stores.Ledger
+	p.Config.Source = source
 	return nil
+}
+
+// takeRecordedColumns reads production's records as production did, whatever a trial's config says.
+func (p *Past) takeRecordedColumns(ctx context.Context) error {
+	if !p.takesRecordedColumns {
+		return nil
+	}
+	recorded, err := replay.Columns(ctx, p.Config.Ledger)
+	if recorded != nil {
+		p.config = new(*p.config)
+		p.config.columns = *recorded
+	}
+	return err
 }
 
 // Rollback opens the ledger for writing, and commits the open round with the state
@@ -157,57 +186,4 @@ func (p *Past) writable(ctx context.Context) (replay.Config, error) {
 		parts.Ledger = stores.Ledger
 	}
 	return parts, err
-}
-
-// Trial is other settings to replay a pipeline's updates with.
-type Trial struct {
-	replay.Trial
-	// Production is the config with the overrides that change no result, such as a broker's address.
-	Production *Config
-	// Changes are the other overrides. With none, a replay checks the ledger's results.
-	Changes []string
-}
-
-// LoadTrial is Load for a replay. It tells the overrides that change results from those that do not.
-func LoadTrial(path string, overrides ...string) (*Trial, error) {
-	changed, err := Load(path, overrides...)
-	if err != nil {
-		return nil, err
-	}
-	trial := new(Trial)
-	var others []string
-	for _, override := range overrides {
-		key, _, _ := strings.Cut(override, "=")
-		key = strings.TrimSpace(key)
-		section, _, _ := strings.Cut(strings.ReplaceAll(key, "[", "."), ".")
-		switch {
-		case key == "model.init":
-			trial.Model, err = changed.model()
-		case slices.Contains([]string{"devices", "evaluation", "promote", "stop"}, section):
-			return nil, changed.Errorf(section, "cannot be tried in a replay, since the recorded devices followed production's")
-		case key == "privacy.secret_file":
-			continue
-		case slices.Contains([]string{"model", "aggregate", "optimizer", "queries", "privacy"}, section):
-			trial.Rule, err = changed.rule()
-		case section == "rounds":
-			trial.Rounds = &changed.rounds
-			// A private rule divides by the goal, and queries know their window.
-			if changed.privacy.Settings != nil || changed.analytics != nil {
-				trial.Rule, err = changed.rule()
-			}
-		default:
-			others = append(others, override)
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		trial.Changes = append(trial.Changes, override)
-	}
-	if trial.Production, err = Load(path, others...); err != nil {
-		return nil, err
-	}
-	// A trial may turn privacy on, so the secret is that of the changed config.
-	trial.Production.privacy.SecretFile = cmp.Or(changed.privacy.SecretFile, trial.Production.privacy.SecretFile)
-	return trial, nil
 }

@@ -26,6 +26,20 @@ func withPast(ctx context.Context, app *app, cfg *config.Config, use func(*confi
 	return errors.Join(err, past.Close())
 }
 
+// withRecording calls use with a recording, and with what it takes of a config.
+func withRecording(app *app, cfg *config.Config, path string, use func(*replay.Recording, replay.Config) error) error {
+	parts, err := cfg.Offline(app.options())
+	if err != nil {
+		return err
+	}
+	recording, err := replay.OpenRecording(path)
+	if err != nil {
+		return err
+	}
+	defer recording.Close()
+	return use(recording, parts.ForReplay())
+}
+
 // unlessInterrupted keeps an unfinished job from exiting as a success.
 func unlessInterrupted(err error) error {
 	if errors.Is(err, context.Canceled) {

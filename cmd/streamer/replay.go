@@ -17,24 +17,28 @@ import (
 )
 
 type replayFlags struct {
-	rounds       selectionFlags
-	out, file    string
-	without      []string
-	spendPrivacy bool
+	rounds                selectionFlags
+	out, file             string
+	without, releases     []string
+	compare, spendPrivacy bool
+	tolerance             float64
 }
 
 func newReplayCommand(app *app) *cobra.Command {
 	var flags replayFlags
 	command := &cobra.Command{
 		Use:   "replay CONFIG",
-		Short: "Compute past rounds again, to check them or to try another rule",
+		Short: "Compute past rounds again, to check them or to test a changed config",
 		Long: `Compute past rounds again. Replay only reads production's topics and state.
 
 With nothing changed, it checks each round against the ledger's digest, and exits 1 at the first
-that differs. With --set under rounds, model, aggregate, optimizer or privacy, it runs those settings
-over the same updates and reports how far each round is from production's. For a private pipeline
-that is a new release, so it needs --spend-privacy and reports its cost. --without is such a trial too.`,
+that differs. With --compare, it runs the config as it is written now over the same updates, prints
+the rows or tensors that differ from production's, and exits 1 if any do. --set and --without also
+make such a trial, and --release writes its results to other sinks. For a private pipeline a trial
+is a new release, so it needs --spend-privacy and reports its cost.`,
 		Example: `  streamer replay streamer.yaml
+  streamer replay streamer.yaml --compare --file week.recording
+  streamer replay streamer.yaml --release 'parquet: {dir: corrected}'
   streamer replay streamer.yaml --out trial --from 100 --set aggregate.method=median
   streamer replay streamer.yaml --out trial --from 100 --without phone-7
   streamer replay streamer.yaml --out audit --file incident.recording`,
@@ -44,6 +48,9 @@ that is a new release, so it needs --spend-privacy and reports its cost. --witho
 			if err != nil {
 				return err
 			}
+			if !(flags.tolerance >= 0) {
+				return usagef("--tolerance is a difference between two numbers, such as 1e-6, and cannot be %v", flags.tolerance)
+			}
 			return unlessInterrupted(flags.replay(command.Context(), app, args[0], selection))
 		},
 	}
@@ -51,9 +58,15 @@ that is a new release, so it needs --spend-privacy and reports its cost. --witho
 	command.Flags().StringVar(&flags.file, "file", "", "replay this `recording`, with no broker")
 	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, beyond the pipeline's budget")
 	command.Flags().StringArrayVar(&flags.without, "without", nil, "leave this `client`'s updates out; may be repeated")
+	command.Flags().BoolVar(&flags.compare, "compare", false, "run the config as it is written now, and exit 1 if any result differs from production's")
+	command.Flags().Float64Var(&flags.tolerance, "tolerance", 0, "greatest absolute `difference` at which two numbers count as equal")
+	command.Flags().StringArrayVar(&flags.releases, "release", nil, "run the config as it is written now, and write the results to this `sink`, given as an item of release; may be repeated")
 	flags.rounds.addTo(command)
 	return command
 }
+
+// replayer computes rounds from a broker or from a recording.
+type replayer func(replay.Options) error
 
 func (f *replayFlags) replay(ctx context.Context, app *app, path string, selection replay.Selection) error {
 	trial, err := config.LoadTrial(path, app.overrides...)
@@ -69,36 +82,55 @@ func (f *replayFlags) replay(ctx context.Context, app *app, path string, selecti
 	if err := checkApart(f.out, trial.Production); err != nil {
 		return err
 	}
-	run := func(compute func(replay.Options) error) error {
-		report, err := replayreport.Start(f.out, trial.Changes, app.stderr, app.logger)
+	options := replay.Options{
+		Selection: selection, Trial: trial.Trial, SpendPrivacy: f.spendPrivacy,
+		TryConfigured: f.compare || f.releases != nil, Tolerance: f.tolerance,
+	}
+	if options.Configured, err = trial.Configured(); err != nil {
+		return err
+	}
+	return f.withReplayer(ctx, app, trial, func(compute replayer) error {
+		sinks, err := trial.OpenSinks(ctx, f.releases, app.options())
 		if err != nil {
 			return err
 		}
-		err = compute(replay.Options{Selection: selection, Trial: trial.Trial, SpendPrivacy: f.spendPrivacy, Outputs: report.Outputs(), OnRound: report.Add})
-		if errors.Is(err, replay.ErrNewRelease) {
-			err = fmt.Errorf("%w: add --spend-privacy to go ahead", err)
-		}
-		summary, finishErr := report.Finish(err)
-		err = errors.Join(err, finishErr)
-		// A closed output counts as success, so it must not be joined to a failure.
-		printErr := app.report(report.Result(err), summary)
-		return cmp.Or(err, printErr)
-	}
+		err = f.report(app, trial.Changes, options, func(options replay.Options) error { return compute(sinks.AddTo(ctx, options)) })
+		return errors.Join(err, sinks.Close())
+	})
+}
+
+func (f *replayFlags) withReplayer(ctx context.Context, app *app, trial *config.Trial, use func(replayer) error) error {
 	if f.file == "" {
-		return withPast(ctx, app, trial.Production, func(past *config.Past) error {
-			return run(func(options replay.Options) error { return replay.Run(ctx, past.Config.ForReplay(), options) })
-		})
+		past, err := trial.OpenPast(ctx, app.options())
+		if err != nil {
+			return err
+		}
+		err = use(func(options replay.Options) error { return replay.Run(ctx, past.Config.ForReplay(), options) })
+		return errors.Join(err, past.Close())
 	}
-	parts, err := trial.Production.Offline(app.options())
-	if err != nil {
+	return withRecording(app, trial.Production, f.file, func(recording *replay.Recording, parts replay.Config) error {
+		return use(func(options replay.Options) error { return recording.Replay(ctx, parts, options) })
+	})
+}
+
+func (f *replayFlags) report(app *app, changes []string, options replay.Options, compute replayer) error {
+	report := replayreport.New(replayreport.Options{
+		Dir: f.out, Changes: changes, Compare: f.compare, Tolerance: f.tolerance, Sinks: f.releases, Progress: app.stderr, Logger: app.logger,
+	})
+	var err error
+	if options.Outputs, err = report.OpenOutputs(); err != nil {
 		return err
 	}
-	recording, err := replay.OpenRecording(f.file)
-	if err != nil {
-		return err
+	options.OnStart, options.OnRound, options.OnResult = report.Start, report.Add, report.AddResult
+	err = compute(options)
+	if errors.Is(err, replay.ErrNewRelease) {
+		err = fmt.Errorf("%w: add --spend-privacy to go ahead", err)
 	}
-	defer recording.Close()
-	return run(func(options replay.Options) error { return recording.Replay(ctx, parts.ForReplay(), options) })
+	summary, finishErr := report.Finish(err)
+	err = errors.Join(err, finishErr)
+	// A closed output counts as success, so it must not be joined to a failure.
+	printErr := app.report(report.Result(err), printable(summary))
+	return cmp.Or(err, report.Verdict(), printErr)
 }
 
 // checkApart refuses an output folder whose files are production's.
@@ -113,26 +145,12 @@ func checkApart(out string, cfg *config.Config) error {
 		}
 	}
 	for _, name := range replayreport.Files() {
-		file := resolved(filepath.Join(out, name))
+		file := paths.Resolve(filepath.Join(out, name))
 		for _, path := range owned {
-			if paths.Within(resolved(path), file) {
+			if paths.Within(paths.Resolve(path), file) {
 				return usagef("--out %s would write to the pipeline's own %s: choose another folder", out, path)
 			}
 		}
 	}
 	return nil
-}
-
-// resolved is a path's absolute form, with the links in its existing part followed.
-func resolved(path string) string {
-	if absolute, err := filepath.Abs(path); err == nil {
-		path = absolute
-	}
-	if followed, err := filepath.EvalSymlinks(path); err == nil {
-		return followed
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolved(parent), filepath.Base(path))
-	}
-	return path
 }

@@ -114,6 +114,9 @@ func TestReplayAndRecordSpeakJSON(t *testing.T) {
 	p, file := ranTwoRounds(t), filepath.Join(t.TempDir(), "rounds")
 	assert.JSONEq(t, `{"outcome": "matches", "rounds": 2, "first": 1, "last": 2, "recut": false}`, succeed(t, "replay", p.config, "--json"))
 	assert.JSONEq(t, `{"outcome": "trial", "rounds": 2, "first": 1, "last": 2, "recut": false, "changes": ["aggregate.method=median"],
+		"config_differs": [{"key": "aggregate.method", "recorded": "\"mean\"", "configured": "\"median\"", "first": 1, "last": 2}],
+		"results": {"compared": 2, "differing": 1, "total_changes": 1, "changes": [{"round": 1, "trial_round": 1, "kind": "changed",
+			"leaf": "model/w", "elements": 1, "size": 1, "values": [{"name": "[0]", "production": 4, "trial": 2}]}]},
 		"comparison": {"greatest_distance": 2, "round": 1, "treated_differently": 0}}`,
 		succeed(t, "replay", p.config, "--json", "--set", "aggregate.method=median"))
 	assert.JSONEq(t, `{"first": 2, "last": 2, "file": `+strconv.Quote(file)+`}`, succeed(t, "record", p.config, file, "--from", "2", "--json"))

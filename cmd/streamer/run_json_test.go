@@ -92,9 +92,10 @@ func TestColumnsRenameTopicRecordsAndMayNotChange(t *testing.T) {
 	p.run(mapped...)
 	assert.Equal(t, []string{"4"}, p.means())
 	assert.Nil(t, column(t, p.path("out.csv"), "model/extra"))
-	succeed(t, append([]string{"replay", p.config}, mapped...)...)
+	assert.Contains(t, succeed(t, append([]string{"replay", p.config}, mapped...)...), "every digest matches")
 	succeed(t, "replay", p.config)
-	for _, command := range []string{"run", "replay"} {
+	assert.Contains(t, differ(t, "replay", p.config, "--compare", "--set", "source.columns.weight=n"), "+ model/extra")
+	for _, command := range []string{"run", "status"} {
 		assert.Contains(t, fail(t, 2, command, p.config, "--set", "source.columns.weight=extra"),
 			`source.columns: has changed, but earlier updates were read with {"weight":"n","use":["w"]}`)
 	}

@@ -71,6 +71,9 @@ func (r *replay) describeTrial(from ledger.Tip) []byte {
 	if r.Trial.Without != nil {
 		purpose = fmt.Appendf(purpose, " without %q", slices.Sorted(slices.Values(*r.Trial.Without)))
 	}
+	if r.Trial.Columns != nil {
+		purpose = fmt.Appendf(purpose, " columns %s", setup.JSON(r.Trial.Columns))
+	}
 	return purpose
 }
 

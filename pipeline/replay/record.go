@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
@@ -34,13 +35,25 @@ func Record(ctx context.Context, config Config, selection Selection, w io.Writer
 	defer refolder.Close()
 	start, err := refolder.Rebuild(ctx, span.first-1)
 	if err == nil {
-		manifest := recording.Manifest{First: span.first, Last: span.last, Columns: env.Columns, Converted: env.Converted}
-		err = writeRecording(ctx, env, start, span.last, recording.NewWriter(w, manifest))
+		err = writeRecording(ctx, env, start, span, w)
 	}
 	return span.first, span.last, suggestLaterStart(ctx, env, err, span.first)
 }
 
-func writeRecording(ctx context.Context, env *setup.Env, start *history.History, last int64, file *recording.Writer) error {
+func writeRecording(ctx context.Context, env *setup.Env, start *history.History, span span, w io.Writer) error {
+	bounds, err := env.Log().Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	manifest := recording.Manifest{First: span.first, Last: span.last, Columns: env.Columns, Converted: env.Converted}
+	wanted := span.records(start, bounds)
+	if span.windows != nil {
+		manifest.Unfinished = span.unfinishedAtLast()
+		if reachesEnd(wanted, bounds) {
+			manifest.Unfinished = span.unfinishedNow()
+		}
+	}
+	file := recording.NewWriter(w, manifest)
 	rebased := start.Snapshot()
 	rebased.Tip.Position = 0
 	tree, err := rebased.Tree()
@@ -50,43 +63,29 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 	if err := file.Checkpoint(tree); err != nil {
 		return err
 	}
-	bounds, err := env.Log().Bounds(ctx)
-	if err != nil {
-		return err
-	}
-	cursors, oldest, err := recordEntries(ctx, env, start.Tip, last, bounds, file)
+	oldest, err := recordEntries(ctx, env, start.Tip, span.last, bounds, file)
 	if err != nil {
 		return err
 	}
 	log := env.Log()
 	// Rounds before version 3 may have admitted records that expand too far today.
 	log.Admitted = oldest < 3
-	needed := start.Book.Earliest()
-	for _, cursor := range cursors {
-		held, exists := bounds[cursor.Partition]
-		if !exists {
-			continue
-		}
-		end := cursor.Offset
-		if cursor.Row > 0 {
-			end++
-		}
-		wanted := sources.Bounds{Start: min(max(held.Start, needed[cursor.Partition]), end), End: end}
-		if err := recordPartition(ctx, log, cursor.Partition, wanted, file); err != nil {
+	for _, partition := range slices.SortedFunc(maps.Keys(wanted), sources.Partition.Compare) {
+		if err := recordPartition(ctx, log, partition, wanted[partition], file); err != nil {
 			return err
 		}
 	}
 	return file.Close()
 }
 
-// recordEntries copies the ledger from a tip to a round, and gives that round's
-// cursors and the entries' oldest version. Their bytes must not change, since each
+// recordEntries copies the ledger from a tip to a round, and gives the
+// entries' oldest version. Their bytes must not change, since each
 // names the one before.
 func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int64, bounds map[sources.Partition]sources.Bounds,
-	file *recording.Writer) (cursors []ledger.Cursor, oldest int, err error) {
+	file *recording.Writer) (oldest int, err error) {
 	lines, err := file.Ledger()
 	if err != nil {
-		return nil, 0, err
+		return 0, err
 	}
 	copyEntry := func(data []byte) error {
 		_, err := lines.Write(append(slices.Clip(data), '\n'))
@@ -103,7 +102,7 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		err = copyEntry(anchor)
 	}
 	if err != nil {
-		return nil, 0, err
+		return 0, err
 	}
 	oldest = ledger.Version
 	err = env.Chain().Follow(ctx, tip, func(entry *ledger.Entry, _ ledger.Tip) error {
@@ -113,17 +112,18 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		if lacksUpdates(entry, bounds) {
 			return fmt.Errorf("round %d cannot be recorded: %w", entry.Round, rounds.ErrUpdatesGone)
 		}
-		if entry.Kind == ledger.Round {
-			cursors = entry.Resume.Cursors
-		}
 		oldest = min(oldest, entry.Version)
 		return copyEntry(entry.Bytes)
 	})
-	return cursors, oldest, err
+	return oldest, err
 }
 
 func recordPartition(ctx context.Context, log feed.Log, partition sources.Partition, wanted sources.Bounds, file *recording.Writer) error {
-	if err := file.Partition(partition, wanted); err != nil {
+	brokerTime, err := log.HasBrokerTime(ctx, partition, wanted)
+	if err != nil {
+		return err
+	}
+	if err := file.Partition(partition, wanted, brokerTime); err != nil {
 		return err
 	}
 	return log.Each(ctx, partition, wanted, file.Record)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/recording"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/store"
 )
 
@@ -47,16 +48,24 @@ func (r *Recording) Close() error { return r.file.Close() }
 // Replay is Run, with the recording in place of the config's
 // source and stores. A zero Config serves, unless the rule was a custom one.
 func (r *Recording) Replay(ctx context.Context, config Config, options Options) error {
-	if first, last := r.file.First, r.file.Last; (options.From > 0 && options.From < first) || options.From > last {
-		return fmt.Errorf("the recording holds rounds %d to %d, not round %d", first, last, options.From)
+	env, err := r.env(config, options.Selection)
+	if err != nil {
+		return err
+	}
+	return runAfter(ctx, env, options, r.file.First-1, r.file.Unfinished)
+}
+
+func (r *Recording) env(config Config, selection Selection) (*setup.Env, error) {
+	if first, last := r.file.First, r.file.Last; (selection.From > 0 && selection.From < first) || selection.From > last {
+		return nil, fmt.Errorf("the recording holds rounds %d to %d, not round %d", first, last, selection.From)
 	}
 	config.Source, config.Ledger, config.Checkpoints = r.file, &r.ledger, []store.ProgramStateManager{recordedState{r.file}}
 	env, err := config.env(r.last)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	env.Converted, env.Columns = r.file.Converted, r.file.Columns
-	return runAfter(ctx, env, options, r.file.First-1)
+	return env, nil
 }
 
 // recordedState is a recording's one checkpoint.

@@ -19,12 +19,23 @@ type Options struct {
 	Selection
 	// Trial, unless zero, is tried beside production.
 	Trial Trial
+	// Configured is the settings as they are now. The Plan lists where they differ from the recorded ones.
+	Configured Trial
+	// TryConfigured takes for the Trial, apart from its Without, whatever of Configured differs
+	// from a selected round's settings. With nothing to try, the replay checks the ledger's digests.
+	TryConfigured bool
+	// Tolerance is how far apart two numbers may be without a Change.
+	Tolerance float64
 	// SpendPrivacy allows a trial, or a replay with no ledger, of private updates.
 	SpendPrivacy bool
 	// Outputs get the replayed rounds: the trial's, if there is one.
 	Outputs []sinks.Output
 	// OnRound, unless nil, is told of each round. Its error ends the replay.
 	OnRound func(Round) error
+	// OnResult is the same for each Result of a trial, or of TryConfigured.
+	OnResult func(Result) error
+	// OnStart is the same for the Plan, which comes before anything is released.
+	OnStart func(Plan) error
 }
 
 // Round is the outcome of one replayed round.
@@ -39,7 +50,8 @@ type Round struct {
 	Digest    string
 	// Recut is set if record timestamps, not the ledger, chose the updates.
 	Recut bool
-	// Comparison is nil without a trial, or if production has no such round.
+	// Comparison is nil without a trial, or if production has no such round. Windows have one only
+	// if clients are left out of production's own.
 	Comparison *Comparison
 	// Cost is nil unless the round is a new release with privacy.
 	Cost *Cost
@@ -55,12 +67,15 @@ func Run(ctx context.Context, config Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	return runAfter(ctx, env, options, -1)
+	return runAfter(ctx, env, options, -1, nil)
 }
 
 // runAfter replays a ledger that begins at the checkpoint of a round, or with -1 at
-// its origin.
-func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64) (err error) {
+// its origin. Unfinished is that of a recording's manifest.
+func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64, unfinished []ledger.Period) (err error) {
+	if !(options.Tolerance >= 0) {
+		return fmt.Errorf("a tolerance cannot be %v", options.Tolerance)
+	}
 	env.Outputs = options.Outputs
 	r := &replay{env: env, Options: options, refolder: history.Refolder{Env: env}, leftOut: newLeftOut(options.Trial.Without)}
 	defer r.refolder.Close()
@@ -88,8 +103,19 @@ func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64
 	if r.production, err = r.refolder.Rebuild(ctx, r.span.first-1); err != nil {
 		return suggestLaterStart(ctx, env, err, r.span.first)
 	}
+	switch {
+	case begins < 0:
+		r.lacking = r.span.unfinishedNow()
+	case unfinished == nil:
+		r.lacking = r.span.unfinishedAtLast()
+	default:
+		r.lacking = unfinished
+	}
+	if err := r.chooseTrial(); err != nil {
+		return err
+	}
 	if r.Trial.isZero() {
-		err = r.eachRound(ctx, func(entry *ledger.Entry) error { return r.emit(ctx, r.production, Round{Digest: entry.Digest}) })
+		err = r.eachRound(ctx, func(entry *ledger.Entry) error { return r.emitProduction(ctx, entry) })
 	} else {
 		err = r.besideProduction(ctx)
 	}
@@ -105,10 +131,35 @@ type replay struct {
 	outputs    *commit.Outputs
 	production *history.History
 	emitted    bool
+	// lastRevisions is that of the span, and lacking has the event times of which a trial cannot read every row.
+	lastRevisions map[Window]int64
+	lacking       []ledger.Period
 	// private is set if a trial reads private updates, and spentByProduction is
 	// the cost of the whole ledger.
 	private           bool
 	spentByProduction privacy.Cost
+}
+
+func (r *replay) differ() differ { return differ{r.Tolerance} }
+
+func (r *replay) tell(result Result) error {
+	if r.OnResult == nil {
+		return nil
+	}
+	return r.OnResult(result)
+}
+
+// isFinal is false for a window that a later selected round gives again.
+func (r *replay) isFinal(entry *ledger.Entry) bool {
+	return r.lastRevisions[windowIn(entry.Stats)] <= entry.Round
+}
+
+func (r *replay) emitProduction(ctx context.Context, entry *ledger.Entry) error {
+	err := r.emit(ctx, r.production, Round{Digest: entry.Digest})
+	if err != nil || !r.TryConfigured || !r.isFinal(entry) {
+		return err
+	}
+	return r.tell(Result{Round: entry.Round, TrialRound: entry.Round, Window: windowIn(entry.Stats)})
 }
 
 // eachRound moves production through the selected rounds, and visits each.
@@ -129,31 +180,51 @@ func (r *replay) eachRound(ctx context.Context, visit func(*ledger.Entry) error)
 	})
 }
 
+// tracesUpdates is mostly false for windows, which may have too many rows to note each.
+func (r *replay) tracesUpdates() bool { return r.span.windows == nil || r.Trial.Without != nil }
+
 func (r *replay) besideProduction(ctx context.Context) error {
-	trial, recut, err := r.startTrial(ctx)
+	trial, err := r.startTrial(ctx)
 	if err != nil {
 		return err
 	}
 	defer trial.close()
+	cutAgain, isRecut := trial.(recut)
+	if isRecut && r.span.windows != nil {
+		return r.besideWindows(ctx, cutAgain)
+	}
 	var production transition
 	startStep := func() {
 		production = transition{before: r.production.Server, notes: newTreatments()}
-		r.refolder.Tracer = production.notes
+		if r.tracesUpdates() {
+			r.refolder.Tracer = production.notes
+		}
 	}
 	startStep()
 	err = r.eachRound(ctx, func(entry *ledger.Entry) error {
 		defer startStep()
 		production.after = r.production.Server
 		tried, step, err := trial.next(ctx, entry, production.after)
-		if err != nil || tried == nil {
+		if err != nil {
 			return err
 		}
-		return r.emit(ctx, tried, Round{Recut: recut, Comparison: compare(production, step, r.private)})
+		if tried == nil {
+			return r.tell(Result{Round: entry.Round})
+		}
+		round := Round{Recut: isRecut}
+		if r.tracesUpdates() {
+			round.Comparison = compare(production, step, r.private)
+		}
+		err = r.emit(ctx, tried, round)
+		if err != nil || r.OnResult == nil || !r.isFinal(entry) {
+			return err
+		}
+		return r.tell(r.differ().result(windowIn(entry.Stats), sideOf(r.production), sideOf(tried)))
 	})
-	if err == nil && !recut {
+	if err == nil && !isRecut {
 		r.leftOut.warnOfAbsent(r.env.Logger)
 	}
-	if err != nil || !recut || r.span.last < r.span.tip.Round {
+	if err != nil || !isRecut || r.span.last < r.span.tip.Round {
 		return err
 	}
 	// Other settings may make more rounds of the same updates.
@@ -166,6 +237,9 @@ func (r *replay) withoutLedger(ctx context.Context) error {
 		return err
 	}
 	if err := r.checkRule(env); err != nil {
+		return err
+	}
+	if err := r.announce(ledger.Tip{}, nil); err != nil {
 		return err
 	}
 	trial, err := r.newRecut(ctx, env, new(history.History))
@@ -187,10 +261,16 @@ func (r *replay) drain(ctx context.Context, trial trialRun, selection Selection)
 			return err
 		}
 		// Devices' clocks need not rise, so a time ends no selection early.
-		if selection.has(tried.Tip.Round, tried.Closed) {
-			if err := r.emit(ctx, tried, Round{Recut: true}); err != nil {
-				return err
-			}
+		if !selection.has(tried.Tip.Round, tried.Closed) {
+			continue
+		}
+		err = r.emit(ctx, tried, Round{Recut: true})
+		// Production may only have yet to make a round of newer updates.
+		if err == nil && r.production != nil && !r.hasReadFurther(tried) {
+			err = r.tell(Result{TrialRound: tried.Tip.Round})
+		}
+		if err != nil {
+			return err
 		}
 	}
 }

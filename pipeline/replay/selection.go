@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Selection chooses rounds by number, by closing time, or both. Bounds are
@@ -37,23 +39,37 @@ type span struct {
 	shortened bool
 	// arithmetic and reading are the versions of the first round.
 	arithmetic, reading int
-	// settings lists the distinct settings of the rounds, and restored the rounds that
+	// settings lists those of the rounds, and restored the rounds that
 	// rollbacks return to.
-	settings map[string]bool
+	settings []stretch
 	restored map[int64]bool
+	// unreadable is set if the rounds rejected rows that other columns might have made sound.
+	unreadable bool
+	// cursors say how far the last round had read.
+	cursors []ledger.Cursor
+	// windows lists those of every round, selected or not.
+	windows []releasedWindow
 }
 
 func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Selection) (span, error) {
-	s := span{tip: from, settings: map[string]bool{}, restored: map[int64]bool{}}
+	s := span{tip: from, restored: map[int64]bool{}}
 	err := env.Chain().Follow(ctx, from, func(entry *ledger.Entry, tip ledger.Tip) error {
 		s.tip = tip
+		if entry.Kind == ledger.Round && entry.Windows != nil {
+			s.windows = append(s.windows, releasedWindow{entry.Round, windowIn(entry.Stats)})
+		}
 		if entry.Kind != ledger.Round || !selection.has(entry.Round, entry.Time) {
 			return nil
 		}
 		if s.first == 0 {
 			s.first, s.arithmetic, s.reading = entry.Round, entry.Arithmetic, max(entry.Reading, 1)
 		}
-		s.last, s.settings[string(entry.Rounds)] = entry.Round, true
+		if recorded := settingsOf(entry); s.last == 0 || s.settings[len(s.settings)-1].recordedSettings != recorded {
+			s.settings = append(s.settings, stretch{recordedSettings: recorded, first: entry.Round})
+		}
+		s.last, s.settings[len(s.settings)-1].last = entry.Round, entry.Round
+		s.cursors = entry.Resume.Cursors
+		s.unreadable = s.unreadable || entry.Rejected[schemas.ReasonMalformed]+entry.Rejected[schemas.ReasonSchema] > 0
 		if entry.Restored != nil {
 			s.restored[entry.Restored.Round] = true
 		}
@@ -75,7 +91,8 @@ func (s span) check() error {
 
 // allCutBy reports whether every selected round has those settings.
 func (s span) allCutBy(settings rounds.Settings) bool {
-	return len(s.settings) == 1 && s.settings[string(setup.JSON(settings.WithDefaults()))]
+	spelled := string(setup.JSON(settings.WithDefaults()))
+	return !slices.ContainsFunc(s.settings, func(recorded stretch) bool { return recorded.rounds != spelled })
 }
 
 func suggestLaterStart(ctx context.Context, env *setup.Env, err error, from int64) error {

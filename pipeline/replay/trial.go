@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
@@ -14,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources/convert"
 )
 
 // Trial is what to change in a replay. Its recorded updates were trained from
@@ -24,6 +26,8 @@ type Trial struct {
 	Rounds *rounds.Settings
 	// Model replaces the initial model, so the replay must start at round 1.
 	Model schemas.Model
+	// Columns replaces the recorded mapping. Rounds are cut again if that could change which rows they take.
+	Columns *convert.Columns
 	// Without leaves some clients' updates out.
 	Without *Clients
 }
@@ -32,7 +36,7 @@ type Trial struct {
 type Clients []string
 
 func (t Trial) isZero() bool {
-	return t.Rule == nil && t.Rounds == nil && t.Model == nil && t.Without == nil
+	return t.Rule == nil && t.Rounds == nil && t.Model == nil && t.Columns == nil && t.Without == nil
 }
 
 func (t Trial) apply(env *setup.Env) error {
@@ -41,6 +45,9 @@ func (t Trial) apply(env *setup.Env) error {
 	}
 	if t.Model != nil {
 		env.Model = t.Model
+	}
+	if t.Columns != nil {
+		env.Columns = *t.Columns
 	}
 	if t.Rounds == nil {
 		return nil
@@ -65,37 +72,61 @@ type trialRun interface {
 	close()
 }
 
-func (r *replay) startTrial(ctx context.Context) (trial trialRun, recut bool, err error) {
+// mustRecut reports whether the trial's rounds may take other rows than production's.
+func (r *replay) mustRecut() bool {
+	if r.Trial.Rounds != nil && !r.span.allCutBy(*r.Trial.Rounds) {
+		return true
+	}
+	was, is := r.env.Columns, r.Trial.Columns
+	// In training, the columns that are kept decide which updates fit the model.
+	return is != nil && (r.span.unreadable || (r.span.windows == nil && !slices.Equal(is.Use, was.Use)) ||
+		is.ClientID != was.ClientID || is.Round != was.Round || is.Time != was.Time || is.RecordTime != was.RecordTime || is.DateOrder != was.DateOrder)
+}
+
+func (r *replay) checkColumns() error {
+	if r.Trial.Columns == nil {
+		return nil
+	}
+	if r.env.Converted && r.span.reading == 1 {
+		return errors.New("source.columns cannot be tried, because an older Streamer stored these rows with their columns mapped: start at a later round")
+	}
+	return r.Trial.Columns.Check()
+}
+
+func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
+	if err := r.checkColumns(); err != nil {
+		return nil, err
+	}
 	env, err := r.permitTrial(ctx, r.production)
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	if r.Trial.Rule != nil {
 		if err := r.checkRule(env); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 	}
 	start := *r.production
 	start.Server.Budget.Account = start.Server.Budget.Account.Afresh()
 	if r.Trial.Model != nil {
 		if r.span.first != 1 {
-			return nil, false, errors.New("another initial model can be tried only from round 1")
+			return nil, errors.New("another initial model can be tried only from round 1")
 		}
 		start.Server = history.Server{Initial: r.Trial.Model, Budget: start.Server.Budget}
 	}
 	if r.Trial.Rule != nil {
 		if start.Server, err = adapt(start.Server, r.Trial.Rule); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 	}
-	if r.Trial.Rounds != nil && !r.span.allCutBy(*r.Trial.Rounds) {
-		trial, err := r.newRecut(ctx, env, &start)
-		return trial, true, err
+	if r.mustRecut() {
+		return r.newRecut(ctx, env, &start)
 	}
 	return &refolded{
-		rule: r.Trial.Rule, refolder: history.Refolder{Env: &env, Checks: r.leftOut.checks()}, history: start, production: r.production, wanted: r.span.restored,
+		rule: r.Trial.Rule, columns: r.Trial.Columns, refolder: history.Refolder{Env: &env, Checks: r.leftOut.checks()},
+		traces: r.tracesUpdates(), history: start, production: r.production, wanted: r.span.restored,
 		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
-	}, false, nil
+	}, nil
 }
 
 // adapt hands a server to another rule. A trial may do what a restart may not:
@@ -117,9 +148,11 @@ func adapt(from history.Server, rule executor.Rule) (history.Server, error) {
 
 // refolded tries another rule on exactly the updates that production admitted.
 type refolded struct {
-	// rule is nil to use production's for each round.
+	// rule and columns are nil to use production's for each round.
 	rule     executor.Rule
+	columns  *convert.Columns
 	refolder history.Refolder
+	traces   bool
 	history  history.History
 	// production has also followed the entries between rounds, and the schemas that they hold.
 	production *history.History
@@ -137,8 +170,14 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 		rule = production.Rule
 	}
 	step = transition{before: h.Server, notes: newTreatments()}
-	t.refolder.Tracer = step.notes
+	if t.traces {
+		t.refolder.Tracer = step.notes
+	}
 	h.RecordSchemas, h.Book = t.production.RecordSchemas, t.production.Book
+	if t.columns != nil {
+		entry = new(*entry)
+		entry.Columns = setup.JSON(t.columns)
+	}
 	if entry.Restored != nil {
 		step.after, err = t.rollBack(rule, entry, production)
 	} else {
@@ -183,6 +222,14 @@ func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.Hist
 	env.ReadingVersion = cmp.Or(r.span.reading, env.ReadingVersion)
 	if r.Trial.Without != nil {
 		from.Roster = from.Roster.Blocking(*r.Trial.Without)
+	}
+	if r.Trial.Columns != nil {
+		from.Columns = nil
+	}
+	if !from.Tip.Empty() {
+		if err := r.reopenWindows(ctx, &env, from); err != nil {
+			return recut{}, err
+		}
 	}
 	rehearsal, err := term.Rehearse(ctx, env, from)
 	return recut{rehearsal}, err

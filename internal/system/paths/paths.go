@@ -17,3 +17,17 @@ func Shorten(dir, path string) string {
 	}
 	return path
 }
+
+// Resolve is a path's absolute form, with the links in its existing part followed.
+func Resolve(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	if followed, err := filepath.EvalSymlinks(path); err == nil {
+		return followed
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(Resolve(parent), filepath.Base(path))
+	}
+	return path
+}

@@ -103,6 +103,22 @@ func (l Log) Each(ctx context.Context, partition sources.Partition, within sourc
 	return nil
 }
 
+// HasBrokerTime reports whether the last records within some bounds have the broker's timestamps.
+func (l Log) HasBrokerTime(ctx context.Context, partition sources.Partition, within sources.Bounds) (bool, error) {
+	scanner := l.Scan(partition, FreeAtOnce)
+	defer scanner.Close()
+	// The last offsets may be those of transactions' markers.
+	for back := int64(1); back < 2*(within.End-within.Start); back *= 2 {
+		if err := scanner.read(ctx, max(within.End-back, within.Start), 1); err != nil {
+			return false, err
+		}
+		if len(scanner.batch.Records) > 0 {
+			return scanner.batch.BrokerTime, nil
+		}
+	}
+	return false, nil
+}
+
 // Scanner reads records of one partition, fastest in rising order.
 type Scanner struct {
 	log       Log

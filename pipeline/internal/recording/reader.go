@@ -14,11 +14,13 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/sources"
 )
 
-// maxExpansion is far above what JSON compresses by, and stops a zip bomb.
+// maxExpansion is far above what the manifest and the ledger compress by, and stops a zip bomb.
 const maxExpansion = 200
 
 // Reader is an open recording, and the source of its records.
@@ -38,6 +40,7 @@ func Open(path string) (*Reader, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is not a whole recording from `streamer record`: %w", path, err)
 	}
+	archive.RegisterDecompressor(zstd.ZipMethodWinZip, zstd.ZipDecompressor(zstd.WithDecoderMaxWindow(maxCompressed)))
 	r := &Reader{path: path, archive: archive, members: map[string]*zip.File{}}
 	for _, member := range archive.File {
 		r.members[member.Name] = member
@@ -72,7 +75,7 @@ func (r *Reader) open(name string) (*zip.File, io.ReadCloser, error) {
 	if member == nil {
 		return nil, nil, r.damaged(name, fs.ErrNotExist)
 	}
-	if member.UncompressedSize64 > r.size && (member.Method == zip.Store || member.UncompressedSize64/maxExpansion > r.size) {
+	if member.UncompressedSize64 > r.limit(member) {
 		return nil, nil, r.damaged(name, errors.New("it declares an impossible size"))
 	}
 	content, err := member.Open()
@@ -82,13 +85,25 @@ func (r *Reader) open(name string) (*zip.File, io.ReadCloser, error) {
 	return member, content, nil
 }
 
+// limit is the most that a member may hold. Package zip holds it to the size that it declares.
+func (r *Reader) limit(member *zip.File) uint64 {
+	switch {
+	case member.Method == zip.Store:
+		return r.size
+	case member.Name == manifestName || member.Name == ledgerName:
+		return maxExpansion * r.size
+	default:
+		return maxCompressed
+	}
+}
+
 func (r *Reader) read(name string) ([]byte, error) {
 	member, content, err := r.open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer content.Close()
-	data := bytes.NewBuffer(make([]byte, 0, min(member.UncompressedSize64, r.size)+bytes.MinRead))
+	data := bytes.NewBuffer(make([]byte, 0, min(member.UncompressedSize64, max(r.size, maxCompressed))+bytes.MinRead))
 	if _, err := data.ReadFrom(content); err != nil {
 		return nil, r.damaged(name, err)
 	}
@@ -152,13 +167,16 @@ func (r *Reader) Read(_ context.Context, request sources.Request) (*sources.Batc
 	if index < 0 || request.Offset < part.Start || request.Offset > part.End {
 		return nil, &sources.OutOfRangeError{Partition: request.Partition, Offset: request.Offset, Bounds: sources.Bounds{Start: part.Start, End: part.End}}
 	}
-	batch := &sources.Batch{Next: part.End, End: part.End}
+	batch := &sources.Batch{Next: part.End, End: part.End, BrokerTime: part.BrokerTime}
 	if len(part.Segments) == 0 || request.Offset == part.End {
 		return batch, nil
 	}
 	segment := max(0, sort.Search(len(part.Segments), func(i int) bool { return part.Segments[i] > request.Offset })-1)
 	if segment+1 < len(part.Segments) {
 		batch.Next = part.Segments[segment+1]
+	}
+	if batch.Next <= request.Offset || batch.Next > part.End {
+		return nil, r.damaged(manifestName, errors.New("its segments are out of order"))
 	}
 	name := segmentName(index, part.Segments[segment])
 	tree, size, err := r.readTree(name)

@@ -4,11 +4,15 @@ package recording
 
 import (
 	"archive/zip"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
@@ -23,6 +27,9 @@ const (
 
 	// segmentBytes bounds what a reader loads to get one record.
 	segmentBytes = 1 << 20
+	// maxCompressed is the largest segment that is compressed, and so the most that a
+	// few damaged bytes can expand to.
+	maxCompressed = 4 << 20
 )
 
 // Manifest says what a recording holds.
@@ -36,6 +43,8 @@ type Manifest struct {
 	Columns convert.Columns `json:"columns,omitzero"`
 	// Converted is that of setup.Env. It holds for all of version 1.
 	Converted bool `json:"converted,omitempty"`
+	// Unfinished has the event times whose rows may lie after the recorded offsets.
+	Unfinished []ledger.Period `json:"unfinished,omitempty"`
 }
 
 // Part is the recorded offsets of a partition.
@@ -43,6 +52,8 @@ type Part struct {
 	sources.Partition
 	Start int64 `json:"start"`
 	End   int64 `json:"end"`
+	// BrokerTime is that of a sources.Batch.
+	BrokerTime bool `json:"broker_time,omitempty"`
 	// Segments lists the first offset of each.
 	Segments []int64 `json:"segments"`
 }
@@ -60,19 +71,27 @@ type Writer struct {
 // NewWriter starts a recording. It fills in the manifest's format, version and partitions.
 func NewWriter(w io.Writer, manifest Manifest) *Writer {
 	manifest.Format, manifest.Version = format, version
-	return &Writer{archive: zip.NewWriter(w), manifest: manifest}
+	archive := zip.NewWriter(w)
+	archive.RegisterCompressor(zstd.ZipMethodWinZip, zstd.ZipCompressor(zstd.WithWindowSize(maxCompressed), zstd.WithEncoderConcurrency(1)))
+	return &Writer{archive: archive, manifest: manifest}
 }
 
-// Checkpoint writes the state before the first round.
-func (w *Writer) Checkpoint(tree any) error { return w.writeTree(checkpointName, tree) }
+// Checkpoint writes the state before the first round, without compression, which trained weights defeat.
+func (w *Writer) Checkpoint(tree any) error {
+	member, err := w.archive.CreateHeader(&zip.FileHeader{Name: checkpointName, Method: zip.Store})
+	if err != nil {
+		return err
+	}
+	return valuecodec.Write(member, tree)
+}
 
 // Ledger opens the member that takes one entry a line.
 func (w *Writer) Ledger() (io.Writer, error) { return w.archive.Create(ledgerName) }
 
 // Partition starts the records of a partition.
-func (w *Writer) Partition(partition sources.Partition, bounds sources.Bounds) error {
+func (w *Writer) Partition(partition sources.Partition, bounds sources.Bounds, brokerTime bool) error {
 	err := w.flush()
-	w.manifest.Partitions = append(w.manifest.Partitions, Part{Partition: partition, Start: bounds.Start, End: bounds.End})
+	w.manifest.Partitions = append(w.manifest.Partitions, Part{Partition: partition, Start: bounds.Start, End: bounds.End, BrokerTime: brokerTime})
 	return err
 }
 
@@ -84,6 +103,9 @@ func (w *Writer) Record(record *sources.Record) error {
 	}
 	w.pending = append(w.pending, RecordTree(record))
 	w.size += len(record.Key) + len(record.Value) + 64
+	for _, header := range record.Headers {
+		w.size += len(header.Key) + len(header.Value) + 8
+	}
 	if w.size >= segmentBytes {
 		return w.flush()
 	}
@@ -112,14 +134,18 @@ func (w *Writer) flush() error {
 	index := len(w.manifest.Partitions) - 1
 	segments, records := w.manifest.Partitions[index].Segments, w.pending
 	w.pending, w.size = nil, 0
-	return w.writeTree(segmentName(index, segments[len(segments)-1]), records)
-}
-
-// writeTree stores without compression, which trained weights defeat.
-func (w *Writer) writeTree(name string, tree any) error {
-	member, err := w.archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Store})
+	var segment bytes.Buffer
+	if err := valuecodec.Write(&segment, records); err != nil {
+		return err
+	}
+	header := &zip.FileHeader{Name: segmentName(index, segments[len(segments)-1]), Method: zstd.ZipMethodWinZip}
+	if segment.Len() > maxCompressed {
+		header.Method = zip.Store
+	}
+	member, err := w.archive.CreateHeader(header)
 	if err != nil {
 		return err
 	}
-	return valuecodec.Write(member, tree)
+	_, err = segment.WriteTo(member)
+	return err
 }

@@ -2,15 +2,12 @@ package replayreport
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/fedstreamer/streamer/pipeline/replay"
-	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
 
 // shownRounds is how many compared rounds a summary lists at each end.
@@ -18,9 +15,11 @@ const shownRounds = 10
 
 // summary is a replay in words. Its memory does not follow the rounds.
 type summary struct {
-	changes     []string
+	Options
+	plan        replay.Plan
+	results     results
 	first, last replay.Round
-	rounds      int
+	computed    int
 	recut       bool
 	withheld    bool
 	cost        *replay.Cost
@@ -37,8 +36,8 @@ type comparedRound struct {
 }
 
 func (s *summary) add(round replay.Round) {
-	s.rounds++
-	if s.rounds == 1 {
+	s.computed++
+	if s.computed == 1 {
 		s.first = round
 	}
 	s.last, s.recut = round, s.recut || round.Recut
@@ -61,44 +60,110 @@ func (s *summary) add(round replay.Round) {
 	}
 }
 
-func (s *summary) text(outcome error, dir string) string {
-	var text strings.Builder
-	span := fmt.Sprintf("rounds %d to %d", s.first.Round, s.last.Round)
-	if s.rounds == 1 {
-		span = fmt.Sprint("round ", s.first.Round)
+// comparesResults reports whether there are two sides.
+func (s *summary) comparesResults() bool { return s.plan.Last > 0 && (s.plan.Trial || s.Compare) }
+
+func (s *summary) unit() string {
+	if s.plan.Windows {
+		return "window"
 	}
-	switch {
-	case s.rounds == 0 && outcome != nil:
+	return "round"
+}
+
+func count(n int, unit string) string {
+	if n == 1 {
+		return "1 " + unit
+	}
+	return fmt.Sprintf("%d %ss", n, unit)
+}
+
+func roundsFrom(first, last int64) string {
+	if first == last {
+		return fmt.Sprint("round ", first)
+	}
+	return fmt.Sprintf("rounds %d to %d", first, last)
+}
+
+func (s *summary) text(outcome error) string {
+	if s.computed == 0 && outcome != nil {
 		return ""
-	case s.rounds == 0:
-		text.WriteString("With these settings the updates make no round.\n")
-	case s.first.Last == 0:
-		fmt.Fprintf(&text, "Computed %s. There is no ledger to check against.\n", span)
-	case len(s.changes) == 0:
-		fmt.Fprintf(&text, "Replayed %s: every digest matches the ledger.\n", span)
-	default:
-		fmt.Fprintf(&text, "Replayed %s with %s.\n", span, strings.Join(s.changes, ", "))
 	}
+	var text strings.Builder
+	text.WriteString(s.headline(outcome))
 	if s.first.Shortened {
 		fmt.Fprintf(&text, "Round %d is the oldest within reach: retention has removed updates that earlier ones need.\n", s.first.First)
 	}
+	s.writeEdits(&text)
 	if s.recut {
 		text.WriteString("Rounds were cut by record timestamps.\n")
 	}
-	if s.compared > 0 {
+	switch {
+	case s.compared > 0 && !s.plan.Windows:
 		s.writeComparison(&text)
-	}
-	if s.recut || len(s.changes) > 0 {
 		text.WriteString("The recorded updates were trained from the old models, so this compares steps and not convergence.\n")
+	case s.differences > 0:
+		fmt.Fprintf(&text, "Rows treated differently: %d.\n", s.differences)
+	}
+	if s.comparesResults() && (outcome == nil || s.results.Differing > 0) {
+		s.results.write(&text, s.unit(), s.Options)
 	}
 	if c := s.cost; c != nil {
 		fmt.Fprintf(&text, "These are new releases, with noise of their own. They cost a device up to ε = %.4g at δ = %v, or ε = %.4g together with production's.\n"+
 			"The pipeline's budget does not count them.\n", c.Epsilon, c.Delta, c.WithProduction)
 	}
-	if dir != "" {
-		fmt.Fprintf(&text, "The releases are in %s, and the report is beside them.\n", filepath.Join(dir, releasesFile))
+	if s.Sinks != nil && s.computed > 0 {
+		fmt.Fprintf(&text, "Released %s to %s.\n", count(s.computed, "round"), strings.Join(s.Sinks, " and "))
+	}
+	if s.Dir != "" {
+		fmt.Fprintf(&text, "The releases are in %s, and the report is beside them.\n", filepath.Join(s.Dir, releasesFile))
 	}
 	return text.String()
+}
+
+func (s *summary) headline(outcome error) string {
+	span := roundsFrom(s.first.Round, s.last.Round)
+	if s.plan.Windows && s.recut && outcome == nil {
+		// The trial's own rounds have other numbers.
+		span = roundsFrom(s.plan.First, s.plan.Last)
+	}
+	switch {
+	case s.computed == 0:
+		return "With these settings the updates make no round.\n"
+	case s.plan.Last == 0:
+		return fmt.Sprintf("Computed %s. There is no ledger to check against.\n", span)
+	case s.plan.Trial && len(s.Changes) > 0:
+		return fmt.Sprintf("Replayed %s with %s.\n", span, strings.Join(s.Changes, ", "))
+	case s.plan.Trial:
+		return fmt.Sprintf("Replayed %s with the config as it is now.\n", span)
+	case len(s.plan.Edits) > 0:
+		return fmt.Sprintf("Replayed %s with the recorded settings, which give the ledger's digests.\n", span)
+	default:
+		return fmt.Sprintf("Replayed %s: every digest matches the ledger.\n", span)
+	}
+}
+
+// shownEdits is how many changed settings a summary lists.
+const shownEdits = 20
+
+func (s *summary) writeEdits(text *strings.Builder) {
+	edits := s.plan.Edits
+	if len(edits) == 0 {
+		return
+	}
+	text.WriteString("The config differs from what was recorded:\n")
+	for _, edit := range edits[:min(len(edits), shownEdits)] {
+		fmt.Fprintf(text, "  %s: %.200s → %.200s", edit.Key, cmp.Or(edit.Recorded, "unset"), cmp.Or(edit.Configured, "unset"))
+		if edit.First != s.plan.First || edit.Last != s.plan.Last {
+			fmt.Fprintf(text, " (%s)", roundsFrom(edit.First, edit.Last))
+		}
+		text.WriteString("\n")
+	}
+	if len(edits) > shownEdits {
+		fmt.Fprintf(text, "  … and %d more\n", len(edits)-shownEdits)
+	}
+	if !s.plan.Trial {
+		text.WriteString("These changes were not tested. Add --compare to run the config as it is now.\n")
+	}
 }
 
 func (s *summary) writeComparison(text *strings.Builder) {
@@ -114,73 +179,4 @@ func (s *summary) writeComparison(text *strings.Builder) {
 	_ = columns.Flush()
 	fmt.Fprintf(text, "\nThe greatest distance is %.6g, in round %d. Updates treated differently: %s.\n",
 		s.farthest.distance, s.farthest.round, treated(s.differences, s.withheld))
-}
-
-// Result is the summary for programs. Its JSON is what `replay --json` prints.
-type Result struct {
-	// Outcome is "matches", "differs", "trial", "no_ledger" or "failed".
-	Outcome string `json:"outcome"`
-	// Rounds counts those from First to Last that were computed.
-	Rounds int   `json:"rounds"`
-	First  int64 `json:"first,omitempty"`
-	Last   int64 `json:"last,omitempty"`
-	// Shortened is set if the rounds before First are out of reach.
-	Shortened bool `json:"shortened,omitempty"`
-	// DiffersAt is the first round that does not match the ledger.
-	DiffersAt  int64       `json:"differs_at,omitempty"`
-	Error      string      `json:"error,omitempty"`
-	Changes    []string    `json:"changes,omitempty"`
-	Recut      bool        `json:"recut"`
-	Comparison *comparison `json:"comparison,omitempty"`
-	Privacy    *cost       `json:"privacy,omitempty"`
-}
-
-type comparison struct {
-	GreatestDistance *float64 `json:"greatest_distance"`
-	Round            int64    `json:"round"`
-	// TreatedDifferently is nil if it is withheld.
-	TreatedDifferently *int `json:"treated_differently"`
-}
-
-type cost struct {
-	Epsilon        *float64 `json:"epsilon"`
-	Delta          float64  `json:"delta"`
-	WithProduction *float64 `json:"epsilon_with_production"`
-}
-
-// Result sums up the rounds so far, given how the replay ended.
-func (r *Report) Result(outcome error) Result {
-	s := &r.summary
-	result := Result{Rounds: s.rounds, First: s.first.Round, Last: s.last.Round, Shortened: s.first.Shortened, Changes: s.changes, Recut: s.recut}
-	mismatch, differs := errors.AsType[*rounds.MismatchError](outcome)
-	switch {
-	case differs:
-		result.Outcome, result.DiffersAt, result.Error = "differs", mismatch.Round, outcome.Error()
-	case outcome != nil:
-		result.Outcome, result.Error = "failed", outcome.Error()
-	case s.rounds > 0 && s.first.Last == 0:
-		result.Outcome = "no_ledger"
-	case len(s.changes) > 0:
-		result.Outcome = "trial"
-	default:
-		result.Outcome = "matches"
-	}
-	if s.compared > 0 {
-		result.Comparison = &comparison{GreatestDistance: finite(s.farthest.distance), Round: s.farthest.round}
-		if !s.withheld {
-			result.Comparison.TreatedDifferently = new(s.differences)
-		}
-	}
-	if c := s.cost; c != nil {
-		result.Privacy = &cost{finite(c.Epsilon), c.Delta, finite(c.WithProduction)}
-	}
-	return result
-}
-
-// finite gives nil for a number that JSON cannot hold.
-func finite(x float64) *float64 {
-	if math.IsInf(x, 0) || math.IsNaN(x) {
-		return nil
-	}
-	return &x
 }
