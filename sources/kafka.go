@@ -68,7 +68,9 @@ func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 func (k *Kafka) Check(ctx context.Context, needs Needs) error {
 	logger := cmp.Or(needs.Logger, slog.Default())
 	for _, topic := range k.topics {
-		settings, err := k.client.CheckTopic(ctx, topic, kafka.Needs{MayCompact: true, BrokerTime: true, Retention: needs.Retention}, logger)
+		// A played topic needs its records' own timestamps. A failure here only costs a needless warning.
+		played, _ := k.client.WasPlayed(ctx, topic)
+		settings, err := k.client.CheckTopic(ctx, topic, kafka.Needs{MayCompact: true, BrokerTime: !played, Retention: needs.Retention}, logger)
 		if err != nil {
 			return err
 		}
@@ -130,6 +132,18 @@ func (k *Kafka) Read(ctx context.Context, request Request) (*Batch, error) {
 		return nil, err
 	}
 	return &Batch{Records: batch.Records, Next: batch.Next, End: batch.End, Size: batch.Size, BrokerTime: batch.BrokerTime, Release: batch.Release}, nil
+}
+
+// Played gives the log in which a play into the source's one topic says what production
+// made of the records, or nil if there is none. A Source that wraps this one should pass the call on.
+func (k *Kafka) Played(ctx context.Context) (Source, error) {
+	if len(k.topics) != 1 {
+		return nil, nil
+	}
+	if found, err := k.client.WasPlayed(ctx, k.topics[0]); !found {
+		return nil, err
+	}
+	return &Kafka{client: k.client, topics: []string{kafka.PlayedTopic(k.topics[0])}}, nil
 }
 
 // Close ends the connections, and with them any Read in progress.

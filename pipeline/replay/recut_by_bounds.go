@@ -30,13 +30,15 @@ func (r *replay) reopenWindows(ctx context.Context, env *setup.Env, from *histor
 	if err != nil {
 		return err
 	}
-	earliest, start := book.Earliest(), new(ledger.Entry)
+	r.lacking = slices.Concat(r.lacking, saved.Windows.Late)
+	saved.Windows, saved.Resume = nil, ledger.Resume{}
+	earliest := book.Earliest()
 	for _, cursor := range book.Cursors() {
 		offset := max(earliest[cursor.Partition], bounds[cursor.Partition].Start)
-		start.Resume.Cursors = append(start.Resume.Cursors, ledger.Cursor{Partition: cursor.Partition, Offset: offset})
+		saved.Resume.Cursors = append(saved.Resume.Cursors, ledger.Cursor{Partition: cursor.Partition, Offset: offset})
 	}
-	from.Book, r.lacking = cut.NewBook(start), slices.Concat(r.lacking, saved.Windows.Late)
-	return nil
+	from.Book, err = saved.Open()
+	return err
 }
 
 // besideWindows runs a trial that cuts windows of its own. They need not come in

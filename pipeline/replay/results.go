@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -68,9 +69,9 @@ type differ struct{ tolerance float64 }
 type side struct {
 	round int64
 	value map[string]any
-	// keys counts the key columns of each table.
-	keys map[string]int
 }
+
+func sideOf(h *history.History) side { return side{h.Tip.Round, h.Server.Value()} }
 
 // leaves leaves out the stats, which describe how a result came about.
 func (s side) leaves() map[string]any {
@@ -93,7 +94,7 @@ func (d differ) result(window Window, production, trial side) Result {
 		was, is := before[leaf], after[leaf]
 		var changes []Change
 		if _, isTable := all[leaf].(schemas.Table); isTable {
-			changes = d.tables(keyed(was, production.keys[leaf]), keyed(is, trial.keys[leaf]))
+			changes = d.tables(keyed(was), keyed(is))
 		}
 		if len(changes) == 0 && bothReleased {
 			changes = d.leaves(was, is)

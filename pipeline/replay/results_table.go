@@ -1,27 +1,11 @@
 package replay
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
-	"github.com/fedstreamer/streamer/executor/analytics"
-	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/schemas"
 )
-
-// sideOf gives the release of a history's newest round.
-func sideOf(h *history.History) side {
-	s := side{round: h.Tip.Round, value: h.Server.Value(), keys: map[string]int{}}
-	var settings analytics.Settings
-	// A rule of another kind has no keys, so its rows are matched in order.
-	if json.Unmarshal(h.Server.Rule.Settings(), &settings) == nil {
-		for _, query := range settings.Queries {
-			s.keys[schemas.Path{"metrics", query.Name}.String()] = len(query.GroupBy)
-		}
-	}
-	return s
-}
 
 // keyedTable is a table whose rows are found by their groups.
 type keyedTable struct {
@@ -33,14 +17,19 @@ type keyedTable struct {
 	exists bool
 }
 
-// keyed is given the length of the query's group_by.
-func keyed(leaf any, keys int) keyedTable {
+// keyed matches rows in their order if a table has no keys.
+func keyed(leaf any) keyedTable {
 	table, exists := leaf.(schemas.Table)
 	t := keyedTable{rows: map[string]int{}, exists: exists}
 	// The columns up to the query's name say which result a row belongs to.
 	own := table.Columns[1+slices.IndexFunc(table.Columns, func(column schemas.TableColumn) bool { return column.Name == "query" }):]
-	keys = min(keys, len(own))
-	t.keys, t.values = own[:keys], own[keys:]
+	for _, column := range own {
+		if column.Key {
+			t.keys = append(t.keys, column)
+		} else {
+			t.values = append(t.values, column)
+		}
+	}
 	for row := range table.Rows() {
 		id := fmt.Sprintf("%#v", t.group(row))
 		if _, taken := t.rows[id]; taken {

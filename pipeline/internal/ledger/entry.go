@@ -47,6 +47,8 @@ const (
 	Watermark Cause = "watermark"
 	// LateRows gives a window again.
 	LateRows Cause = "late_rows"
+	// Played closes a window because the pipeline that its records were played from did.
+	Played Cause = "played"
 )
 
 // Entry is one record of the ledger, stored as JSON.

@@ -28,6 +28,7 @@ type reading struct {
 	observer fold.Observer
 	// vote is the cutter and the observer until the model has its variables.
 	vote *schemaVote
+	playback
 }
 
 // site reads and folds a term's updates: this process, or its workers.
@@ -106,6 +107,12 @@ func (t *Term) openReading() error {
 	t.tick.Progress = t.feed
 	t.tick.Now, t.tick.Wall = t.clock.read()
 	t.openRound()
+	if rules.Mode == rounds.Window {
+		t.mayBegin = true
+		if err := t.findPlay(); err != nil {
+			return err
+		}
+	}
 	t.lease.ShowProgress(t.offsets(h.Book.Cursors()))
 	t.report()
 	closesBy := slog.Int("goal", rules.Goal)

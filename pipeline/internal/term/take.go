@@ -85,6 +85,9 @@ func (t *Term) isRead(partition sources.Partition) bool {
 }
 
 func (t *Term) takeRecord(head *feed.Reader) error {
+	if err := t.followPlay(head); err != nil {
+		return err
+	}
 	record, at := head.Record(), head.Position()
 	if t.clock.reach(record) && t.closesBefore() {
 		return nil
