@@ -115,12 +115,27 @@ func (k *keptPanes) prune() {
 		if pane.Open || pane.Stale {
 			amendableFrom, anyAmendable = k.open.windowStart(pane.Start), true
 		}
-		awaited := pane.Round != 0 && k.open.late.skip(pane.Start) < k.open.reach(pane.Start)
+		awaited := pane.Round != 0 && k.isAwaited(pane.Start)
 		if !awaited && (!anyAmendable || pane.Start < amendableFrom) {
 			needless[pane.Start] = true
 		}
 	}
 	k.forget(func(start int64) bool { return needless[start] })
+}
+
+// isAwaited reports whether a window that holds a pane has yet to close. A pane of a
+// history may still be open in a lull that has closed.
+func (k *keptPanes) isAwaited(start int64) bool {
+	reach := k.open.reach(start)
+	if k.open.late.skip(start) < reach {
+		return true
+	}
+	for later := k.open.endOf(start); later < reach; later = k.open.endOf(later) {
+		if k.open.byStart[later] != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (k *keptPanes) forget(which func(start int64) bool) {
