@@ -113,3 +113,31 @@ func TestPlayedChunksGiveTheSameModel(t *testing.T) {
 	assert.Contains(t, pick(staging.tail("ledger"), "digest"), digests[len(digests)-1])
 	assert.Len(t, digests[len(digests)-1], 64)
 }
+
+func TestStagingOnWorkersFollowsAPlay(t *testing.T) {
+	t.Parallel()
+	p, staging := newProject(t, hourlySums), newProject(t, hourlySums+"executor: {distributed: true}\n")
+	_, _, worker := spawn(t, "worker", staging.config)
+	p.produceHour(0, 3)
+	p.run()
+	p.produceHour(0, 5)
+	p.produceHour(1, 4)
+	p.run()
+	worker.await(t, "partitions=4")
+	succeed(t, "play", p.config, "--config", staging.config)
+	assert.Contains(t, staging.run(), "5 late")
+	assert.Equal(t, column(t, p.path("results.csv"), "v_sum"), column(t, staging.path("results.csv"), "v_sum"))
+}
+
+func TestAnEarlierPlayDoesNotSteerANewTopicOfItsName(t *testing.T) {
+	t.Parallel()
+	p, staging := ranThreeHours(t), newProject(t, hourlySums)
+	succeed(t, "play", p.config, "--config", staging.config, "--to", "1")
+	client, err := kafka.Dial(t.Context(), kafkatest.Cluster(t))
+	require.NoError(t, err)
+	defer client.Close()
+	crashProject{project: staging, client: client}.deleteTopic("updates")
+	staging.produceHour(0, 6)
+	staging.produceHour(5, 2)
+	assert.Contains(t, staging.run(), "Admitted 8 updates and rejected 0")
+}
