@@ -44,6 +44,9 @@ func (w *world) checkRounds(released map[int64]release) ([][]row, *account) {
 		return counted, oracle.account
 	}
 	oracle := newAdmission(w)
+	if w.plan.panes > 0 {
+		return w.checkPanes(oracle, released), oracle.account
+	}
 	if w.plan.windows {
 		return w.checkWindows(oracle, released), oracle.account
 	}

@@ -7,6 +7,7 @@
 //	STREAMER_SCHEDULES=10000 go test ./pipeline/internal/simulation -v -run Schedules
 //	STREAMER_SCHEDULES=500 go test ./pipeline/internal/simulation -v -run Workers
 //	STREAMER_SCHEDULES=2000 go test ./pipeline/internal/simulation -v -run Direction
+//	STREAMER_SCHEDULES=2000 go test ./pipeline/internal/simulation -v -run Sliding
 //
 // A seed fixes every choice of the scheduler. Go still picks at random when a
 // select has several cases ready, so a failure may need -count to show again.

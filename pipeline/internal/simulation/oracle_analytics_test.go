@@ -126,10 +126,31 @@ func (o *windows) noteShut(e *entry) {
 func (o *windows) mayBeLate(e *entry, r row) bool {
 	unreleased := e.settles(r.window()) && !r.window().Equal(e.Stats.WindowStart)
 	inLull := func(lull period) bool { return lull.Start <= r.time.UnixMilli() && r.time.UnixMilli() < lull.End }
-	slow := slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
+	return unreleased || slices.ContainsFunc(e.Windows.Late, inLull) || hasSlowClock(e, r)
+}
+
+func hasSlowClock(e *entry, r row) bool {
+	return r.window().Add(windowLength).Before(r.arrived) && slices.ContainsFunc(e.rejections, func(rejection pipeline.Rejected) bool {
 		return rejection.ClientID == r.client && strings.Contains(rejection.Detail, "same distance behind")
 	})
-	return unreleased || slices.ContainsFunc(e.Windows.Late, inLull) || (slow && r.window().Add(windowLength).Before(r.arrived))
+}
+
+// mayHaveStraggled reports whether devices can have passed a row's window, and its time for
+// amendments, while it waited for the backlog to be read.
+func (o *windows) mayHaveStraggled(e *entry, r row) bool {
+	rules := e.settings.rounds
+	earlier := func(other row) bool { return other.mayPrecede(r) }
+	return o.devicesPast(r.window().Add(windowLength+rules.Grace+rules.AmendFor), earlier) >= rules.Min
+}
+
+// isEarly reports whether a row must be rejected as early, or may be and is.
+func (o *windows) isEarly(claims *audit, r row) bool {
+	tooFarAhead := func(now time.Time) bool { return r.window().Sub(now) > windowsAhead*windowLength }
+	judged := claims.Time
+	if o.plan.brokerTime {
+		judged = r.arrived
+	}
+	return tooFarAhead(judged.Add(time.Millisecond)) || (claims.rejected[r.at] == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)))
 }
 
 // devicesPast counts the devices that have sent a time in some rows.
@@ -161,11 +182,6 @@ func (e *entry) settles(window time.Time) bool {
 
 // place judges a row as it is first read.
 func (o *windows) place(claims *audit, r row) {
-	tooFarAhead := func(now time.Time) bool { return r.window().Sub(now) > windowsAhead*windowLength }
-	judged := claims.Time
-	if o.plan.brokerTime {
-		judged = r.arrived
-	}
 	switch reason := claims.rejected[r.at]; {
 	case r.time.IsZero():
 		o.demand(claims, r, r.flaw)
@@ -173,7 +189,7 @@ func (o *windows) place(claims *audit, r row) {
 		o.demand(claims, r, schemas.ReasonLate)
 	case reason == schemas.ReasonLate && o.mayBeLate(claims.entry, r):
 		o.demand(claims, r, schemas.ReasonLate)
-	case tooFarAhead(judged.Add(time.Millisecond)), reason == schemas.ReasonEarly && tooFarAhead(r.arrived.Add(-time.Millisecond)):
+	case o.isEarly(claims, r):
 		o.demand(claims, r, schemas.ReasonEarly)
 	default:
 		o.pending, o.heard = append(o.pending, r), append(o.heard, r)
@@ -215,10 +231,7 @@ func (o *windows) settle(claims *audit, rows []row) (counted []row) {
 		if winner, found := winners[batchOf(r)]; found && (winner.Partition != r.at.Partition || winner.Offset != r.at.Offset) {
 			want = schemas.ReasonDuplicate
 		}
-		rules := claims.settings.rounds
-		earlier := func(other row) bool { return other.mayPrecede(r) }
-		if claims.rejected[r.at] == schemas.ReasonLate && o.devicesPast(r.window().Add(windowLength+rules.Grace), earlier) >= rules.Min {
-			// Devices had passed its window, which waited for the backlog to be read.
+		if claims.rejected[r.at] == schemas.ReasonLate && o.mayHaveStraggled(claims.entry, r) {
 			want = schemas.ReasonLate
 		}
 		if o.demand(claims, r, want) == admitted {
@@ -250,8 +263,8 @@ func (o *windows) checkClosing(e *entry, end time.Time) {
 		"deadline":  !e.Time.Before(due) && !e.settings.untilEnd,
 		"end":       !e.Time.Before(end.Add(-windowLength)) && e.settings.untilEnd,
 	}
-	if e.isProgress() {
-		// It names no cause, so any will do.
+	if e.isProgress() || (o.plan.panes > 0 && !e.Stats.WindowStart.Add(rules.Window).Equal(end)) || e.Cause == "late_rows" {
+		// It names no cause, or that of another window, so any will do.
 		o.require(slices.Contains(slices.Collect(maps.Values(fits)), true), "%v closed windows up to %v under %+v", e, end, rules)
 	} else {
 		o.require(fits[e.Cause], "%v closed windows up to %v by %q under %+v", e, end, e.Cause, rules)
@@ -275,20 +288,26 @@ func devicesOf(rows []row) map[string]int {
 	return devices
 }
 
+func columnsOf(r release) map[string][]any {
+	columns := map[string][]any{}
+	for _, column := range r.leaf("metrics/q").(schemas.Table).Columns {
+		columns[column.Name] = column.Values
+	}
+	return columns
+}
+
 // checkResult computes the query of settings.analytics.
 func (o *windows) checkResult(e *entry, rows []row, r release) {
 	o.require(r.leaf("stats/clients") == int64(len(devicesOf(rows))), "round %d has the rows %v, but released %v", e.Round, rows, r.leaves)
-	got := map[string][]any{}
-	for _, column := range r.leaf("metrics/q").(schemas.Table).Columns {
-		got[column.Name] = column.Values
-	}
+	got := columnsOf(r)
 	var shown []any
 	for _, region := range regions {
 		group := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.region != region })
 		devices, fewest := devicesOf(group), e.settings.minClients
-		count, sum := len(group), 0.0
+		count, sum, highest := len(group), 0.0, math.Inf(-1)
 		for _, r := range group {
 			sum += r.values[0]
+			highest = max(highest, r.values[0])
 		}
 		if o.plan.private {
 			// The noised number of devices must be above min_clients.
@@ -303,8 +322,9 @@ func (o *windows) checkResult(e *entry, rows []row, r release) {
 		}
 		shown = append(shown, region)
 		at := slices.Index(got["region"], any(region))
-		o.require(at >= 0 && got["count"][at] == int64(count) && got["window_start"][at].(time.Time).Equal(group[0].window()),
+		o.require(at >= 0 && got["count"][at] == int64(count) && got["window_start"][at].(time.Time).Equal(e.Stats.WindowStart),
 			"round %d released %v, and the oracle has %d rows for the %s", e.Round, got, count, region)
+		o.require(!e.settings.showsMax || got["v_max"][at] == highest, "round %d released %v, and the oracle has the maximum %v", e.Round, got, highest)
 		// Which of a device's rows a private sum keeps depends on the partitions, so only its bound is known.
 		gotSum := got["v_sum"][at].(float64)
 		o.require(near(sum, gotSum) != o.plan.private && (!o.plan.private || math.Abs(gotSum) < float64(count+1)),

@@ -44,6 +44,9 @@ type plan struct {
 	slow stage
 	// directed has devices check in, evaluate and be blocked.
 	directed bool
+	// panes, unless 0, is how many a window has, and amends lets restarts set amend_for.
+	panes  int
+	amends bool
 }
 
 func (w *world) newPlan() plan {
@@ -91,6 +94,8 @@ type settings struct {
 	skipDeleted                bool
 	// minClients is the fewest devices for which a window shows a group.
 	minClients int
+	// showsMax gives the query another column.
+	showsMax bool
 	// noise is the multiplier, or 0 with no privacy. A release costs 1/noise², and
 	// allowance is the budget in that unit.
 	noise, allowance  float64
@@ -135,6 +140,9 @@ func (w *world) newWindowSettings() settings {
 		// This little noise leaves rounded counts exact.
 		s.noise, s.allowance, s.maxParticipations = 0.01, endlessAllowance, w.plan.maxParticipations
 	}
+	if w.plan.panes > 0 {
+		w.drawPanes(&s)
+	}
 	return s
 }
 
@@ -178,11 +186,14 @@ func (s settings) privacy() *privacy.Settings {
 
 func (s settings) analytics() analytics.Settings {
 	query := analytics.Query{Name: "q", Select: []string{"count", "sum(v)"}, GroupBy: []string{"region"}, MinClients: s.minClients}
+	if s.showsMax {
+		query.Select = append(query.Select, "max(v)")
+	}
 	if s.noise > 0 {
 		query.GroupsPerClient, query.RowsPerGroup = len(regions), rowsPerGroup
 		query.Clamp = []analytics.Range{{Column: "v", Min: -1, Max: 1}}
 	}
-	return analytics.Settings{Window: windowLength, Queries: []analytics.Query{query}, Privacy: s.privacy()}
+	return analytics.Settings{Window: s.rounds.Window, Queries: []analytics.Query{query}, Privacy: s.privacy()}
 }
 
 func (s settings) training() training.Settings {

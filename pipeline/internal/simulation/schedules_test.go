@@ -161,6 +161,9 @@ func (w *world) heal() {
 		}
 		w.fleet.fillRound()
 	})
+	if w.plan.panes > 0 {
+		w.finishPanes()
+	}
 	if w.crew != nil {
 		w.crew.dismissed = true
 	}

@@ -29,9 +29,11 @@ type world struct {
 	random *rand.Rand
 	plan   plan
 	calm   bool
-	began  time.Time
-	trace  []string
-	counts map[string]int
+	// inputEnded is set if the last run read everything with --until-end.
+	inputEnded bool
+	began      time.Time
+	trace      []string
+	counts     map[string]int
 
 	actors    []actor
 	processes []*process
