@@ -36,7 +36,8 @@ var rewrite = flag.Bool("rewrite", false, "write what the cutter does into the s
 //	committing, released        say that the last round is on its way to the sinks, or there
 //	end                         says that the input ends here
 //	progress                    records what has been read, with no round
-//	restart                     drops all that no entry has recorded
+//	restart amend_for=1h        drops all that no entry has recorded, and may change amend_for
+//	lose 1m                     has retention remove the rows of the closed pane from that time
 //
 // A row may have round=, id=, at= (its time, from the start of the scenario) and
 // "bad", which makes the fold refuse it. The first row's on= is the record's partition.
@@ -75,6 +76,7 @@ type scenario struct {
 	book       *Book
 	cutter     Cutter
 	refused    refusal
+	lost       []int64
 	now        time.Time
 	ended      bool
 	committing bool
@@ -94,6 +96,7 @@ func (s *scenario) play(line string) {
 		return
 	case "rounds":
 		s.rules, s.now, s.ended, s.refused, s.log = s.parseRules(rest), epoch, false, nil, [partitions][]scriptedRecord{}
+		s.lost = nil
 		s.book = NewBook(&ledger.Entry{Resume: ledger.Resume{Cursors: []ledger.Cursor{{Partition: partition(0)}, {Partition: partition(1)}}}})
 		s.restart()
 	case "send", "arrive":
@@ -107,7 +110,12 @@ func (s *scenario) play(line string) {
 		s.committing = command == "committing"
 	case "end":
 		s.ended = true
+	case "lose":
+		s.lost = append(s.lost, epoch.Add(s.duration(rest)).UnixMilli())
 	case "restart":
+		if period, changed := strings.CutPrefix(rest, "amend_for="); changed {
+			s.rules.AmendFor = s.duration(period)
+		}
 		s.restart()
 	case "progress":
 		require.NoError(s.t, s.book.AddProgress(s.cutter.Progress(slices.Clone(s.cursors[:]))))
@@ -149,6 +157,9 @@ func (s *scenario) settle(mayRead bool) {
 			at := ready.Waiter.Position()
 			s.offer(at, at.Row+1)
 			s.cutter.Advance()
+		case ready.Recall != nil:
+			s.recall(ready.Recall)
+			s.cutter.Advance()
 		case ready.Span != nil:
 			s.offerSpan(ready.Span)
 			s.cutter.Advance()
@@ -156,6 +167,21 @@ func (s *scenario) settle(mayRead bool) {
 			return
 		}
 	}
+}
+
+func (s *scenario) recall(recall *Recall) {
+	recall.Lost = slices.Contains(s.lost, recall.Pane.Start)
+	switch {
+	case recall.Lost:
+		s.say("the rows from %v are gone", sinceEpoch(recall.Pane.Start))
+	case recall.Summarize:
+		s.say("the rows from %v are read again", sinceEpoch(recall.Pane.Start))
+	}
+}
+
+func sinceEpoch(t int64) string {
+	text := time.UnixMilli(t).Sub(epoch).String()
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(text)
 }
 
 func (s *scenario) offerOldest() (found bool) {
@@ -201,6 +227,7 @@ func (s *scenario) offer(at ledger.Position, end int) int {
 		switch {
 		case verdict.Rows == 0:
 			return at.Row
+		case verdict.Rejection != nil && verdict.Repeated:
 		case verdict.Rejection != nil:
 			s.say("%s is rejected: %v", row.ClientID, verdict.Rejection)
 		case verdict.Fold && row.bad:
@@ -222,6 +249,10 @@ func (s *scenario) offer(at ledger.Position, end int) int {
 }
 
 func (s *scenario) commit() {
+	var held []ledger.Pane
+	if w, cutsWindows := s.cutter.(*windows); cutsWindows {
+		held = slices.Clone(w.carried())
+	}
 	round := s.cutter.Close(slices.Clone(s.cursors[:]))
 	round.Entry.Round = s.book.round + 1
 	require.NoError(s.t, s.book.Commit(round.Entry, s.rules, round.Resends))
@@ -236,7 +267,24 @@ func (s *scenario) commit() {
 			}
 		}
 	}
-	s.say("round %d closes (%s) with %s", round.Entry.Round, round.Entry.Cause, strings.Join(clients, " "))
+	s.say("round %d closes (%s) with %s", round.Entry.Round, round.Entry.Cause, cmp.Or(strings.Join(clients, " "), "no new rows"))
+	if release := round.Entry.Released(); s.rules.Slide != 0 || s.rules.AmendFor != 0 || s.rules.Zone != "" {
+		s.sayWindow(release, held)
+	}
+}
+
+// sayWindow is given the panes that the window takes from earlier rounds.
+func (s *scenario) sayWindow(release *ledger.Release, held []ledger.Pane) {
+	text := fmt.Sprintf("it gives %s to %s", sinceEpoch(release.Start), sinceEpoch(release.End))
+	if release.Revision > 0 {
+		text += fmt.Sprint(", revision ", release.Revision)
+	}
+	for _, pane := range held {
+		if pane.Round != 0 {
+			text += ", with the pane from " + sinceEpoch(pane.Start)
+		}
+	}
+	s.say("%s", text)
 }
 
 func partition(index int) sources.Partition {
@@ -321,6 +369,7 @@ func (s *scenario) parseRules(text string) rounds.Settings {
 		OnShortfall: v["on_shortfall"], MaxAhead: s.number(v["max_ahead"]), MaxWaiting: int(s.number(v["max_waiting"])),
 		RememberIDs: s.number(v["remember_ids"]), MaxStaleness: s.number(v["max_staleness"]),
 		Window: s.duration(v["window"]), Grace: s.duration(v["grace"]), Idle: s.duration(v["idle"]),
+		Slide: s.duration(v["slide"]), AmendFor: s.duration(v["amend_for"]), Zone: v["zone"],
 	}
 	require.NoError(s.t, rules.Check())
 	return rules.WithDefaults()

@@ -99,7 +99,7 @@ func (w *windows) judgeArrival(at *ledger.Position, end int, rows Rows) Verdict 
 		// A producer's timestamp that fits its rows can only make windows close later.
 		sent = min(arrived, arrival.Time)
 	}
-	if w.noteLate(start, *at, len(times), sent) {
+	if !w.open.isTooFarAhead(start, arrived) && w.noteLate(start, *at, len(times), sent) {
 		return Verdict{Rows: len(times)}
 	}
 	if err := w.open.check(start, device, arrived, w.finite); err != nil {

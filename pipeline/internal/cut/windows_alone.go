@@ -1,6 +1,11 @@
 package cut
 
-import "github.com/fedstreamer/streamer/pipeline/internal/ledger"
+import (
+	"container/heap"
+	"slices"
+
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+)
 
 // A window that has one device's rows alone is still a round. So a device's windows of
 // that kind are limited, take little memory, and do not hold up the others'.
@@ -22,13 +27,47 @@ type deferredWindow struct {
 // takeClosed removes the oldest window that has closed. One that is deferred comes only
 // when a live pipeline is idle, or a finite one is draining.
 func (w *openWindows) takeClosed(finite, idle bool) (_ ledger.Window, closed bool) {
-	for window := w.nextClosed(); window != nil; window = w.nextClosed() {
-		if !w.defers(window.Device, finite) {
-			return w.remove(window), true
+	for len(w.urgent) == 0 {
+		window := w.nextClosed()
+		if window == nil {
+			return w.takeDeferred(finite, idle)
 		}
-		w.deferred = append(w.deferred, deferredWindow{window.Start, window.Device})
-		w.deferring[window.Device]++
+		if w.defers(window.Device, finite) {
+			w.deferred, window.deferred = append(w.deferred, deferredWindow{window.Start, window.Device}), true
+			w.deferring[window.Device]++
+		} else {
+			w.hurry(window.Start)
+		}
 	}
+	return w.remove(w.byStart[heap.Pop(&w.urgent).(int64)]), true
+}
+
+// hurry has a closed pane released next, but after the deferred ones that its window holds,
+// and those that theirs hold in turn.
+func (w *openWindows) hurry(start int64) {
+	heap.Push(&w.urgent, start)
+	from := w.windowStart(start)
+	for len(w.deferred) > 0 && start > from {
+		start = w.startOf(start - 1)
+		if pane := w.byStart[start]; pane != nil && pane.deferred {
+			pane.deferred, from = false, w.windowStart(start)
+			heap.Push(&w.urgent, start)
+		}
+	}
+	if len(w.urgent) == 1 {
+		return
+	}
+	w.deferred = slices.DeleteFunc(w.deferred, func(window deferredWindow) bool {
+		hurried := !w.byStart[window.start].deferred
+		if hurried {
+			decrement(w.deferring, window.device)
+		}
+		return hurried
+	})
+	w.draining = w.draining && len(w.deferred) > 0
+}
+
+func (w *openWindows) takeDeferred(finite, idle bool) (_ ledger.Window, closed bool) {
 	due := w.draining || (idle && !finite)
 	if len(w.deferred) == 0 || !due {
 		return ledger.Window{}, false

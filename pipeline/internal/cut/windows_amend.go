@@ -46,20 +46,23 @@ func (a *amendments) allow(pane *ledger.Pane, now time.Time) {
 	}
 }
 
-// takesRows never turns true again. So no rejected row lies within a pane's spans, where an
-// amendment would find it.
+// takesRows never turns true again once a row has been turned away. So no rejected row lies
+// within a pane's spans, where an amendment would find it.
 func (a *amendments) takesRows(pane *ledger.Pane) bool {
-	return pane.Open && a.period > 0 && a.open.closed < pane.EventTime+a.period && a.arrived < pane.Arrival+a.period
+	return pane.Open && a.period > 0 && pane.Arrival != never && a.open.closed < pane.EventTime+a.period && a.arrived < pane.Arrival+a.period
 }
 
 // paneFor gives the closed pane that takes a late row, or nil.
 func (a *amendments) paneFor(start, arrived int64) *ledger.Pane {
 	a.arrived = max(a.arrived, arrived)
-	if a.period == 0 || a.open.byStart[start] != nil {
-		return nil
-	}
-	if pane := a.kept.find(start); pane != nil && a.takesRows(pane) {
+	pane := a.kept.find(start)
+	if pane == nil || a.takesRows(pane) {
 		return pane
+	}
+	if pane.Open && pane.Arrival != never {
+		// The entry that records the rejection must record this too: a restart may raise amend_for.
+		pane.Arrival = never
+		a.kept.touch(pane)
 	}
 	return nil
 }

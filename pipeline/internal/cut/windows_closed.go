@@ -44,6 +44,11 @@ type closedWindow struct {
 	countedIn map[ID]record
 	// judged lists the ids in the last verdict.
 	judged []judgedID
+	// displaced has the ids that count in a record which no earlier release has seen. Each gives
+	// the record that counted before, once that has been met.
+	displaced map[ID]record
+	// isDisplaced says that the last verdict rejects such a record.
+	isDisplaced bool
 }
 
 type judgedID struct {
@@ -60,7 +65,7 @@ type record struct {
 func newClosedWindow(window ledger.Window, end int64, hasher *hasher, checks Checks, index *rowIndex) *closedWindow {
 	c := &closedWindow{
 		pane: window, end: end, hasher: hasher, checks: checks, index: index,
-		admitted: ledger.Positions{}, countedIn: map[ID]record{},
+		admitted: ledger.Positions{}, countedIn: map[ID]record{}, displaced: map[ID]record{},
 	}
 	for _, part := range window.Parts {
 		for _, span := range part.Spans {
@@ -71,12 +76,20 @@ func newClosedWindow(window ledger.Window, end int64, hasher *hasher, checks Che
 }
 
 func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
+	c.isDisplaced = false
 	verdict := c.judgeRows(at, end, rows)
-	if i, found := slices.BinarySearchFunc(c.judgedBefore, at.Partition.Value(), compareCursor); found {
-		unseen := c.judgedBefore[i]
-		verdict.Repeated = at.Offset < unseen.Offset || (at.Offset == unseen.Offset && at.Row < unseen.Row)
-	}
+	verdict.Repeated = c.wasJudged(at) && !c.isDisplaced
 	return verdict
+}
+
+// wasJudged reports whether an earlier release has seen a row.
+func (c *closedWindow) wasJudged(at *ledger.Position) bool {
+	i, found := slices.BinarySearchFunc(c.judgedBefore, at.Partition.Value(), compareCursor)
+	if !found {
+		return false
+	}
+	unseen := c.judgedBefore[i]
+	return at.Offset < unseen.Offset || (at.Offset == unseen.Offset && at.Row < unseen.Row)
 }
 
 func (c *closedWindow) judgeRows(at *ledger.Position, end int, rows Rows) Verdict {
@@ -147,14 +160,25 @@ func (c *closedWindow) readNew(at ledger.Position, rows Rows) (*schemas.Update, 
 		// All of a file's records may have the id, but each only once.
 		inPart := ID{Hi: ^id.Hi, Lo: id.Lo + uint64(u.Part)}
 		if !c.isNew(inPart, in) {
-			return u, errResent
+			return u, c.resent(inPart, &at)
 		}
 		in = record{offset: u.File}
 	}
 	if !c.isNew(id, in) {
-		return u, errResent
+		return u, c.resent(id, &at)
 	}
 	return u, nil
+}
+
+// resent rejects a row whose id counts elsewhere. A late resend on an earlier partition is read
+// first and takes its original's place, so the original is then the duplicate to report.
+func (c *closedWindow) resent(id ID, at *ledger.Position) error {
+	original, found := c.displaced[id]
+	in := record{at.Partition, at.Offset}
+	if found && c.wasJudged(at) && (original == record{} || original == in) {
+		c.displaced[id], c.isDisplaced = in, true
+	}
+	return errResent
 }
 
 // isNew adds an id to the verdict, unless it has counted in another record.
@@ -169,7 +193,11 @@ func (c *closedWindow) isNew(id ID, in record) bool {
 func (c *closedWindow) count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, verdict.Rows)
 	c.rows += verdict.Rows
+	isLate := len(c.judgedBefore) > 0 && !verdict.Repeated
 	for _, judged := range c.judged {
+		if _, counted := c.countedIn[judged.id]; isLate && !counted {
+			c.displaced[judged.id] = record{}
+		}
 		c.countedIn[judged.id] = judged.in
 	}
 	if verdict.Rows == 1 {

@@ -124,7 +124,7 @@ func (k *keptPanes) prune() {
 }
 
 // isAwaited reports whether a window that holds a pane has yet to close. A pane of a
-// history may still be open in a lull that has closed.
+// history may still be open in a gap between closed periods that thinning has filled.
 func (k *keptPanes) isAwaited(start int64) bool {
 	reach := k.open.reach(start)
 	if k.open.late.skip(start) < reach {

@@ -35,6 +35,8 @@ type openWindows struct {
 	// to do, oldest first, and deferring counts them by device.
 	deferred  []deferredWindow
 	deferring map[uint64]int
+	// urgent has the starts of the closed panes that go first, in order, since a sliding window needs them.
+	urgent earliestFirst
 	// draining is set while a finite input waits for all of them to be released.
 	draining bool
 	// unpacked has the windows of one device that have had rows since such windows were last packed.
@@ -57,7 +59,8 @@ type openWindows struct {
 type openWindow struct {
 	// Window lacks its Parts while it is packed.
 	ledger.Window
-	packed ledger.PackedWindow
+	packed   ledger.PackedWindow
+	deferred bool
 	activity
 }
 
@@ -258,8 +261,10 @@ func (w *openWindows) closeOldest(now time.Time) bool {
 	return len(w.starts) > 0 && w.starts[0] <= now.UnixMilli() && w.closeUntil(w.endOf(w.starts[0]))
 }
 
+func (w *openWindows) hasClosedInOrder() bool { return len(w.starts) > 0 && w.starts[0] < w.closed }
+
 func (w *openWindows) nextClosed() *openWindow {
-	if len(w.starts) == 0 || w.starts[0] >= w.closed {
+	if !w.hasClosedInOrder() {
 		if len(w.filled) == 0 {
 			return nil
 		}
@@ -269,7 +274,7 @@ func (w *openWindows) nextClosed() *openWindow {
 	if window.Device == 0 {
 		heap.Pop(&w.shared)
 	}
-	if window.Live && w.rules.AmendFor == 0 {
+	if window.Live && w.rules.AmendFor == 0 && w.overlap == 1 {
 		w.skipTo(window.Start)
 	}
 	return window
@@ -277,6 +282,7 @@ func (w *openWindows) nextClosed() *openWindow {
 
 // skipTo closes the empty windows of a lull in a live stream, which ends with the window
 // at start. Rows for those can only be stragglers. A longer gap is left for a history.
+// If windows slide, each empty pane must close by itself, since its window may have rows.
 func (w *openWindows) skipTo(start int64) {
 	if w.liveEnd != never && start > w.liveEnd && (start-w.liveEnd)/w.shape.Size <= w.rules.MaxAhead {
 		w.closePeriod(ledger.Period{Start: w.liveEnd, End: start})

@@ -22,7 +22,7 @@ func (w *windows) closeEmpty(pane emptyPane, cause ledger.Cause) {
 		pane.since = w.now
 	}
 	w.open.closePeriod(ledger.Period{Start: pane.start, End: w.open.endOf(pane.start)})
-	w.closePane(ledger.Window{Start: pane.start, Backfill: pane.backfill}, cause, pane.since)
+	w.closePane(ledger.Window{Start: pane.start, Backfill: pane.backfill, Device: pane.device}, cause, pane.since)
 }
 
 // amend starts a later release. Its last pane is folded again only if that has late rows.

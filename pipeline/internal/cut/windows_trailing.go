@@ -28,6 +28,8 @@ type emptyPane struct {
 	start      int64
 	due, since time.Time
 	backfill   bool
+	// device had that pane alone, as a history. The windows that follow from it are part of its share.
+	device uint64
 }
 
 func newTrailing(kept *keptPanes, now time.Time) *trailing {
@@ -65,7 +67,11 @@ func (t *trailing) follow(withRows *ledger.Pane, since time.Time) {
 	if least := since.Add(max(t.patience, t.open.rules.Idle)); due.Before(least) {
 		due = least
 	}
-	heap.Push(&t.byClock, emptyPane{start: start, due: due, since: since, backfill: withRows.Backfill})
+	pane := emptyPane{start: start, due: due, since: since}
+	if withRows.Backfill {
+		pane.backfill, pane.device = true, withRows.Device
+	}
+	heap.Push(&t.byClock, pane)
 	if !withRows.Backfill {
 		heap.Push(&t.inOrder, start)
 	}
@@ -85,17 +91,29 @@ func (t *trailing) takePassed(progress Progress) (_ emptyPane, found bool) {
 			return emptyPane{start: start}, true
 		}
 	}
-	if len(t.open.filled) == 0 {
+	return t.takePassedByHistory(progress)
+}
+
+// takePassedByHistory does the same for a history, which so leaves no panes behind that wait for the clock.
+func (t *trailing) takePassedByHistory(progress Progress) (_ emptyPane, found bool) {
+	var next int64
+	switch {
+	case t.open.hasClosedInOrder():
+		return emptyPane{}, false
+	case len(t.open.filled) > 0:
+		next = t.open.filled[0]
+	case len(t.open.deferred) > 0:
+		next = t.open.deferred[0].start
+	default:
 		return emptyPane{}, false
 	}
-	next := t.open.filled[0]
-	withRows := newestWithRows(t.kept.within(t.open.windowStart(next), next))
+	withRows := newestWithRows(t.kept.within(never, next))
 	if withRows == nil || !withRows.Backfill || (withRows.Device != 0 && !progress.Idle()) {
 		// One device's scattered rows must not hold up the others' windows.
 		return emptyPane{}, false
 	}
 	start, found := t.after(withRows)
-	return emptyPane{start: start, backfill: true}, found && start < next
+	return emptyPane{start: start, backfill: true, device: withRows.Device}, found && start < next
 }
 
 func newestWithRows(panes []ledger.Pane) *ledger.Pane {

@@ -114,6 +114,7 @@ func (o *panes) next(e *entry, last *pane) {
 			o.newest = r.arrived
 		}
 	}
+	o.note("%v, by %s: the window from %v, %+v", e, e.writer.name, e.Stats.WindowStart.Sub(o.began), e.Windows)
 	closing := o.noteClosed(e)
 	o.noteTimeOver(e)
 	o.noteLost(e)
@@ -234,6 +235,8 @@ func (o *panes) place(claims *audit, r row) {
 		if e.settings.rounds.AmendFor > 0 {
 			o.counts["row too late to amend"]++
 		}
+	case p.closedBy != nil && reason == schemas.ReasonLate && o.isEarly(claims, r):
+		o.demand(claims, r, schemas.ReasonLate)
 	case reason == schemas.ReasonLate && !closedBefore && hasSlowClock(e, r):
 		o.demand(claims, r, schemas.ReasonLate)
 	case o.isEarly(claims, r):
@@ -268,7 +271,7 @@ func (o *panes) settle(claims *audit, p *pane, isLast, closing bool) {
 		case r.fate != "" && r.fate != admitted:
 			o.require(!fated, "%v judges %+v again, which was %s", e, r.row, r.fate)
 			continue
-		case !fated && r.fate == "" && o.expired(e, r.row):
+		case !fated && r.fate == "" && closing && o.expired(e, r.row):
 			r.fate = schemas.ReasonExpired
 			o.counts["row that expired"]++
 			continue

@@ -21,6 +21,9 @@ func TestSlidingAndAmendedWindows(t *testing.T) {
 	})
 }
 
+// Here the end of an input closes a pane before a fast clock's row for it is read.
+func TestARowThatCameTooEarlyAmendsNothing(t *testing.T) { play(t, 142, withPanes) }
+
 // withPanes has windows slide, or be amended, or both. Their panes are as long as other schedules' windows.
 func withPanes(w *world) {
 	p := &w.plan
