@@ -112,6 +112,33 @@ mutate "no wait for a release before its checkpoint" pipeline/internal/commit/ch
      released = true' \
   'saved round [0-9]+ before|saved a checkpoint before'
 
+schedules=TestSlidingAndAmendedWindows
+
+mutate "no earlier panes read again at a start" pipeline/internal/cut/windows_release.go \
+  'w.kept.noteSummarized(&recall.Pane)' \
+  'w.kept.forget(func(other int64) bool { return other == start })' \
+  'but released|the oracle has'
+
+mutate "no window after an empty pane" pipeline/internal/cut/windows_release.go \
+  'w.trailing.follow(withRows, c.since)' '' \
+  'is never released'
+
+mutate "no amendment of the later windows" pipeline/internal/cut/windows_release.go \
+  'w.amendments.spread(pane.Start, c.cause == ledger.LateRows, c.since)' '' \
+  'is never amended'
+
+mutate "no count of revisions" pipeline/internal/cut/windows_release.go \
+  'c.revision+1, w.now.UnixMilli()' '1, w.now.UnixMilli()' \
+  'has the revision'
+
+mutate "no memory of what a window has judged" pipeline/internal/cut/windows_release.go \
+  'pane.Judged = ledger.EndsOf(pane.Parts)' '' \
+  'again, which was'
+
+mutate "no late rows after a restart" pipeline/internal/cut/windows_amend.go \
+  'a.stale[pane.Start] = now' '_ = now' \
+  'still wait at the end|is never amended'
+
 schedules=TestDirection
 
 mutate "no block in a round" pipeline/internal/roster/checks.go \
