@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
+	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/kafka/broker"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	past "github.com/fedstreamer/streamer/pipeline/replay"
@@ -63,7 +64,15 @@ func tables(t *testing.T, releases []sinks.KeyedValue) (all [][]any) {
 	return all
 }
 
-// staging is a new pipeline with production's settings, on a topic of the test cluster.
+// toNewBroker leaves Apache Kafka to the command's tests, so that CI runs this package once.
+func toNewBroker(t *testing.T) past.PlayOptions {
+	embedded, err := broker.Start(broker.Options{Listen: "127.0.0.1:0", Dir: t.TempDir(), Logger: quietLogger})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = embedded.Close() })
+	return past.PlayOptions{Cluster: cluster.Config{Brokers: []string{embedded.Addr()}}, Topic: "staging"}
+}
+
+// staging is a new pipeline with production's settings, on a broker of its own.
 type staging struct {
 	pipeline.Config
 	released *sinks.Memory
@@ -71,7 +80,7 @@ type staging struct {
 }
 
 func newStaging(t *testing.T, production pipeline.Config) *staging {
-	s := &staging{released: sinks.NewMemory(), options: past.PlayOptions{Cluster: kafkatest.Cluster(t), Topic: kafkatest.Name(t)}}
+	s := &staging{released: sinks.NewMemory(), options: toNewBroker(t)}
 	source, err := sources.NewKafka(t.Context(), sources.KafkaConfig{Cluster: s.options.Cluster, Topics: []string{s.options.Topic}})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = source.Close() })
@@ -188,7 +197,8 @@ func TestSlidingWindowsPlayedFromTheMiddleAreWholeAfterTheLeadingOnes(t *testing
 func TestAPlayStartsWhereRetentionAllows(t *testing.T) {
 	config, _ := trained(t, 3)
 	config.Source.(*sources.Memory).DeleteBefore(0, 2)
-	options := past.PlayOptions{Cluster: kafkatest.Cluster(t), Topic: kafkatest.Name(t), Selection: pipeline.Selection{From: 1}}
+	options := toNewBroker(t)
+	options.From = 1
 	_, err := past.Play(t.Context(), config.ForReplay(), options)
 	require.ErrorIs(t, err, pipeline.ErrUpdatesGone)
 	options.From = 0
