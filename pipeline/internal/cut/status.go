@@ -10,6 +10,8 @@ type Status struct {
 	Deadline time.Time
 	// MustWait says that the round cannot be abandoned, whatever the settings are.
 	MustWait bool
+	// Unrecorded says that rows have had their fates with no round, so progress is due even if nothing new was read.
+	Unrecorded bool
 	// Windows is zero in other modes.
 	Windows WindowsStatus
 }
@@ -40,6 +42,7 @@ func (w *windows) Status() Status {
 	status := Status{Waiting: w.open.rows + w.amendments.rows, Windows: WindowsStatus{
 		Open: len(w.open.byStart), Backfill: len(w.open.backfill), RowsRead: w.rowsRead, Clocks: w.clocks.summary(w.now),
 	}}
+	status.Unrecorded = w.unrecorded
 	if w.closing != nil {
 		status.Admitted = w.closing.rows
 	}

@@ -49,6 +49,8 @@ type windows struct {
 	// closing is the closed window whose rows are being folded, or nil.
 	closing *closedWindow
 	index   rowIndex
+	// unrecorded is set from when one makes no round until the next entry.
+	unrecorded bool
 }
 
 func newWindows(rules rounds.Settings, book *Book, hasher *hasher, now time.Time) (Cutter, error) {
@@ -395,6 +397,7 @@ func (w *windows) Progress(cursors []ledger.Cursor) *ledger.Entry {
 }
 
 func (w *windows) changes() *ledger.Windows {
+	w.unrecorded = false
 	changes := w.open.changes()
 	w.kept.takeChanges(changes)
 	if w.finite {

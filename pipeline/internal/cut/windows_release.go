@@ -92,7 +92,7 @@ func (w *windows) finishRecall() {
 		w.amendments.giveUp(w.kept.within(start, start+1))
 	}
 	if recall.Lost && c.cause == ledger.LateRows {
-		w.closing = nil
+		w.closing, w.unrecorded = nil, true
 	}
 }
 
@@ -105,7 +105,7 @@ func (w *windows) skipIfEmpty() {
 	c.index.forget(c.pane.Start)
 	if c.rows == 0 && c.revision == 0 && newestWithRows(w.carried()) == nil {
 		w.keep(nil)
-		w.closing = nil
+		w.closing, w.unrecorded = nil, true
 	}
 }
 

@@ -114,7 +114,7 @@ func (o *panes) next(e *entry, last *pane) {
 			o.newest = r.arrived
 		}
 	}
-	o.note("%v, by %s: the window from %v, %+v", e, e.writer.name, e.Stats.WindowStart.Sub(o.began), e.Windows)
+	o.note("the oracle checks %v by %s, with %+v", e, e.writer.name, e.Windows)
 	closing := o.noteClosed(e)
 	o.noteTimeOver(e)
 	o.noteLost(e)

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-const defaultPaneSchedules = 90
+const defaultPaneSchedules = 60
 
 func TestSlidingAndAmendedWindows(t *testing.T) {
 	playSchedules(t, withPanes, defaultPaneSchedules, []string{

@@ -156,7 +156,8 @@ func (t *Term) maintain() error {
 // recordProgress makes what has been read durable, if that is more than the ledger has.
 func (t *Term) recordProgress() error {
 	cursors := t.feed.Cursors()
-	if t.env.KeepsAll() || slices.Equal(cursors, t.committer.History.Book.Cursors()) {
+	recorded := slices.Equal(cursors, t.committer.History.Book.Cursors()) && !t.cutter.Status().Unrecorded
+	if t.env.KeepsAll() || recorded {
 		t.committer.ResetProgress()
 		return nil
 	}
