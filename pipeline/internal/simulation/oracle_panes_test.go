@@ -58,6 +58,8 @@ func (p *pane) waits() bool {
 	return slices.ContainsFunc(p.taken, func(r *takenRow) bool { return r.fate == "" })
 }
 
+func (p *pane) isOpen() bool { return p.closedBy == nil && p.waits() }
+
 func (o *panes) at(start time.Time) *pane {
 	if o.byStart[start.UnixMilli()] == nil {
 		o.byStart[start.UnixMilli()] = &pane{start: start}
@@ -325,7 +327,7 @@ func (o *panes) checkRelease(e *entry, last *pane, r release) (rows []row) {
 	o.require(last.closedBy != nil, "round %d releases the window up to %v, and leaves it open", e.Round, last.end())
 	for _, p := range o.inWindow(last) {
 		rows = append(rows, p.counted...)
-		if p.closedBy == nil && p.waits() {
+		if p.isOpen() {
 			o.require(o.mayHaveOpenedBehind(p.start), "round %d lacks the pane from %v, whose rows came in order", e.Round, p.start)
 			o.counts["window released before its history"]++
 		}
@@ -399,11 +401,12 @@ func (o *panes) countRelease(e *entry, last *pane) {
 }
 
 // checkEnd demands that no late row still waits, and that each window's last release is whole.
-// Until the input ends, the pane of a fast clock may stay open.
+// Until the input ends, the pane of a fast clock may stay open, and keep later windows waiting.
 func (o *panes) checkEnd() {
 	for _, start := range slices.Sorted(maps.Keys(o.byStart)) {
 		p := o.byStart[start]
-		if p.givenUp || (p.closedBy == nil && p.waits() && !o.inputEnded) {
+		held := p.closedBy == nil && slices.ContainsFunc(o.inWindow(p), (*pane).isOpen)
+		if p.givenUp || (held && !o.inputEnded) {
 			continue
 		}
 		o.require(!p.waits(), "rows of the pane from %v still wait at the end", p.start)
