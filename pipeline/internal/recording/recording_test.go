@@ -94,3 +94,24 @@ func TestASegmentThatExpandsTooFarIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, message)
 	}
 }
+
+func TestALedgerOfZerosIsNotTakenForABomb(t *testing.T) {
+	var file bytes.Buffer
+	w, entry := NewWriter(&file, Manifest{}), bytes.Repeat([]byte("A"), 4<<20)
+	lines, err := w.Ledger()
+	require.NoError(t, err)
+	_, err = fmt.Fprintf(lines, "%s\n", entry)
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	path := filepath.Join(t.TempDir(), "recording")
+	require.NoError(t, os.WriteFile(path, file.Bytes(), 0o600))
+	r, err := Open(path)
+	require.NoError(t, err)
+	defer r.Close()
+	read := 0
+	require.NoError(t, r.Entries(func(entry []byte) error {
+		read += len(entry)
+		return nil
+	}))
+	assert.Equal(t, len(entry), read)
+}

@@ -72,6 +72,7 @@ type Writer struct {
 func NewWriter(w io.Writer, manifest Manifest) *Writer {
 	manifest.Format, manifest.Version = format, version
 	archive := zip.NewWriter(w)
+	archive.RegisterCompressor(zip.Deflate, newModestDeflater)
 	archive.RegisterCompressor(zstd.ZipMethodWinZip, zstd.ZipCompressor(zstd.WithWindowSize(maxCompressed), zstd.WithEncoderConcurrency(1)))
 	return &Writer{archive: archive, manifest: manifest}
 }
