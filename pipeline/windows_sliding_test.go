@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,6 +116,19 @@ func TestAHistoryThatIsLoadedLaterSlidesInOrder(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{"-40=1", "-20=1", "0=11", "20=110", "40=110", "60=100"}, toldSums(t, loaded))
+}
+
+func TestOneDevicesScatteredRowsDoNotHoldUpSlidingWindows(t *testing.T) {
+	config := hourly(t, 0)
+	config.Rule, config.Rounds.Window, config.Rounds.Slide = queryOf(t, 5*time.Hour, "sum(v)"), 5*time.Hour, time.Minute
+	const scattered, overlap = 6, 300
+	for day := range scattered {
+		load(t, config, 0, reading("odd", -(day+1)*24*60, 0))
+	}
+	load(t, config, 0, reading("a", 0, 1), reading("b", 0, 1))
+	_, releases := runToEnd(t, config)
+	assert.Len(t, releases, (scattered+1)*overlap)
+	assert.Equal(t, 1000+scattered, slices.Index(toldSums(t, releases), "-299=2"))
 }
 
 func TestChangedQueriesCoverTheWholeOfTheNextWindow(t *testing.T) {

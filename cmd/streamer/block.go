@@ -15,10 +15,10 @@ func newBlockCommand(app *app) *cobra.Command {
 		Short: "Keep a client out of all later rounds and evaluations",
 		Long: `Have a client's updates and reports rejected as blocked, with those that wait or are in the
 open round, and give it no more tasks. Rounds that have been committed stay as they are:
-roll back to undo them.`,
+roll back to undo them. Sliding windows keep its rows in the panes that have closed.`,
 		Example: `  streamer block streamer.yaml phone-7`,
 		Args:    arguments("CONFIG", "CLIENT"),
-		RunE:    setBlocked(app, true, (*config.Past).Block, "Blocked %q. No round that closes from now on counts it.\n", "%q is blocked already.\n"),
+		RunE:    setBlocked(app, true, (*config.Past).Block, "Blocked %q. Nothing more that it sends or has waiting will count.\n", "%q is blocked already.\n"),
 	}
 }
 

@@ -122,6 +122,20 @@ func TestOnlyQueriesThatNeedTheNewerSyntaxAreRecordedWithIt(t *testing.T) {
 	}
 }
 
+func TestEveryRuleReadsBackFromItsSettings(t *testing.T) {
+	items := []string{"g", "g as place", "count(*)", "count as n", "count(distinct v)", "distinct(v)", "sum(v)", "sum(v) / count", "mean(v/2)", "top1(g) as first"}
+	rows := []row{from("a", row{"g": "x", "v": 4}), from("b", row{"g": "x", "v": 1})}
+	for _, item := range items {
+		for _, where := range []string{"v > 0", "v > 2 or g = x", `g >= "w"`, "v between 2 and 5"} {
+			rule, err := New(Settings{Window: time.Hour, Queries: []Query{{Name: "q", Select: []string{item, "max(v)"}, Where: []string{where}, GroupBy: []string{"g"}}}})
+			require.NoError(t, err)
+			again, err := rule.WithSettings(rule.Settings())
+			require.NoError(t, err, item)
+			assert.Equal(t, run(t, rule, rows).Metrics, run(t, again.(*Rule), rows).Metrics, "%s where %s", item, where)
+		}
+	}
+}
+
 var boundedExpressions = Query{
 	Name: "q", GroupBy: []string{"g"}, GroupsPerClient: 2, RowsPerGroup: 3,
 	Select: []string{

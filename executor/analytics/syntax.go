@@ -17,6 +17,10 @@ type record struct {
 }
 
 func recordOf(settings Settings, of edition) record {
+	if _, err := newPlan(settings, edition{firstSyntax: true}); err != nil {
+		// It may parse alike and still be new, as a key in select is.
+		return record{settings, syntaxVersion}
+	}
 	for _, q := range settings.Queries {
 		alike := readAlike(q.Select, condition.ParseItem, condition.ParseFirstItem) && readAlike(q.Where, condition.Parse, condition.ParseFirst)
 		if !alike && !of.firstSyntax {

@@ -23,6 +23,7 @@ func TestTruths(t *testing.T) {
 			"m/a / m/b = 2.5", "m/a/2 = 5", "-m/a = -10", "latency-ms/1000 = 0.5", "cpu% = 50", "m/a > m/b",
 			"os = ios", "status != error", "zone = eu-west-1", "day >= 2024-05-01", "state = OR or a = 0", "not = 1",
 			"firmware >= 4.1.2", "firmware != beta", "os > a1", "os != c++", "ended > started", "big > bigger", "on = TRUE",
+			`a >= "4.1"`, `a > "400"`,
 		},
 		False: {"(a > 5 or b > 5) and a < 0", "none > 1 and a = 0", "none is not null", "os = (status)", "a not between 0 and 9"},
 		Unknown: {

@@ -151,10 +151,10 @@ var (
 	namePattern = regexp.MustCompile(`^[\pL_]`)
 )
 
-// isOnlyText knows the words that name no column: 'a', true, 2024-05-01, 4.1.2 and 10:30.
+// isOnlyText knows the words that name no column: 'a', "4.1", true, 2024-05-01, 4.1.2 and 10:30.
 func (p *parser) isOnlyText(word token) bool {
 	if word.quote != 0 {
-		return word.quote == '\''
+		return word.quote == '\'' || !namePattern.MatchString(word.text)
 	}
 	if word.is("true") || word.is("false") || word.is("null") || word.isOddName() || datePattern.MatchString(word.text) {
 		return true

@@ -43,11 +43,6 @@ func (w *windows) Follow(now time.Time, order *Order) {
 	case !w.open.late.has(order.Pane):
 		w.closeEmpty(emptyPane{start: order.Pane}, ledger.Played)
 	case kept != nil && w.amendments.period > 0 && kept.Releases <= order.Revision:
-		if kept.Late == 0 && w.open.overlap <= 1 {
-			// Its late rows were read in time for the release before. It has no summary, so it is folded all the same.
-			kept.Late++
-			w.amendments.rows++
-		}
 		w.amend(kept)
 	}
 }

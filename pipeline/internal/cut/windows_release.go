@@ -25,15 +25,16 @@ func (w *windows) closeEmpty(pane emptyPane, cause ledger.Cause) {
 	w.closePane(ledger.Window{Start: pane.start, Backfill: pane.backfill, Device: pane.device}, cause, pane.since)
 }
 
-// amend starts a later release. Its last pane is folded again only if that has late rows.
+// amend starts a later release. A sliding window's last pane has a summary, so it is folded
+// again only if it has late rows.
 func (w *windows) amend(pane *ledger.Pane) {
-	own := ledger.Window{Start: pane.Start}
-	if pane.Late > 0 {
+	own, folds := ledger.Window{Start: pane.Start}, pane.Late > 0 || w.open.overlap == 1
+	if folds {
 		own.Parts = pane.Parts
 	}
 	// The index of large records has forgotten the pane.
 	c := newClosedWindow(own, w.open.endOf(pane.Start), w.hasher, w.checks, new(rowIndex))
-	c.cause, c.since, c.folds = ledger.LateRows, w.amendments.stale[pane.Start], pane.Late > 0
+	c.cause, c.since, c.folds = ledger.LateRows, w.amendments.stale[pane.Start], folds
 	c.revision, c.judgedBefore = pane.Releases, pane.Judged
 	if c.folds {
 		c.recalls = append(c.recalls, Recall{Pane: *pane})

@@ -21,19 +21,21 @@ type trailing struct {
 	// All that had arrived by readUpTo has been read. mark is set while that is sought for markedAt.
 	readUpTo, markedAt time.Time
 	mark               Mark
+	// lone counts, by device, the empty panes that have closed for its rows alone.
+	lone map[uint64]int
 }
 
 // emptyPane closes by the clock at due. since is when the pane before it that has rows closed.
 type emptyPane struct {
-	start      int64
-	due, since time.Time
-	backfill   bool
+	start              int64
+	due, since         time.Time
+	backfill, deferred bool
 	// device had that pane alone, as a history. The windows that follow from it are part of its share.
 	device uint64
 }
 
 func newTrailing(kept *keptPanes, now time.Time) *trailing {
-	t := &trailing{open: kept.open, kept: kept, patience: min(kept.open.rules.Window, longestHold)}
+	t := &trailing{open: kept.open, kept: kept, patience: min(kept.open.rules.Window, longestHold), lone: map[uint64]int{}}
 	for i, pane := range kept.panes {
 		if pane.Round != 0 && !hasRowsBefore(kept.panes[i+1:], t.open.late.skip(pane.Start)) {
 			t.follow(&pane, now)
@@ -87,11 +89,37 @@ func (t *trailing) takePassed(progress Progress) (_ emptyPane, found bool) {
 		if len(t.open.starts) > 0 && t.open.starts[0] < t.inOrder[0] {
 			return emptyPane{}, false
 		}
-		if start := heap.Pop(&t.inOrder).(int64); t.isEmpty(start) {
+		start := heap.Pop(&t.inOrder).(int64)
+		switch {
+		case !t.isEmpty(start):
+		case t.defers(start):
+			heap.Push(&t.byClock, emptyPane{start: start, deferred: true})
+		default:
 			return emptyPane{start: start}, true
 		}
 	}
 	return t.takePassedByHistory(progress)
+}
+
+// defers reports whether a window waits until there is nothing else to do. One row makes as
+// many windows as overlap, so those that have one device's rows alone count towards its share.
+func (t *trailing) defers(start int64) bool {
+	var device uint64
+	panes := t.kept.within(t.open.windowStart(start), start)
+	for i := range panes {
+		switch pane := &panes[i]; {
+		case pane.Round == 0:
+		case pane.Device == 0 || (device != 0 && pane.Device != device):
+			return false
+		default:
+			device = pane.Device
+		}
+	}
+	if len(t.lone) > maxLags {
+		clear(t.lone)
+	}
+	t.lone[device]++
+	return t.lone[device] > deferAlone && len(t.open.byStart) > t.open.alone[device]
 }
 
 // takePassedByHistory does the same for a history, which so leaves no panes behind that wait for the clock.
@@ -137,7 +165,7 @@ func (t *trailing) takeOverdue(now time.Time, progress Progress, mark *Mark) (_ 
 	switch {
 	case len(t.byClock) == 0 || t.byClock[0].due.After(now) || progress.Finite():
 	case !t.byClock[0].due.After(t.readUpTo):
-		if !t.byClock[0].backfill || progress.Idle() {
+		if next := t.byClock[0]; progress.Idle() || (!next.backfill && !next.deferred) {
 			return heap.Pop(&t.byClock).(emptyPane), true
 		}
 	case t.mark == 0:
