@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor/analytics"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/sources"
@@ -36,15 +37,22 @@ func BenchmarkSlidingBesideTumbling(b *testing.B) {
 		}
 		source.Append(0, sources.Record{Value: rowtest.Encode(b, rows...)})
 	}
+	secret, err := privacy.NewSecret([]byte(secretText))
+	require.NoError(b, err)
 	for name, aggregates := range map[string][]string{
 		"sums": {"count", "mean(v)", "max(v)"}, "quantiles": {"count", "p99(v)"}, "distinct": {"count", "distinct(client_id)"},
-		"top": {"count", "top3(model)"},
+		"top": {"count", "top3(model)"}, "private": {"count"},
 	} {
 		run := func(b *testing.B, window time.Duration) time.Duration {
-			rule, err := analytics.New(analytics.Settings{Window: window, Queries: []analytics.Query{{Name: "q", Select: aggregates, GroupBy: []string{"region"}}}})
+			settings := analytics.Settings{Window: window, Queries: []analytics.Query{{Name: "q", Select: aggregates, GroupBy: []string{"region"}}}}
+			if name == "private" {
+				settings.Privacy = &privacy.Settings{NoiseMultiplier: 100, Epsilon: 10, Delta: 1e-5}
+			}
+			rule, err := analytics.New(settings)
 			require.NoError(b, err)
 			config := withStores(pipeline.Config{Rule: rule, Rounds: pipeline.Rounds{Mode: "window", Window: window, Slide: time.Minute}})
 			config.Source, config.UntilEnd, config.LastRound = source, true, minutes
+			config.Secret = secret
 			began := cpuTime(b)
 			_, err = pipeline.Run(b.Context(), config)
 			require.NoError(b, err)
