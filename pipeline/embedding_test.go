@@ -95,7 +95,7 @@ func TestTheLedgerKeepsTheMappingOfColumns(t *testing.T) {
 	assert.Equal(t, want, models(replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values()))
 	recut := replay(t, config, pipeline.Selection{}, pipeline.Trial{Rounds: &pipeline.Rounds{Goal: 1}})
 	assert.Equal(t, [][]float64{{0}, {4}, {0}, {5}}, models(recut.memory.Values()))
-	assert.Equal(t, want, models(replayRecorded(t, config)))
+	assert.Equal(t, want, models(replayRecorded(t, config, 0)))
 
 	config.Columns = convert.Columns{ClientID: "device"}
 	_, err := pipeline.NewDriver(config)
@@ -116,9 +116,9 @@ func TestWorkersTakeTheCoordinatorsMappingOfColumns(t *testing.T) {
 }
 
 // replayRecorded records every round, and replays the file with a zero Config.
-func replayRecorded(t *testing.T, config pipeline.Config) []sinks.KeyedValue {
+func replayRecorded(t *testing.T, config pipeline.Config, from int64) []sinks.KeyedValue {
 	var file bytes.Buffer
-	_, _, err := pipeline.Record(t.Context(), config, pipeline.Selection{}, &file)
+	_, _, err := pipeline.Record(t.Context(), config, pipeline.Selection{From: from}, &file)
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "rounds.recording")
 	require.NoError(t, os.WriteFile(path, file.Bytes(), 0o644))
@@ -134,7 +134,7 @@ func TestARecordingOfWindowsReplaysWithAZeroConfig(t *testing.T) {
 	config := hourly(t, 0)
 	load(t, config, 0, reading("a", 5, 1), reading("b", 6, 2), reading("a", 70, 10))
 	runToEnd(t, config)
-	assert.Equal(t, map[int]float64{0: 3, 1: 10}, sums(t, replayRecorded(t, config)))
+	assert.Equal(t, map[int]float64{0: 3, 1: 10}, sums(t, replayRecorded(t, config, 0)))
 }
 
 func TestAClosedSinkStopsThePipeline(t *testing.T) {

@@ -40,7 +40,7 @@ func withRegistry(config pipeline.Config, ids ...int32) (pipeline.Config, *regis
 func assertReplays(t *testing.T, config pipeline.Config, released []sinks.KeyedValue) {
 	t.Helper()
 	assert.Equal(t, released, replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
-	assert.Equal(t, released, replayRecorded(t, config))
+	assert.Equal(t, released, replayRecorded(t, config, 0))
 	assert.Equal(t, sums(t, released), sums(t, replay(t, config, pipeline.Selection{}, pipeline.Trial{Rule: config.Rule}).memory.Values()))
 	recut := config.Rounds
 	recut.Grace += time.Minute
@@ -78,7 +78,7 @@ func TestSchemasOutliveRetentionAndTheRoundsThatRecordedThem(t *testing.T) {
 	source.Append(0, event(1, "a", 61, 2))
 	_, released := runToEnd(t, config)
 	require.Equal(t, map[int]float64{0: 1, 1: 2}, sums(t, released))
-	assert.Equal(t, released[1:], replayRecorded(t, config))
+	assert.Equal(t, released[1:], replayRecorded(t, config, 0))
 }
 
 func TestARegistryThatIsDownClosesNoWindowEarly(t *testing.T) {
@@ -191,7 +191,7 @@ func TestASchemaFileIsRecordedAndRoundsKeepTheirVersionOfIt(t *testing.T) {
 	config.Source.(*sources.Memory).Append(0, record(61))
 	_, released := runToEnd(t, config)
 	assert.Equal(t, map[int]float64{0: 1, 1: 10}, sums(t, released))
-	assert.Equal(t, released, replayRecorded(t, config))
+	assert.Equal(t, released, replayRecorded(t, config, 0))
 
 	config.Schema = &registrytest.Event
 	_, err := pipeline.NewDriver(config)

@@ -29,7 +29,7 @@ func TestANewPipelineStartsAtATime(t *testing.T) {
 
 	config.Start = sources.Start{}
 	assert.Equal(t, released, replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
-	assert.Equal(t, released, replayRecorded(t, config))
+	assert.Equal(t, released, replayRecorded(t, config, 0))
 	recut := replay(t, config, pipeline.Selection{}, pipeline.Trial{Rounds: &pipeline.Rounds{Goal: 2}})
 	assert.Equal(t, [][]float64{{17.5}}, models(recut.memory.Values()))
 	summary, _ := runToEnd(t, config)
@@ -60,5 +60,5 @@ func TestTheStartMayBeCorrectedBeforeRoundOne(t *testing.T) {
 	config.Start = sources.Start{Time: time.Unix(2, 0)}
 	_, released := runToEnd(t, config)
 	assert.Equal(t, [][]float64{{2}}, models(released))
-	assert.Equal(t, released, replayRecorded(t, config))
+	assert.Equal(t, released, replayRecorded(t, config, 0))
 }

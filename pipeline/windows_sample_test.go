@@ -101,24 +101,9 @@ func checkSlidingSample(t *testing.T, dir string) {
 		assert.Equal(t, want[5:], toldDays(t, released[len(released)-4:]))
 		assert.Equal(t, want, toldDays(t, replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values()))
 		for from := range want {
-			assert.Equal(t, want[from:], toldDays(t, replayRecordedFrom(t, config, int64(from+1))))
+			assert.Equal(t, want[from:], toldDays(t, replayRecorded(t, config, int64(from+1))))
 		}
 	}
-}
-
-// replayRecordedFrom gives the releases of a recording that starts at some round.
-func replayRecordedFrom(t *testing.T, config pipeline.Config, from int64) []sinks.KeyedValue {
-	var file bytes.Buffer
-	_, _, err := pipeline.Record(t.Context(), config, pipeline.Selection{From: from}, &file)
-	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), "rounds")
-	require.NoError(t, os.WriteFile(path, file.Bytes(), 0o600))
-	recording, err := pipeline.OpenRecording(path)
-	require.NoError(t, err)
-	defer recording.Close()
-	r := new(replayed)
-	require.NoError(t, recording.Replay(t.Context(), pipeline.Config{Logger: quietLogger}, r.options(pipeline.Selection{}, pipeline.Trial{})))
-	return r.memory.Values()
 }
 
 // toldDays describes each release by its bounds, its revision and its sum.

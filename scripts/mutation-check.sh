@@ -116,7 +116,7 @@ schedules=TestSlidingAndAmendedWindows
 
 mutate "no earlier panes read again at a start" pipeline/internal/cut/windows_release.go \
   'w.kept.noteSummarized(&recall.Pane)' \
-  'w.kept.forget(func(other int64) bool { return other == start })' \
+  'w.kept.setRows(w.kept.find(start), 0, nil)' \
   'but released|the oracle has'
 
 mutate "no window after an empty pane" pipeline/internal/cut/windows_release.go \
