@@ -279,7 +279,7 @@ func (o *panes) settle(claims *audit, p *pane, isLast, closing bool) {
 			continue
 		case !fated && r.fate == admitted && !folded:
 			continue
-		case !fated && r.fate == "" && (p.givenUp || !isLast) && !(closing && r.readBy != e):
+		case !fated && r.fate == "" && (p.givenUp || !isLast) && (!closing || r.readBy == e):
 			continue
 		}
 		o.require(p.closedBy != nil, "%v judges %+v, whose pane is open", e, r.row)
