@@ -41,6 +41,8 @@ type accumulator struct {
 	// Each query has a grouping, or with privacy its contributions.
 	Groupings     []grouping
 	Contributions []contributions
+	// totals stands for the contributions in a whole sliding window.
+	totals [][]*total
 }
 
 func (f *form) Tabular()                   {}
@@ -144,7 +146,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		}
 	} else if p.tooFew(devices) {
 		stats["skipped"] = privacy.SkippedTooFew
-	} else if shown, err = p.noised(a.Contributions, f.key, totals.Parallel); err != nil {
+	} else if shown, err = p.noised(p.totalsOf(a), f.key, totals.Parallel); err != nil {
 		return executor.Result{}, err
 	}
 	tables := map[string]any{}

@@ -23,37 +23,54 @@ type total struct {
 
 // totals gives the groups with at least min_clients devices, sorted.
 func (c contributions) totals(q *query) []*total {
-	byKey := map[string]*total{}
+	found := map[string]*total{}
 	for _, parts := range c {
 		for _, part := range parts {
-			t := byKey[part.Key]
+			t := found[part.Key]
 			if t == nil {
-				t = &total{group: q.newGroup(0, part.Key), quanta: make([]int64, len(q.measures))}
-				byKey[part.Key] = t
+				t = q.newTotal(part.Key)
+				found[part.Key] = t
 			}
-			t.add(q, part)
+			t.devices++
+			t.addRows(q, part.Rows, part.Values, 1)
 		}
 	}
-	totals := slices.SortedFunc(maps.Values(byKey), func(a, b *total) int { return compareKeys(a.Key, b.Key) })
+	totals := slices.SortedFunc(maps.Values(found), byKey)
 	return slices.DeleteFunc(totals, func(t *total) bool { return t.devices < int64(q.MinClients) })
 }
 
-func (t *total) add(q *query, part contribution) {
-	t.devices, t.Rows = t.devices+1, t.Rows+int64(part.Rows)
-	for i, x := range part.Values {
+func byKey(a, b *total) int { return compareKeys(a.Key, b.Key) }
+
+func (q *query) newTotal(key string) *total {
+	return &total{group: q.newGroup(0, key), quanta: make([]int64, len(q.measures))}
+}
+
+// addRows adds the first rows of a contribution, or with a sign of -1 takes them out.
+func (t *total) addRows(q *query, rows int, values []float64, sign int64) {
+	t.Rows += sign * int64(rows)
+	for i, x := range values[:rows*len(q.measures)] {
 		at := i % len(q.measures)
 		m, n := &q.measures[at], &t.Numbers[at]
 		if math.IsNaN(x) {
 			continue
 		}
-		n.Count++
+		n.Count += sign
 		if m.edges != nil {
-			n.Buckets[bucketOf(m.edges, x)]++
+			n.Buckets[bucketOf(m.edges, x)] += sign
 		}
 		if m.clamp != nil {
-			t.quanta[at] += int64(min(max(x, m.clamp.Min), m.clamp.Max) / privacy.Quantum(m.clamp.bound()))
+			t.quanta[at] += sign * int64(min(max(x, m.clamp.Min), m.clamp.Max)/privacy.Quantum(m.clamp.bound()))
 		}
 	}
+}
+
+// totalsOf gives each query's.
+func (p *plan) totalsOf(a *accumulator) [][]*total {
+	totals := a.totals
+	for i, c := range a.Contributions {
+		totals = append(totals, c.totals(p.queries[i]))
+	}
+	return totals
 }
 
 // statistic is one kind of number that a query releases for each group, or a few
@@ -142,17 +159,16 @@ func (p *plan) tooFew(devices int) bool {
 }
 
 // noised gives each query's groups to release, holding noised numbers.
-func (p *plan) noised(all []contributions, key privacy.Key, parallel privacy.Parallel) ([][]*group, error) {
-	totals, parts, keysPerClient := make([][]*total, len(all)), make([][]privacy.Part, len(all)), 0
+func (p *plan) noised(totals [][]*total, key privacy.Key, parallel privacy.Parallel) ([][]*group, error) {
+	parts, keysPerClient := make([][]privacy.Part, len(totals)), 0
 	for i, q := range p.queries {
-		totals[i] = all[i].totals(q)
-		parts[i] = q.parts(totals[i], 1/float64(len(all)))
+		parts[i] = q.parts(totals[i], 1/float64(len(totals)))
 		keysPerClient += q.GroupsPerClient
 	}
 	if err := key.AddNoise(parallel, slices.Concat(parts...)...); err != nil {
 		return nil, err
 	}
-	shown := make([][]*group, len(all))
+	shown := make([][]*group, len(totals))
 	for i, q := range p.queries {
 		devices, statistics := parts[i][0], q.statistics()
 		// A group that one device lifts to min_clients passes only by the chance

@@ -26,8 +26,7 @@ var (
 	}
 )
 
-// unnoised gives each part's sensitivity, and its values by group.
-func unnoised(t require.TestingT, rule *Rule, lanes [][]row) (sensitivities []float64, values []map[string][]float64) {
+func summarize(t require.TestingT, rule *Rule, lanes [][]row) *accumulator {
 	window := &form{Rule: rule}
 	merged := window.Zero()
 	for _, rows := range lanes {
@@ -41,8 +40,13 @@ func unnoised(t require.TestingT, rule *Rule, lanes [][]row) (sensitivities []fl
 		_, err := window.Merge(merged, lane)
 		require.NoError(t, err)
 	}
+	return merged.(*accumulator)
+}
+
+// unnoised gives each part's sensitivity, and its values by group.
+func unnoised(t require.TestingT, rule *Rule, lanes [][]row) (sensitivities []float64, values []map[string][]float64) {
 	q := rule.plan.queries[0]
-	totals := merged.(*accumulator).Contributions[0].totals(q)
+	totals := summarize(t, rule, lanes).Contributions[0].totals(q)
 	for _, part := range q.parts(totals, 1) {
 		byKey := map[string][]float64{}
 		for i, total := range totals {

@@ -40,15 +40,11 @@ func (f *form) Absorb(earlier, later any) {
 	f.merge(earlier.(*accumulator), later.(*accumulator), copyGroup)
 }
 
-// Prepend starts from the later summary where the order is free, since that one is large
-// and copying is faster than merging. With privacy, a device's first rows count.
+// Prepend starts from the later summary, since that one is large and copying is faster than merging.
 func (f *form) Prepend(pane, later any) any {
-	if f.plan.Privacy == nil {
-		pane, later = later, pane
-	}
 	joined := f.Zero()
-	f.Absorb(joined, pane)
 	f.Absorb(joined, later)
+	f.Absorb(joined, pane)
 	return joined
 }
 
@@ -64,7 +60,11 @@ func (f *form) frame(own *accumulator) (w window.Window, whole *accumulator, dev
 		return *f.window, own, own.Devices.Len()
 	}
 	widened, devices := f.window.Widen(f, own)
-	return *f.window, widened.(*accumulator), devices
+	whole = widened.(*accumulator)
+	if whole.totals != nil {
+		whole.Sightings = own.Sightings
+	}
+	return *f.window, whole, devices
 }
 
 func utc(t int64) time.Time { return time.UnixMilli(t).UTC() }

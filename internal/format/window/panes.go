@@ -15,6 +15,7 @@ import (
 // to the next nearly all of it can be reused, so each takes a few merges.
 type Panes struct {
 	summaries map[int64]any
+	starts    map[int64]int64
 
 	// ends[k] is nil or merges the last k of endPanes.
 	endPanes []int64
@@ -25,6 +26,8 @@ type Panes struct {
 	// devices says in how many of the counted panes each device has rows.
 	counted []int64
 	devices map[uint64]int32
+	// running, unless nil, has the counted panes too.
+	running Running
 }
 
 // Has reports whether a pane's summary is held.
@@ -34,11 +37,11 @@ func (p *Panes) Has(round int64) bool { return p.summaries[round] != nil }
 func (p *Panes) Len() int { return len(p.summaries) }
 
 // Add takes over a summary.
-func (p *Panes) Add(round int64, summary any) {
+func (p *Panes) Add(round, start int64, summary any) {
 	if p.summaries == nil {
-		p.summaries, p.devices = map[int64]any{}, map[uint64]int32{}
+		p.summaries, p.starts, p.devices = map[int64]any{}, map[int64]int64{}, map[uint64]int32{}
 	}
-	p.summaries[round] = summary
+	p.summaries[round], p.starts[round] = summary, start
 }
 
 // Keep drops all other summaries, except those of the last window.
@@ -47,14 +50,21 @@ func (p *Panes) Keep(rounds map[int64]bool) {
 		rounds[round] = true
 	}
 	maps.DeleteFunc(p.summaries, func(round int64, _ any) bool { return !rounds[round] })
+	maps.DeleteFunc(p.starts, func(round, _ int64) bool { return !rounds[round] })
 }
 
 // Merge gives the summary of a window, whose panes are in the order of time. So many of
 // them lie in the earlier block.
 func (p *Panes) Merge(form Form, panes []int64, earlier int) (whole any, devices int) {
+	if p.running == nil {
+		p.running = form.NewRunning()
+	}
+	p.follow(form, panes)
+	if p.running != nil {
+		return p.running.Summary(), len(p.devices)
+	}
 	whole = p.takeEnd(form, panes[:earlier], 1+int(math.Sqrt(float64(len(panes)))))
 	form.Absorb(whole, p.extendStart(form, panes[earlier:]))
-	p.countDevices(form, panes)
 	return whole, len(p.devices)
 }
 
@@ -100,9 +110,9 @@ func (p *Panes) extendStart(form Form, panes []int64) any {
 	return p.start
 }
 
-// countDevices works from the panes that have come and gone. Merging sets of devices would
+// follow counts devices from the panes that have come and gone. Merging sets of devices would
 // cost a whole window's for each pane.
-func (p *Panes) countDevices(form Form, panes []int64) {
+func (p *Panes) follow(form Form, panes []int64) {
 	before, after := p.counted, slices.Clone(panes)
 	slices.Sort(after)
 	p.counted = after
@@ -121,6 +131,13 @@ func (p *Panes) countDevices(form Form, panes []int64) {
 }
 
 func (p *Panes) count(form Form, round int64, change int32) {
+	switch {
+	case p.running == nil:
+	case change > 0:
+		p.running.Enter(p.starts[round], p.summaries[round])
+	default:
+		p.running.Leave(p.starts[round], p.summaries[round])
+	}
 	for device := range form.Devices(p.summaries[round]) {
 		p.devices[device] += change
 		if p.devices[device] == 0 {

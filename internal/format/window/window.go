@@ -29,4 +29,13 @@ type Form interface {
 	// Prepend gives a new summary of a pane and those after it, as Absorb would.
 	Prepend(pane, later any) any
 	Devices(summary any) iter.Seq[uint64]
+	// NewRunning gives nil unless windows are to be kept up as panes come and go, and not merged.
+	NewRunning() Running
+}
+
+// Running is a window whose result does not depend on the order in which panes enter and leave.
+type Running interface {
+	Enter(start int64, summary any)
+	Leave(start int64, summary any)
+	Summary() any
 }

@@ -52,8 +52,9 @@ type tree struct {
 	devices []uint64
 }
 
-func (*trees) SetWindow(Window) {}
-func (*trees) Zero() any        { return new(tree) }
+func (*trees) SetWindow(Window)    {}
+func (*trees) NewRunning() Running { return nil }
+func (*trees) Zero() any           { return new(tree) }
 
 func (*trees) Absorb(earlier, later any) {
 	earlier.(*tree).text += "(" + later.(*tree).text + ")"
@@ -73,7 +74,7 @@ func TestAWindowIsTheSameWhateverWasMergedBefore(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	var used Panes
 	for round := range int64(30) {
-		used.Add(round, paneOf(round))
+		used.Add(round, round, paneOf(round))
 	}
 	for range 500 {
 		var fresh Panes
@@ -82,7 +83,7 @@ func TestAWindowIsTheSameWhateverWasMergedBefore(t *testing.T) {
 		for round := first; round < first+15; round++ {
 			if random.IntN(20) > 0 {
 				panes, devices[round/2] = append(panes, round), true
-				fresh.Add(round, paneOf(round))
+				fresh.Add(round, round, paneOf(round))
 				if round < 15 {
 					earlier++
 				}
@@ -114,7 +115,7 @@ func TestAWindowTakesAFewMergesHoweverManyOverlap(t *testing.T) {
 		var window []int64
 		form := new(counting)
 		for round := range 4 * overlap {
-			panes.Add(round, paneOf(round))
+			panes.Add(round, round, paneOf(round))
 			window = append(window[max(0, int64(len(window))+1-overlap):], round)
 			panes.Merge(form, window, len(window)-1-int(round%overlap))
 		}

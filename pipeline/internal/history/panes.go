@@ -32,7 +32,7 @@ func (p *Panes) Summarize(ctx context.Context, folder *fold.Folder, round *Round
 		}
 	}
 	_, err := folder.FinishWindow(window.Window{Widen: func(form window.Form, own any) (any, int) {
-		p.held.Add(pane.Round, own)
+		p.held.Add(pane.Round, pane.Start, own)
 		return form.Zero(), 0
 	}})
 	return err
@@ -83,7 +83,7 @@ func (p *Panes) merge(form window.Form, own any, book *cut.Book, entry *ledger.E
 		}
 	}
 	if len(entry.Admitted) > 0 {
-		p.held.Add(entry.Round, own)
+		p.held.Add(entry.Round, entry.Released().Overlap.Last, own)
 		ids = append(ids, entry.Round)
 	}
 	return p.held.Merge(form, ids, earlier)
