@@ -64,12 +64,16 @@ groups:
           )
         for: 10m
         annotations: {summary: "A window is overdue: no rows arrive, or the pipeline is behind. Run `streamer status`."}
+      # A long window shows all its faulty rows when it closes, so those are also weighed against the rows that count.
       - alert: StreamerWindowsLoseRows
         expr: >
           sum by (pipeline) (increase(streamer_updates_rejected_total{reason=~"late|early"}[1h])) > 10
           > 0.05 * sum by (pipeline) (increase(streamer_rows_read_total[1h]))
+          or sum by (pipeline) (increase(streamer_updates_rejected_total{reason!="duplicate"}[1h])) > 10
+          > 0.05 * sum by (pipeline) (increase(streamer_rows_read_total[1h]))
+          > 0.05 / 0.95 * sum by (pipeline) (increase(streamer_updates_admitted_total[1h]))
         for: 15m
-        annotations: {summary: "Over 5% of rows miss their window. Raise rounds.grace, or check the devices' clocks."}
+        annotations: {summary: "Over 5% of rows are late, early or faulty. Run `streamer status`."}
       # Fleets have a daily and a weekly rhythm.
       - alert: StreamerWindowsLackDevices
         expr: max by (pipeline) (streamer_window_devices) < 0.5 * max by (pipeline) (streamer_window_devices offset 1w)

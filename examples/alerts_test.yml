@@ -121,6 +121,22 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 60m, exp_samples: [{labels: '{alertname="StreamerWindowsLoseRows", pipeline="many"}', value: 1}]}
 
+  - name: windows are incomplete if many rows are faulty, but not for duplicates or a long window's few
+    interval: 1m
+    input_series:
+      - {series: 'streamer_owner{pipeline="faulty"}', values: 1x60}
+      - {series: 'streamer_rows_read_total{pipeline="faulty"}', values: 0+1000x60}
+      - {series: 'streamer_updates_admitted_total{pipeline="faulty"}', values: 0+900x60}
+      - {series: 'streamer_updates_rejected_total{pipeline="faulty", reason="schema"}', values: 0+100x60}
+      - {series: 'streamer_rows_read_total{pipeline="resent"}', values: 0+1000x60}
+      - {series: 'streamer_updates_admitted_total{pipeline="resent"}', values: 0+900x60}
+      - {series: 'streamer_updates_rejected_total{pipeline="resent", reason="duplicate"}', values: 0+100x60}
+      - {series: 'streamer_rows_read_total{pipeline="daily"}', values: 0+1000x60}
+      - {series: 'streamer_updates_admitted_total{pipeline="daily"}', values: 0x29 1425600x30}
+      - {series: 'streamer_updates_rejected_total{pipeline="daily", reason="schema"}', values: 0x29 14400x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 60m, exp_samples: [{labels: '{alertname="StreamerWindowsLoseRows", pipeline="faulty"}', value: 1}]}
+
   - name: windows are incomplete if half of the fleet is missing
     interval: 1m
     input_series:

@@ -44,11 +44,31 @@ type NextWindow struct {
 	Deadline time.Time `json:"deadline"`
 }
 
-// RowCounts has the rows that were read, and those of them that were rejected for their time.
+// RowCounts has the rows that were read, and what became of rows. Only a window's closing
+// shows that its rows count, and most faults.
 type RowCounts struct {
 	Read  int64 `json:"read"`
 	Late  int64 `json:"late"`
 	Early int64 `json:"early"`
+	// Faulty rows were rejected for any other reason than being duplicates.
+	Faulty  int64 `json:"faulty"`
+	Counted int64 `json:"counted"`
+}
+
+func countRows(open term.Status) RowCounts {
+	rows := RowCounts{Read: open.Windows.RowsRead, Counted: open.Totals.Admitted}
+	for reason, count := range open.Totals.Rejected {
+		switch reason {
+		case schemas.ReasonLate:
+			rows.Late = count
+		case schemas.ReasonEarly:
+			rows.Early = count
+		case schemas.ReasonDuplicate:
+		default:
+			rows.Faulty += count
+		}
+	}
+	return rows
 }
 
 // WrongClock is a device whose clock looks wrong.
@@ -63,8 +83,7 @@ func describeWindows(open term.Status, rows *rowHistory) *WindowsStatus {
 	if rules.Mode != rounds.Window {
 		return nil
 	}
-	rejected := open.Totals.Rejected
-	total := RowCounts{Read: from.RowsRead, Late: rejected[schemas.ReasonLate], Early: rejected[schemas.ReasonEarly]}
+	total := countRows(open)
 	status := &WindowsStatus{
 		Watermark: from.Watermark, FreshUntil: from.FreshUntil, Open: from.Open, Backfill: from.Backfill, Next: NextWindow(from.Next),
 		Total: total, LastHour: rows.lastHour(total, open.Time), FastClocks: from.Clocks.Fast, SlowClocks: from.Clocks.Slow,
@@ -98,5 +117,8 @@ func (h *rowHistory) lastHour(total RowCounts, now time.Time) RowCounts {
 		h.minutes = append(h.minutes, rowMinute{began: now})
 	}
 	h.minutes[len(h.minutes)-1].total = total
-	return RowCounts{Read: total.Read - h.before.Read, Late: total.Late - h.before.Late, Early: total.Early - h.before.Early}
+	return RowCounts{
+		Read: total.Read - h.before.Read, Late: total.Late - h.before.Late, Early: total.Early - h.before.Early,
+		Faulty: total.Faulty - h.before.Faulty, Counted: total.Counted - h.before.Counted,
+	}
 }

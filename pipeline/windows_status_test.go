@@ -83,11 +83,11 @@ func TestStatusCountsTheLateRowsOfTheLastHour(t *testing.T) {
 	w.send(-time.Hour, "a", "b")
 	w.send(5*time.Hour, "c")
 	w.send(0, "d")
-	assert.Equal(t, pipeline.RowCounts{Read: 4, Late: 2, Early: 1}, w.windows().LastHour)
+	assert.Equal(t, pipeline.RowCounts{Read: 4, Late: 2, Early: 1, Counted: 2}, w.windows().LastHour)
 	w.wait(62)
 	w.send(0, "d")
-	assert.Equal(t, pipeline.RowCounts{Read: 1}, w.windows().LastHour)
-	assert.Equal(t, pipeline.RowCounts{Read: 7, Late: 2, Early: 1}, w.windows().Total)
+	assert.Equal(t, pipeline.RowCounts{Read: 1, Counted: 1}, w.windows().LastHour)
+	assert.Equal(t, pipeline.RowCounts{Read: 7, Late: 2, Early: 1, Counted: 3}, w.windows().Total)
 }
 
 func TestStatusTellsWrongClocksFromDelaysAndHistories(t *testing.T) {

@@ -144,7 +144,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 		}
 		c.totals.Round = entry.Round
 		c.totals.Committed++
-		c.totals.Admitted += int64(entry.Count())
+		c.totals.Admitted += int64(max(entry.Count()-round.Recounted, 0))
 		return nil
 	})
 	c.committing = c.writes.add(func(ctx context.Context) error {

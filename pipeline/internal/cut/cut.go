@@ -172,4 +172,6 @@ type Round struct {
 	Entry *ledger.Entry
 	// Resends marks later copies of the round's updates.
 	Resends IDs
+	// Recounted is how many of an amendment's rows the window's earlier releases had.
+	Recounted int
 }

@@ -38,6 +38,8 @@ type closedWindow struct {
 
 	admitted ledger.Positions
 	rows     int
+	// recounted is how many of the rows an earlier release had, themselves or as their originals.
+	recounted int
 	// countedIn gives the record in which each update id counted, since the rows of
 	// one record may share an id. A resend has the times of its original, so no id
 	// need outlive its window.
@@ -79,6 +81,9 @@ func (c *closedWindow) judge(at *ledger.Position, end int, rows Rows) Verdict {
 	c.isDisplaced = false
 	verdict := c.judgeRows(at, end, rows)
 	verdict.Repeated = c.wasJudged(at) && !c.isDisplaced
+	if c.isDisplaced && verdict.Rows == 1 {
+		c.recounted++
+	}
 	return verdict
 }
 
@@ -193,6 +198,9 @@ func (c *closedWindow) isNew(id ID, in record) bool {
 func (c *closedWindow) count(at *ledger.Position, verdict *Verdict) {
 	c.admitted.Add(at, verdict.Rows)
 	c.rows += verdict.Rows
+	if verdict.Repeated {
+		c.recounted += verdict.Rows
+	}
 	isLate := len(c.judgedBefore) > 0 && !verdict.Repeated
 	for _, judged := range c.judged {
 		if _, counted := c.countedIn[judged.id]; isLate && !counted {

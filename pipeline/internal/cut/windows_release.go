@@ -126,7 +126,7 @@ func (w *windows) Close(cursors []ledger.Cursor) Round {
 	}
 	entry.Windows = w.changes()
 	entry.Windows.Release, w.closing = release, nil
-	return Round{Entry: entry}
+	return Round{Entry: entry, Recounted: c.recounted}
 }
 
 // keep notes what later releases need of the closing pane. It gives nil if that is nothing.

@@ -55,7 +55,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("owner", "1 if this process owns the pipeline, and 0 if it stands by.", oneIf(running || s.Phase == pipeline.Recovering))
 	gauge("ready", "1 unless the process is recovering or something holds it up.", oneIf(now.Ready))
 	counter("rounds_total", "Rounds that this process has committed.", float64(s.TotalRounds))
-	counter("updates_admitted_total", "Updates in those rounds.", float64(s.TotalAdmitted))
+	counter("updates_admitted_total", "Updates in those rounds, each counted once.", float64(s.TotalAdmitted))
 	for _, reason := range reasonsOf(s) {
 		counter("updates_rejected_total", "Updates that this process has rejected.", float64(s.TotalRejected[reason]), "reason", string(reason))
 	}

@@ -29,13 +29,36 @@ func (f freshness) isStale() bool { return f.overdue() > tolerableDelay }
 
 // isReleasing holds while old windows keep closing, as when a history is loaded.
 func (f freshness) isReleasing() bool {
+	if f.Phase == pipeline.Stopped {
+		return false
+	}
 	return f.Admitted > 0 || (f.Round > 1 && f.now.Sub(f.LastClosed) < f.Rounds.Idle+tolerableDelay)
 }
 
-func (f freshness) lost() int64 { return f.Windows.LastHour.Late + f.Windows.LastHour.Early }
+// loss is a part of the last hour's rows.
+type loss struct{ rows, of int64 }
 
-func (f freshness) isIncomplete() bool {
-	return f.lost() > fewRows && float64(f.lost()) > tolerableLoss*float64(f.Windows.LastHour.Read)
+func (l loss) isTooMuch() bool {
+	return l.rows > fewRows && float64(l.rows) > tolerableLoss*float64(l.of)
+}
+
+func (l loss) percent() string { return percent(l.rows, l.of) }
+
+func (f freshness) missed() loss {
+	hour := f.Windows.LastHour
+	return loss{hour.Late + hour.Early, hour.Read}
+}
+
+// lost adds the faulty rows. A long window shows all of its own at once, so they are
+// also weighed against the rows that counted.
+func (f freshness) lost() loss {
+	hour := f.Windows.LastHour
+	rows := hour.Late + hour.Early + hour.Faulty
+	return loss{rows, max(hour.Read, rows+hour.Counted+int64(f.Admitted))}
+}
+
+func (f freshness) losesFaultyRows() bool {
+	return f.Windows.LastHour.Faulty > 0 && f.lost().isTooMuch()
 }
 
 // headline must fit two lines of a phone.
@@ -44,12 +67,16 @@ func (f freshness) headline() string {
 	switch {
 	case Alarm(f.Status) != "":
 		return "Every row is being rejected."
+	case f.Budget.Exhausted:
+		return "The privacy budget is spent."
 	case f.isStale() && f.isReleasing():
 		return fmt.Sprintf("Releasing old windows, %s behind.", briefly(f.overdue()))
 	case f.isStale():
 		return fmt.Sprintf("Results are %s overdue.", briefly(f.overdue()))
-	case f.isIncomplete():
-		return fmt.Sprintf("%s of rows miss their window.", percent(f.lost(), f.Windows.LastHour.Read))
+	case f.losesFaultyRows():
+		return f.lost().percent() + " of rows are rejected."
+	case f.missed().isTooMuch():
+		return f.missed().percent() + " of rows miss their window."
 	case f.Windows.Open == 0 && f.Round <= 1:
 		return "Waiting for the first row."
 	case next.Due.IsZero():
@@ -62,10 +89,15 @@ func (f freshness) headline() string {
 }
 
 func (f freshness) problems() (problems []string) {
-	if f.isStale() && !f.isReleasing() {
+	if f.isStale() && !f.isReleasing() && !f.Budget.Exhausted {
 		problems = append(problems, fmt.Sprintf("A window should have closed by %s. %s", f.moment(f.Windows.FreshUntil), f.whyStale()))
 	}
-	if rows := f.Windows.LastHour; f.isIncomplete() {
+	rows := f.Windows.LastHour
+	if f.losesFaultyRows() {
+		problems = append(problems, fmt.Sprintf("In the last hour %s rejected as faulty, and %d as late or early. `streamer rejects` says why.",
+			plural.Either(rows.Faulty, "row was", "rows were"), f.missed().rows))
+	}
+	if f.missed().isTooMuch() {
 		problems = append(problems, fmt.Sprintf("Of %s read in the last hour, %d came late and %d early. Raise rounds.grace, or check the devices' clocks.",
 			plural.Count(rows.Read, "row"), rows.Late, rows.Early))
 	}
@@ -75,6 +107,8 @@ func (f freshness) problems() (problems []string) {
 func (f freshness) whyStale() string {
 	next := f.Windows.Next
 	switch {
+	case f.Phase == pipeline.Stopped:
+		return "Is `streamer run` running?"
 	case Lag(f.Status) > 0:
 		return "There is a backlog to read first."
 	case next.Due.IsZero() || next.Due.After(f.now):

@@ -128,7 +128,7 @@ func TestAnAmendmentReplacesItsWindow(t *testing.T) {
 	require.Len(t, shown.Windows, 1)
 	assert.EqualValues(t, 1, shown.Windows[0].Revision)
 	assert.Equal(t, []any{"eu", int64(5)}, shown.Tables[0].Rows[0].Cells[:2])
-	assert.Equal(t, pipeline.RowCounts{Read: 5}, w.snapshot().Status.Windows.Total)
+	assert.Equal(t, pipeline.RowCounts{Read: 5, Counted: 5}, w.snapshot().Status.Windows.Total)
 }
 
 func TestSlidingWindowsAreDueAtEachSlide(t *testing.T) {
@@ -242,6 +242,8 @@ func TestHeadlineOfWindowsIsOneShortSentence(t *testing.T) {
 		{"Releasing old windows, 1y 35d behind.", "", pipeline.WindowsStatus{FreshUntil: longAgo}, 2, now},
 		{"Results are 3h 5m overdue.", "are the devices sending?", pipeline.WindowsStatus{FreshUntil: now.Add(-185 * time.Minute)}, 2, longAgo},
 		{"12% of rows miss their window.", "100 came late and 20 early", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 1000, Late: 100, Early: 20}}, 2, now},
+		{"6% of rows are rejected.", "30 rows were rejected as faulty", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 1000, Late: 30, Faulty: 30}}, 2, now},
+		{"Up to date, and waiting for rows.", "", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 1000, Faulty: 240, Counted: 23_760}}, 2, now},
 		{"Up to date, and waiting for rows.", "", pipeline.WindowsStatus{FreshUntil: soon, LastHour: pipeline.RowCounts{Read: 10_000, Early: 100}, FastClocks: 1}, 2, now},
 	} {
 		verdict := Describe(pipeline.Status{Phase: pipeline.Collecting, Round: c.round, LastClosed: c.closed, Windows: &c.windows}, now)
@@ -249,5 +251,41 @@ func TestHeadlineOfWindowsIsOneShortSentence(t *testing.T) {
 		assert.LessOrEqual(t, len(verdict.Headline), 40)
 		assert.Equal(t, c.problem == "", len(verdict.Problems) == 0, c.headline)
 		assert.Contains(t, strings.Join(verdict.Problems, " "), c.problem)
+	}
+}
+
+func TestFaultyRowsMakeResultsIncomplete(t *testing.T) {
+	w := serveWindows(t, plainSettings())
+	faulty := crowd(12, "eu")
+	for _, row := range faulty {
+		row["v"] = "12ms"
+	}
+	w.send(0, faulty...)
+	w.send(0, crowd(8, "eu")...)
+	w.wait(70 * time.Minute)
+	verdict := Describe(w.snapshot().Status, w.driver.Now())
+	assert.Equal(t, "60% of rows are rejected.", verdict.Headline)
+	assert.NotEmpty(t, verdict.Problems)
+}
+
+func TestAPipelineThatCannotReleaseIsNotSaidTo(t *testing.T) {
+	now := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	stopped := pipeline.Status{Round: 2, LastClosed: now, Windows: &pipeline.WindowsStatus{FreshUntil: now.Add(-time.Hour)}}
+	assert.Contains(t, Describe(stopped, now).String(), "Results are 1h overdue.")
+	stopped.Budget.Exhausted = true
+	assert.Equal(t, "The privacy budget is spent.", Describe(stopped, now).Headline)
+}
+
+func TestAmendmentsCountEachRowOnce(t *testing.T) {
+	for _, slide := range []time.Duration{0, 15 * time.Minute} {
+		w := serveRounds(t, plainSettings(), pipeline.Rounds{AmendFor: 24 * time.Hour, Slide: slide})
+		start := w.driver.Now()
+		w.send(0, crowd(2, "eu")...)
+		for range 3 {
+			w.wait(2 * time.Hour)
+			w.send(w.driver.Now().Sub(start), crowd(3, "eu")...)
+		}
+		w.wait(2 * time.Hour)
+		assert.EqualValues(t, 11, w.snapshot().Status.TotalAdmitted, slide)
 	}
 }

@@ -49,13 +49,14 @@ export function showWindows({ status, time }) {
   if (!windows) return;
   zone = knownZone(rounds.zone);
   const now = Date.parse(time);
-  const { read, late, early } = windows.last_hour;
+  const { read, late, early, faulty } = windows.last_hour;
   const age = (now - Date.parse(windows.watermark)) / 1000;
   fillTotals("freshness", {
     [`Watermark (${zone})`]: windows.watermark ? withNote(age < 0 ? `in ${span(age)}` : `${span(age)} ago`, moment(windows.watermark)) : "none",
     [rounds.slide_ns ? "Open panes" : "Open windows"]: withNote(whole(windows.open), `rows: ${whole(status.waiting)}${windows.backfill ? `, backfill: ${whole(windows.backfill)}` : ""}`),
     "Next close": nextClose(windows.next, now),
     "Late rows, last hour": withNote(share(late, read), `${whole(late)} of ${whole(read)}${early ? `, and ${whole(early)} early` : ""}`),
+    "Faulty rows, last hour": withNote(whole(faulty), "neither late, early nor duplicates"),
     "Wrong clocks": withNote(whole(windows.fast_clocks + windows.slow_clocks), `${whole(windows.fast_clocks)} fast, ${whole(windows.slow_clocks)} slow`),
   });
   fillTable("worst", ["Client", "#Its newest row"],
