@@ -94,7 +94,7 @@ func (f freshness) problems() (problems []string) {
 	}
 	rows := f.Windows.LastHour
 	if f.losesFaultyRows() {
-		problems = append(problems, fmt.Sprintf("In the last hour %s rejected as faulty, and %d as late or early. `streamer rejects` says why.",
+		problems = append(problems, fmt.Sprintf("In the last hour %s rejected as faulty, and %d as late or early. The log and `streamer explain` say why.",
 			plural.Either(rows.Faulty, "row was", "rows were"), f.missed().rows))
 	}
 	if f.missed().isTooMuch() {
