@@ -48,7 +48,7 @@ func TestSettingsThatDoNotFitWindows(t *testing.T) {
 		"rounds.zone=Local":         "differs from one machine to the next",
 		"rounds.window=1d5":         "is not a duration",
 		"queries=[]":                "windows need at least one",
-		"queries=[{name: q, select: [count, 'avg(x)']}]": `"avg(x)" is no aggregate`,
+		"queries=[{name: q, select: [count, 'mid(x)']}]": `"mid(x)" is no aggregate`,
 		"release=[{safetensors: {dir: m}}]":              "queries make none",
 		"release=[{json: {dir: m}, only: 'stats/*'}]":    "matches no query's table",
 	} {

@@ -7,12 +7,11 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/condition"
 )
 
-// queryWarnings points at the words of queries that have two readings. The queries have been parsed before.
+// queryWarnings points at the words of queries that may be misread. The queries have been parsed before.
 func (c *Config) queryWarnings() (warnings []*Error) {
 	warnOfWords := func(key string, tree condition.Node) {
-		for _, word := range condition.BareWords(tree) {
-			warnings = append(warnings, c.Errorf(key,
-				"%.60[1]s is text, unless a record has such a column; write '%.60[1]s' for the text, or (%.60[1]s) for the value", word))
+		for _, doubt := range condition.Doubts(tree) {
+			warnings = append(warnings, c.Errorf(key, "%s", doubt))
 		}
 	}
 	for i, q := range c.queries {

@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"strconv"
@@ -61,7 +62,7 @@ func (l *layout) appendClientID(text []byte, r *row) (_ []byte, rejection *Rejec
 	case present:
 		return text, nil
 	case len(key) == 0:
-		return text, Reject(ReasonSchema, "the update names no client: give it a client_id, or give the record a key")
+		return text, Reject(ReasonSchema, "the update names no client: give it a %.200s, or give the record a key", cmp.Or(l.mapping.ClientID, clientIDColumn))
 	case len(key) > MaxIDLength:
 		return text, Reject(ReasonTooLarge, "the record's key, which stands for client_id, has %d bytes; the limit is %d", len(key), MaxIDLength)
 	}

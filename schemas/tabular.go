@@ -1,6 +1,7 @@
 package schemas
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -47,7 +48,7 @@ func (d *Decoder) fillTabular(u *Update, r *row) (rejection *Rejection) {
 		return rejection
 	}
 	if u.Time.IsZero() {
-		return Reject(ReasonSchema, `the row has no time: windows need a timestamp or a Unix time in the column "time"`)
+		return Reject(ReasonSchema, "the row has no time: windows need a timestamp or a Unix time in the column %.200q", cmp.Or(l.mapping.Time, timeColumn))
 	}
 	if millisecondsOf(u.Time) == NoTime {
 		return Reject(ReasonSchema, "time is outside the years 2 to 9998")

@@ -50,6 +50,19 @@ func newAggregate(call *condition.Aggregate) (aggregate, error) {
 	return a, nil
 }
 
+// blameCall names an unknown function, and not what is wrong inside its brackets.
+func blameCall(err error) error {
+	inside, isInside := errors.AsType[*condition.ArgumentError](err)
+	if !isInside {
+		return err
+	}
+	call := aggregate{name: strings.ToLower(inside.Call)}
+	if unknown := call.parseName(); unknown != nil {
+		return fmt.Errorf("has %.40s, which %w", inside.Call, unknown)
+	}
+	return err
+}
+
 func (a *aggregate) readsText() bool { return a.function == "distinct" || a.function == "top" }
 
 func (a *aggregate) parseName() error {
@@ -74,6 +87,8 @@ func (a *aggregate) parseName() error {
 	switch a.name {
 	case "median":
 		a.function, a.parts = "p", partsInAll/2
+	case "avg":
+		a.function = "mean"
 	case "count", "sum", "mean", "variance", "min", "max", "histogram", "distinct":
 	default:
 		return errors.New("is no aggregate; use count, sum, mean, variance, min, max, median, p99 or another percentile, histogram, distinct or top3")

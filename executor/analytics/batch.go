@@ -67,7 +67,7 @@ func (b *batch) load(p *plan, rows *schemas.Rows) error {
 		if p.numbers[i].isComputed() {
 			continue
 		}
-		if err := rows.Numbers(p.numbers[i].name, b.numbers[i].values[:b.count], b.numbers[i].null[:b.count]); err != nil {
+		if err := b.loadNumbers(p, p.numbers[i].name, &b.numbers[i]); err != nil {
 			return err
 		}
 	}

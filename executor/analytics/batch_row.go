@@ -101,6 +101,11 @@ func (b *batch) anyHas(column *condition.Column) bool {
 }
 
 func (r *batchRow) Number(column *condition.Column) (float64, bool) {
+	x, present, _ := r.number(column)
+	return x, present
+}
+
+func (r *batchRow) number(column *condition.Column) (x float64, present, fits bool) {
 	c, b := &r.cells[column.Slot], r.batch
 	if c.numbersState == unread {
 		if c.numbers.values == nil {
@@ -111,10 +116,10 @@ func (r *batchRow) Number(column *condition.Column) (float64, bool) {
 	if c.numbersState == rowByRow {
 		one := b.source.One(int(r.at))
 		if one.Numbers(column.Name, c.numbers.values[r.at:][:1], c.numbers.null[r.at:][:1]) != nil {
-			return 0, false
+			return 0, false, false
 		}
 	}
-	return c.numbers.values[r.at], !c.numbers.null[r.at]
+	return c.numbers.values[r.at], !c.numbers.null[r.at], true
 }
 
 func (r *batchRow) Text(column *condition.Column) (string, bool) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -169,5 +170,23 @@ func TestUnsoundPrivateExpressionsAreRefused(t *testing.T) {
 		query.Name = "q"
 		_, err := New(Settings{Window: time.Hour, Privacy: usualNoise, Queries: []Query{query}})
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestCountTakesAnyCellAndEveryAggregateTakesTheTime(t *testing.T) {
+	rows := []row{
+		from("a", row{"os": "ios", "v": 1.0}), from("b", row{"os": "web", "v": math.Inf(1)}),
+		from("c", row{"v": 3.0, "time": noon.Add(90 * time.Second)}),
+	}
+	rule := selecting(t, "count(os)", "count(client_id)", "count(v)", "avg(v)", "count(os) filter (where os != 'web') as n", "count(time)",
+		"max(time)", "max(time) - min(time) filter (where v > 0) as span")
+	cells := rowtest.Cells(t, run(t, rule, rows).Metrics, "os_count", "os_missing", "client_id_count", "v_count", "v_avg", "n", "time_count", "time_max", "span")
+	assert.Equal(t, [][]any{{int64(2), int64(1), int64(3), int64(2), 2.0, int64(1), int64(3), float64(noon.Unix() + 90), 30.0}}, cells)
+
+	numbers, texts := rule.Columns()
+	assert.NotContains(t, numbers, "os", "that would keep its texts from being read")
+	assert.Contains(t, texts, "os")
+	for _, strict := range []*Rule{selecting(t, "count(os)", "sum(os)"), selecting(t, "count(os)").inFirstArithmetic()} {
+		assert.ErrorContains(t, add(t, begin(t, strict, 1), 0, 1, rows[0]), "a query needs it to be a number")
 	}
 }

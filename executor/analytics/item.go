@@ -91,11 +91,15 @@ func (p *plan) sourceOf(q *query, a aggregate) source {
 	if a.Argument == nil {
 		return source{value: condition.One, filter: a.Filter}
 	}
+	lenient := p.lenientColumn(a)
 	p.bind(q, a.Argument)
 	if column, isColumn := a.Argument.(*condition.Column); isColumn && a.Filter == nil {
+		if lenient != nil {
+			p.lenient[column.Name] = lenient
+		}
 		return source{name: column.Name}
 	}
-	return source{name: a.Label, value: a.Argument, filter: a.Filter}
+	return source{name: a.Label, value: a.Argument, filter: a.Filter, lenient: lenient != nil}
 }
 
 // addArithmetic computes on a group's finished aggregates. With privacy those are

@@ -26,6 +26,9 @@ type plan struct {
 	queries []*query
 	// numbers and texts are read or computed once for all the queries.
 	numbers, texts []source
+	// strict names the columns whose cells must be numbers, and lenient has those that an aggregate takes as they come.
+	strict  map[string]bool
+	lenient map[string]*condition.Column
 	// named has every name that is or may be a column's. A condition.Column's slot counts in it.
 	named []condition.Column
 	// filters are the queries' tests, by their slots.
@@ -83,7 +86,8 @@ type tally struct {
 var queryName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]{0,99}$`)
 
 func newPlan(settings Settings, of edition) (*plan, error) {
-	p := &plan{Settings: settings, edition: of, texts: []source{{name: "client_id"}}}
+	p := &plan{Settings: settings, edition: of, texts: []source{{name: clientColumn}}}
+	p.strict, p.lenient = map[string]bool{}, map[string]*condition.Column{}
 	switch {
 	case settings.Window < time.Millisecond || settings.Window%time.Millisecond != 0:
 		return nil, schemas.BadSetting("rounds.window", "must be a whole number of milliseconds, and above zero")
@@ -142,7 +146,7 @@ func (p *plan) compile(q *query) error {
 			err = p.addItem(q, item)
 		}
 		if err != nil {
-			return schemas.BadSetting(fmt.Sprintf("select[%d]", i), "%.80q %v", text, err)
+			return schemas.BadSetting(fmt.Sprintf("select[%d]", i), "%.80q %v", text, blameCall(err))
 		}
 	}
 	if p.Privacy == nil {

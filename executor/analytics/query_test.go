@@ -74,6 +74,7 @@ func TestConditions(t *testing.T) {
 		"n = 1": "a", "n != 1": "b", "n<2": "a", "n <= 2": "ab", "n > 1": "b", "n >= 1 AND os = ios": "a", "n in (2, 1)": "ab", "n not in (1)": "b",
 		"n is null": "cd", "os is not null": "abc", "os = 'it''s and web'": "b", "os in ('tv', ios)": "ac", "os not in (tv)": "ab", "os > 'j'": "c",
 		"on = True": "a", "on != true": "b", `"odd name" = 5`: "d", "n = '2'": "b", "client_id = c": "c", "absent = 1": "",
+		"'ios' = os": "a", "'j' < os": "c", "'odd name' = 5": "d", "'os' = ios": "a", "on": "a", "not on": "b",
 	} {
 		var got strings.Builder
 		rule := ruleOf(t, nil, Query{Name: "q", Select: []string{"count"}, Where: []string{where}, GroupBy: []string{"client_id"}})
@@ -87,7 +88,8 @@ func TestConditions(t *testing.T) {
 func TestWrongSettingsNameTheirKey(t *testing.T) {
 	count := []string{"count"}
 	for want, query := range map[string]Query{
-		`select[1]: "avg(x)" is no aggregate`: {Select: []string{"count", "avg(x)"}},
+		`select[1]: "mid(x)" is no aggregate`: {Select: []string{"count", "mid(x)"}},
+		"has round, which is no aggregate":    {Select: []string{"round(mean(x), 2)"}},
 		`"histogram(x" is not like`:           {Select: []string{"histogram(x"}},
 		"needs rising numbers":                {Select: []string{"histogram(x 2 1)"}},
 		"is past p100":                        {Select: []string{"p999(x)"}},

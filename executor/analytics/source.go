@@ -17,9 +17,18 @@ type source struct {
 	// value is null in the rows that fail filter, unless that is nil.
 	value  condition.Expression
 	filter condition.Condition
+	// lenient is set if value may be a column whose cells are no numbers.
+	lenient bool
 }
 
 func (s *source) isComputed() bool { return s.value != nil }
+
+func (s *source) number(row *batchRow) (float64, bool) {
+	if s.lenient {
+		return row.leniently(s.value)
+	}
+	return s.value.Of(row)
+}
 
 func slotOf(sources *[]source, s source) int {
 	slot := slices.IndexFunc(*sources, func(other source) bool { return reflect.DeepEqual(other, s) })
@@ -59,6 +68,7 @@ func (p *plan) bind(q *query, tree condition.Node) {
 func (p *plan) read(column *condition.Column) (slot int) {
 	switch column.Need {
 	case condition.Number:
+		p.strict[column.Name] = true
 		return slotOf(&p.numbers, source{name: column.Name})
 	case condition.Text:
 		return slotOf(&p.texts, source{name: column.Name})
@@ -77,6 +87,7 @@ func (p *plan) columns() (numbers, texts []string) {
 		return names
 	}
 	numbers, texts = names(p.numbers), names(p.texts)
+	numbers = slices.DeleteFunc(numbers, func(name string) bool { return p.onlyLenient(name) != nil })
 	// A name among the numbers changes how its text is read, so a guess must not put one in both.
 	for _, column := range p.named {
 		switch {
@@ -109,7 +120,7 @@ func (b *batch) computeNumbers(s *source, column *numberColumn) {
 		column.null[row] = true
 	}
 	for _, row := range b.meeting(s.filter) {
-		x, present := s.value.Of(b.at(row))
+		x, present := s.number(b.at(row))
 		column.values[row], column.null[row] = x, !present
 	}
 }

@@ -160,6 +160,10 @@ func compareCells(row Row, left, right *Column) Outcomes {
 	if outcome == Equal {
 		return compareIntegers(a, b)
 	}
+	return compareTexts(a, b)
+}
+
+func compareTexts(a, b string) Outcomes {
 	if first, isTime := spelling.ReadISO(a); isTime {
 		if second, isTime := spelling.ReadISO(b); isTime {
 			return OutcomeOf(first.Compare(second))
@@ -214,6 +218,21 @@ func (w *wordTest) namesColumns(row Row) bool {
 		}
 	}
 	return len(w.reads) > 0
+}
+
+// textComparison has a text on its left and a column on its right.
+type textComparison struct {
+	text    string
+	column  *Column
+	accepts Outcomes
+}
+
+func (t *textComparison) Holds(row Row) Truth {
+	cell, present := row.Text(t.column)
+	if !present {
+		return Unknown
+	}
+	return t.accepts.judge(compareTexts(t.text, cell))
 }
 
 // either is a condition on a word such as a/b, for a record with that column and for one without.

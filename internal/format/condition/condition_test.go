@@ -24,11 +24,13 @@ func TestTruths(t *testing.T) {
 			"os = ios", "status != error", "zone = eu-west-1", "day >= 2024-05-01", "state = OR or a = 0", "not = 1",
 			"firmware >= 4.1.2", "firmware != beta", "os > a1", "os != c++", "ended > started", "big > bigger", "on = TRUE",
 			`a >= "4.1"`, `a > "400"`,
+			"'ios' = os", `'ios' = "os"`, "'web' != (os)", "'a' = 6", "'os' = ios", "'os' = 'ios'", "'j' > os", "'2024-05-01T10:00:00.25Z' between started and ended",
+			"on", "on and a = 6", "(on)", "m/a",
 		},
-		False: {"(a > 5 or b > 5) and a < 0", "none > 1 and a = 0", "none is not null", "os = (status)", "a not between 0 and 9"},
+		False: {"(a > 5 or b > 5) and a < 0", "none > 1 and a = 0", "none is not null", "os = (status)", "not on", "'web' = os", "a not between 0 and 9"},
 		Unknown: {
 			"none > 1", "not none > 1", "none > 1 or a = 0", "none not in (1)", "a / 0 > 1", "a % 0 = 0", "nullif(a, 6) = 6",
-			"a != none", "a < omitted", "a != (omitted)", "status != (error)", "status < error",
+			"a != none", "a < omitted", "a != (omitted)", "status != (error)", "status < error", "'ios' != none", "not none",
 		},
 	} {
 		for _, source := range sources {
@@ -51,7 +53,10 @@ func TestFaultsAreNamed(t *testing.T) {
 		"a > 1 or":        "it ends where a value should be",
 		"(a > 1":          "where `)` should be",
 		"a > 1)":          "it has `)` where `and`, `or` or the end should be",
-		"a > 1 or b":      "where a comparison such as",
+		"a > 1 or 2":      "where a comparison such as",
+		"os || 'x' = 'y'": "there is no ||",
+		"a > 1 && b > 1":  "there is no &&",
+		"os = ‘mac os’":   "curly quotes",
 		"a < b < c":       "it has `<` where",
 		"a > b+":          "put 'quotes' around text",
 		"a + 1 = 'x'":     "compares arithmetic with the text 'x'",
@@ -70,18 +75,35 @@ func TestFaultsAreNamed(t *testing.T) {
 		assert.ErrorContains(t, err, want, "%.40s", source)
 	}
 	for source, want := range map[string]string{
-		"mean(v/)":                 `v/ lacks a value after its /; if it is a column's name, put "double quotes" around it`,
-		"mean(v**2)":               "lacks a value",
-		"mean(v +)":                "it has `)` where a value should be",
-		"mean(odd name)":           "takes one value",
-		"mean(sum(v))":             "no function sum",
-		"sum(v) as":                "where a name should be",
-		"sum(v) total":             "where an operator, `as` or the end should be",
-		"count filter (v > 1)":     "where `where` should be",
-		"count filter (where v >)": "where a value should be",
+		"mean(v/)":                        `v/ lacks a value after its /; if it is a column's name, put "double quotes" around it`,
+		"mean(v**2)":                      "lacks a value",
+		"mean(v +)":                       "it has `)` where a value should be",
+		"mean(odd name)":                  "takes one value",
+		"sum(distinct a)":                 "only count takes `distinct`",
+		"sum(a>0)":                        "count(*) filter (where",
+		"sum(case when a > 0 then 1 end)": "there is no `case`",
+		"top1(a || b)":                    "there is no ||",
+		"mean(sum(v))":                    "no function sum",
+		"sum(v) as":                       "where a name should be",
+		"sum(v) total":                    "where an operator, `as` or the end should be",
+		"count filter (v > 1)":            "where `where` should be",
+		"count filter (where v >)":        "where a value should be",
 	} {
 		_, err := ParseItem(source)
 		assert.ErrorContains(t, err, want, source)
+	}
+}
+
+func TestOnlyLikelySlipsAreDoubted(t *testing.T) {
+	for source, want := range map[string]string{
+		"a < '10'": "write 10 for the number", "'10' > a": "write 10 for the number", "os = ‘ios’": "curly", "“os” in ('a')": "curly",
+		"os = ios": "write 'ios'", "'ios' = os": "", "firmware = '4.1'": "", "zip < '01000'": "", "day < '2024-05-01'": "", "name = 'it’s'": "",
+	} {
+		parsed, err := Parse(source)
+		require.NoError(t, err)
+		doubts := strings.Join(Doubts(parsed), "")
+		assert.Contains(t, doubts, want, source)
+		assert.Equal(t, want == "", doubts == "", source)
 	}
 }
 

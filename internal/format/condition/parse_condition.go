@@ -19,7 +19,7 @@ func Parse(source string) (All, error) {
 		p.unexpected("`and`, `or` or the end")
 	}
 	if p.err != nil {
-		return nil, fmt.Errorf("is not a condition: %w", p.err)
+		return nil, fmt.Errorf("is not a condition: %w", p.fault())
 	}
 	if all, isAll := parsed.(All); isAll {
 		return all, nil
@@ -27,14 +27,29 @@ func Parse(source string) (All, error) {
 	return All{parsed}, nil
 }
 
-// condition demands that a node is a truth.
+// condition demands that a node is a truth, or a column of bools.
 func (p *parser) condition(node Node) Condition {
+	if column := boolColumn(node); column != nil {
+		return p.columnTest(column.Name, Less|Greater, []token{{text: "0"}})
+	}
 	parsed, isCondition := node.(Condition)
 	if !isCondition {
 		p.unexpected("a comparison such as `< 20`, `= true`, `in ('ios', 'android')` or `is null`")
 		return All{}
 	}
 	return parsed
+}
+
+// boolColumn gives nil for a node that is not meant as a column, such as a+1 or true.
+func boolColumn(node Node) *Column {
+	if n, isNamed := node.(*named); isNamed && !strings.ContainsAny(n.column.Name, "+*%") {
+		return n.column
+	}
+	column, isColumn := node.(*Column)
+	if !isColumn || slices.ContainsFunc([]string{"true", "false", "null"}, token{text: column.Name}.is) {
+		return nil
+	}
+	return column
 }
 
 func (p *parser) or() Node  { return joined[anyOf](p, "or", p.and) }
@@ -73,7 +88,7 @@ func (p *parser) predicate() Node {
 	switch {
 	case accepts != 0:
 		p.at++
-		return p.comparison(p.subject(left), accepts)
+		return p.comparison(left, accepts)
 	case p.take("is", "null"):
 		return p.test(p.subject(left), Absent, nil)
 	case p.take("is", "not", "null"):
@@ -83,9 +98,9 @@ func (p *parser) predicate() Node {
 	case p.take("not", "in"):
 		return p.test(p.subject(left), Less|Greater, p.list())
 	case p.take("between"):
-		return p.between(p.subject(left))
+		return p.between(left)
 	case p.take("not", "between"):
-		return not{p.between(p.subject(left))}
+		return not{p.between(left)}
 	}
 	return left
 }
@@ -102,19 +117,25 @@ func (p *parser) list() (values []token) {
 	return values
 }
 
-func (p *parser) between(left Expression) Condition {
+func (p *parser) between(left Node) Condition {
 	low := p.comparison(left, Greater|Equal)
 	p.expect("and")
 	return All{low, p.comparison(left, Less|Equal)}
 }
 
 // comparison parses what follows an operator such as <.
-func (p *parser) comparison(left Expression, accepts Outcomes) Condition {
+func (p *parser) comparison(first Node, accepts Outcomes) Condition {
+	left := p.subject(first)
+	text, isText := first.(quoted)
 	word, pieces := p.word()
 	after := p.peek(pieces)
 	isAlone := p.at+pieces == len(p.pieces) || after.is(")") || after.is("and") || after.is("or")
 	if !word.isValue() || !isAlone {
-		return p.compared(left, accepts, p.expression(p.value(false)))
+		right := p.expression(p.value(false))
+		if column := columnOf(right); isText && column != nil {
+			return &textComparison{string(text), &Column{Name: column.Name}, accepts}
+		}
+		return p.compared(left, accepts, right)
 	}
 	value, err := p.tryValue(word)
 	_, isNumber := word.number()
@@ -124,6 +145,10 @@ func (p *parser) comparison(left Expression, accepts Outcomes) Condition {
 		return All{}
 	case err != nil || isNumber || p.isOnlyText(word):
 		return p.test(left, accepts, []token{word})
+	case isText:
+		// The first syntax took the quotes for a name's, so a record with such a column is still read so.
+		asText := &textComparison{string(text), &Column{Name: word.text}, accepts}
+		return &either{&Column{Name: string(text)}, p.test(left, accepts, []token{word}), asText}
 	}
 	return onColumn(left,
 		func(column *Column) Condition { return p.wordTest(column, accepts, word, value) },

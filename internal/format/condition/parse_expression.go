@@ -160,8 +160,8 @@ func (p *parser) expression(node Node) Expression {
 	return &constant{}
 }
 
-// subject is expression for an aggregate's argument or a comparison's left side, where
-// any quotes mark a name, and a column may be called 2024.
+// subject is expression for an aggregate's argument or a test's left side, where
+// any quotes may mark a name, and a column may be called 2024.
 func (p *parser) subject(node Node) Expression {
 	switch node := node.(type) {
 	case quoted:

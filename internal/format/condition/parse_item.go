@@ -2,6 +2,7 @@ package condition
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -32,6 +33,12 @@ func (item *Item) IsOneAggregate() bool {
 	return isOne
 }
 
+// ArgumentError is a fault inside the brackets of a call, which may be no aggregate at all.
+type ArgumentError struct {
+	Call string
+	error
+}
+
 // ParseItem reads an entry of a select list.
 func ParseItem(source string) (*Item, error) {
 	p, err := newParser(source)
@@ -57,7 +64,11 @@ func ParseItem(source string) (*Item, error) {
 	if strings.Count(source, "(") != strings.Count(source, ")") {
 		return nil, fmt.Errorf("is not like count or mean(column): %w; inside [ ], put quotes around an item that holds a comma", p.err)
 	}
-	return nil, fmt.Errorf("cannot be parsed: %w", p.err)
+	err = fmt.Errorf("cannot be parsed: %w", p.fault())
+	if p.failedIn != "" {
+		return nil, &ArgumentError{p.failedIn, err}
+	}
+	return nil, err
 }
 
 // aggregate parses what follows a name, and gives the column that stands for its result.
@@ -66,6 +77,9 @@ func (p *parser) aggregate(name token) Node {
 	p.item = nil
 	if p.take("(") && !p.take(")") && !p.take("*", ")") {
 		p.arguments(a)
+		if p.err != nil {
+			p.failedIn = a.Name
+		}
 	}
 	if p.take("filter") {
 		p.expect("(")
@@ -100,10 +114,29 @@ func (p *parser) arguments(a *Aggregate) {
 		a.Edges = append(a.Edges, edge)
 	}
 	if !p.done() && !p.peek(0).is(")") {
-		p.fail(`%.40s takes one value; put "double quotes" around a name that holds a space`, a.Name)
+		p.fail("%.40s takes one value%s", a.Name, adviceOn(p.pieces[first].token, p.peek(0)))
 	}
 	p.expect(")")
 }
+
+// adviceOn guesses what was meant by an argument that starts with one token, and goes on with another.
+func adviceOn(first, next token) string {
+	switch {
+	case first.is("distinct"):
+		return ", and only count takes `distinct`"
+	case first.is("case"):
+		return ", and there is no `case`; write sum(x) filter (where y > 0)"
+	case next.comparison() != 0 || first.is("not") || slices.ContainsFunc([]string{"is", "in", "not", "between", "and", "or"}, next.is):
+		return " and no condition; write count(*) filter (where x > 0)"
+	case next.is(","):
+		return ""
+	default:
+		return `; put "double quotes" around a name that holds a space`
+	}
+}
+
+// Column gives the column that the argument is or may be, or nil.
+func (a *Aggregate) Column() *Column { return columnOf(a.Argument) }
 
 // ReadAsText has the argument read as text if it is a column.
 func (a *Aggregate) ReadAsText() {

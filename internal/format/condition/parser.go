@@ -1,7 +1,9 @@
 package condition
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 )
 
 const (
@@ -22,6 +24,8 @@ type parser struct {
 	err             error
 	// item is set in a select list, outside the brackets of an aggregate.
 	item *Item
+	// failedIn is the call of a select list whose argument has the error.
+	failedIn string
 }
 
 func newParser(source string) (*parser, error) {
@@ -87,6 +91,22 @@ func (p *parser) fail(format string, args ...any) {
 		p.err = fmt.Errorf(format, args...)
 	}
 	p.at = len(p.pieces)
+}
+
+// fault gives the error, or its likely cause if the source has signs that mean nothing here.
+func (p *parser) fault() error {
+	for _, piece := range p.pieces {
+		switch {
+		case piece.quote != 0:
+		case strings.Contains(piece.text, "||"):
+			return errors.New("there is no ||: texts cannot be joined, and conditions take `or`")
+		case strings.Contains(piece.text, "&&"):
+			return errors.New("there is no &&: conditions take `and`")
+		case strings.ContainsAny(piece.text, curlyQuotes):
+			return fmt.Errorf("%w; %s", p.err, curlyAdvice)
+		}
+	}
+	return p.err
 }
 
 // since gives the source from a piece up to the present one.

@@ -13,18 +13,19 @@ func nodes[T Node](list []T) []Node {
 	return parts
 }
 
-func (*Column) parts() []Node         { return nil }
-func (*constant) parts() []Node       { return nil }
-func (n *named) parts() []Node        { return []Node{n.column, n.otherwise} }
-func (f *function) parts() []Node     { return nodes(f.arguments) }
-func (t *Test) parts() []Node         { return []Node{t.Column} }
-func (t *computedTest) parts() []Node { return []Node{t.value} }
-func (c *comparison) parts() []Node   { return []Node{c.left, c.right} }
-func (w *wordTest) parts() []Node     { return []Node{w.text, w.value} }
-func (e *either) parts() []Node       { return []Node{e.column, e.with, e.without} }
-func (all All) parts() []Node         { return nodes(all) }
-func (some anyOf) parts() []Node      { return nodes(some) }
-func (n not) parts() []Node           { return []Node{n.Condition} }
+func (*Column) parts() []Node           { return nil }
+func (*constant) parts() []Node         { return nil }
+func (n *named) parts() []Node          { return []Node{n.column, n.otherwise} }
+func (f *function) parts() []Node       { return nodes(f.arguments) }
+func (t *Test) parts() []Node           { return []Node{t.Column} }
+func (t *computedTest) parts() []Node   { return []Node{t.value} }
+func (c *comparison) parts() []Node     { return []Node{c.left, c.right} }
+func (w *wordTest) parts() []Node       { return []Node{w.text, w.value} }
+func (t *textComparison) parts() []Node { return []Node{t.column} }
+func (e *either) parts() []Node         { return []Node{e.column, e.with, e.without} }
+func (all All) parts() []Node           { return nodes(all) }
+func (some anyOf) parts() []Node        { return nodes(some) }
+func (n not) parts() []Node             { return []Node{n.Condition} }
 
 func (a arithmetic) parts() (parts []Node) {
 	for _, t := range a {
@@ -92,14 +93,4 @@ func (a arithmetic) joinsOver(at int) (over []*Column) {
 		}
 	}
 	return over
-}
-
-// BareWords lists the words after = or != that may be text or a column.
-func BareWords(tree Node) (words []string) {
-	for _, w := range Find[*wordTest](tree) {
-		if !w.text.Accepts.orders() {
-			words = append(words, w.text.Texts[0])
-		}
-	}
-	return words
 }
