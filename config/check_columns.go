@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"slices"
 
@@ -13,6 +14,11 @@ import (
 )
 
 var errSampled = errors.New("enough has been read")
+
+// columnChecker is the form of queries.
+type columnChecker interface {
+	AbsentFrom(runs iter.Seq[*schemas.Rows]) []executor.AbsentColumn
+}
 
 // columnWarnings compares the queries with the first rows of the first of some files.
 func (c *Config) columnWarnings(files []string) (warnings []*Error) {
@@ -41,11 +47,15 @@ func (c *Config) absentFrom(path string) (absent []executor.AbsentColumn) {
 		return nil
 	}
 	defer file.Close()
+	form, err := c.analytics.Form(nil, 1)
+	if err != nil {
+		return nil
+	}
 	decoder := schemas.NewDecoderFor(c.columns.Reading(c.analytics))
 	decoder.SetTabular(true)
 	_ = c.Files().Convert(file, path, func(record []byte) error {
 		rows, _ := decoder.Decode(nil, record)
-		absent = c.analytics.AbsentFrom(func(yield func(*schemas.Rows) bool) {
+		absent = form.(columnChecker).AbsentFrom(func(yield func(*schemas.Rows) bool) {
 			var update schemas.Update
 			for first := 0; first < rows; {
 				taken, err := decoder.Run(first, schemas.MaxRun, &update)

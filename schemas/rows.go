@@ -28,12 +28,16 @@ func (r *Rows) row(i int) row {
 	return row{r.first.decoder, r.first.batch, r.first.index + i, r.first.number + i}
 }
 
-// One gives a single row.
-func (r *Rows) One(i int) Rows { return Rows{r.layout, r.row(i), 1} }
+// innerRows implements reading.Rows.
+type innerRows struct{ *Rows }
 
-// Find gives the record's own spelling of a column, or nothing if it has none. An Arrow
-// map answers to any key, so for its entries only a row's value tells.
-func (r *Rows) Find(name string) (spelled string, isEntry bool) {
+func init() {
+	reading.RowsOf = func(rows any) reading.Rows { return innerRows{rows.(*Rows)} }
+}
+
+func (r innerRows) CopyRow(i int, into any) { *into.(*Rows) = Rows{r.layout, r.row(i), 1} }
+
+func (r innerRows) Find(name string) (spelled string, isEntry bool) {
 	q, err := r.layout.find(name)
 	if err != nil || name == clientIDColumn || name == timeColumn {
 		return name, false
@@ -44,9 +48,7 @@ func (r *Rows) Find(name string) (spelled string, isEntry bool) {
 	return q.Name, q.isEntry
 }
 
-// Names gives the names of the record's columns. For events, whose unread fields are not
-// kept, it also gives names that the decoder remembers from earlier records.
-func (r *Rows) Names() iter.Seq[string] {
+func (r innerRows) Names() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for i := range r.layout.columns {
 			if !yield(r.layout.columns[i].Name) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/condition"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/spelling"
 	"github.com/fedstreamer/streamer/internal/format/text"
 	"github.com/fedstreamer/streamer/schemas"
@@ -78,7 +79,7 @@ func (s *sightings) add(p *plan, b *batch) {
 
 func (s *sighting) search(spellings condition.Spellings, b *batch) {
 	compared := 0
-	for name := range b.source.Names() {
+	for name := range reading.RowsOf(b.source).Names() {
 		compared++
 		if compared > maxNamesCompared {
 			return
@@ -133,13 +134,13 @@ func (s *sightings) absent(p *plan) (absent []executor.AbsentColumn) {
 }
 
 // AbsentFrom names the columns that the queries read and that some rows all lack.
-func (r *Rule) AbsentFrom(runs iter.Seq[*schemas.Rows]) []executor.AbsentColumn {
+func (f *form) AbsentFrom(runs iter.Seq[*schemas.Rows]) []executor.AbsentColumn {
 	var seen sightings
-	b := r.plan.newBatch()
+	b := f.plan.newBatch()
 	for rows := range runs {
 		b.source, b.count = rows, rows.Len()
-		seen.add(r.plan, b)
+		seen.add(f.plan, b)
 		b.release()
 	}
-	return seen.absent(r.plan)
+	return seen.absent(f.plan)
 }

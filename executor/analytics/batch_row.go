@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/condition"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -18,6 +19,8 @@ type batchRow struct {
 	exactness []exactness
 	// hasEntries is set once a name has been found in an Arrow map, whose rows differ in their keys.
 	hasEntries bool
+	// one is scratch for alone.
+	one schemas.Rows
 }
 
 type exactness struct{ known, exactly bool }
@@ -63,13 +66,19 @@ func (r *batchRow) release() {
 		r.cells[i].texts.Release()
 	}
 	clear(r.exactness)
-	r.hasEntries = false
+	r.hasEntries, r.one = false, schemas.Rows{}
+}
+
+// alone gives the row without its neighbours.
+func (r *batchRow) alone() *schemas.Rows {
+	reading.RowsOf(r.batch.source).CopyRow(int(r.at), &r.one)
+	return &r.one
 }
 
 func (r *batchRow) find(column *condition.Column) *cells {
 	c := &r.cells[column.Slot]
 	if !c.looked {
-		spelled, isEntry := r.batch.source.Find(column.Name)
+		spelled, isEntry := reading.RowsOf(r.batch.source).Find(column.Name)
 		// Respellings ignore hyphens, but v-1 is not the column v1.
 		dropsHyphen := strings.Contains(column.Name, "-") && len(spelled) < len(column.Name)
 		c.looked, c.found, c.respelled, c.isEntry = true, spelled != "" && !dropsHyphen, spelled != "", isEntry
@@ -114,8 +123,7 @@ func (r *batchRow) number(column *condition.Column) (x float64, present, fits bo
 		c.numbersState = stateAfter(b.source.Numbers(column.Name, c.numbers.values[:b.count], c.numbers.null[:b.count]))
 	}
 	if c.numbersState == rowByRow {
-		one := b.source.One(int(r.at))
-		if one.Numbers(column.Name, c.numbers.values[r.at:][:1], c.numbers.null[r.at:][:1]) != nil {
+		if r.alone().Numbers(column.Name, c.numbers.values[r.at:][:1], c.numbers.null[r.at:][:1]) != nil {
 			return 0, false, false
 		}
 	}
@@ -128,8 +136,7 @@ func (r *batchRow) Text(column *condition.Column) (string, bool) {
 		c.textsState = stateAfter(r.batch.source.Texts(column.Name, &c.texts))
 	}
 	if c.textsState == rowByRow {
-		one := r.batch.source.One(at)
-		if one.Texts(column.Name, &c.texts) != nil {
+		if r.alone().Texts(column.Name, &c.texts) != nil {
 			return "", false
 		}
 		at = 0

@@ -99,9 +99,9 @@ func (r *Rule) Restore(saved any) (executor.State, error) {
 	return state{}, nil
 }
 
-// MarkKeys sets Key in the columns of group_by, in results of this rule that were stored and read back.
-func (r *Rule) MarkKeys(metrics map[string]any) {
-	for _, q := range r.plan.queries {
+// MarkKeys sets Key in the columns of group_by, in results of these queries that were stored and read back.
+func (f *form) MarkKeys(metrics map[string]any) {
+	for _, q := range f.plan.queries {
 		table, _ := metrics[q.Name].(schemas.Table)
 		for i, column := range table.Columns {
 			table.Columns[i].Key = slices.Contains(q.keyNames, column.Name)

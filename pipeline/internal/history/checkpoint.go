@@ -167,12 +167,22 @@ func (s *Server) loadFrom(env *setup.Env, tree map[string]any, rule json.RawMess
 	if s.Rule, err = recordedRule(env, rule, nil); err != nil {
 		return err
 	}
-	if queries, is := s.Rule.(keyMarker); is {
-		queries.MarkKeys(s.Metrics)
+	if s.State, err = s.Rule.Restore(state); err != nil {
+		return err
 	}
-	s.State, err = s.Rule.Restore(state)
-	return err
+	return s.markKeys()
 }
 
-// keyMarker is a rule whose results are tables, which are stored without the marks of their keys.
+// keyMarker is a form whose results are tables, which are stored without the marks of their keys.
 type keyMarker interface{ MarkKeys(metrics map[string]any) }
+
+func (s *Server) markKeys() error {
+	if _, isWindow := s.Stats["window_start"]; !isWindow {
+		return nil
+	}
+	form, err := s.Rule.Form(s.State, 1)
+	if queries, marks := form.(keyMarker); marks {
+		queries.MarkKeys(s.Metrics)
+	}
+	return err
+}
