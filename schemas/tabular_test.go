@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fedstreamer/streamer/internal/format/arrowjson"
+	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -188,4 +189,14 @@ func TestStoredTablesReadBackOrFail(t *testing.T) {
 			require.NoError(t, read.Check())
 		}
 	})
+}
+
+func TestARejectionAsksForTheConfiguredColumn(t *testing.T) {
+	for want, row := range map[string]rowtest.Row{`in the column "seen"`: {"device": "a"}, "give it a device": {"seen": 1}} {
+		d := schemas.NewDecoderFor(reading.Settings{Mapping: reading.Mapping{ClientID: "device", Time: "seen"}})
+		d.SetTabular(true)
+		_, err := d.Decode(nil, rowtest.Encode(t, row))
+		require.NoError(t, err)
+		assert.ErrorContains(t, d.Row(0, new(schemas.Update)), want)
+	}
 }
