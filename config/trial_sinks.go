@@ -26,6 +26,27 @@ type TrialSinks struct {
 // OpenSinks opens items of the list release, each given as YAML. It refuses those
 // that production reads or writes. Topics are on production's cluster.
 func (t *Trial) OpenSinks(ctx context.Context, items []string, options Options) (*TrialSinks, error) {
+	opened, err := t.openSinks(ctx, items, options)
+	return opened, blameItems(err)
+}
+
+// blameItems has errors name the flag that gave the sinks, and not the overrides that stand for it.
+func blameItems(err error) error {
+	if joined, is := err.(interface{ Unwrap() []error }); is { //nolint:errorlint // each is changed
+		var all []error
+		for _, one := range joined.Unwrap() {
+			all = append(all, blameItems(one))
+		}
+		return errors.Join(all...)
+	}
+	if bad, is := errors.AsType[*Error](err); is && strings.HasPrefix(bad.Where, "--set release[") {
+		_, bad.Key, _ = strings.Cut(bad.Key, "].")
+		bad.Where = "--release"
+	}
+	return err
+}
+
+func (t *Trial) openSinks(ctx context.Context, items []string, options Options) (*TrialSinks, error) {
 	if len(items) == 0 {
 		return new(TrialSinks), nil
 	}

@@ -93,7 +93,7 @@ func TestWindowsAreMatchedByTheirBounds(t *testing.T) {
 	require.Len(t, results, 4)
 	assert.Equal(t, []int64{4, 1}, []int64{results[0].Round, results[0].TrialRound})
 	for i, result := range results {
-		assert.Equal(t, i == 1, result.Differs(), result.Window)
+		assert.Equal(t, i == 1, fails(result), result.Window)
 	}
 	assert.Equal(t, []past.ValuePair{{Name: "count", Production: int64(2), Trial: int64(4)}, {Name: "v_sum", Production: 2.0, Trial: 4.0}}, results[1].Changes[0].Values)
 }

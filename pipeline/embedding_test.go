@@ -31,7 +31,7 @@ func TestATrialCutsRoundsOfAnySizeBesideProduction(t *testing.T) {
 	require.Equal(t, [][]float64{{2}, {5}}, models(released))
 
 	tried := replay(t, config, pipeline.Selection{}, pipeline.Trial{Rounds: &pipeline.Rounds{Goal: 3, Min: 2, Deadline: 30 * time.Second}})
-	assert.True(t, tried.rounds[0].Recut)
+	assert.False(t, tried.rounds[0].Recut, "the deadline alters no round")
 	assert.Equal(t, models(released), models(tried.memory.Values()))
 }
 

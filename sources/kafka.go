@@ -32,11 +32,19 @@ type KafkaConfig struct {
 // single Record with a Fault, at the batch's last offset. If a batch expands to
 // more than 2 MiB plus 1,024 times its stored size, its largest records have a Fault.
 type Kafka struct {
+	handle
 	client *kafka.Client
 	topics []string
 }
 
+type handle = kafka.Handle
+
 var _ Checker = (*Kafka)(nil)
+
+func kafkaOf(client *kafka.Client, topics ...string) *Kafka {
+	beside := func(topic string) any { return kafkaOf(client, topic) }
+	return &Kafka{kafka.NewHandle(kafka.Access{Client: client, Topics: topics, Beside: beside}), client, topics}
+}
 
 // NewKafka connects, and creates the topics that are missing, with the broker's timestamps.
 func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
@@ -50,7 +58,7 @@ func NewKafka(ctx context.Context, config KafkaConfig) (*Kafka, error) {
 	if err != nil {
 		return nil, err
 	}
-	source := &Kafka{client: client, topics: slices.Compact(slices.Sorted(slices.Values(config.Topics)))}
+	source := kafkaOf(client, slices.Compact(slices.Sorted(slices.Values(config.Topics)))...)
 	for _, topic := range source.topics {
 		if config.ReadOnly {
 			_, err = client.Partitions(ctx, topic)
@@ -132,18 +140,6 @@ func (k *Kafka) Read(ctx context.Context, request Request) (*Batch, error) {
 		return nil, err
 	}
 	return &Batch{Records: batch.Records, Next: batch.Next, End: batch.End, Size: batch.Size, BrokerTime: batch.BrokerTime, Release: batch.Release}, nil
-}
-
-// Played gives the log in which a play into the source's one topic says what production
-// made of the records, or nil if there is none. A Source that wraps this one should pass the call on.
-func (k *Kafka) Played(ctx context.Context) (Source, error) {
-	if len(k.topics) != 1 {
-		return nil, nil
-	}
-	if found, err := k.client.WasPlayed(ctx, k.topics[0]); !found {
-		return nil, err
-	}
-	return &Kafka{client: k.client, topics: []string{kafka.PlayedTopic(k.topics[0])}}, nil
 }
 
 // Close ends the connections, and with them any Read in progress.

@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/cluster"
 	"github.com/fedstreamer/streamer/cmd/streamer/internal/progress"
 	"github.com/fedstreamer/streamer/config"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
@@ -97,24 +98,28 @@ func (f *playFlags) play(ctx context.Context, app *app, cfg *config.Config, opti
 	}
 	display := progress.New(app.stderr, "records")
 	options.OnProgress = func(played replay.Played) {
-		display.Show(played.Records, played.Total, fmt.Sprintf("sent %d of %d records", played.Records, played.Total))
+		display.Show(played.Records, played.Total, fmt.Sprintf("sent %d of %s", played.Records, plural.Count(played.Total, "record")))
 	}
 	played, err := f.send(ctx, app, cfg, options)
 	display.Clear()
 	if err != nil && played.Records > 0 {
-		return fmt.Errorf("%w, after %d records; to start again, play to a new topic", unlessInterrupted(err), played.Records)
+		return fmt.Errorf("%w, after %s; to start again, play to a new topic", unlessInterrupted(err), plural.Count(played.Records, "record"))
 	} else if err != nil {
 		return err
 	}
-	text := fmt.Sprintf("Played %d records to %s.\n", played.Records, options.Topic)
+	text := fmt.Sprintf("Played %s to %s.\n", plural.Count(played.Records, "record"), options.Topic)
 	if played.Skipped > 0 {
 		text += fmt.Sprintf("Left out %d that cannot be unpacked.\n", played.Skipped)
 	}
 	if played.SameWindows {
-		text += fmt.Sprintf("A pipeline with the same settings will release the windows of rounds %d to %d from it.\n", played.First, played.Last)
+		windows := fmt.Sprintf("windows of rounds %d to %d", played.First, played.Last)
+		if played.First == played.Last {
+			windows = fmt.Sprint("window of round ", played.First)
+		}
+		text += fmt.Sprintf("A pipeline with the same settings will release the %s from it.\n", windows)
 	}
 	if played.SameWindows && played.Partial > 0 {
-		text += fmt.Sprintf("It will first release %d earlier windows, which lack the rows from before those rounds.\n", played.Partial)
+		text += fmt.Sprintf("It will first release %s, which may lack rows that were not played.\n", plural.Count(played.Partial, "earlier window"))
 	}
 	return app.report(played, text)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -68,6 +69,7 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 	flags.addTo(command)
 	command.Flags().StringVarP(&p.topic.Name, "topic", "t", "", "`topic` to send to, created if needed (default: the updates topic of --config)")
 	command.Flags().StringVarP(&p.key, "key", "k", "", "record `key`, which is the client's id if a file has no client_id")
+	command.Flags().BoolVar(&p.lines, "lines", false, "send each line unchanged, as a record of its own, as an application sends JSON events")
 	return command
 }
 
@@ -75,6 +77,7 @@ type producer struct {
 	app     *app
 	topic   kafka.Topic
 	key     string
+	lines   bool
 	files   files.Options
 	decoder *schemas.Decoder
 
@@ -130,6 +133,10 @@ func (p *producer) sendFile(ctx context.Context, path string, file *outgoing) er
 		return err
 	}
 	defer input.close()
+	if p.lines {
+		input.commit()
+		return p.sendLines(ctx, file, input.reader)
+	}
 	err = p.files.Convert(input.reader, file.name, func(record []byte) error {
 		input.commit()
 		return p.send(ctx, file, record)
@@ -145,6 +152,26 @@ func (p *producer) sendFile(ctx context.Context, path string, file *outgoing) er
 		return fmt.Errorf("%s: %w", file.name, err)
 	}
 	return p.send(ctx, file, data)
+}
+
+// maxLine is the most that a broker takes in a record by default.
+const maxLine = 1_000_000
+
+func (p *producer) sendLines(ctx context.Context, file *outgoing, text io.Reader) error {
+	lines := bufio.NewScanner(text)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() {
+		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+			continue
+		}
+		if err := p.send(ctx, file, lines.Bytes()); err != nil {
+			return err
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("%s: a line has over %d bytes", file.name, maxLine)
+	}
+	return lines.Err()
 }
 
 func (p *producer) send(ctx context.Context, file *outgoing, record []byte) error {

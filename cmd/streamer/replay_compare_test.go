@@ -149,3 +149,19 @@ func TestATrialIsPublishedUnderAnotherNameAndOnlyOnce(t *testing.T) {
 		fail(t, exitWrongCall, "replay", p.config, "--release", own, "--set", "release=[log: {}]")
 	}
 }
+
+func TestCompareDoesNotPassAMappingThatRejectsEveryEvent(t *testing.T) {
+	t.Parallel()
+	for want, flags := range map[string][]string{"only in production": {"--lines"}, "carry their own mapping": nil} {
+		p := newProject(t, "rounds: {window: 1h}\nqueries: [{name: q, select: [count]}]\nrelease: [log: {}]\n")
+		p.edit("source: {", "source: {columns: {client_id: device, time: at}, ")
+		events := p.write("events.jsonl", []byte(`{"device": "a", "at": "2024-05-01T00:10:00Z"}`+"\n"))
+		succeed(t, append([]string{"produce", "--config", p.config, events}, flags...)...)
+		p.run()
+		j := start(t, nil, "replay", p.config, "--compare", "--set", "source.columns.time=nope")
+		<-j.done
+		assert.Equal(t, exitFailure, j.status)
+		assert.Contains(t, j.stdout.String(), want)
+		assert.Contains(t, fail(t, exitWrongCall, "replay", p.config, "--release", "csv: {nope: 1}"), "streamer: --release: ")
+	}
+}

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -20,10 +21,12 @@ type Plan struct {
 	// Windows is set if those rounds are windows, and Trial if any setting is tried.
 	Windows, Trial bool
 	Edits          []Edit
+	// NewerSyntax is set if some round's queries were read in an older syntax than the config's are.
+	NewerSyntax bool
 }
 
 // chooseTrial settles what is tried beside the selected rounds.
-func (r *replay) chooseTrial() error {
+func (r *replay) chooseTrial(ctx context.Context) error {
 	edits, changed, err := r.findEdits()
 	if err != nil {
 		return err
@@ -36,7 +39,29 @@ func (r *replay) chooseTrial() error {
 		r.Trial.Columns = nil
 	}
 	r.lastRevisions = r.span.lastRevisions()
+	if err := r.weighTrial(ctx); err != nil {
+		return err
+	}
 	return r.announce(r.production.Tip, edits)
+}
+
+// weighTrial finds out what the trial's settings can change.
+func (r *replay) weighTrial(ctx context.Context) error {
+	if err := r.checkColumns(); err != nil {
+		return err
+	}
+	if r.Trial.Rounds != nil {
+		if err := r.Trial.Rounds.Check(); err != nil {
+			return err
+		}
+	}
+	if err := r.doubtColumns(ctx); err != nil {
+		return err
+	}
+	if err := r.weighCuts(ctx); err != nil || !r.TryConfigured {
+		return err
+	}
+	return r.dropIdleChanges(ctx)
 }
 
 func (r *replay) announce(from ledger.Tip, edits []Edit) error {
@@ -49,6 +74,7 @@ func (r *replay) announce(from ledger.Tip, edits []Edit) error {
 	}
 	return r.OnStart(Plan{
 		ID: fmt.Sprintf("%x", sha256.Sum256(described)), First: r.span.first, Last: r.span.last,
-		Windows: r.span.windows != nil, Trial: !r.Trial.isZero(), Edits: edits,
+		Windows: r.span.windows != nil, Trial: !r.Trial.isZero(), Edits: slices.DeleteFunc(slices.Clone(edits), isDerived),
+		NewerSyntax: slices.ContainsFunc(edits, func(edit Edit) bool { return edit.Key == syntaxKey && edit.Recorded == "" }) && !slices.ContainsFunc(edits, isOfQueries),
 	})
 }

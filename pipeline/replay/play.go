@@ -53,7 +53,8 @@ type Played struct {
 // and order. The partitions of several topics follow each other. For windows it also writes to
 // the topic "<Topic>.played" which rows counted, and when each window closed.
 //
-// It refuses a topic that has the name of one of the source's and holds records, on any cluster.
+// It refuses the topics of the config's source, reports and ledger under any address of their cluster,
+// and on any cluster one that has the name of one of the source's and holds records.
 func Play(ctx context.Context, config Config, options PlayOptions) (Played, error) {
 	env, err := config.open(ctx)
 	if err != nil {
@@ -91,6 +92,9 @@ func (r *Recording) Play(ctx context.Context, config Config, options PlayOptions
 func play(ctx context.Context, env *setup.Env, span span, options PlayOptions, toEnd bool) (Played, error) {
 	if !(options.Speed >= 0) || math.IsInf(options.Speed, 0) {
 		return Played{}, fmt.Errorf("a speed cannot be %v", options.Speed)
+	}
+	if err := checkNotOwn(ctx, env, options); err != nil {
+		return Played{}, err
 	}
 	held, err := env.Log().Bounds(ctx)
 	if err != nil {
@@ -137,10 +141,10 @@ func (p *player) selectRounds(ctx context.Context, span span, held map[sources.P
 		}
 	}
 	if span.windows != nil {
-		p.script = played.NewWriter(start.Book)
+		p.script = played.NewWriter(start.Book, start.Roster.Blocked)
 		p.played.Partial = p.script.Leading()
 	}
-	return p.env.Chain().Follow(ctx, start.Tip, func(entry *ledger.Entry, _ ledger.Tip) error {
+	err = p.env.Chain().Follow(ctx, start.Tip, func(entry *ledger.Entry, _ ledger.Tip) error {
 		switch {
 		case entry.Round > span.last:
 			return ledger.ErrStop
@@ -151,6 +155,15 @@ func (p *player) selectRounds(ctx context.Context, span span, held map[sources.P
 		}
 		return nil
 	})
+	if err != nil || p.script == nil {
+		return err
+	}
+	past := &replay{env: p.env, span: span, production: start}
+	shown, err := past.readRefusals(ctx)
+	if err != nil || !shown.exist() {
+		return err
+	}
+	return past.eachRefused(ctx, p.script.AddRefused)
 }
 
 func (p *player) selectTimes(ctx context.Context, held map[sources.Partition]sources.Bounds) error {

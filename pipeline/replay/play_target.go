@@ -12,6 +12,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/internal/played"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/internal/topiclog"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -28,6 +29,31 @@ type target struct {
 	// unsent has the messages that are held back, by partition, and sent counts those before.
 	unsent [][]kafka.Message
 	sent   []int64
+}
+
+// checkNotOwn refuses a topic that the pipeline reads.
+func checkNotOwn(ctx context.Context, env *setup.Env, options PlayOptions) error {
+	for _, part := range []any{env.Source, env.Reports, env.Ledger} {
+		own, onKafka := kafka.AccessOf(part)
+		if log, is := part.(*topiclog.Ledger); is {
+			own, onKafka = kafka.Access{Client: log.Client, Topics: []string{log.Topic}}, true
+		}
+		if !onKafka || !slices.Contains(own.Topics, options.Topic) {
+			continue
+		}
+		other, err := kafka.Dial(ctx, options.Cluster)
+		if err != nil {
+			return err
+		}
+		same, err := own.Client.SameCluster(ctx, other)
+		if err := errors.Join(err, other.Close()); err != nil {
+			return err
+		}
+		if same {
+			return fmt.Errorf("topic %s on this cluster is the pipeline's own: name another topic or cluster", options.Topic)
+		}
+	}
+	return nil
 }
 
 func openTarget(ctx context.Context, options PlayOptions, partitions []sources.Partition, logger *slog.Logger) (*target, error) {

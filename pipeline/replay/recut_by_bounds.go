@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -79,6 +80,8 @@ func (r *replay) besideWindows(ctx context.Context, trial recut) error {
 func (r *replay) tryWindows(ctx context.Context, trial recut, released map[Window]side) (map[Window]Result, error) {
 	results, extent := map[Window]Result{}, r.span.extent()
 	openEnded := r.To == 0 && r.Until.IsZero()
+	extent.End = max(extent.End, r.closedUntil)
+	isPending := r.pendingInProduction(extent.End)
 	for {
 		closed, err := trial.term.NextRound(nil)
 		if !closed {
@@ -99,10 +102,24 @@ func (r *replay) tryWindows(ctx context.Context, trial recut, released map[Windo
 				return nil, err
 			}
 			// Production may only have yet to release a later window.
-			if !later && !r.isUnselected(window, released) {
+			if !later && (released[window].round != 0 || !isPending(window)) && !r.isUnselected(window, released) {
 				results[window] = r.differ().result(window, released[window], sideOf(tried))
 			}
 		}
+	}
+}
+
+// pendingInProduction gives a test for the windows that production, which has got to some time, may have yet to close.
+func (r *replay) pendingInProduction(reached int64) func(Window) bool {
+	var open []ledger.Window
+	var size int64
+	if saved := r.production.Book.Save().Windows; saved != nil {
+		open, size = saved.Open, saved.Size
+	}
+	keepsShape := r.keepsShape()
+	return func(window Window) bool {
+		end := window.period().End
+		return keepsShape && (end > reached || slices.ContainsFunc(open, func(pane ledger.Window) bool { return cmp.Or(pane.End, pane.Start+size) == end }))
 	}
 }
 

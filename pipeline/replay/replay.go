@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
@@ -78,6 +79,7 @@ func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64
 	}
 	env.Outputs = options.Outputs
 	r := &replay{env: env, Options: options, refolder: history.Refolder{Env: env}, leftOut: newLeftOut(options.Trial.Without)}
+	r.doubts, r.closedUntil = map[cutKey]string{}, math.MinInt64
 	defer r.refolder.Close()
 	if r.outputs, err = commit.OpenOutputs(ctx, env); err != nil {
 		return err
@@ -111,7 +113,7 @@ func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64
 	default:
 		r.lacking = unfinished
 	}
-	if err := r.chooseTrial(); err != nil {
+	if err := r.chooseTrial(ctx); err != nil {
 		return err
 	}
 	if r.Trial.isZero() {
@@ -134,6 +136,14 @@ type replay struct {
 	// lastRevisions is that of the span, and lacking has the event times of which a trial cannot read every row.
 	lastRevisions map[Window]int64
 	lacking       []ledger.Period
+	// recuts is set if the trial cuts rounds of its own. If not, regained has the rows that it adds to production's.
+	recuts   bool
+	regained map[Window][]regainedRow
+	// closedUntil is the end of the last window that production closed with no round, and the trial has rows for.
+	closedUntil int64
+	// doubts says why the trial's effect on some results cannot be known, and doubtOfAll on any.
+	doubts     map[cutKey]string
+	doubtOfAll string
 	// private is set if a trial reads private updates, and spentByProduction is
 	// the cost of the whole ledger.
 	private           bool
@@ -146,7 +156,7 @@ func (r *replay) tell(result Result) error {
 	if r.OnResult == nil {
 		return nil
 	}
-	return r.OnResult(result)
+	return r.OnResult(r.doubt(result))
 }
 
 // isFinal is false for a window that a later selected round gives again.

@@ -20,12 +20,15 @@ type Result struct {
 	Window Window
 	// Partial says that the trial lacks some of the window's rows, so it is neither released nor compared.
 	Partial bool
+	// Unknown, unless empty, says why the records do not show what the trial's settings would make of it.
+	// A gate must not pass such a result.
+	Unknown string
 	Changes []Change
 }
 
 // Differs reports whether the two sides disagree.
 func (r Result) Differs() bool {
-	return !r.Partial && (len(r.Changes) > 0 || r.Round == 0 || r.TrialRound == 0)
+	return !r.Partial && r.Unknown == "" && (len(r.Changes) > 0 || r.Round == 0 || r.TrialRound == 0)
 }
 
 // The kinds of Change, as seen from production.
@@ -40,7 +43,7 @@ type Change struct {
 	// Leaf is a path such as "metrics/errors" or "model/dense/kernel".
 	Leaf string
 	Kind string
-	// Column is set if a table has gained or lost it.
+	// Column is set if a table has gained or lost it, or its type has changed.
 	Column string
 	// Group is nil unless the change is a row's. It has the values of the query's group_by.
 	Group []Cell
@@ -121,7 +124,7 @@ func (d differ) leaves(was, is any) []Change {
 		return d.tensors(a, b)
 	case wasTable && isTable:
 		return nil
-	case wasTensor || isTensor || wasTable || isTable:
+	case typeOf(was) != typeOf(is):
 		return []Change{{Kind: Changed, Values: []ValuePair{{"type", typeOf(was), typeOf(is)}}}}
 	case d.same(was, is):
 		return nil

@@ -9,7 +9,7 @@ import (
 
 // keyedTable is a table whose rows are found by their groups.
 type keyedTable struct {
-	keys, values []schemas.TableColumn
+	all, keys, values []schemas.TableColumn
 	// ids has each row's group as text, and rows the reverse.
 	ids  []string
 	rows map[string]int
@@ -20,7 +20,7 @@ type keyedTable struct {
 // keyed matches rows in their order if a table has no keys.
 func keyed(leaf any) keyedTable {
 	table, exists := leaf.(schemas.Table)
-	t := keyedTable{rows: map[string]int{}, exists: exists}
+	t := keyedTable{all: table.Columns, rows: map[string]int{}, exists: exists}
 	// The columns up to the query's name say which result a row belongs to.
 	own := table.Columns[1+slices.IndexFunc(table.Columns, func(column schemas.TableColumn) bool { return column.Name == "query" }):]
 	for _, column := range own {
@@ -57,11 +57,31 @@ func (t keyedTable) column(name string) ([]any, bool) {
 	return t.values[at].Values, true
 }
 
+func (t keyedTable) typeOf(name string) (typ schemas.CellType, found bool) {
+	at := slices.IndexFunc(t.all, func(column schemas.TableColumn) bool { return column.Name == name })
+	if at < 0 {
+		return 0, false
+	}
+	return t.all[at].Type, true
+}
+
 // lackedBy lists the columns that another table does not have.
 func (t keyedTable) lackedBy(other keyedTable, kind string) (changes []Change) {
-	for _, column := range t.values {
-		if _, shared := other.column(column.Name); other.exists && !shared {
+	for _, column := range t.all {
+		if _, shared := other.typeOf(column.Name); other.exists && !shared {
 			changes = append(changes, Change{Kind: kind, Column: column.Name})
+		}
+	}
+	return changes
+}
+
+var typeNames = map[schemas.CellType]string{schemas.TextCell: "string", schemas.IntCell: "int64", schemas.FloatCell: "double", schemas.TimeCell: "timestamp"}
+
+// retypedIn lists the columns that have another type in the trial's table.
+func (t keyedTable) retypedIn(trial keyedTable) (changes []Change) {
+	for _, column := range t.all {
+		if typ, shared := trial.typeOf(column.Name); shared && typ != column.Type {
+			changes = append(changes, Change{Kind: Changed, Column: column.Name, Values: []ValuePair{{"type", typeNames[column.Type], typeNames[typ]}}})
 		}
 	}
 	return changes
@@ -81,7 +101,7 @@ func (t keyedTable) whole(row int, kind string) Change {
 }
 
 func (d differ) tables(was, is keyedTable) []Change {
-	changes := append(was.lackedBy(is, Removed), is.lackedBy(was, Added)...)
+	changes := slices.Concat(was.lackedBy(is, Removed), is.lackedBy(was, Added), was.retypedIn(is))
 	for row, id := range was.ids {
 		other, kept := is.rows[id]
 		if !kept {

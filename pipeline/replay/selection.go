@@ -45,6 +45,10 @@ type span struct {
 	restored map[int64]bool
 	// unreadable is set if the rounds rejected rows that other columns might have made sound.
 	unreadable bool
+	// early is set if they rejected rows as early.
+	early bool
+	// newest is when the ledger's newest round closed.
+	newest time.Time
 	// cursors say how far the last round had read.
 	cursors []ledger.Cursor
 	// windows lists those of every round, selected or not.
@@ -55,6 +59,9 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 	s := span{tip: from, restored: map[int64]bool{}}
 	err := env.Chain().Follow(ctx, from, func(entry *ledger.Entry, tip ledger.Tip) error {
 		s.tip = tip
+		if entry.Kind == ledger.Round {
+			s.newest = entry.Time
+		}
 		if entry.Kind == ledger.Round && entry.Windows != nil {
 			s.windows = append(s.windows, releasedWindow{entry.Round, windowIn(entry.Stats)})
 		}
@@ -70,12 +77,21 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 		s.last, s.settings[len(s.settings)-1].last = entry.Round, entry.Round
 		s.cursors = entry.Resume.Cursors
 		s.unreadable = s.unreadable || entry.Rejected[schemas.ReasonMalformed]+entry.Rejected[schemas.ReasonSchema] > 0
+		s.early = s.early || entry.Rejected[schemas.ReasonEarly] > 0
 		if entry.Restored != nil {
 			s.restored[entry.Restored.Round] = true
 		}
 		return nil
 	})
 	return s, err
+}
+
+// now is the present of a trial. It comes from the ledger, so that no verdict depends on when it is asked for.
+func (s span) now() time.Time {
+	if s.newest.IsZero() {
+		return time.Now()
+	}
+	return s.newest
 }
 
 func (s span) check() error {

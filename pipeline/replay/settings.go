@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
 
 // Edit is a setting that is not what a round recorded. The values are JSON, or empty if unset.
@@ -25,6 +27,13 @@ type Edit struct {
 	Last  int64 `json:"last"`
 }
 
+const syntaxKey = "syntax"
+
+// isDerived reports whether an edit is of a key that no config has.
+func isDerived(edit Edit) bool { return edit.Key == syntaxKey || edit.Key == "privacy.selection_delta" }
+
+func isOfQueries(edit Edit) bool { return strings.HasPrefix(edit.Key, "queries") }
+
 // recordedSettings are those of a round's entry, as JSON.
 type recordedSettings struct{ rounds, rule, columns string }
 
@@ -32,6 +41,11 @@ type recordedSettings struct{ rounds, rule, columns string }
 type stretch struct {
 	recordedSettings
 	first, last int64
+}
+
+func (s recordedSettings) cutBy() (rounds.Settings, error) {
+	settings, err := (&ledger.Entry{Rounds: []byte(s.rounds)}).Settings()
+	return settings.WithDefaults(), err
 }
 
 func settingsOf(entry *ledger.Entry) recordedSettings {
@@ -69,11 +83,11 @@ func (r *replay) editsSince(recorded recordedSettings, changed *Trial) (edits []
 		return len(found) > 0
 	}
 	if now.Rounds != nil {
-		was, err := (&ledger.Entry{Rounds: []byte(recorded.rounds)}).Settings()
+		was, err := recorded.cutBy()
 		if err != nil {
 			return nil, err
 		}
-		if differs("rounds", setup.JSON(was.WithDefaults()), setup.JSON(now.Rounds.WithDefaults())) {
+		if differs("rounds", setup.JSON(was), setup.JSON(now.Rounds.WithDefaults())) {
 			changed.Rounds = now.Rounds
 		}
 	}
@@ -158,7 +172,11 @@ func diffValues(key string, was, is json.RawMessage) []Edit {
 	return []Edit{edit}
 }
 
+var selectionDelta = regexp.MustCompile(`,"selection_delta":[^,}]*`)
+
 func spellSetting(text json.RawMessage, isDuration bool) string {
+	// Privacy that is turned on or off is listed whole.
+	text = selectionDelta.ReplaceAll(text, nil)
 	var length time.Duration
 	if isDuration && json.Unmarshal(text, &length) == nil {
 		return fmt.Sprintf("%q", length)

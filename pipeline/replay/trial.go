@@ -22,7 +22,7 @@ import (
 // production's models, so it compares steps and not convergence.
 type Trial struct {
 	Rule executor.Rule
-	// Rounds that differ from the ledger's are cut again, by record timestamps.
+	// Rounds are cut again, by record timestamps, if the change makes them take other rows.
 	Rounds *rounds.Settings
 	// Model replaces the initial model, so the replay must start at round 1.
 	Model schemas.Model
@@ -94,9 +94,6 @@ func (r *replay) checkColumns() error {
 }
 
 func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
-	if err := r.checkColumns(); err != nil {
-		return nil, err
-	}
 	env, err := r.permitTrial(ctx, r.production)
 	if err != nil {
 		return nil, err
@@ -119,12 +116,18 @@ func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
 			return nil, err
 		}
 	}
-	if r.mustRecut() {
+	if r.Trial.Rule != nil && !r.recuts {
+		if err := r.findRegained(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if r.recuts {
 		return r.newRecut(ctx, env, &start)
 	}
 	return &refolded{
-		rule: r.Trial.Rule, columns: r.Trial.Columns, refolder: history.Refolder{Env: &env, Checks: r.leftOut.checks()},
-		traces: r.tracesUpdates(), history: start, production: r.production, wanted: r.span.restored,
+		rule: r.Trial.Rule, columns: r.Trial.Columns, rounds: r.Trial.Rounds, regained: r.regained,
+		refolder: history.Refolder{Env: &env, Checks: r.leftOut.checks()},
+		traces:   r.tracesUpdates(), history: start, production: r.production, wanted: r.span.restored,
 		restorable: map[int64]history.Server{start.Tip.Round: start.Server},
 	}, nil
 }
@@ -146,11 +149,13 @@ func adapt(from history.Server, rule executor.Rule) (history.Server, error) {
 	return from, nil
 }
 
-// refolded tries another rule on exactly the updates that production admitted.
+// refolded tries other settings on production's own rounds.
 type refolded struct {
-	// rule and columns are nil to use production's for each round.
+	// rule, rounds and columns are nil to use production's for each round.
+	rounds   *rounds.Settings
 	rule     executor.Rule
 	columns  *convert.Columns
+	regained map[Window][]regainedRow
 	refolder history.Refolder
 	traces   bool
 	history  history.History
@@ -174,8 +179,12 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 		t.refolder.Tracer = step.notes
 	}
 	h.RecordSchemas, h.Book = t.production.RecordSchemas, t.production.Book
+	entry = new(*entry)
+	entry.Admitted = withRegained(entry, t.regained[windowIn(entry.Stats)], t.production)
+	if t.rounds != nil {
+		entry.Rounds = setup.JSON(t.rounds.WithDefaults())
+	}
 	if t.columns != nil {
-		entry = new(*entry)
 		entry.Columns = setup.JSON(t.columns)
 	}
 	if entry.Restored != nil {
@@ -231,7 +240,7 @@ func (r *replay) newRecut(ctx context.Context, env setup.Env, from *history.Hist
 			return recut{}, err
 		}
 	}
-	rehearsal, err := term.Rehearse(ctx, env, from)
+	rehearsal, err := term.Rehearse(ctx, env, from, r.span.now())
 	return recut{rehearsal}, err
 }
 

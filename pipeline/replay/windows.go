@@ -67,7 +67,7 @@ func (s span) extent() ledger.Period {
 
 // unfinishedNow gives the event times whose rows a log that is read to its end may still lack.
 func (s span) unfinishedNow() []ledger.Period {
-	return []ledger.Period{{Start: max(s.extent().End, time.Now().UnixMilli()), End: math.MaxInt64}}
+	return []ledger.Period{{Start: max(s.extent().End, s.now().UnixMilli()), End: math.MaxInt64}}
 }
 
 // unfinishedAtLast gives the event times whose rows may lie after what the last selected round had read.

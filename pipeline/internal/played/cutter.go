@@ -1,13 +1,18 @@
 package played
 
 import (
+	"slices"
+
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-var errNotCounted = schemas.Reject(schemas.ReasonLate, "the pipeline that it was played from did not count it in the played rounds")
+var (
+	errNotCounted = schemas.Reject(schemas.ReasonLate, "the pipeline that it was played from did not count it in the played rounds")
+	errBlocked    = schemas.Reject(schemas.ReasonBlocked, "the pipeline that it was played from had blocked the client")
+)
 
 // Steer gives a cutter of windows that follows a script: it takes the rows that production
 // took, and makes each of production's releases once it has read as far.
@@ -19,6 +24,8 @@ type steered struct {
 	cut.Led
 	script *Script
 	feed   *feed.Feed
+	// blocked is that of the release that is being made.
+	blocked []ledger.Client
 	// rows is kept so that passing it on allocates nothing.
 	rows arrivedRows
 }
@@ -29,6 +36,9 @@ func (s *steered) Judge(at *ledger.Position, end int, rows cut.Rows) cut.Verdict
 		return s.Led.Judge(at, end, rows)
 	}
 	s.rows = arrivedRows{rows, play.BrokerTime}
+	if counted > at.Row && len(s.blocked) > 0 && s.isClosing() {
+		return s.unlessBlocked(s.Led.Judge(at, at.Row+1, &s.rows))
+	}
 	if counted > at.Row {
 		return s.Led.Judge(at, min(end, counted), &s.rows)
 	}
@@ -46,13 +56,25 @@ func (s *steered) Judge(at *ledger.Position, end int, rows cut.Rows) cut.Verdict
 	return cut.Verdict{Rows: 1, Update: update, Rejection: err}
 }
 
+func (s *steered) unlessBlocked(verdict cut.Verdict) cut.Verdict {
+	if !verdict.Fold {
+		return verdict
+	}
+	if _, blocked := slices.BinarySearch(s.blocked, ledger.Client(verdict.Update.ClientID)); blocked {
+		verdict.Fold, verdict.Rejection = false, errBlocked
+	}
+	return verdict
+}
+
 func (s *steered) Tick(tick *cut.Tick) {
 	for !s.isClosing() {
-		order := s.script.Next(s.feed.Readers())
-		if order == nil {
+		release := s.script.Next(s.feed.Readers())
+		if release == nil {
+			s.blocked = nil
 			break
 		}
-		s.Follow(tick.Wall, order)
+		s.blocked = release.Blocked
+		s.Follow(tick.Wall, &release.Order)
 	}
 	if s.script.Holds() {
 		s.Follow(tick.Wall, nil)

@@ -7,17 +7,12 @@ import (
 	"fmt"
 	"sort"
 
-	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/sources"
 )
-
-// source may have been filled by a play.
-type source interface {
-	Played(ctx context.Context) (sources.Source, error)
-}
 
 // Script is the steps that a term has read.
 type Script struct {
@@ -37,24 +32,25 @@ type Script struct {
 
 type pendingStep struct {
 	ends     map[int32]int64
-	releases []cut.Order
+	releases []Release
 	last     bool
 }
 
 // Find gives the script beside a pipeline's source, or nil if there is none.
 func Find(ctx context.Context, env *setup.Env) (*Script, error) {
-	records, ok := env.Source.(source)
-	if !ok {
+	records, ok := kafka.AccessOf(env.Source)
+	if !ok || len(records.Topics) != 1 {
 		return nil, nil
 	}
-	var steps sources.Source
+	var found bool
 	err := env.Retry(ctx, "look for a play", func() (err error) {
-		steps, err = records.Played(ctx)
+		found, err = records.Client.WasPlayed(ctx, records.Topics[0])
 		return err
 	})
-	if steps == nil {
+	if !found {
 		return nil, err
 	}
+	steps := records.Beside(kafka.PlayedTopic(records.Topics[0])).(sources.Source)
 	s := &Script{env: env, log: feed.Log{Input: feed.Direct{Source: steps}, Retrier: env.Retrier}}
 	return s, s.Read(ctx)
 }
@@ -163,7 +159,7 @@ func (s *Script) describes(partition int32, offset int64) bool {
 func (s *Script) Holds() bool { return s.play != nil && !s.over }
 
 // Next takes production's next release, or gives nil until the records before it have been read.
-func (s *Script) Next(readers []*feed.Reader) *cut.Order {
+func (s *Script) Next(readers []*feed.Reader) *Release {
 	for s.Holds() && len(s.pending) > 0 && s.pending[0].isRead(readers) {
 		step := &s.pending[0]
 		if len(step.releases) > 0 {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )
 
 // Version is the format that this code writes, and the newest that it reads.
@@ -21,9 +22,16 @@ type Step struct {
 	Play  *Play  `json:"play,omitempty"`
 	Parts []Part `json:"parts,omitempty"`
 	// Releases are those that production made when it had read these records.
-	Releases []cut.Order `json:"releases,omitempty"`
+	Releases []Release `json:"releases,omitempty"`
 	// Last says that production's log ended here, so no window lacks a record that it had.
 	Last bool `json:"last,omitempty"`
+}
+
+// Release is one of production's.
+type Release struct {
+	cut.Order
+	// Blocked lists, in order, the clients that were blocked then. An earlier revision may have counted their rows.
+	Blocked []ledger.Client `json:"blocked,omitempty"`
 }
 
 // Play is what holds for all records of a play.
@@ -45,7 +53,7 @@ type Part struct {
 	Counted []Stretch `json:"counted,omitempty"`
 }
 
-// Stretch is consecutive records of which production counted the same rows.
+// Stretch is consecutive records of which production counted the same rows, or left them to its rule.
 type Stretch struct {
 	Offset  int64 `json:"offset"`
 	Records int64 `json:"records"`

@@ -19,25 +19,29 @@ type Writer struct {
 	// revisions counts the releases by pane, and final is for the next.
 	revisions map[int64]int64
 	final     []int64
-	parts     []Part
-	begun     bool
+	// empty has the panes that have closed since the last round and made none. Other queries may find rows in them.
+	empty   []int64
+	blocked []ledger.Client
+	parts   []Part
+	begun   bool
 }
 
 // release is a round, and how far production had read.
 type release struct {
-	cut.Order
+	Release
 	cursors []ledger.Cursor
 }
 
 // NewWriter starts after a book. The next sliding windows need its closed panes, and a pane
 // closes only with a window, so those windows are released too.
-func NewWriter(book *cut.Book) *Writer {
+func NewWriter(book *cut.Book, blocked []ledger.Client) *Writer {
 	w := &Writer{play: Play{Judged: math.MinInt64}, runs: map[sources.Partition]*runs{}, revisions: map[int64]int64{}}
 	for _, pane := range book.Panes() {
 		if pane.Admitted != nil {
 			w.addRelease(pane.Start, pane.Admitted, book.Cursors())
 		}
 	}
+	w.blocked = blocked
 	return w
 }
 
@@ -46,15 +50,20 @@ func (w *Writer) Leading() int { return len(w.releases) }
 
 // AddEntry takes production's next entry, and its window if it is a round.
 func (w *Writer) AddEntry(entry *ledger.Entry, window ledger.Period) {
+	if entry.Kind == ledger.Block || entry.Kind == ledger.Unblock {
+		w.setBlocked(entry.Client, entry.Kind == ledger.Block)
+	}
 	if entry.Windows == nil {
 		return
 	}
+	w.empty = append(w.empty, entry.Windows.Done...)
 	w.final = append(w.final, entry.Windows.Forgotten...)
 	if entry.Kind == ledger.Round {
 		w.play.Rounds, w.play.Judged = entry.Rounds, max(w.play.Judged, window.End)
 		if released := entry.Released(); released != nil && released.Overlap != nil {
 			window.Start = released.Overlap.Last
 		}
+		w.addEmpty(window.Start, entry.Resume.Cursors)
 		w.addRelease(window.Start, entry.Admitted, entry.Resume.Cursors)
 	}
 	for _, pane := range entry.Windows.Kept {
@@ -64,8 +73,33 @@ func (w *Writer) AddEntry(entry *ledger.Entry, window ledger.Period) {
 	}
 }
 
+func (w *Writer) setBlocked(client ledger.Client, blocked bool) {
+	// Earlier releases share the list.
+	w.blocked = slices.DeleteFunc(slices.Clone(w.blocked), func(other ledger.Client) bool { return other == client })
+	if blocked {
+		w.blocked = append(w.blocked, client)
+		slices.Sort(w.blocked)
+	}
+}
+
+// addEmpty closes the panes that production closed before the one that it released.
+func (w *Writer) addEmpty(released int64, cursors []ledger.Cursor) {
+	for _, pane := range w.empty {
+		if pane != released {
+			w.releases = append(w.releases, release{Release{cut.Order{Pane: pane}, w.blocked}, cursors})
+		}
+	}
+	w.empty = nil
+}
+
+// AddRefused takes a row that production's rule refused, which staging's own then judges.
+func (w *Writer) AddRefused(at ledger.Position) {
+	run := ledger.Run{Offset: at.Offset, Records: 1, Row: at.Row, Rows: 1}
+	w.addCounted([]*ledger.Admitted{{Partition: at.Partition.Value(), Runs: []ledger.Run{run}}})
+}
+
 func (w *Writer) addRelease(pane int64, counted []*ledger.Admitted, cursors []ledger.Cursor) {
-	w.releases = append(w.releases, release{cut.Order{Pane: pane, Revision: w.revisions[pane], Final: w.final}, cursors})
+	w.releases = append(w.releases, release{Release{cut.Order{Pane: pane, Revision: w.revisions[pane], Final: w.final}, w.blocked}, cursors})
 	w.revisions[pane]++
 	w.final = nil
 	w.addCounted(counted)
@@ -125,7 +159,7 @@ func (w *Writer) Step(unsent func(sources.Partition) int64, last bool) Step {
 	}
 	w.parts, w.begun = nil, true
 	for w.Releases(unsent) {
-		step.Releases, w.releases = append(step.Releases, w.releases[0].Order), w.releases[1:]
+		step.Releases, w.releases = append(step.Releases, w.releases[0].Release), w.releases[1:]
 	}
 	return step
 }

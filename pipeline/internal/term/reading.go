@@ -105,6 +105,9 @@ func (t *Term) openReading() error {
 		return err
 	}
 	t.tick.Progress = t.feed
+	if _, rehearses := t.clock.(*recordClock); rehearses {
+		t.tick.Progress = unhurried{t.feed}
+	}
 	t.tick.Now, t.tick.Wall = t.clock.read()
 	t.openRound()
 	if rules.Mode == rounds.Window {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/catalog"
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/direct"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -16,9 +17,9 @@ import (
 
 // Rehearse begins a term that goes on from a history to the end of the log, and
 // writes nothing. It runs on the records' timestamps, so it cuts the same rounds each
-// time. It must be closed.
-func Rehearse(ctx context.Context, env setup.Env, from *history.History) (*Term, error) {
-	clock := &recordClock{began: time.Now()}
+// time. Devices' times are held against now. It must be closed.
+func Rehearse(ctx context.Context, env setup.Env, from *history.History, now time.Time) (*Term, error) {
+	clock := &recordClock{began: now}
 	env.Now = func() time.Time { return clock.now }
 	if !from.Tip.Empty() {
 		// Ids are then judged as the pipeline judged them.
@@ -26,6 +27,11 @@ func Rehearse(ctx context.Context, env setup.Env, from *history.History) (*Term,
 	}
 	return rehearse(ctx, env, from, clock)
 }
+
+// unhurried is progress that does not depend on how fast records are fetched.
+type unhurried struct{ cut.Progress }
+
+func (p unhurried) Idle() bool { return p.AtEnd() }
 
 func rehearse(ctx context.Context, env setup.Env, from *history.History, clock clock) (*Term, error) {
 	env.Exchange, env.UntilEnd, env.LastRound, env.Logger = nil, true, 0, slog.New(slog.DiscardHandler)

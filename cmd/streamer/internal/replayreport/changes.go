@@ -36,7 +36,7 @@ type valuePair struct {
 
 // changesOf starts with a change that has no leaf if only one side has the result.
 func changesOf(result replay.Result) (all []change) {
-	if !result.Differs() {
+	if !result.Differs() && result.Changes == nil {
 		return nil
 	}
 	place := change{Round: result.Round, TrialRound: result.TrialRound}
@@ -117,7 +117,7 @@ func (c change) line() string {
 	case c.Leaf == "":
 		return sides[c.Kind]
 	case c.Column != "":
-		detail = "the column " + c.Column
+		detail = strings.TrimSuffix("the column "+c.Column+", "+detail, ", ")
 	case c.Size > 0:
 		detail = fmt.Sprintf("%d of %s, most of all %s", c.Elements, count(c.Size, "element"), detail)
 	case detail == "":

@@ -120,6 +120,8 @@ func (r *Report) Verdict() error {
 		return nil
 	case r.results.Differing > 0:
 		return fmt.Errorf("the results differ from production's in %d of %s", r.results.Differing, count(r.results.Compared, r.unit()))
+	case r.results.Unknown > 0:
+		return fmt.Errorf("the change's effect on %d of %s cannot be known from these records", r.results.Unknown, count(r.results.Compared, r.unit()))
 	case r.results.Compared == 0:
 		return errors.New("nothing was compared, since the selected rounds hold no whole window of the trial: select more rounds")
 	default:

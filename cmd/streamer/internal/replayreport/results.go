@@ -1,6 +1,7 @@
 package replayreport
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -19,6 +20,9 @@ type results struct {
 	Differing int `json:"differing"`
 	// Partial has the bounds of the windows that were left out.
 	Partial [][2]time.Time `json:"partial,omitempty"`
+	// Unknown counts those on which the trial's effect cannot be known, and Why says it of the first.
+	Unknown int    `json:"unknown,omitempty"`
+	Why     string `json:"why_unknown,omitempty"`
 	// Total counts the changes, of which First has the first.
 	Total int      `json:"total_changes"`
 	First []change `json:"changes,omitempty"`
@@ -30,6 +34,9 @@ func (r *results) add(result replay.Result) {
 		return
 	}
 	r.Compared++
+	if result.Unknown != "" {
+		r.Unknown, r.Why = r.Unknown+1, cmp.Or(r.Why, result.Unknown)
+	}
 	if result.Differs() {
 		r.Differing++
 	}
@@ -64,9 +71,12 @@ func (r *results) write(text *strings.Builder, unit string, options Options) {
 	if options.Tolerance > 0 {
 		within = fmt.Sprint(", with a tolerance of ", options.Tolerance)
 	}
+	if r.Unknown > 0 {
+		fmt.Fprintf(text, "The effect on %d of %s cannot be known: %s.\n", r.Unknown, count(r.Compared, unit), r.Why)
+	}
 	if r.Differing > 0 {
 		fmt.Fprintf(text, "The results differ in %d of %s%s.\n", r.Differing, count(r.Compared, unit), within)
-	} else if r.Compared > 0 {
+	} else if r.Compared > 0 && r.Unknown == 0 {
 		fmt.Fprintf(text, "The results are the same in %s%s.\n", count(r.Compared, unit), within)
 	}
 }

@@ -146,6 +146,9 @@ func (s *summary) headline(outcome error) string {
 const shownEdits = 20
 
 func (s *summary) writeEdits(text *strings.Builder) {
+	if s.plan.NewerSyntax {
+		text.WriteString("An older Streamer recorded these queries, and this one reads them in its newer syntax.\n")
+	}
 	edits := s.plan.Edits
 	if len(edits) == 0 {
 		return
@@ -161,7 +164,7 @@ func (s *summary) writeEdits(text *strings.Builder) {
 	if len(edits) > shownEdits {
 		fmt.Fprintf(text, "  … and %d more\n", len(edits)-shownEdits)
 	}
-	if !s.plan.Trial {
+	if !s.plan.Trial && !s.Compare && s.Sinks == nil {
 		text.WriteString("These changes were not tested. Add --compare to run the config as it is now.\n")
 	}
 }
