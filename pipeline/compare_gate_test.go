@@ -1,7 +1,9 @@
 package pipeline_test
 
 import (
+	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -210,20 +212,33 @@ func TestAPlayInGoRefusesThePipelinesOwnTopic(t *testing.T) {
 }
 
 func TestATrialOfTrainingTakesAnUpdateThatProductionsRuleRefused(t *testing.T) {
-	ruleFor := func(kind string) pipeline.Config {
-		config := withStores(goal(2))
-		var err error
-		config.Rule, err = training.New(training.Settings{Updates: kind})
-		require.NoError(t, err)
-		return config
-	}
-	config := ruleFor("values")
-	stated := rowtest.Row{"client_id": "x", "updates": "deltas", "w": []float64{100}}
-	plain := func(client string) rowtest.Row { return rowtest.Row{"client_id": client, "w": []float64{2}} }
-	for _, row := range []rowtest.Row{plain("a"), stated, plain("b")} {
-		load(t, config, 0, row)
-	}
-	runToEnd(t, config)
-	_, released := tryConfig(t, past.Run, config, ruleFor("deltas"), pipeline.Selection{})
+	config := withStores(goal(2))
+	config.Model, config.Rule = modelOf(0), ruleOf(t, training.Settings{Updates: "values"})
+	sendRecords(t, drive(t, config), jsonRecord(`{"client_id": "a", "w": [2]}`),
+		jsonRecord(`{"client_id": "x", "updates": "deltas", "w": [100]}`), jsonRecord(`{"client_id": "b", "w": [2]}`))
+	changed := config
+	changed.Rule = ruleOf(t, training.Settings{Updates: "deltas"})
+	_, released := tryConfig(t, past.Run, config, changed, pipeline.Selection{})
 	assert.Equal(t, [][]float64{{51}}, models(released))
+}
+
+func TestAConfigRecordedInTheFirstSyntaxIsUnchanged(t *testing.T) {
+	config := privateHourly(t, 100, 0)
+	filtered := strings.Replace(string(config.Rule.Settings()), `"name":"q"`, `"name":"q","where":["client_id != eu-west"]`, 1)
+	var settings analytics.Settings
+	require.NoError(t, json.Unmarshal([]byte(filtered), &settings))
+	newer, err := analytics.New(settings)
+	require.NoError(t, err)
+	config.Rule, err = newer.WithSettings([]byte(filtered))
+	require.NoError(t, err)
+	loadFleet(t, config, 0, 0, 50)
+	runToEnd(t, config)
+	var plan past.Plan
+	options := past.Options{TryConfigured: true, Configured: pipeline.Trial{Rule: newer}, OnStart: func(told past.Plan) error {
+		plan = told
+		return nil
+	}}
+	require.NoError(t, past.Run(t.Context(), config.ForReplay(), options))
+	assert.True(t, plan.NewerSyntax)
+	assert.Empty(t, plan.Edits)
 }

@@ -112,11 +112,7 @@ func (f *playFlags) play(ctx context.Context, app *app, cfg *config.Config, opti
 		text += fmt.Sprintf("Left out %d that cannot be unpacked.\n", played.Skipped)
 	}
 	if played.SameWindows {
-		windows := fmt.Sprintf("windows of rounds %d to %d", played.First, played.Last)
-		if played.First == played.Last {
-			windows = fmt.Sprint("window of round ", played.First)
-		}
-		text += fmt.Sprintf("A pipeline with the same settings will release the %s from it.\n", windows)
+		text += fmt.Sprintf("A pipeline with the same settings will release the windows of %s from it.\n", plural.Range(played.First, played.Last, "round"))
 	}
 	if played.SameWindows && played.Partial > 0 {
 		text += fmt.Sprintf("It will first release %s, which may lack rows that were not played.\n", plural.Count(played.Partial, "earlier window"))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
@@ -44,7 +45,7 @@ The file holds individual updates, so guard it as you do the updates topic.`,
 				return unlessInterrupted(err)
 			}
 			return app.report(map[string]any{"file": path, "first": first, "last": last},
-				fmt.Sprintf("Recorded rounds %d to %d in %s.\n", first, last, path))
+				fmt.Sprintf("Recorded %s in %s.\n", plural.Range(first, last, "round"), path))
 		}),
 	}
 	rounds.addTo(command)

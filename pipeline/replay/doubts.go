@@ -27,6 +27,9 @@ const (
 // doubt marks a result that the trial cannot vouch for. A difference stands, unless a recut alone made it.
 func (r *replay) doubt(result Result) Result {
 	why := cmp.Or(r.doubts[keyOf(result.Window, cmp.Or(result.Round, result.TrialRound))], r.doubtOfAll)
+	if r.Trial.Rounds != nil && r.Trial.Rounds.Slide != 0 {
+		why = r.doubtOfPanes(result.Window, why)
+	}
 	switch {
 	case why == "" || result.Partial:
 	case why == byRecut:
@@ -35,6 +38,18 @@ func (r *replay) doubt(result Result) Result {
 		result.Unknown = why
 	}
 	return result
+}
+
+// doubtOfPanes gives a sliding window the gravest doubt of the windows whose last panes it holds.
+func (r *replay) doubtOfPanes(window Window, why string) string {
+	gravity := []string{"", byArrival, byStamp, byRecut, byClock}
+	for key, other := range r.doubts {
+		holds := key.window.End.After(window.Start) && !key.window.End.After(window.End)
+		if holds && slices.Index(gravity, other) > slices.Index(gravity, why) {
+			why = other
+		}
+	}
+	return why
 }
 
 // mayTakeMore reports whether an edit could let rows count that production's clock kept out.
@@ -76,7 +91,8 @@ func (r *replay) doubtEarlierCloses(ctx context.Context, was, is rounds.Settings
 		passed := byDevices && rows.last >= due && slices.ContainsFunc(all, overtakes)
 		early := (rows.window.End.UnixMilli()-rows.first-1)/pane > is.MaxAhead
 		if !rows.known || idle || passed || early {
-			r.doubts[cutKey{window: rows.window}] = byArrival
+			key := cutKey{window: rows.window}
+			r.doubts[key] = cmp.Or(r.doubts[key], byArrival)
 		}
 	}
 	return cmp.Or(err, failure)

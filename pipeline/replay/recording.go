@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/recording"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -57,7 +58,7 @@ func (r *Recording) Replay(ctx context.Context, config Config, options Options) 
 
 func (r *Recording) env(config Config, selection Selection) (*setup.Env, error) {
 	if first, last := r.file.First, r.file.Last; (selection.From > 0 && selection.From < first) || selection.From > last {
-		return nil, fmt.Errorf("the recording holds rounds %d to %d, not round %d", first, last, selection.From)
+		return nil, fmt.Errorf("the recording holds %s, not round %d", plural.Range(first, last, "round"), selection.From)
 	}
 	config.Source, config.Ledger, config.Checkpoints = r.file, &r.ledger, []store.ProgramStateManager{recordedState{r.file}}
 	env, err := config.env(r.last)

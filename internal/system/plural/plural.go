@@ -13,3 +13,11 @@ func Either[T int | int64](n T, one, many string) string {
 	}
 	return fmt.Sprintf("%d %s", n, many)
 }
+
+// Range writes "round 1" or "rounds 1 to 3".
+func Range(first, last int64, noun string) string {
+	if first == last {
+		return fmt.Sprint(noun, " ", first)
+	}
+	return fmt.Sprintf("%ss %d to %d", noun, first, last)
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/fedstreamer/streamer/internal/system/plural"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 )
 
@@ -77,12 +78,7 @@ func count(n int, unit string) string {
 	return fmt.Sprintf("%d %ss", n, unit)
 }
 
-func roundsFrom(first, last int64) string {
-	if first == last {
-		return fmt.Sprint("round ", first)
-	}
-	return fmt.Sprintf("rounds %d to %d", first, last)
-}
+func roundsFrom(first, last int64) string { return plural.Range(first, last, "round") }
 
 func (s *summary) text(outcome error) string {
 	if s.computed == 0 && outcome != nil {
