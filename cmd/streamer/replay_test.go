@@ -126,13 +126,13 @@ func TestRecordingReplaysWhereNoBrokerIs(t *testing.T) {
 	t.Parallel()
 	p, out := ranTwoRounds(t), t.TempDir()
 	file := filepath.Join(out, "rounds")
-	assert.Contains(t, succeed(t, "record", p.config, file, "--from", "2"), "rounds 2 to 2")
+	assert.Contains(t, succeed(t, "record", p.config, file, "--from", "2"), "round 2")
 	nowhere, visits := hangUp(t)
 	assert.Contains(t, succeed(t, "replay", p.config, "--file", file, "--out", out, "--set", "source.kafka.brokers="+nowhere), "every digest matches")
 	assert.Equal(t, []string{"2"}, column(t, filepath.Join(out, "releases.csv"), "key"))
 	assert.Empty(t, visits.String())
 
-	assert.Contains(t, fail(t, exitFailure, "replay", p.config, "--file", file, "--from", "1"), "holds rounds 2 to 2")
+	assert.Contains(t, fail(t, exitFailure, "replay", p.config, "--file", file, "--from", "1"), "holds round 2")
 	assert.Contains(t, fail(t, exitFailure, "replay", p.config, "--file", p.config), "not a whole recording")
 	assert.Contains(t, fail(t, exitWrongCall, "record", p.config, p.config), "left as it is")
 }
