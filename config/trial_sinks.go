@@ -32,7 +32,7 @@ func (t *Trial) OpenSinks(ctx context.Context, items []string, options Options) 
 
 // blameItems has errors name the flag that gave the sinks, and not the overrides that stand for it.
 func blameItems(err error) error {
-	if joined, is := err.(interface{ Unwrap() []error }); is { //nolint:errorlint // each is changed
+	if joined, is := err.(interface{ Unwrap() []error }); is {
 		var all []error
 		for _, one := range joined.Unwrap() {
 			all = append(all, blameItems(one))

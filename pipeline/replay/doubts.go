@@ -69,7 +69,7 @@ func (r *replay) mayTakeMore(was, is rounds.Settings) bool {
 func (r *replay) doubtEarlierCloses(ctx context.Context, was, is rounds.Settings) error {
 	byDevices := is.Grace < was.Grace || is.Min < was.Min || is.AmendFor < was.AmendFor
 	byIdleness := is.Grace < was.Grace || is.Idle < was.Idle || is.AmendFor < was.AmendFor
-	if was.Mode != rounds.Window || !(byDevices || byIdleness || is.MaxAhead < was.MaxAhead) {
+	if was.Mode != rounds.Window || (!byDevices && !byIdleness && is.MaxAhead >= was.MaxAhead) {
 		return nil
 	}
 	var all []arrivals
