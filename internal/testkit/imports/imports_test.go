@@ -78,6 +78,7 @@ func TestFoldersReachOnlyWhatLiesBelowThem(t *testing.T) {
 		"program":               {"sources", "sinks", "pipeline", "cluster", kafkaGo},
 		"cluster":               {"schemas", "executor", "sources", "sinks", "pipeline", "internal"},
 		"pipeline/internal/cut": {"pipeline/internal/feed", "pipeline/internal/fold", "pipeline/internal/commit", "pipeline/internal/fleet", "sinks"},
+		"helper":                {"pipeline", "config", "sources", "sinks", "cluster", "client", "internal/kafka", kafkaGo, "github.com/twmb/franz-go"},
 		"cmd":                   {"testing", "github.com/stretchr/testify"},
 	} {
 		checked := 0
@@ -110,6 +111,7 @@ func TestLibrariesStayBehindTheirPackages(t *testing.T) {
 		"github.com/twmb/franz-go": {"internal/kafka/broker"},
 		"github.com/gomlx":         {"executor/backends/xla/internal/device"},
 		"github.com/spf13/cobra":   {"cmd/streamer"},
+		"go.etcd.io/bbolt":         {"helper"},
 	} {
 		var found []string
 		for from, imports := range g {
