@@ -3,6 +3,9 @@
 //
 // Calls ride out a broker or gateway that is down or busy until their context
 // ends, so give it a deadline to bound the wait.
+//
+// A client whose config names a Task takes part in secure aggregation. It masks every
+// update, and sends no weight, metrics or report, whatever the pipeline asks for.
 package client
 
 import (
@@ -29,6 +32,8 @@ type Client struct {
 	reading chan struct{}
 	// held is the last task that was given.
 	held *heldTask
+	// masker is nil unless the device pins a task of secure aggregation.
+	masker *masker
 }
 
 // transport makes one attempt at each call, but for send, which retries so as
@@ -43,6 +48,8 @@ type transport interface {
 	// fetch gives a round's release, or with a negative round the newest stable one. It gives
 	// nil if there is none. The caller owns the bytes.
 	fetch(ctx context.Context, round int64) ([]byte, error)
+	// newest gives the round of the newest release, if that is past after, and otherwise no more than after.
+	newest(ctx context.Context, after int64) (int64, error)
 	report(ctx context.Context, client string, value []byte) error
 	close() error
 }
@@ -54,8 +61,8 @@ type Receipt struct {
 	Offset    int64  `json:"offset"`
 }
 
-func newClient(id string, through transport) *Client {
-	return &Client{id: id, transport: through, reading: make(chan struct{}, 1), held: new(heldTask)}
+func newClient(id string, through transport, masker *masker) *Client {
+	return &Client{id: id, transport: through, masker: masker, reading: make(chan struct{}, 1), held: new(heldTask)}
 }
 
 // Close disconnects.
@@ -89,7 +96,19 @@ func (c *Client) next(ctx context.Context, newest bool) (schemas.Release, error)
 	if err != nil {
 		return schemas.Release{}, fmt.Errorf("waiting for a release: %w", err)
 	}
-	return decode(data)
+	return c.receive(data)
+}
+
+// receive reads a release that the device may train from.
+func (c *Client) receive(data []byte) (schemas.Release, error) {
+	release, err := decode(data)
+	if err != nil || c.masker == nil {
+		return release, err
+	}
+	if err := c.masker.remember(release); err != nil {
+		return schemas.Release{}, err
+	}
+	return release, nil
 }
 
 func decode(data []byte) (schemas.Release, error) {
@@ -103,8 +122,19 @@ func decode(data []byte) (schemas.Release, error) {
 // Send returns once Kafka has stored the update. It fills in an empty ClientID
 // from the config and an empty UpdateID at random, so its retries count once.
 // A gateway's refusal is an *Error.
+//
+// With a Task, this client must have fetched the release before Round, and a Round of 0
+// follows the last one that it fetched. An empty Kind is the one that the release asks for.
+// UpdateID stays on the device: a second Send with the same one repeats the first's bytes.
 func (c *Client) Send(ctx context.Context, update schemas.ClientUpdate) (Receipt, error) {
 	update.ClientID = cmp.Or(update.ClientID, c.id)
+	if c.masker != nil {
+		masked, err := c.mask(ctx, update)
+		if err != nil {
+			return Receipt{}, fmt.Errorf("masking an update: %w", err)
+		}
+		update = masked
+	}
 	update.UpdateID = cmp.Or(update.UpdateID, rand.Text())
 	receipt, err := c.transport.send(ctx, update)
 	if err != nil {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -31,6 +32,10 @@ type GatewayConfig struct {
 	TLS *tls.Config
 	// ClientID is needed only if the gateway takes no credentials.
 	ClientID string
+	// Task, unless empty, is the path of the file that `streamer task` wrote. Every update is then masked.
+	Task string
+	// Enrolment is the path of the file that `streamer enrol` wrote, if the task has an enrolment key.
+	Enrolment string
 }
 
 // Error is a gateway's refusal.
@@ -62,11 +67,19 @@ func NewGateway(config GatewayConfig) (*Client, error) {
 		return nil, errors.New("the gateway's URL must look like https://host:port")
 	}
 	header := http.Header{}
-	if token := strings.TrimSpace(strings.TrimPrefix(config.Token, "\ufeff")); token != "" {
+	token := strings.TrimSpace(strings.TrimPrefix(config.Token, "\ufeff"))
+	if token != "" {
 		if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			return nil, errors.New("the token must be the one line that `streamer token` printed")
 		}
 		header.Set("Authorization", "Bearer "+token)
+	}
+	masker, err := newMasker(config.Task, config.Enrolment, cmp.Or(config.ClientID, subjectOf(token), commonNameOf(config.TLS)))
+	if err != nil {
+		return nil, err
+	}
+	if masker != nil {
+		config.ClientID = masker.client
 	}
 	if config.ClientID != "" {
 		header.Set(gatewayapi.ClientHeader, url.PathEscape(config.ClientID))
@@ -82,7 +95,7 @@ func NewGateway(config GatewayConfig) (*Client, error) {
 			// Following one would turn a POST into a GET.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
-	}), nil
+	}, masker), nil
 }
 
 type gatewayTransport struct {
@@ -185,6 +198,19 @@ func (t *gatewayTransport) next(ctx context.Context, _ bool) ([]byte, error) {
 			return data, err
 		}
 	}
+}
+
+// newest asks for one byte of the release, since only its round is wanted.
+func (t *gatewayTransport) newest(ctx context.Context, after int64) (int64, error) {
+	response, err := t.do(ctx, http.MethodGet, fmt.Sprintf("%s?after=%d&wait=0", gatewayapi.ModelPath, after), http.Header{"Range": {"bytes=0-0"}}, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		return after, nil
+	}
+	return strconv.ParseInt(response.Header.Get(gatewayapi.RoundHeader), 10, 64)
 }
 
 var errStalled = errors.New("the gateway has gone silent")

@@ -26,6 +26,8 @@ type KafkaConfig struct {
 	ClientID string
 	// UpdatesTopic and ModelTopic default to <Name>.updates and <Name>.model.
 	UpdatesTopic, ModelTopic string
+	// Task and Enrolment are as in GatewayConfig.
+	Task, Enrolment string
 }
 
 // NewKafka connects to the brokers, and fails if they cannot be reached. It
@@ -39,12 +41,19 @@ func NewKafka(ctx context.Context, config KafkaConfig) (*Client, error) {
 	if err := cmp.Or(kafka.CheckTopicName(config.UpdatesTopic), kafka.CheckTopicName(config.ModelTopic)); err != nil {
 		return nil, err
 	}
+	masker, err := newMasker(config.Task, config.Enrolment, config.ClientID)
+	if err != nil {
+		return nil, err
+	}
+	if masker != nil {
+		config.ClientID = masker.client
+	}
 	connection, err := kafka.Dial(ctx, config.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	reader := releases.NewReader(connection, config.ModelTopic)
-	return newClient(config.ClientID, &kafkaTransport{config: config, kafka: connection, releases: reader}), nil
+	return newClient(config.ClientID, &kafkaTransport{config: config, kafka: connection, releases: reader}, masker), nil
 }
 
 type kafkaTransport struct {
@@ -72,6 +81,11 @@ func (t *kafkaTransport) next(ctx context.Context, newest bool) (data []byte, er
 		return nil
 	})
 	return data, markPassing(err)
+}
+
+func (t *kafkaTransport) newest(ctx context.Context, _ int64) (int64, error) {
+	newest, _, err := releases.Newest(ctx, t.kafka, t.config.ModelTopic)
+	return newest.Round, err
 }
 
 func (t *kafkaTransport) send(ctx context.Context, update schemas.ClientUpdate) (Receipt, error) {

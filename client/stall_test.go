@@ -52,7 +52,7 @@ func TestSilentGatewayIsAskedAgainButASlowOneIsNot(t *testing.T) {
 		var release bytes.Buffer
 		require.NoError(t, schemas.WriteRelease(&release, 3, map[string]any{"model": map[string]any{"w": schemas.Scalar(1.0)}}))
 		gateway := &stallingGateway{release: release.Bytes()}
-		device := newClient("", &gatewayTransport{base: "http://gateway", round: -1, http: &http.Client{Transport: gateway}})
+		device := newClient("", &gatewayTransport{base: "http://gateway", round: -1, http: &http.Client{Transport: gateway}}, nil)
 		got, err := device.Next(t.Context())
 		require.NoError(t, err)
 		require.EqualValues(t, 3, got.Round)

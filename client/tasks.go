@@ -33,6 +33,10 @@ func (c *Client) CheckIn(ctx context.Context, request CheckIn) (devices.Task, er
 	if err != nil {
 		return devices.Task{}, fmt.Errorf("checking in: %w", err)
 	}
+	if c.masker != nil && answer.Kind == plan.Train && answer.Round != answer.Release+1 {
+		// The seal would name another model than the device trained from.
+		return devices.Task{}, fmt.Errorf("checking in: the pipeline asks for round %d from release %d, which a masked update cannot be", answer.Round, answer.Release)
+	}
 	c.held.take(answer)
 	return devices.Task(answer), nil
 }
@@ -56,7 +60,11 @@ func (c *Client) Fetch(ctx context.Context, round int64) (schemas.Release, error
 	if err != nil {
 		return schemas.Release{}, fmt.Errorf("fetching release %d: %w", round, err)
 	}
-	return decode(data)
+	release, err := c.receive(data)
+	if err == nil && c.masker != nil && release.Round != max(round, 0) {
+		return schemas.Release{}, fmt.Errorf("fetching release %d: the pipeline gave release %d", round, release.Round)
+	}
+	return release, err
 }
 
 // Stable gives the release that was promoted last.
@@ -78,7 +86,11 @@ func (c *Client) fetch(ctx context.Context, round int64) ([]byte, error) {
 
 // Report sends the Weight and Metrics that a device has measured of the release that Round
 // names. It returns once Kafka has stored them. A gateway's refusal is an *Error.
+// A client with a Task refuses, since a report is not masked.
 func (c *Client) Report(ctx context.Context, report schemas.ClientUpdate) error {
+	if c.masker != nil {
+		return errClearReport
+	}
 	report.ClientID = cmp.Or(report.ClientID, c.id)
 	value, err := schemas.EncodeUpdates(report)
 	if err == nil {
@@ -114,6 +126,12 @@ func (h *heldTask) finish(kind string, round int64) {
 	if h.task.Kind == kind && plan.Answers(kind, h.task.Release, round) {
 		h.finished, h.gaveUp = h.task.ID, 0
 	}
+}
+
+func (h *heldTask) asValues() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.task.AsValues
 }
 
 func (h *heldTask) giveUp() (id int64) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/masking"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/internal/system/wait"
 	"github.com/fedstreamer/streamer/pipeline/devices"
@@ -43,8 +44,15 @@ const giveUpWithin = 2 * time.Second
 
 // Work checks in, and trains or evaluates as it is told, until the pipeline is done. Then
 // it gives the round of the last release. An error of the device's functions ends it, and
-// frees the task's place. An update that is not finite only costs its task.
+// frees the task's place. An update that is not finite only costs its task. A client with a
+// Task never calls Evaluate.
 func (c *Client) Work(ctx context.Context, device Device) (last int64, err error) {
+	if c.masker != nil {
+		if device.Train == nil && device.Evaluate != nil {
+			return 0, errClearReport
+		}
+		device.Evaluate = nil
+	}
 	request := CheckIn{Wait: pollSeconds * time.Second}
 	switch {
 	case device.Train == nil && device.Evaluate == nil:
@@ -85,7 +93,8 @@ func (c *Client) doOrGiveUp(ctx context.Context, device *Device, task devices.Ta
 	switch {
 	case errors.Is(err, ErrNoRelease) && task.Release == 0:
 		return fmt.Errorf("%w; the pipeline needs model.init, and a release to its model topic", err)
-	case errors.Is(err, ErrNoRelease), errors.Is(err, errCannot), errors.Is(err, errNotFinite), refusal != nil && refusal.Reason == string(schemas.ReasonNonFinite):
+	case errors.Is(err, ErrNoRelease), errors.Is(err, errCannot), errors.Is(err, errNotFinite), errors.Is(err, masking.ErrNotFinite),
+		refusal != nil && refusal.Reason == string(schemas.ReasonNonFinite):
 		return nil
 	default:
 		return err
@@ -118,10 +127,15 @@ func (c *Client) do(ctx context.Context, device *Device, task devices.Task) erro
 }
 
 func (c *Client) train(ctx context.Context, device *Device, task devices.Task, model schemas.Model) error {
+	kind := task.Updates
+	if c.masker != nil {
+		// Send subtracts the release.
+		kind = "values"
+	}
 	// before has the variables whose changes are sent.
 	before := schemas.Model{}
 	for name, tensor := range model {
-		if (task.Updates == "deltas" || task.Updates == "gradients") && tensor.DType.IsFloat() && !slices.Contains(task.AsValues, name) {
+		if (kind == "deltas" || kind == "gradients") && tensor.DType.IsFloat() && !slices.Contains(task.AsValues, name) {
 			tensor.Data = slices.Clone(tensor.Data)
 			before[name] = tensor
 		}
@@ -130,14 +144,14 @@ func (c *Client) train(ctx context.Context, device *Device, task devices.Task, m
 	if err != nil {
 		return err
 	}
-	update := schemas.ClientUpdate{Round: task.Round, Weight: measured.weight(), Metrics: measured.Metrics, Kind: task.Updates, Variables: schemas.Model{}}
+	update := schemas.ClientUpdate{Round: task.Round, Weight: measured.weight(), Metrics: measured.Metrics, Kind: kind, Variables: schemas.Model{}}
 	for name, tensor := range trained {
 		if err := tensor.Check(); err != nil {
 			return fmt.Errorf("the trained variable %q: %w", name, err)
 		}
 		// One of another size is sent as it is, for the pipeline to name the fault.
 		if initial, changes := before[name]; changes && initial.Len() == tensor.Len() {
-			if tensor, err = change(initial, tensor, task.Updates == "gradients"); err != nil {
+			if tensor, err = change(initial, tensor, kind == "gradients"); err != nil {
 				return err
 			}
 		}

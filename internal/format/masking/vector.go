@@ -86,6 +86,9 @@ func (v Vector) AddMask(seed Seed) {
 	}
 }
 
+// ErrNotFinite marks a change that cannot be encoded.
+var ErrNotFinite = errors.New("the change is not finite, or too large to measure")
+
 // Encode clips a change, applies its weight and discount, and rounds it to steps. Staleness is
 // the number of rounds that have closed since the device's model.
 func (t *Task) Encode(change []float64, weight float64, staleness int64) (Vector, error) {
@@ -100,7 +103,7 @@ func (t *Task) Encode(change []float64, weight float64, staleness int64) (Vector
 		squares += float64(x * x)
 	}
 	if math.IsNaN(squares) || math.IsInf(squares, 0) {
-		return Vector{}, errors.New("the change is not finite, or too large to measure")
+		return Vector{}, ErrNotFinite
 	}
 	bound, weightSteps := t.Bound(), t.Bound()
 	if !t.Uniform {
@@ -109,7 +112,8 @@ func (t *Task) Encode(change []float64, weight float64, staleness int64) (Vector
 	// The rounded weight scales the change, so that the mean divides by just what was applied.
 	scale := math.Ldexp(min(1, t.Clip/math.Sqrt(squares))*(float64(weightSteps)/float64(bound)), -t.StepExponent)
 	if t.Discount {
-		scale /= math.Sqrt(float64(1 + max(staleness, 0)))
+		// The leader tells the staleness, and with no limit it could silence all devices but one.
+		scale /= math.Sqrt(float64(1 + min(max(staleness, 0), t.MaxStaleness)))
 	}
 	v := t.NewVector()
 	for shrink := 0x1p-24; !v.round(change, scale, bound); shrink = min(4*shrink, 1) {
