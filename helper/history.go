@@ -89,16 +89,21 @@ func (h *history) compare(answered int64) error {
 	if err := h.check(); err != nil {
 		return err
 	}
-	if err := h.retire(fmt.Sprintf("the leader has had an answer for round %d, and the store ends at round %d", answered, h.newest.Load())); err != nil {
+	why := fmt.Sprintf("the leader has had an answer for round %d, and the store ends at round %d", answered, h.newest.Load())
+	if err := h.retire(why); err != nil {
 		h.logger.Error("cannot record that the key is retired: do not start this helper again", "error", err)
 	}
 	return h.check()
 }
 
 func (h *history) retire(why string) error {
+	h.stopForGood(why)
+	return h.folder.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(retiredKey, []byte(why)) })
+}
+
+func (h *history) stopForGood(why string) {
 	h.stopped.Store(refuse(masking.Retired, "its key is retired, because %s. It needs a new key and a new task", why))
 	h.logger.Error("the key is retired, and no batch will be answered", "because", why)
-	return h.folder.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(retiredKey, []byte(why)) })
 }
 
 // record returns no error only if the batch is on disk as its round's one batch.
@@ -124,11 +129,17 @@ func (h *history) write(b *batch) (isRepeat bool, err error) {
 		return false, err
 	}
 	defer func() { _ = tx.Rollback() }()
+	newest := h.newest.Load()
+	if newestIn(tx) != newest {
+		// Writing to such a store is unsafe. The marker retires the key at the next start.
+		h.stopForGood("its store was overwritten while it ran")
+		return false, h.check()
+	}
 	batches := tx.Bucket(batchesBucket)
 	if bytes.Equal(batches.Get(encodeNumber(b.round)), b.digest[:]) {
 		return true, nil
 	}
-	if newest := h.newest.Load(); b.round <= newest {
+	if b.round <= newest {
 		return false, refuse(masking.RoundClosed, "round %d is closed to this batch, since round %d has been answered", b.round, newest)
 	}
 	if err := countReports(tx.Bucket(reportsBucket), b); err != nil {
