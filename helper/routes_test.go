@@ -122,7 +122,7 @@ func TestLogsAndMetricsCountButHoldNoSecret(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, bytes.Contains(l.files()[storeName], seed[:]))
 	for _, secret := range [][]byte{key.Bytes(), noise, seed[:], reports[2].Client} {
-		for _, form := range []string{string(secret), hex.EncodeToString(secret), masking.Bytes(secret).String(), fmt.Sprint(secret)} {
+		for _, form := range []string{string(secret), hex.EncodeToString(secret), masking.Bytes(secret).String(), fmt.Sprintf("%d", secret)} {
 			assert.NotContains(t, log.String()+metrics, form)
 		}
 	}

@@ -76,7 +76,9 @@ func (s *Service) Serve(ctx context.Context, options ServeOptions) error {
 		// The leader repeats a request that is cut short.
 		server.Close()
 	}
-	<-failed
+	if err := <-failed; !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
 	return nil
 }
 
