@@ -2,19 +2,23 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ._deadline import Deadline
+from ._http import File
 from ._release import Release, decode_release
 from ._task import Attributes, CheckIn, Only, Task
 from ._tensors import Deltas, Variables
 from ._update import Kind, encode, encode_report
-from ._worker import Evaluate, Train, Worker, log
+from ._worker import NO_EVALUATION, Evaluate, Train, Worker, log
 from .errors import NotFound, StreamerError
+
+if TYPE_CHECKING:
+    from ._secure import Masker
 
 # Bounds the last request of a device that is leaving.
 _GIVE_UP_SECONDS = 2.0
@@ -40,7 +44,29 @@ class Client(ABC):
     _finished = _gave_up = 0
     # The kind of update that the last release asked for.
     _takes: str | None = None
-    _warned_of_kind = False
+    _warned_of_kind = _warned_of_metrics = False
+    # Set if the device pins a task of secure aggregation.
+    _masker: "Masker | None" = None
+
+    def _pin(self, task: File | None, enrolment: File | None) -> None:
+        if task is None:
+            if enrolment is not None:
+                raise ValueError("an enrolment needs a task, without which updates go in the clear")
+            return
+        # Only a device that pins a task needs `cryptography`.
+        from ._secure import Masker
+
+        client_id = self._certified_id() if self.client_id is None else self.client_id
+        self._masker = Masker(task, enrolment, client_id, self.fetch_round, self._newest_round)
+        self.client_id = self._masker.client_id
+
+    def _certified_id(self) -> str | None:
+        """Gives the id that the device's credential stands for."""
+        return None
+
+    def _newest_round(self, after: int, deadline: Deadline) -> int:
+        """Gives the newest release's round if that is above `after`, and otherwise no more than `after`."""
+        return after
 
     def work(
         self,
@@ -60,6 +86,7 @@ class Client(ABC):
 
         An exception frees the task's place and ends the loop. An update that is not finite only costs its
         task. TimeoutError says that neither a task nor a new release came for `timeout` seconds.
+        A client with a `task` never calls `evaluate`.
         """
         worker = Worker(self, train, evaluate, attributes=attributes, torch=torch, quantize=quantize)
         tasks = worker.tasks(timeout)
@@ -84,6 +111,9 @@ class Client(ABC):
         """
         request = CheckIn(dict(attributes or {}), only, self._finished, self._gave_up)
         task = self._check_in(request, wait, Deadline(timeout))
+        if self._masker and task.kind == "train" and task.round != task.release + 1:
+            # The seal would name another model than the device trained from.
+            raise StreamerError(f"a masked update for round {task.round} cannot come from release {task.release}")
         if task.id:
             self._task, self._finished, self._gave_up = task, 0, 0
         return task
@@ -139,21 +169,40 @@ class Client(ABC):
         It is "deltas" for the result of `deltas` if the last release asked for deltas or values, and else unstated.
         `quantize=True` sends float tensors of 1,024 elements or more as 8-bit integers, and a
         function chooses them by name. `update_id` is random unless given.
+
+        A client with a `task` must have fetched release r, and None follows the last one that it fetched.
+        It masks the change, and sends no metrics or time. `update_id` stays on the device: a second call
+        with the same one, or with its receipt's, repeats the first's bytes.
         """
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
-        update_id = uuid.uuid4().hex if update_id is None else str(update_id)
-        body = encode(
-            variables,
-            client_id=client_id,
-            update_id=update_id,
-            round=round,
-            weight=weight,
-            metrics=metrics or {},
-            time=time,
-            quantize=quantize,
-            updates=self._kind_of(variables) if updates is None else updates,
-        )
+        update_id = None if update_id is None else str(update_id)
+        if self._masker:
+            if client_id is None:
+                raise ValueError("a seal binds the client's id: give a client_id to the client or to send")
+            self._warn_of_metrics(metrics)
+            update_id, body = self._masker.mask(
+                variables,
+                client_id=client_id,
+                round=round,
+                weight=weight,
+                updates=updates,
+                as_values=self._as_values(variables),
+                own_id=update_id,
+            )
+        else:
+            update_id = uuid.uuid4().hex if update_id is None else update_id
+            body = encode(
+                variables,
+                client_id=client_id,
+                update_id=update_id,
+                round=round,
+                weight=weight,
+                metrics=metrics or {},
+                time=time,
+                quantize=quantize,
+                updates=self._kind_of(variables) if updates is None else updates,
+            )
         receipt = self._deliver(body, client_id, update_id)
         if client_id == self.client_id:
             self._finish("train", None if round is None else round - 1)
@@ -168,13 +217,32 @@ class Client(ABC):
             log.warning("The pipeline takes %s, and send was not told what these are: pass `updates`", self._takes)
         return None
 
-    def _decode(self, data: bytes | memoryview) -> Release:
+    def _as_values(self, variables: Variables) -> Collection[str]:
+        if isinstance(variables, Deltas):
+            return variables.as_values
+        return self._task.as_values if self._task else ()
+
+    def _warn_of_metrics(self, metrics: Mapping[str, Any] | None) -> None:
+        if metrics and not self._warned_of_metrics:
+            self._warned_of_metrics = True
+            log.warning("The device pins a task, so its metrics are not sent")
+
+    def _decode(self, data: bytes | memoryview, *, round: int | None = None, stable: bool = False) -> Release:
+        """`round` is the one that was asked for."""
         release = decode_release(data)
         self._takes = release.updates
+        if self._masker and not stable:
+            if data[:1] == b"{":
+                raise StreamerError("a device that pins a task needs releases in Arrow, since JSON loses their types")
+            if round not in (None, release.round):
+                raise StreamerError(f"the pipeline gave release {release.round} in place of release {round}")
+            self._masker.remember(release)
         return release
 
     def report(self, release: int | Release, weight: float, metrics: Mapping[str, Any]) -> None:
         """Sends what the device has measured of a release, and returns once Kafka has it."""
+        if self._masker:
+            raise StreamerError(NO_EVALUATION)
         round = release.round if isinstance(release, Release) else release
         self._report(encode_report(self.client_id, round, weight, metrics))
         self._finish("evaluate", round)

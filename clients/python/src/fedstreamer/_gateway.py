@@ -42,6 +42,9 @@ class GatewayClient(Client):
     It shows a `token`, or a function that gives the current one, or the certificate in `cert_file`.
     `client_id` is needed only if the gateway asks for no credentials. A request that has failed
     for `retry_for` seconds raises Unavailable. With `trust_env=False` the proxy variables are ignored.
+
+    With `task`, the path of the file that `streamer task` wrote, every update is masked and nothing
+    is sent in the clear. `enrolment` is the device's file from `streamer enrol`, if the task needs one.
     """
 
     def __init__(
@@ -55,12 +58,35 @@ class GatewayClient(Client):
         key_file: File | None = None,
         retry_for: float = 300,
         trust_env: bool = True,
+        task: File | None = None,
+        enrolment: File | None = None,
     ) -> None:
         self.client_id = None if client_id is None else str(client_id)
         self._session = Session(url, token, ca_file, cert_file, key_file, retry_for, trust_env)
         # The unfinished download and upload, which the next call carries on with.
         self._etag, self._downloaded, self._downloading_round = "", bytearray(), -1
         self._digest, self._parts = "", list[str]()
+        self._token, self._cert_file = token, cert_file
+        self._pin(task, enrolment)
+
+    def _certified_id(self) -> str | None:
+        from ._identity import common_name, subject
+
+        if self._token is not None:
+            return subject(self._token() if callable(self._token) else self._token)
+        return None if self._cert_file is None else common_name(self._cert_file)
+
+    def _newest_round(self, after: int, deadline: Deadline) -> int:
+        # One byte of the release is enough, since only its round is wanted.
+        path, headers = f"/v1/model?after={after}&wait=0", {"Range": "bytes=0-0"}
+        try:
+            response = self._session.open("GET", path, self.client_id, headers=headers, deadline=deadline)
+            if response.status == 200:
+                response.close()
+            response.drain_conn()
+            return int(response.headers.get("Streamer-Round", after))
+        except (HTTPError, Later, ValueError):
+            return after
 
     def close(self) -> None:
         self._session.close()
@@ -77,22 +103,22 @@ class GatewayClient(Client):
         while not self._session.retry(poll, deadline):
             if deadline.passed():
                 raise TimeoutError(f"{self._session.url} gave no release above round {after} in time")
-        return self._take_download()
+        return self._decode(self._take_download())
 
     def fetch_round(self, round: int) -> Release:
-        return self._fetch_now(f"round={operator.index(round)}")
+        return self._decode(self._fetch_now(f"round={operator.index(round)}"), round=round)
 
     def fetch_stable(self) -> Release:
-        return self._fetch_now("channel=stable")
+        return self._decode(self._fetch_now("channel=stable"), stable=True)
 
-    def _fetch_now(self, query: str) -> Release:
+    def _fetch_now(self, query: str) -> memoryview:
         while not self._session.retry(lambda: self._download(query)):
             pass
         return self._take_download()
 
-    def _take_download(self) -> Release:
+    def _take_download(self) -> memoryview:
         data, self._downloaded = self._downloaded, bytearray()
-        return self._decode(memoryview(data))
+        return memoryview(data)
 
     def fate(self, receipt: Receipt, *, wait: float = 0) -> Fate:
         """Asks what became of an update, for up to `wait` seconds while it is `waiting`."""

@@ -76,6 +76,20 @@ class Reader:
         self._resume, self._highest = 0, -1
         return self.newer(deadline)
 
+    def last_round(self, deadline: Deadline) -> int | None:
+        """Gives the round of the last record, without reading the rest of its release."""
+        self._stop()
+        start, end = self.bounds(deadline)
+        try:
+            for record in self._records(max(start, end - 1), end):
+                if record is not None:
+                    return record.round()
+                if deadline.passed():
+                    break
+            return None
+        finally:
+            self._stop()
+
     def find(self, round: int) -> Value | None:
         """Gives one round. It reads few records beside that and the highest, however many the topic has."""
         highest = self.highest(Deadline(None))

@@ -77,6 +77,9 @@ def to_torch(array: Array) -> Any:
 class Deltas(dict[str, Array]):
     """What `deltas` gives, so that `send` can state its kind."""
 
+    as_values: frozenset[str] = frozenset()
+    """The variables that were left as values."""
+
 
 def subtract(left: Array, right: Array) -> Array:
     """Gives at least float32, in which a small step of a 16-bit model survives."""
@@ -93,8 +96,13 @@ def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str]
     # Only * is special, as in the pipeline's config.
     patterns = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in given]
     before, changes = to_arrays(initial), Deltas(to_arrays(trained))
+    changes.as_values = frozenset(
+        name
+        for name, after in changes.items()
+        if not is_float(after) or any(fnmatchcase(name, pattern) for pattern in patterns)
+    )
     for name, after in changes.items():
-        if not is_float(after) or any(fnmatchcase(name, pattern) for pattern in patterns):
+        if name in changes.as_values:
             continue
         if name not in before or before[name].shape != after.shape:
             raise ValueError(f"the initial model has no variable {name!r} of shape {after.shape}")

@@ -40,16 +40,14 @@ def encode(
     quantize: bool | Callable[[str], bool],
     updates: Kind | None = None,
 ) -> memoryview:
-    columns = [_text_column("update_id", update_id), _number_column("weight", _checked_weight(weight))]
+    columns = [_text_column("update_id", update_id), _number_column("weight", checked_weight(weight))]
     if client_id is not None:
         columns.append(_text_column("client_id", client_id))
+    check_round(round)
+    check_kind(updates)
     if round is not None:
-        if operator.index(round) < 1:
-            raise Rejected("schema", f"round is {round}, but a device that holds release r sends round r+1")
         columns.append(_number_column("round", operator.index(round)))
     if updates is not None:
-        if updates not in get_args(Kind):
-            raise ValueError(f"updates must be values, deltas or gradients, not {updates!r}")
         columns.append(_text_column("updates", updates))
     if time is not None:
         columns.append(_number_column("time", time.timestamp()))
@@ -66,6 +64,11 @@ def encode(
     return _stream(columns)
 
 
+def encode_masked(client_id: str, update_id: str, round: int, words: Array) -> memoryview:
+    ids = [_text_column("update_id", update_id), _text_column("client_id", client_id)]
+    return _stream([*ids, _number_column("round", round), Column("model/masked", words)])
+
+
 def encode_report(client_id: str | None, release: int, weight: float, metrics: Mapping[str, Any]) -> memoryview:
     """Refuses what the pipeline would, of which a device on Kafka would hear nothing."""
     if operator.index(release) < 1:
@@ -76,13 +79,23 @@ def encode_report(client_id: str | None, release: int, weight: float, metrics: M
     if len(names) > MAX_REPORTED_METRICS or any(len(name.encode()) > MAX_METRIC_NAME_BYTES for name in names):
         limit = f"{MAX_REPORTED_METRICS} metrics, with names of up to {MAX_METRIC_NAME_BYTES} bytes"
         raise Rejected("too_large", f"a report may have {limit}")
-    columns = [_number_column("round", operator.index(release)), _number_column("weight", _checked_weight(weight))]
+    columns = [_number_column("round", operator.index(release)), _number_column("weight", checked_weight(weight))]
     if client_id is not None:
         columns.append(_text_column("client_id", client_id))
     return _serialize(columns + _metric_columns(metrics))
 
 
-def _checked_weight(weight: float) -> float:
+def check_round(round: int | None) -> None:
+    if round is not None and operator.index(round) < 1:
+        raise Rejected("schema", f"round is {round}, but a device that holds release r sends round r+1")
+
+
+def check_kind(updates: Kind | None) -> None:
+    if updates is not None and updates not in get_args(Kind):
+        raise ValueError(f"updates must be values, deltas or gradients, not {updates!r}")
+
+
+def checked_weight(weight: float) -> float:
     if not 0 <= weight <= 2**53:
         raise Rejected("bad_weight", f"weight is {weight}, but must be from 0 to 2^53")
     return float(weight)

@@ -4,7 +4,7 @@ import inspect
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,8 @@ Evaluate = Callable[..., tuple[float, Mapping[str, Any]]]
 
 # Under the idle timeouts of common proxies.
 _HOLD_SECONDS = 45.0
+
+NO_EVALUATION = "a device that pins a task does not evaluate, since a report travels in the clear"
 
 log = logging.getLogger("fedstreamer")
 
@@ -47,7 +49,10 @@ class Worker:
     ) -> None:
         if train is None and evaluate is None:
             raise ValueError("a device needs a train function or an evaluate function")
-        self._client, self._train, self._evaluate = client, train, evaluate
+        self._masks = client._masker is not None
+        if self._masks and train is None:
+            raise ValueError(NO_EVALUATION)
+        self._client, self._train, self._evaluate = client, train, None if self._masks else evaluate
         self._attributes, self._torch, self._quantize = attributes, torch, quantize
         self._returns = returns
         self._fetch = fetch or client.fetch_round
@@ -121,7 +126,9 @@ class Worker:
             return
         trained, weight, metrics = _checked(result, "train", ("model", "weight", "metrics"))
         if self._returns == "values":
-            update, kind = _update(trained, release.model, task), task.updates
+            # A client that masks subtracts the release itself.
+            kind = "values" if self._masks else task.updates
+            update = _update(trained, release.model, kind, task.as_values)
         else:
             update, kind = to_arrays(trained), self._returns
         try:
@@ -147,17 +154,19 @@ def _checked(result: Any, function: str, members: tuple[str, ...]) -> tuple[Any,
     return tuple(result)
 
 
-def _update(trained: Variables, initial: Mapping[str, Array], task: Task) -> dict[str, Array]:
+def _update(
+    trained: Variables, initial: Mapping[str, Array], kind: Kind | None, as_values: Iterable[str]
+) -> dict[str, Array]:
     if isinstance(trained, Deltas):
         raise TypeError("train must return the trained values: the loop subtracts the release where it must")
-    update, as_values = to_arrays(trained), set(task.as_values)
+    update, as_values = to_arrays(trained), set(as_values)
     for name, after in update.items():
         if (before := initial.get(name)) is None:
             continue
         if after.shape != before.shape:
             raise ValueError(f"train returned {name!r} with shape {after.shape}, but the model's is {before.shape}")
-        if task.updates in ("deltas", "gradients") and is_float(before) and name not in as_values:
+        if kind in ("deltas", "gradients") and is_float(before) and name not in as_values:
             # send names a variable that is not finite.
             with np.errstate(over="ignore", invalid="ignore"):
-                update[name] = subtract(after, before) if task.updates == "deltas" else subtract(before, after)
+                update[name] = subtract(after, before) if kind == "deltas" else subtract(before, after)
     return update

@@ -67,7 +67,7 @@ def run_client(
     if returns not in (None, "values", "deltas", "gradients"):
         raise ValueError(f"returns must be values, deltas or gradients, not {returns!r}")
     device = _Device(flower_client, config, names, run_config, node_config, client.client_id or "")
-    train = device.evaluate_and_train if evaluate else device.train
+    train = device.evaluate_and_train if evaluate and client._masker is None else device.train
     evaluator = None if evaluate is False else device.evaluate
     worker = Worker(client, train, evaluator, attributes=attributes, returns=returns or "values")
     # A program for an older fedstreamer subtracts the release in fit.

@@ -7,6 +7,7 @@ from typing import Any
 
 from ._client import Client, Receipt
 from ._deadline import Deadline
+from ._http import File
 from ._release import Release, decode_release
 from ._task import CheckIn, Task
 from .errors import NotFound
@@ -31,7 +32,8 @@ class KafkaClient(Client):
 
     The topics default to `<name>.updates` and `<name>.model`. `config` holds librdkafka settings,
     such as those for TLS and SASL. An outage longer than `retry_for` seconds raises Unavailable,
-    except while waiting for a round, which only `timeout` ends.
+    except while waiting for a round, which only `timeout` ends. `task` and `enrolment` are as for
+    `GatewayClient`.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class KafkaClient(Client):
         updates_topic: str | None = None,
         model_topic: str | None = None,
         retry_for: float = 300,
+        task: File | None = None,
+        enrolment: File | None = None,
     ) -> None:
         self.client_id = None if client_id is None else str(client_id)
         self._name = name
@@ -55,6 +59,7 @@ class KafkaClient(Client):
         self._writer: Writer | None = None
         # Both count from the last fetch.
         self._sent, self._hurry = False, Deadline(0)
+        self._pin(task, enrolment)
 
     def fetch(self, after: int = -1, *, timeout: float | None = None) -> Release:
         hurried = self._sent and not self._hurry.passed()
@@ -65,14 +70,17 @@ class KafkaClient(Client):
     def fetch_round(self, round: int) -> Release:
         if (value := self._models().find(round)) is None:
             raise NotFound(f"{self._model_topic} has no release {round}")
-        return self._decode(value.data)
+        return self._decode(value.data, round=round)
 
     def fetch_stable(self) -> Release:
         with closing(Reader(self._connection, f"{self._name}.stable")) as reader:
             value = reader.highest(None)
         if value is None:
             raise NotFound(f"{self._name} has promoted no release")
-        return self._decode(value.data)
+        return self._decode(value.data, stable=True)
+
+    def _newest_round(self, after: int, deadline: Deadline) -> int:
+        return self._models().last_round(deadline) or after
 
     def _check_in(self, request: CheckIn, wait: float, deadline: Deadline) -> Task:
         client_id = self._own_id()
