@@ -114,7 +114,10 @@ func (f *folder) create(key *ecdh.PrivateKey) error {
 
 func openFolder(dir string) (*folder, error) {
 	f := &folder{dir: dir}
-	err := f.open(os.O_RDWR)
+	err := f.checkLength()
+	if err == nil {
+		err = f.open(os.O_RDWR)
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s holds no helper key: make one with `streamer helper keygen`, and then a task for it", dir)
@@ -124,6 +127,25 @@ func openFolder(dir string) (*folder, error) {
 		return nil, fmt.Errorf("cannot open %s: %w", f.storePath(), err)
 	}
 	return f, nil
+}
+
+// checkLength reads only the store's header, since reading a mapped page that is missing ends the program.
+func (f *folder) checkLength() error {
+	info, err := os.Stat(f.storePath())
+	if err != nil || info.Size() == 0 {
+		return err
+	}
+	db, err := bbolt.Open(f.storePath(), 0, &bbolt.Options{ReadOnly: true, Timeout: lockWait})
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.View(func(tx *bbolt.Tx) error {
+		if tx.Size() > info.Size() {
+			return errors.New("it is cut short, so the helper needs a new key and a new task")
+		}
+		return nil
+	})
 }
 
 func (f *folder) storePath() string { return filepath.Join(f.dir, storeName) }

@@ -230,6 +230,7 @@ func TestOpenNamesWhatIsWrong(t *testing.T) {
 		"holds no helper key":      {Dir: t.TempDir(), Task: task},
 		"its store holds no key":   {Dir: holding(""), Task: task},
 		"invalid database":         {Dir: holding("text"), Task: task},
+		"cut short":                {Dir: holding(string(other.files()[storeName][:3*os.Getpagesize()])), Task: task},
 		"is for the helper key":    {Dir: other.options.Dir, Task: task},
 		"it is not a task":         {Dir: other.options.Dir, Task: []byte("name: test")},
 		"privacy.epsilon":          {Task: marshal(t, noBudget)},
