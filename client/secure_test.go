@@ -19,9 +19,11 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 	"github.com/stretchr/testify/assert"
@@ -30,6 +32,8 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/gatewayapi"
 	"github.com/fedstreamer/streamer/internal/format/masking"
 	"github.com/fedstreamer/streamer/internal/format/plan"
+	"github.com/fedstreamer/streamer/internal/kafka"
+	"github.com/fedstreamer/streamer/internal/testkit/kafkatest"
 	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -263,6 +267,47 @@ func TestTheDiscountFollowsTheNewestReleaseUpToTheTasksLimit(t *testing.T) {
 		_, change, _ := l.unmask(l.received()[0])
 		assert.Equal(t, []float64{want, 0}, change)
 	}
+}
+
+func TestALargeStaleUpdateIsMaskedOverKafka(t *testing.T) {
+	const elements = 300_000
+	l := newLeader(t, func(task *masking.Task) {
+		task.Discount, task.MaxStaleness, task.Variables[0].Shape = true, 8, []int{elements}
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	config := KafkaConfig{Cluster: kafkatest.Cluster(t), Name: kafkatest.Name(t), ClientID: "a", Task: l.config.Task}
+	brokers, err := kafka.Dial(ctx, config.Cluster)
+	require.NoError(t, err)
+	defer brokers.Close()
+	models, updates := config.Name+".model", config.Name+".updates"
+	require.NoError(t, brokers.EnsureTopic(ctx, kafka.Topic{Name: models}))
+	require.NoError(t, brokers.EnsureTopic(ctx, kafka.Topic{Name: updates}))
+	publish := func(round int64) {
+		_, err := brokers.ProduceValue(ctx, models, 0, fmt.Append(nil, round), fmt.Sprint(round), func(w io.Writer) error {
+			return schemas.WriteRelease(w, round, map[string]any{"model": map[string]any{"w": schemas.Zeros(schemas.Float32, elements)}})
+		})
+		require.NoError(t, err)
+	}
+	device, err := NewKafka(ctx, config)
+	require.NoError(t, err)
+	defer device.Close()
+
+	publish(0)
+	_, err = device.Next(ctx)
+	require.NoError(t, err)
+	publish(3)
+	trained := schemas.NewTensor(slices.Repeat([]float32{1.0 / 16}, elements))
+	receipt, err := device.Send(ctx, schemas.ClientUpdate{Round: 1, Variables: schemas.Model{"w": trained}})
+	require.NoError(t, err)
+	assert.Positive(t, receipt.Offset, "it has several chunks")
+	found, err := brokers.LastValue(ctx, updates, 0, func(value kafka.Value) error {
+		_, change, _ := l.unmask(value.Data)
+		assert.Equal(t, []float64{1.0 / 32}, slices.Compact(change))
+		return nil
+	})
+	require.NoError(t, err)
+	assert.True(t, found)
 }
 
 func TestTheSealCoversTheReleaseThatWasTrainedFrom(t *testing.T) {

@@ -56,8 +56,8 @@ class Project:
         self.clients.append(KafkaClient(self.brokers, self.name, client_id, **options))
         return self.clients[-1]
 
-    def over_gateway(self, client_id):
-        self.clients.append(fedstreamer.GatewayClient(self.gateway(), self.token(client_id)))
+    def over_gateway(self, client_id, **options):
+        self.clients.append(fedstreamer.GatewayClient(self.gateway(), self.token(client_id), **options))
         return self.clients[-1]
 
 

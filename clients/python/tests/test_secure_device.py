@@ -225,6 +225,34 @@ def test_the_discount_follows_the_newest_release_up_to_the_limit(leader, newest,
     assert leader.changes() == [[left, 0]]
 
 
+def test_staleness_is_learnt_from_a_real_pipeline(leader, project, connect, monkeypatch):
+    # A release of several chunks.
+    model = {"w": np.zeros(300_000, np.float32)}
+    leader.pin(discount=True, variables=[{"name": "w", "shape": [300_000]}])
+    project.run(model)
+    slow, fast = connect("slow", task=leader.task), project.over_kafka("fast")
+    slow.fetch(timeout=60)
+    bodies = []
+    monkeypatch.setattr(slow, "_deliver", lambda body, *_: bodies.append(body))
+    trained = {"w": model["w"] + 1 / 16}
+    slow.send(trained, round=1)
+    for round_ in (1, 2, 3):
+        fast.send(model, round=round_)
+        fast.fetch(round_ - 1, timeout=60)
+    if isinstance(slow, GatewayClient):
+        with GatewayClient(slow._session.url, project.token("fast")) as other:
+            other.fetch(2, timeout=60)
+    slow.send(trained, round=1)
+    (client_id, _, digest, fresh, _), (_, _, _, stale, _) = map(leader.unmask, bodies)
+    assert (client_id, digest, set(fresh), set(stale)) == ("slow", model_digest(model), {1 / 16}, {1 / 32})
+    assert slow.fetch(0, timeout=60).round == 3
+
+
+def test_the_seal_binds_the_client_of_a_certificate(leader, project):
+    with GatewayClient("https://127.0.0.1", task=leader.task, **project.certificate("phone-17")) as device:
+        assert device.client_id == "phone-17"
+
+
 def test_the_seal_covers_the_release_that_was_trained_from(leader):
     device = leader.device(2, 3)
     device.send({"w": [3, 3]}, round=3)
