@@ -50,7 +50,7 @@ func (r *Rule) Brief(current executor.State) any {
 }
 
 func (r *Rule) accumulatesAgainst(v *variable) bool {
-	return r.settings.Updates == values && v.trainable && (r.bounded() || !v.additive())
+	return r.task == nil && r.settings.Updates == values && v.trainable && (r.bounded() || !v.additive())
 }
 
 // BriefedForm gives a form that only accumulates. It shares the brief's memory.

@@ -10,6 +10,7 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/internal/setting"
 	"github.com/fedstreamer/streamer/executor/optimizer"
+	"github.com/fedstreamer/streamer/internal/format/masking"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -26,6 +27,8 @@ type Rule struct {
 	// replaces is set if the aggregate is the next model. Taking it as it is
 	// avoids the rounding in w − (w − aggregate).
 	replaces bool
+	// task is nil unless updates are masked.
+	task *masking.Task
 }
 
 // Option adds your own code to a Rule.
@@ -67,6 +70,9 @@ func newRule(settings Settings, custom plugins) (_ *Rule, err error) {
 		return nil, err
 	}
 	if err := r.chooseMethod(); err != nil {
+		return nil, err
+	}
+	if err := r.pinTask(); err != nil {
 		return nil, err
 	}
 	recorded := record{Settings: r.settings}
@@ -203,8 +209,12 @@ func (r *Rule) Form(previous executor.State, round int64) (executor.Form, error)
 		zero: newThreshold(r.settings.Aggregate.Zero, s.zeroEstimate),
 		clip: newThreshold(r.settings.Aggregate.Clip, s.clipEstimate),
 	}
-	if r.settings.Privacy != nil {
+	switch {
+	case r.task != nil:
+		return newSecureForm(f), nil
+	case r.settings.Privacy != nil:
 		return newPrivateForm(f), nil
+	default:
+		return f, nil
 	}
-	return f, nil
 }

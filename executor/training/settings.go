@@ -2,6 +2,7 @@ package training
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -24,6 +25,9 @@ type Settings struct {
 	Optimizer optimizer.Settings `json:"optimizer"`
 	// Privacy, unless nil, adds noise. It needs Aggregate.Clip.
 	Privacy *Privacy `json:"privacy,omitempty"`
+	// Secure, unless nil, is the task of secure aggregation, from Rule.NewTask. The rule then
+	// takes only masked updates, and any noise is the helper's.
+	Secure json.RawMessage `json:"secure,omitempty"`
 }
 
 // Variable says how to treat the variables that a pattern matches.

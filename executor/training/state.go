@@ -47,6 +47,9 @@ func (r *Rule) Start(model schemas.Model) (executor.State, error) {
 
 // newState gives a state that still lacks its slots.
 func (r *Rule) newState(model schemas.Model) (*state, error) {
+	if err := r.checkMasked(model.Specs()); err != nil {
+		return nil, err
+	}
 	s := &state{
 		scheme: r.newScheme(model.Specs()), held: make([]heldVariable, len(model)),
 		clipEstimate: firstEstimate(r.settings.Aggregate.Clip), zeroEstimate: firstEstimate(r.settings.Aggregate.Zero),

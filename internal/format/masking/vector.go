@@ -69,6 +69,12 @@ func (v Vector) Add(other []byte) {
 	}
 }
 
+// Form is an executor.Form that adds masked vectors.
+type Form interface {
+	// Unmask is given the helper's answer before the fold is finished. Without it the round is skipped.
+	Unmask(masks []byte)
+}
+
 // Seed is the key of one mask.
 type Seed [16]byte
 
