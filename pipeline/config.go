@@ -17,6 +17,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/term"
 	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -49,6 +50,8 @@ type Config struct {
 	Rule executor.Rule
 	// Secret keys the noise of a private Rule. Workers do not need it.
 	Secret privacy.Secret
+	// Helper gives the masks of a Rule that has a task. Workers do not need it.
+	Helper store.Helper
 	// Factory defaults to executor.NewFactory with no options.
 	Factory executor.Factory
 	// Exchange, unless nil, makes this process a coordinator, and leaves the
@@ -99,7 +102,7 @@ type Output = sinks.Output
 func (c Config) ForReplay() replay.Config {
 	return replay.Config{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
-		Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports, Rounds: c.Rounds,
+		Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports, Answers: c.Answers, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, OnTrouble: c.OnTrouble, Logger: c.Logger,
 	}
@@ -109,7 +112,7 @@ func (c Config) env() (*setup.Env, error) {
 	env, err := setup.Env{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
 		Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
-		Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
+		Helper: c.Helper, Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
 		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
 		Devices: c.Devices, EvaluationOutputs: c.EvaluationOutputs, StableOutputs: c.StableOutputs,
 		OnSink: c.Monitor.setSink, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},
@@ -126,7 +129,7 @@ func (c Config) process() (*term.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return term.NewProcess(env, watcher{c.Monitor}), cmp.Or(env.CheckRule(), env.CheckDirection())
+	return term.NewProcess(env, watcher{c.Monitor}), cmp.Or(env.CheckRule(), env.CheckSecure(), env.CheckDirection())
 }
 
 // Summary is where a run stopped.

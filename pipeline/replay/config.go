@@ -38,6 +38,7 @@ type Config struct {
 	Ledger          store.Ledger
 	Checkpoints     []store.ProgramStateManager
 	Reports         sources.Source
+	Answers         store.Copies
 	Rounds          rounds.Settings
 	Model           schemas.Model
 	Rule            executor.Rule
@@ -64,7 +65,7 @@ func (c Config) env(round *ledger.Entry) (env *setup.Env, err error) {
 	}
 	return setup.Env{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
-		Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports}, Rounds: c.Rounds,
+		Stores: store.Stores{Ledger: c.Ledger, Checkpoints: c.Checkpoints, Reports: c.Reports, Answers: c.Answers}, Rounds: c.Rounds,
 		Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory, IncompleteAfter: c.IncompleteAfter, SpoolDir: c.SpoolDir,
 		SkipDeleted: c.SkipDeleted, Retrier: retry.Retrier{OnTrouble: c.OnTrouble}, Logger: c.Logger,
 	}.Complete()

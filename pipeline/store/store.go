@@ -29,6 +29,9 @@ type Stores struct {
 	Plans    Plans
 	// Reports has what devices measure of releases. A pipeline with an evaluation needs it.
 	Reports sources.Source
+	// Answers keeps the helper's, for as long as their rounds' updates. Secure aggregation needs
+	// it, and it must not be the log that Copies is.
+	Answers Copies
 }
 
 // Plans is where an owner tells gateways and clients who has which task. They follow

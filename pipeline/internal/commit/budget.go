@@ -5,6 +5,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 )
 
 // BudgetStatus has the fields of pipeline.BudgetStatus.
@@ -40,7 +41,7 @@ func (c *Committer) checkPrivacy(from history.Server) error {
 	switch {
 	case !private && from.Budget.Record() != nil:
 		log.Warn("privacy is off: new releases have no noise, and stats/epsilon will never cover them")
-	case !private:
+	case !private, setup.IsSecure(c.Env.Rule):
 	case secret.IsZero():
 		return errors.New("a private rule needs a Secret, which privacy.secret_file gives")
 	case from.Budget.Secret != "" && from.Budget.Secret != secret.Fingerprint():

@@ -176,7 +176,7 @@ func (s *saver) startDeferred() {
 // takeSnapshot adds the newest round to the deferred saves.
 func (c *Committer) takeSnapshot() {
 	s := &c.saver
-	if len(s.deferred) > 0 && s.savingRound == c.History.Tip.Round {
+	if c.intents.open != nil || (len(s.deferred) > 0 && s.savingRound == c.History.Tip.Round) {
 		return
 	}
 	snapshot, proposed, released := c.History.Snapshot(), c.proposed, false

@@ -55,6 +55,7 @@ type Committer struct {
 	saver   saver
 	aging   aging
 	copier  copier
+	intents intents
 	// directing is the newest write that directs devices.
 	directing write
 	// These are the newest round's entry and its release, and the newest look at the ledger.
@@ -110,10 +111,7 @@ func (c *Committer) AwaitEntry() error {
 // round's writes. They end by calling released.
 func (c *Committer) Commit(round cut.Round, result executor.Result, reading Reading, released func()) error {
 	entry := round.Entry
-	entry.Kind, entry.Round, entry.Time = ledger.Round, c.History.Tip.Round+1, ledger.Stamp(c.Env.Now())
-	entry.Rounds, entry.Columns = setup.JSON(c.Env.Rounds), setup.JSON(c.Env.Columns)
-	entry.Rejected, entry.SchemaFrom = c.rejects.takeCounts(), c.Round.SchemaFrom()
-	entry.RecordSchemas = c.unrecordedSchemas()
+	c.describe(entry, c.rejects.takeCounts())
 	next, err := c.Round.Conclude(result, entry)
 	if err != nil {
 		// The next start may have other settings, so spare it the old rounds.
@@ -123,6 +121,7 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 	if err := c.History.Advance(round, c.Env.Rounds, next); err != nil {
 		return err
 	}
+	c.intents.open = nil
 	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret, c.Env.Arithmetic())
 	c.warnIfSpent(next.Budget)
 	c.absences.Note(c.Env.Logger, result)
@@ -157,6 +156,14 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 		return nil
 	})
 	return c.Poll()
+}
+
+// describe fills in the parts of a round's entry that the term knows.
+func (c *Committer) describe(entry *ledger.Entry, rejected map[schemas.Reason]int64) {
+	entry.Kind, entry.Round, entry.Time = ledger.Round, c.History.Tip.Round+1, ledger.Stamp(c.Env.Now())
+	entry.Rounds, entry.Columns = setup.JSON(c.Env.Rounds), setup.JSON(c.Env.Columns)
+	entry.Rejected, entry.SchemaFrom = rejected, c.Round.SchemaFrom()
+	entry.RecordSchemas = c.unrecordedSchemas()
 }
 
 // append fails with a *ledger.SupersededError if another writer's entry came first.

@@ -95,12 +95,12 @@ func (c *Committer) catchUp(ctx context.Context) error {
 		}
 		c.tip = tip
 		c.noteReading(entry, entry.Time, nil)
-		c.noticed = entry.Kind == ledger.Notice
+		c.noticed, c.intents.open = entry.Kind == ledger.Notice, entry.Intended
 		if entry.Kind.Directs() {
 			return c.channels.releaseStable(ctx, c.History)
 		}
 		// A claim that ends a gap has put the operators back to before its round.
-		if (entry.Kind == ledger.Claim && entry.LostFrom == 0) || entry.Kind == ledger.Progress {
+		if (entry.Kind == ledger.Claim && entry.LostFrom == 0) || entry.Kind == ledger.Progress || entry.Kind == ledger.Intent {
 			return nil
 		}
 		if err := c.release(ctx, c.History.Facts, c.History.Server); err != nil {

@@ -43,14 +43,23 @@ func (c *Committer) takeOver(ctx context.Context) error {
 		if err := c.awaitOperator(ctx); err != nil {
 			return err
 		}
-		err := c.claim(ctx)
-		if _, lost := errors.AsType[*ledger.SupersededError](err); !lost {
+		claimed, err := c.completeOrClaim(ctx)
+		if _, lost := errors.AsType[*ledger.SupersededError](err); claimed || (err != nil && !lost) {
 			return err
 		}
 		if err := c.crossGaps(ctx, c.catchUp(ctx)); err != nil {
 			return err
 		}
 	}
+}
+
+// completeOrClaim lets nothing come between an intent and its round.
+func (c *Committer) completeOrClaim(ctx context.Context) (claimed bool, err error) {
+	if c.intents.open != nil {
+		return false, c.completeIntent(ctx)
+	}
+	err = c.claim(ctx)
+	return err == nil, err
 }
 
 // claim writes the entry that fences every earlier owner. It first makes every
@@ -205,7 +214,7 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	}
 	rehearsal := *env.WithCatalog(taken, from.Book.Cursors())
 	from.RecordSchemas = taken
-	rehearsal.Stores, rehearsal.Inline = store.Stores{}, true
+	rehearsal.Stores, rehearsal.Helper, rehearsal.Inline = store.Stores{}, store.Helper{}, true
 	// A rehearsal's secret is its own, so its noise needs no pipeline id.
 	from.Server.Budget.Pipeline = ""
 	c := newCommitter(ctx, &rehearsal, Unelected{}, totals)

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bytes"
+	"iter"
 	"math"
 	"unique"
 
@@ -61,6 +62,19 @@ func newReader(cursor ledger.Cursor, input Input) *Reader {
 
 // Record is the head record.
 func (r *Reader) Record() *sources.Record { return &r.batch.Records[r.head] }
+
+// Fetched yields the unread records that are in memory, from an offset on.
+func (r *Reader) Fetched(from int64) iter.Seq[*sources.Record] {
+	return func(yield func(*sources.Record) bool) {
+		for _, batch := range []*sources.Batch{r.batch, r.ahead} {
+			for i := 0; batch != nil && i < len(batch.Records); i++ {
+				if record := &batch.Records[i]; record.Offset >= max(from, r.next) && !yield(record) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // Size is that of the head record's value.
 func (r *Reader) Size() int { return r.size }

@@ -24,6 +24,9 @@ func (c *Coordinator) Decoder(reading.Settings) (decoder fold.Decoder, maxRun in
 	return &c.decoder, 1
 }
 
+// SpareDecoder reads summaries beside the Decoder.
+func (*Coordinator) SpareDecoder(reading.Settings) fold.Decoder { return new(summaryDecoder) }
+
 // Begin starts a round on the workers, whose partials are merged here.
 func (c *Coordinator) Begin(start fold.Start) (fold.Sum, error) {
 	if err := c.options.AwaitEntry(); err != nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/masking"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/window"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
@@ -114,6 +115,21 @@ func (f *Folder) Continue(judge cut.Judge, observer Observer) {
 // Begin starts the sum without waiting for a first update.
 func (f *Folder) Begin() error { return f.begin(nil) }
 
+// BeginOnce is Begin, unless an update has started the sum.
+func (f *Folder) BeginOnce() error {
+	if f.sum != nil {
+		return nil
+	}
+	return f.Begin()
+}
+
+// Unmask gives a secure round the sum of its masks, or nil.
+func (f *Folder) Unmask(masks []byte) {
+	if form, isSecure := f.start.Form.(masking.Form); isSecure {
+		form.Unmask(masks)
+	}
+}
+
 func (f *Folder) begin(first *schemas.Update) error {
 	start, err := f.plan.Start(first)
 	if err != nil {
@@ -141,10 +157,8 @@ func (f *Folder) Finish() (executor.Result, error) {
 
 // FinishWindow is Finish for a window, which may have had no row of its own.
 func (f *Folder) FinishWindow(w window.Window) (executor.Result, error) {
-	if f.sum == nil {
-		if err := f.Begin(); err != nil {
-			return executor.Result{}, err
-		}
+	if err := f.BeginOnce(); err != nil {
+		return executor.Result{}, err
 	}
 	if form, isTold := f.start.Form.(window.Form); isTold {
 		form.SetWindow(w)

@@ -59,6 +59,8 @@ type accountant interface {
 	prepare(*fold.Start)
 	rebase(Budget)
 	pending() privacy.Account
+	// check fails if the round would spend too much.
+	check() error
 	// charge gives the server that the round leaves, with its budget.
 	charge(next Server, entry *ledger.Entry) (Server, error)
 }
@@ -81,6 +83,8 @@ func (noPrivacy) checks() cut.Checks         { return nil }
 func (noPrivacy) prepare(*fold.Start)        {}
 func (n *noPrivacy) rebase(before Budget)    { n.before = before }
 func (n noPrivacy) pending() privacy.Account { return n.before.Account }
+
+func (noPrivacy) check() error { return nil }
 
 func (n noPrivacy) charge(next Server, _ *ledger.Entry) (Server, error) {
 	return next.withBudget(n.before), nil
@@ -132,18 +136,27 @@ func (p *privateRound) charge(next Server, entry *ledger.Entry) (Server, error) 
 		return next.withBudget(budget), nil
 	}
 	budget.Account, entry.Participants = p.cost.Settle(), p.cost.Devices()
-	if s, spent := p.settings, budget.Account.Spent(); !s.Allows(spent) {
-		return Server{}, fmt.Errorf("%w: this release would take ε from %.4g to %.4g at δ = %v, past privacy.epsilon of %v",
-			ErrBudgetSpent, p.before.Account.Spent().Epsilon(s.Delta), spent.Epsilon(s.Delta), s.Delta, s.Epsilon)
+	if err := p.checkSpent(budget.Account.Spent()); err != nil {
+		return Server{}, err
 	}
 	return next.withBudget(budget), nil
+}
+
+func (p *privateRound) check() error { return p.checkSpent(p.pending().Spent()) }
+
+func (p *privateRound) checkSpent(spent privacy.Cost) error {
+	if s := p.settings; !s.Allows(spent) {
+		return fmt.Errorf("%w: this release would take ε from %.4g to %.4g at δ = %v, past privacy.epsilon of %v",
+			ErrBudgetSpent, p.before.Account.Spent().Epsilon(s.Delta), spent.Epsilon(s.Delta), s.Delta, s.Epsilon)
+	}
+	return nil
 }
 
 // checkSecret refuses to compute a private round again with other noise.
 func checkSecret(secret privacy.Secret, rule executor.Rule, entry *ledger.Entry) error {
 	own := secret.Fingerprint()
 	switch {
-	case privacy.Of(rule) == nil:
+	case privacy.Of(rule) == nil, entry.Masking != nil:
 		return nil
 	case own == "":
 		return errors.New("it was private, so computing it again needs privacy.secret_file " +

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
+	"github.com/fedstreamer/streamer/pipeline/internal/leader"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/roster"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -52,6 +53,7 @@ type Facts struct {
 	// Timeline is kept by owners. A history that is only folded again leaves it as it is.
 	Timeline Timeline      `json:"timeline,omitzero"`
 	Roster   roster.Roster `json:"roster,omitzero"`
+	Masked   leader.Past   `json:"masked,omitzero"`
 }
 
 // Originate starts a history at an origin.
@@ -123,6 +125,7 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 	}
 	h.Tip.Round, h.Opened, h.Closed, h.Rounds, h.Server = entry.Round, h.Closed, entry.Time, entry.Rounds, next
 	h.RecordSchemas = entry.SchemasAfter(h.RecordSchemas)
+	h.Masked = h.Masked.After(entry, rules.MaxStaleness)
 	if entry.Cause != ledger.Rollback {
 		h.ReadWith, h.Rejected = "", nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/leader"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
@@ -83,7 +84,7 @@ func (r *Refolder) Rebuild(ctx context.Context, round int64) (*History, error) {
 func (r *Refolder) applyUpTo(ctx context.Context, h *History, round int64) error {
 	return r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		// At round 0 the origin may still be replaced after progress.
-		if entry.Round > round || (entry.Round == round && entry.Kind == ledger.Progress && round > 0) {
+		if entry.Round > round || (entry.Round == round && (entry.Kind == ledger.Intent || (entry.Kind == ledger.Progress && round > 0))) {
 			return ledger.ErrStop
 		}
 		return r.ApplyOrLoad(ctx, h, entry, tip)
@@ -101,6 +102,9 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 		return h.Originate(entry, tip, r.Env.Model)
 	case ledger.Claim:
 		return h.AddClaim(entry, tip)
+	case ledger.Intent:
+		h.Tip = tip
+		return nil
 	case ledger.Progress:
 		h.Tip = tip
 		return h.AddProgress(entry)
@@ -163,6 +167,10 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	if err != nil {
 		return Server{}, nil, err
 	}
+	masks, err := r.masksOf(ctx, rule, entry)
+	if err != nil {
+		return Server{}, nil, err
+	}
 	from, err := h.Server.StateFor(rule, entry.Schema)
 	if err != nil {
 		return Server{}, nil, err
@@ -191,6 +199,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 			return Server{}, nil, err
 		}
 	}
+	r.folder.Unmask(masks)
 	result, err := r.panes.Finish(r.folder, h.Book, entry, rules)
 	if err != nil {
 		return Server{}, nil, err
@@ -200,6 +209,21 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	}
 	next, err := round.Conclude(result, entry)
 	return next, judge.Resends, err
+}
+
+// masksOf is nil unless the helper answered a round. That answer fits only the same updates under the same task.
+func (r *Refolder) masksOf(ctx context.Context, rule executor.Rule, entry *ledger.Entry) ([]byte, error) {
+	task, err := setup.TaskOf(rule)
+	switch {
+	case err != nil:
+		return nil, err
+	case task == nil && entry.Masking == nil:
+		return nil, nil
+	case task == nil || entry.Masking == nil || !bytes.Equal(leader.HashOf(task), entry.Masking.Task) || len(r.Checks) > 0:
+		return nil, setup.ErrOnlyTheSum
+	}
+	stored, err := leader.Stored(ctx, r.Env, entry)
+	return leader.MasksIn(stored), err
 }
 
 func (r *Refolder) chooseFolder(goal int, rule executor.Rule, entry *ledger.Entry, recorded []ledger.RecordSchema) error {

@@ -47,6 +47,9 @@ func (r *Round) Rebase(budget Budget) {
 // Account is the budget's account as if the round had been charged, for those who count in it so far.
 func (r *Round) Account() privacy.Account { return r.accountant.pending() }
 
+// CheckBudget fails if the round, with those who count in it so far, would spend too much.
+func (r *Round) CheckBudget() error { return r.accountant.check() }
+
 // Checks says who may take part.
 func (r *Round) Checks() cut.Checks { return r.accountant.checks() }
 

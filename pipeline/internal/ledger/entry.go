@@ -108,6 +108,10 @@ type Entry struct {
 	// could not be folded again. Only its Checkpoint then says what the history is.
 	LostFrom int64 `json:"lost_from,omitempty"`
 
+	// Masking is set in a round of secure aggregation, and Intended in its intent.
+	Masking  *Masking `json:"masking,omitempty"`
+	Intended *Entry   `json:"intended,omitempty"`
+
 	// Restored is set in a rollback.
 	Restored *Restored `json:"restored,omitempty"`
 
@@ -215,6 +219,8 @@ func (e *Entry) isWellFormed() bool {
 	switch e.Kind {
 	case Evaluation:
 		return e.Evaluated != nil
+	case Intent:
+		return e.Intended != nil && e.Intended.Masking != nil
 	case Promotion:
 		return e.Promoted != nil
 	default:

@@ -89,6 +89,18 @@ func (w *Writer) Checkpoint(tree any) error {
 // Ledger opens the member that takes one entry a line.
 func (w *Writer) Ledger() (io.Writer, error) { return w.archive.Create(ledgerName) }
 
+// Answer stores one of the helper's, which a store has from a position on.
+func (w *Writer) Answer(from int64, value []byte) error {
+	member, err := w.archive.CreateHeader(&zip.FileHeader{Name: answerName(from), Method: zip.Store})
+	if err != nil {
+		return err
+	}
+	_, err = member.Write(value)
+	return err
+}
+
+func answerName(from int64) string { return fmt.Sprint("answers/", from) }
+
 // Partition starts the records of a partition.
 func (w *Writer) Partition(partition sources.Partition, bounds sources.Bounds, brokerTime bool) error {
 	err := w.flush()

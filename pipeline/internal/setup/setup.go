@@ -45,6 +45,7 @@ type Env struct {
 	Secret                                    privacy.Secret
 	Factory                                   executor.Factory
 	Exchange                                  store.Exchange
+	Helper                                    store.Helper
 	Devices                                   devices.Settings
 	Outputs, EvaluationOutputs, StableOutputs []sinks.Output
 	store.Stores

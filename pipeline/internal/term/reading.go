@@ -2,6 +2,7 @@ package term
 
 import (
 	"context"
+	rowreading "github.com/fedstreamer/streamer/internal/format/reading"
 	"log/slog"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
@@ -11,19 +12,21 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
 // reading is all that a term has read since the newest round closed. It can be
 // dropped at any time, and read again from the book.
 type reading struct {
-	ctx    context.Context
-	site   site
-	feed   *feed.Feed
-	chunks *feed.ChunkSets
-	cutter cut.Cutter
-	folder *fold.Folder
-	panes  history.Panes
+	ctx      context.Context
+	site     site
+	feed     *feed.Feed
+	chunks   *feed.ChunkSets
+	cutter   cut.Cutter
+	folder   *fold.Folder
+	unmasker unmasker
+	panes    history.Panes
 	// observer is told what becomes of the rows that the folder is offered.
 	observer fold.Observer
 	// vote is the cutter and the observer until the model has its variables.
@@ -35,6 +38,8 @@ type reading struct {
 type site interface {
 	feed.Input
 	fold.Site
+	// SpareDecoder gives one that the site does not use.
+	SpareDecoder(rowreading.Settings) fold.Decoder
 	// Workers says which worker answers for each partition.
 	Workers() map[sources.Partition]string
 	Close()
@@ -43,6 +48,10 @@ type site interface {
 type localSite struct {
 	feed.Input
 	fold.Local
+}
+
+func (localSite) SpareDecoder(settings rowreading.Settings) fold.Decoder {
+	return schemas.NewDecoderFor(settings)
 }
 
 func (localSite) Workers() map[sources.Partition]string { return nil }
@@ -58,12 +67,15 @@ func (t *Term) chooseSite() (site, error) {
 	}
 	return fleet.Coordinate(t.ctx, fleet.CoordinatorOptions{
 		Env: t.env, Executor: executor, Claim: t.committer.History.Tip, State: t.committer.Round.State(),
-		AwaitEntry: t.committer.AwaitEntry,
-		CheckLedger: func() error {
-			t.committer.CheckLedger()
-			return t.committer.Await()
-		},
+		AwaitEntry:  t.committer.AwaitEntry,
+		CheckLedger: t.checkLedger,
 	})
+}
+
+// checkLedger fails if another writer has moved the ledger on.
+func (t *Term) checkLedger() error {
+	t.committer.CheckLedger()
+	return t.committer.Await()
 }
 
 // open starts to read after the newest round.
@@ -95,8 +107,13 @@ func (t *Term) openReading() error {
 	if err != nil {
 		return err
 	}
-	t.site, t.chunks = site, feed.NewChunkSets(h.Book.Unfinished(), now)
-	t.folder = fold.New(site, feed.Log{Input: site, Retrier: t.env.Retrier}, t.env.ReadingFor(t.env.Rule), rules.Mode == rounds.Window)
+	unmasker, sums, err := t.chooseUnmasker(site)
+	if err != nil {
+		site.Close()
+		return err
+	}
+	t.site, t.unmasker, t.chunks = site, unmasker, feed.NewChunkSets(h.Book.Unfinished(), now)
+	t.folder = fold.New(sums, feed.Log{Input: site, Retrier: t.env.Retrier}, t.env.ReadingFor(t.env.Rule), rules.Mode == rounds.Window)
 	t.feed, err = feed.Open(t.ctx, feed.Options{
 		Input: site, Cursors: h.Book.Cursors(), Bounds: bounds, UntilEnd: t.env.UntilEnd,
 		SkipDeleted: t.env.SkipDeleted, Inline: t.process.Env.Inline, Retire: t.folder.Retire, Logger: t.env.Logger,

@@ -19,6 +19,9 @@ import (
 // writes nothing. It runs on the records' timestamps, so it cuts the same rounds each
 // time. Devices' times are held against now. It must be closed.
 func Rehearse(ctx context.Context, env setup.Env, from *history.History, now time.Time) (*Term, error) {
+	if setup.IsSecure(env.Rule) {
+		return nil, setup.ErrOnlyTheSum
+	}
 	clock := &recordClock{began: now}
 	env.Now = func() time.Time { return clock.now }
 	if !from.Tip.Empty() {

@@ -188,14 +188,16 @@ func (t *Term) commit() error {
 	t.closed, t.closedRound = t.cutter.Status(), t.committer.History.Tip.Round+1
 	cursors := t.feed.Cursors()
 	round := t.cutter.Close(cursors)
-	round.Entry.Round = t.closedRound
+	round.Entry.Round, round.Entry.Unfinished = t.closedRound, t.chunks.Changes()
+	t.selector.Close(round.Entry)
+	t.director.Nominate(round.Entry)
+	if err := t.unmasker.unmask(round.Entry); err != nil {
+		return err
+	}
 	result, err := t.panes.Finish(t.folder, t.committer.History.Book, round.Entry, t.env.Rounds)
 	if err != nil {
 		return fmt.Errorf("round %d: %w", t.closedRound, err)
 	}
-	round.Entry.Unfinished = t.chunks.Changes()
-	t.selector.Close(round.Entry)
-	t.director.Nominate(round.Entry)
 	offsets := t.offsets(cursors)
 	err = t.committer.Commit(round, result, t.feed, func() { t.lease.ShowProgress(offsets) })
 	t.openRound()

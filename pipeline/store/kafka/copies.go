@@ -20,8 +20,12 @@ import (
 type Copies struct {
 	client  *kafka.Client
 	config  Config
+	suffix  string
 	ensured atomic.Bool
 }
+
+// The helper's answers are kept in the same way.
+const copiesSuffix, answersSuffix = ".copies", ".answers"
 
 var _ store.Copies = (*Copies)(nil)
 
@@ -32,13 +36,13 @@ func OpenCopies(ctx context.Context, config Config) (*Copies, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Copies{client: client, config: config}, nil
+	return &Copies{client: client, config: config, suffix: copiesSuffix}, nil
 }
 
 // Close drops the connections.
 func (c *Copies) Close() error { return c.client.Close() }
 
-func (c *Copies) topic() string { return c.config.Name + ".copies" }
+func (c *Copies) topic() string { return c.config.Name + c.suffix }
 
 func (c *Copies) prepareWrite(ctx context.Context) error {
 	if c.config.ReadOnly {

@@ -23,7 +23,7 @@ import (
 type Config struct {
 	Cluster cluster.Config
 	// Name is the consumer group, and the prefix of the topics <Name>.ledger,
-	// <Name>.rejects, <Name>.state and <Name>.copies.
+	// <Name>.rejects, <Name>.state, <Name>.copies and <Name>.answers.
 	Name string
 	// Topics are the updates topics, whose lag the group shows.
 	Topics []string
@@ -82,7 +82,8 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s.Checkpoints, s.Copies = []store.ProgramStateManager{checkpoints}, &Copies{client: s.client, config: config}
+	s.Checkpoints, s.Copies = []store.ProgramStateManager{checkpoints}, &Copies{client: s.client, config: config, suffix: copiesSuffix}
+	s.Answers = &Copies{client: s.client, config: config, suffix: answersSuffix}
 	if config.ReadOnly {
 		return nil
 	}

@@ -1,0 +1,74 @@
+package term
+
+import (
+	"github.com/fedstreamer/streamer/internal/format/chunk"
+	"github.com/fedstreamer/streamer/pipeline/internal/fold"
+	"github.com/fedstreamer/streamer/pipeline/internal/leader"
+	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
+)
+
+// unmasker does what a closed round needs before its fold can be finished.
+type unmasker interface {
+	unmask(*ledger.Entry) error
+}
+
+type inTheClear struct{}
+
+func (inTheClear) unmask(*ledger.Entry) error { return nil }
+
+// secureRounds has the helper check reports as they are admitted, and give each round's masks.
+type secureRounds struct {
+	t         *Term
+	admission *leader.Admission
+	// decoder looks ahead, and seen has each partition's first offset that it has not read.
+	decoder fold.Decoder
+	seen    map[sources.Partition]int64
+}
+
+// chooseUnmasker also gives the site that the folder is to use.
+func (t *Term) chooseUnmasker(site site) (unmasker, fold.Site, error) {
+	task, err := setup.TaskOf(t.env.Rule)
+	if task == nil || err != nil {
+		return inTheClear{}, site, err
+	}
+	s := &secureRounds{t: t, decoder: site.SpareDecoder(t.env.ReadingFor(t.env.Rule)), seen: map[sources.Partition]int64{}}
+	s.decoder.SetMaxExpansion(fold.LimitsFor(t.committer.Round.Specs(), false).Expansion)
+	options := leader.Options{Context: t.ctx, Helper: leader.NewHelper(t.env, task), Past: &t.committer.History.Masked, CheckLedger: t.checkLedger}
+	if t.env.Helper.URL != "" {
+		options.Upcoming = s.upcoming
+	}
+	s.admission = leader.NewAdmission(site, options)
+	return s, s.admission, nil
+}
+
+func (s *secureRounds) unmask(entry *ledger.Entry) error {
+	if err := s.t.folder.BeginOnce(); err != nil {
+		return err
+	}
+	masking, request := s.admission.Batch()
+	entry.Masking = masking
+	masks, err := s.t.committer.Unmask(entry, s.admission.Helper, request)
+	s.t.folder.Unmask(masks)
+	return err
+}
+
+// upcoming yields the updates that have been fetched. One in chunks is large enough to be asked about alone.
+func (s *secureRounds) upcoming(yield func(*schemas.Update) bool) {
+	var update schemas.Update
+	for _, reader := range s.t.feed.Readers() {
+		for record := range reader.Fetched(s.seen[reader.Partition]) {
+			s.seen[reader.Partition] = record.Offset + 1
+			if _, isChunk, _ := chunk.Find(record.Headers); isChunk || record.Fault != nil {
+				continue
+			}
+			s.decoder.Recycle()
+			// A device sends one update in a record.
+			if rows, err := s.decoder.Decode(record.Key, record.Value); err == nil && rows > 0 && s.decoder.Row(0, &update) == nil && !yield(&update) {
+				return
+			}
+		}
+	}
+}
