@@ -80,7 +80,7 @@ func (c *Config) loadFiles(parts *pipeline.Config) (err error) {
 			return c.Errorf("model.init", "%v", err)
 		}
 	}
-	if err := c.checkXLA(parts.Model); err != nil {
+	if err := cmp.Or(c.checkXLA(parts.Model), c.loadSecure(parts)); err != nil {
 		return err
 	}
 	return c.checkPaths()
@@ -139,6 +139,7 @@ func (c *Config) describe(model schemas.Model) (lines []Line) {
 	if budget := c.privacy.Describe(); budget != "" {
 		line("privacy", "%s", budget)
 	}
+	c.describeSecure(line)
 	for _, release := range c.releases {
 		line("release", "%s", release.Name)
 	}
@@ -256,7 +257,7 @@ func (p privacyState) Describe() string {
 // model is that of model.init, or nil.
 func (c *Config) warnings(model schemas.Model) []*Error {
 	variables := slices.Sorted(maps.Keys(model))
-	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables), c.directionWarnings(), c.queryWarnings())
+	warnings := slices.Concat(c.variableWarnings(variables), c.deviceWarnings(variables), c.directionWarnings(), c.queryWarnings(), c.secureWarnings())
 	for i, r := range c.releases {
 		for j, only := range r.Only {
 			if !canMatchRelease(only, variables) {

@@ -19,7 +19,7 @@ import (
 func (c *Config) complete() error {
 	for _, step := range []func() error{
 		c.completeFiles, c.completeRegistry, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic, c.completeDevices,
-		c.completeXLA, c.completeReleases, c.completeGateway, c.completeHTTP,
+		c.completeXLA, c.completeReleases, c.completeSecure, c.completeGateway, c.completeHTTP,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -39,6 +39,9 @@ func (c *Config) ownTopics() map[string]string {
 	}
 	for suffix, role := range c.deviceTopics() {
 		own[c.name+suffix] = role
+	}
+	if c.secure != nil {
+		own[c.name+".answers"] = "the topic of the helper's answers"
 	}
 	if c.executor.Distributed {
 		for _, suffix := range []string{".briefs", ".orders", ".reports"} {

@@ -53,6 +53,8 @@ type Config struct {
 	gateway                            gatewaySection
 	http                               httpSection
 
+	// secure is nil unless updates are masked.
+	secure *secureSection
 	// analytics is nil for a pipeline that trains.
 	analytics *analytics.Rule
 	file, dir string

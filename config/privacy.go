@@ -29,7 +29,7 @@ func (c *Config) privacySettings() *setting {
 		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").mandatory(),
 		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life. The pipeline stops before a release that would exceed it.").mandatory(),
 		scalar("delta", &p.written.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
-		scalar("secret_file", &p.SecretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise.").mandatory(),
+		scalar("secret_file", &p.SecretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise. It is required, except with `secure`, whose helper adds the noise."),
 		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in. Each device is then charged only for its own rounds.").implying("no limit"),
 		scalar("clip_count_noise", &p.countNoise, number, "For adaptive clipping: the standard deviation of the noise on the count of unclipped updates.").implying("`rounds.goal` / 20"),
 		scalar("enabled", &p.enabled, boolean, "`false` releases with no noise and no guarantee, but keeps the secret for computing earlier rounds again.").withDefault("true"),
@@ -38,6 +38,9 @@ func (c *Config) privacySettings() *setting {
 
 func (c *Config) completePrivacy() error {
 	p := &c.privacy
+	if c.written("privacy.epsilon") && p.SecretFile == "" && c.secure == nil {
+		return c.Errorf("privacy.secret_file", "is required")
+	}
 	if !p.enabled {
 		return nil
 	}

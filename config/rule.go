@@ -6,7 +6,6 @@ import (
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/backends/xla"
 	"github.com/fedstreamer/streamer/executor/optimizer"
-	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/schemas"
@@ -41,9 +40,9 @@ func (c *Config) rule() (executor.Rule, error) {
 	if c.xla.Enabled() {
 		return c.xlaRule()
 	}
-	native, err := training.New(c.training)
+	native, err := c.nativeRule()
 	if err != nil {
-		return nil, c.locate(err)
+		return nil, err
 	}
 	return xla.Recognizing(native), nil
 }

@@ -44,7 +44,7 @@ func (c *Config) settings() []*setting {
 		}).mandatory(),
 		c.devicesSettings(), c.evaluationSettings(), c.promoteSettings(), c.stopSettings(),
 		sections("queries", &c.queries, "For `rounds.mode: window`: what to compute in each window. See [analytics](analytics.md).", querySettings),
-		c.privacySettings(), c.gatewaySettings(), c.httpSettings(),
+		c.privacySettings(), c.secureSettings(), c.gatewaySettings(), c.httpSettings(),
 	}
 }
 

@@ -100,6 +100,7 @@ func newRootCommand(app *app) *cobra.Command {
 	}
 	root.AddCommand(newDemoCommand(app), newInitCommand(app), newProduceCommand(app), newTailCommand(app))
 	root.AddCommand(newBrokerCommand(app), newWorkerCommand(app), newGatewayCommand(app))
+	root.AddCommand(newTaskCommand(app), newHelperCommand(app), newEnrolCommand(app))
 	for _, command := range root.Commands() {
 		if strings.Contains(command.Use, " CONFIG") {
 			command.Flags().StringArrayVar(&app.overrides, "set", nil, "override a setting, as `key=value`; may be repeated")

@@ -25,7 +25,7 @@ type Task struct {
 
 // NewTask gives the file for Settings.Secure, which the helper and every device pin too.
 func (r *Rule) NewTask(from Task) ([]byte, error) {
-	if err := r.checkSecure(); err != nil {
+	if err := r.CheckSecure(); err != nil {
 		return nil, err
 	}
 	task, err := r.taskOf(from)
@@ -122,7 +122,7 @@ func (r *Rule) pinTask() (err error) {
 	if r.settings.Secure == nil {
 		return nil
 	}
-	if err := r.checkSecure(); err != nil {
+	if err := r.CheckSecure(); err != nil {
 		return err
 	}
 	if r.task, err = masking.ParseTask(r.settings.Secure); err != nil {
@@ -138,8 +138,8 @@ func (r *Rule) pinTask() (err error) {
 	})
 }
 
-// checkSecure refuses whatever needs to see single updates.
-func (r *Rule) checkSecure() error {
+// CheckSecure refuses the settings that need to see single updates. New calls it if there is a task.
+func (r *Rule) CheckSecure() error {
 	const hidden = "needs to see each update, and secure aggregation shows only their sum"
 	switch a := r.settings.Aggregate; {
 	case r.custom.aggregator != nil:

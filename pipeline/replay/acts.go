@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -21,16 +22,31 @@ import (
 // would keep coming first.
 const largeAct = 64 << 10
 
+// intentPatience is how long an act waits for a secure round's second entry. Coming before that
+// costs the round, if the helper has answered it.
+const intentPatience = 5 * time.Second
+
 // appendAct tries until an operator's entry comes between two of the owner's. Before each
 // try it follows the entries after the tip, and has the act made ready for the newest.
 func appendAct(ctx context.Context, env *setup.Env, tip ledger.Tip, act *ledger.Entry, follow func(*ledger.Entry), ready func(ledger.Tip) error) (round int64, err error) {
 	large := (act.Restored != nil && len(act.Restored.State) > largeAct) || (act.Promoted != nil && len(act.Promoted.Server) > largeAct)
+	// intended is when an intent that is still open was read.
+	var intended time.Time
 	for next := act; ; {
 		err := env.Chain().Follow(ctx, tip, func(newer *ledger.Entry, after ledger.Tip) error {
-			tip = after
+			tip, intended = after, time.Time{}
+			if newer.Kind == ledger.Intent {
+				intended = env.Now()
+			}
 			follow(newer)
 			return nil
 		})
+		if err == nil && env.Now().Sub(intended) < intentPatience {
+			if err := env.Retrier.Sleep(ctx, intentPatience/100); err != nil {
+				return 0, err
+			}
+			continue
+		}
 		if err == nil {
 			err = ready(tip)
 		}

@@ -66,6 +66,9 @@ func ExplainRound(ctx context.Context, config Config, round int64, reveal bool) 
 	if env.Rounds.Mode == rounds.Window {
 		return nil, errors.New("windows have rows and no updates to a model; `streamer explain CONFIG CLIENT` follows a device's rows")
 	}
+	if setup.IsSecure(env.Rule) {
+		return nil, errors.New("a secure round's updates are masked, so none can be measured; `streamer explain CONFIG CLIENT` says what became of a device's")
+	}
 	refolder := history.Refolder{Env: env}
 	defer refolder.Close()
 	before, entry, tip, err := findRound(ctx, &refolder, round)

@@ -93,6 +93,9 @@ func play(ctx context.Context, env *setup.Env, span span, options PlayOptions, t
 	if !(options.Speed >= 0) || math.IsInf(options.Speed, 0) {
 		return Played{}, fmt.Errorf("a speed cannot be %v", options.Speed)
 	}
+	if setup.IsSecure(env.Rule) {
+		return Played{}, errors.New("masked updates cannot be played, since the helper unmasks each only once; `streamer replay` computes their rounds again")
+	}
 	if err := checkNotOwn(ctx, env, options); err != nil {
 		return Played{}, err
 	}

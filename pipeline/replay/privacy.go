@@ -45,6 +45,9 @@ func (r *replay) permitTrial(ctx context.Context, from *history.History) (setup.
 		rule = r.env.Rule
 	}
 	switch {
+	case setup.IsSecure(rule):
+		// It can only step anew from the sums that the helper has noised.
+		return *r.env, nil
 	case private && privacy.Of(rule) == nil:
 		return setup.Env{}, errors.New("these updates are private, so a replay with changed settings needs privacy on")
 	case private && !r.SpendPrivacy:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
+	"github.com/fedstreamer/streamer/pipeline/internal/leader"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/recording"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -67,6 +68,9 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 	if err != nil {
 		return err
 	}
+	if err := recordAnswers(ctx, env, start.Tip, span.last, file); err != nil {
+		return err
+	}
 	log := env.Log()
 	// Rounds before version 3 may have admitted records that expand too far today.
 	log.Admitted = oldest < 3
@@ -116,6 +120,20 @@ func recordEntries(ctx context.Context, env *setup.Env, tip ledger.Tip, last int
 		return copyEntry(entry.Bytes)
 	})
 	return oldest, err
+}
+
+// recordAnswers copies the helper's. They unmask the rounds' sums, and no single update.
+func recordAnswers(ctx context.Context, env *setup.Env, tip ledger.Tip, last int64, file *recording.Writer) error {
+	return env.Chain().Follow(ctx, tip, func(entry *ledger.Entry, _ ledger.Tip) error {
+		if entry.Round > last {
+			return ledger.ErrStop
+		}
+		stored, err := leader.Stored(ctx, env, entry)
+		if stored == nil {
+			return err
+		}
+		return file.Answer(entry.Masking.Answer.From, stored)
+	})
 }
 
 func recordPartition(ctx context.Context, log feed.Log, partition sources.Partition, wanted sources.Bounds, file *recording.Writer) error {

@@ -61,6 +61,7 @@ func (r *Recording) env(config Config, selection Selection) (*setup.Env, error) 
 		return nil, fmt.Errorf("the recording holds %s, not round %d", plural.Range(first, last, "round"), selection.From)
 	}
 	config.Source, config.Ledger, config.Checkpoints = r.file, &r.ledger, []store.ProgramStateManager{recordedState{r.file}}
+	config.Answers = recording.Answers{Reader: r.file}
 	env, err := config.env(r.last)
 	if err != nil {
 		return nil, err

@@ -82,7 +82,8 @@ func TestMaskedUpdatesAddUpToTheirWeightedMean(t *testing.T) {
 		require.True(t, plausible)
 		squares := 0.0
 		for i := range got {
-			squares += math.Pow(got[i]/shares-want[i]/weights, 2)
+			off := got[i]/shares - want[i]/weights
+			squares += off * off
 		}
 		assert.Less(t, math.Sqrt(squares), task.RoundingError()*task.Clip)
 	}

@@ -39,7 +39,7 @@ func (c *Committer) crossGaps(ctx context.Context, stopped error) error {
 }
 
 func (c *Committer) goOnAfterGap(ctx context.Context, first int64, cause error) error {
-	c.tip = c.History.Tip
+	c.tip, c.intents.open = c.History.Tip, nil
 	next := c.tip.Round
 	if !c.History.Server.HasModel() {
 		next++

@@ -67,7 +67,7 @@ func explainMismatch(err error) error {
 
 func (c *Committer) recoverFrom(ctx context.Context, from history.Checkpoint) error {
 	c.outputs.assumeHeld(c.releasedBefore)
-	c.History, c.tip = from.History, from.History.Tip
+	c.History, c.tip, c.intents.open = from.History, from.History.Tip, nil
 	if c.tip.Empty() {
 		return c.catchUp(ctx)
 	}

@@ -32,8 +32,8 @@ func TaskOf(rule executor.Rule) (*masking.Task, error) {
 	return masking.ParseTask(rule.(secureRule).Secure())
 }
 
-// TaskFor gives what a task takes from the rounds and the model.
-func TaskFor(settings rounds.Settings, model []schemas.Spec) training.Task {
+// taskFor gives what a task takes from the rounds and the model.
+func taskFor(settings rounds.Settings, model []schemas.Spec) training.Task {
 	r := settings.WithDefaults()
 	return training.Task{Model: model, Min: r.Min, Goal: r.Goal, MaxStaleness: r.MaxStaleness, Discount: r.Staleness == rounds.InverseSqrt}
 }
@@ -53,5 +53,5 @@ func (e *Env) CheckSecure() error {
 	if err := e.Helper.Check(); err != nil {
 		return err
 	}
-	return e.Rule.(secureRule).CheckTask(TaskFor(e.Rounds, e.Model.Specs()))
+	return e.Rule.(secureRule).CheckTask(taskFor(e.Rounds, e.Model.Specs()))
 }
