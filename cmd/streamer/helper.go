@@ -18,6 +18,8 @@ func newHelperCommand(app *app) *cobra.Command {
 		Short: "Run the second party of secure aggregation",
 		Long: `The helper holds the key to the seeds of devices' masks, and gives a pipeline only the sum of a
 whole batch's masks. It hides updates only if another party than the pipeline's runs it.`,
+		Example: `  streamer helper keygen --dir helper
+  streamer helper serve --dir helper --task task.json`,
 		Args: arguments(),
 		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}

@@ -22,7 +22,7 @@ func newTaskCommand(app *app) *cobra.Command {
 		Short: "Print the task of secure aggregation",
 		Long: `Print the file for secure.task, from the config's model, rounds and bounds. The pipeline, the
 helper and every device pin it, and it never changes.`,
-		Example: `  streamer task streamer.yaml --helper-key "$(streamer helper keygen --dir helper)" > task.json`,
+		Example: `  streamer task streamer.yaml --helper-key KEY > task.json`,
 		Args:    arguments("CONFIG"),
 		RunE: app.withConfig(func(_ *cobra.Command, cfg *config.Config) error {
 			task, err := cfg.NewTask(strings.TrimSpace(helperKey), strings.TrimSpace(enrolmentKey))
@@ -44,8 +44,10 @@ func newEnrolCommand(app *app) *cobra.Command {
 		Use:   "enrol",
 		Short: "Certify devices, so that a pipeline cannot invent any",
 		Long:  `Enrolment is for secure aggregation. Whoever runs the pipeline must not have its key file.`,
-		Args:  arguments(),
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Example: `  streamer enrol keygen --key-file enrolment.key
+  streamer enrol device phone-7 --key-file enrolment.key > phone-7.json`,
+		Args: arguments(),
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.PersistentFlags().StringVar(&keyFile, "key-file", "", "the `file` of the private enrolment key")
 	_ = command.MarkPersistentFlagRequired("key-file")
