@@ -115,7 +115,7 @@ func (c Config) env() (*setup.Env, error) {
 		Helper: c.Helper, Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
 		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
 		Devices: c.Devices, EvaluationOutputs: c.EvaluationOutputs, StableOutputs: c.StableOutputs,
-		OnSink: c.Monitor.setSink, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},
+		OnSink: c.Monitor.setSink, OnHelper: c.Monitor.setHelper, Retrier: retry.Retrier{OnTrouble: c.OnTrouble},
 	}.Complete()
 	if err == nil && c.Exchange != nil {
 		_, err = fleet.Divisible(env.Rule)

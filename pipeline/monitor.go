@@ -48,6 +48,8 @@ type Status struct {
 	Sinks      []SinkStatus      `json:"sinks"`
 	// Budget is zero unless privacy is on.
 	Budget BudgetStatus `json:"budget,omitzero"`
+	// Helper is zero unless the pipeline waits for that of secure aggregation.
+	Helper HelperStatus `json:"helper,omitzero"`
 	// Devices is zero unless the pipeline directs them.
 	Devices DevicesStatus `json:"devices,omitzero"`
 	// Windows is nil unless rounds are windows. What it points to never changes.
@@ -60,6 +62,12 @@ type BudgetStatus struct {
 	Limit float64 `json:"limit"`
 	// Exhausted means that it allows no further round.
 	Exhausted bool `json:"exhausted"`
+}
+
+// HelperStatus is since when the helper has owed an answer, and why the last attempt failed, if one has.
+type HelperStatus struct {
+	Since   time.Time `json:"since"`
+	Failure string    `json:"failure,omitempty"`
 }
 
 // PartitionStatus is how far a partition has been read.
@@ -120,6 +128,15 @@ func (m *Monitor) setSink(name string, highest int64, failure error) {
 			s.Sinks[at] = sink
 		} else {
 			s.Sinks = append(s.Sinks, sink)
+		}
+	})
+}
+
+func (m *Monitor) setHelper(since time.Time, failure error) {
+	m.change(func(s *Status) {
+		s.Helper = HelperStatus{Since: since}
+		if failure != nil {
+			s.Helper.Failure = failure.Error()
 		}
 	})
 }

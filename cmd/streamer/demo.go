@@ -31,6 +31,8 @@ type demoRun struct {
 	rounds  int64
 	wait    time.Duration
 	stay    bool
+	// helper is nil unless the demo is secure.
+	helper *demo.Helper
 
 	// These are set once the devices have connected.
 	firstRound, lastRound int64
@@ -42,6 +44,7 @@ type demoRun struct {
 func newDemoCommand(app *app) *cobra.Command {
 	var brokers string
 	var initOnly, devicesOnly bool
+	var secure secureDemoFlags
 	d := &demoRun{app: app}
 	command := &cobra.Command{
 		Use:   "demo",
@@ -49,9 +52,11 @@ func newDemoCommand(app *app) *cobra.Command {
 		Long: `Train a digit classifier with 100 simulated devices, over the embedded broker on a free port.
 Held-out devices evaluate it. One device poisons a round, which fails and is rolled back.
 The config, metrics and models stay in --dir, and running the demo again trains the model further.
+With --secure the devices mask their updates, and a helper in this process unmasks each round's sum.
 
 Data: ` + demo.Credit + ".",
 		Example: `  streamer demo
+  streamer demo --secure
 
   # The same as separate processes, on a broker of your own:
   streamer demo --init-only -b 127.0.0.1:9092
@@ -70,12 +75,15 @@ Data: ` + demo.Credit + ".",
 			if !command.Flags().Changed("log-level") {
 				app.level.Set(slog.LevelWarn)
 			}
+			if err := secure.apply(command, d); err != nil {
+				return err
+			}
 			switch {
 			case initOnly:
 				if _, err := d.prepare(); err != nil {
 					return err
 				}
-				return app.print("The demo's pipeline is ready: streamer run %s\n", shellWord(demo.ConfigPath(d.dir)))
+				return app.print("The demo's pipeline is ready: streamer run %s\n%s", shellWord(demo.ConfigPath(d.dir)), d.helperHint())
 			case devicesOnly:
 				return d.runDevices(command.Context())
 			}
@@ -90,6 +98,7 @@ Data: ` + demo.Credit + ".",
 	flags.BoolVar(&devicesOnly, "devices-only", false, "only play the devices, for a pipeline that runs elsewhere")
 	flags.DurationVar(&d.wait, "wait", 2*time.Minute, "how long the devices wait for the broker, and for each release")
 	flags.BoolVar(&d.stay, "stay", false, "keep the pipeline and its status page up after training")
+	secure.addTo(command)
 	command.MarkFlagsMutuallyExclusive("init-only", "devices-only")
 	return command
 }
@@ -105,7 +114,9 @@ func (d *demoRun) prepare() (*config.Config, error) {
 		}
 		name, brokers := config.Get[string](cfg, "name"), config.Get[[]string](cfg, "source.kafka.brokers")
 		switch {
-		case name != demo.Name:
+		case name == demo.Name(d.helper == nil):
+			return nil, usagef("%s is the config of the other demo; add or leave out --secure, or choose another --dir", path)
+		case name != d.name():
 			return nil, usagef("%s is the config of %q, not the demo's; choose another --dir", path, name)
 		case len(brokers) == 0 && d.brokers != nil:
 			return nil, usagef("%s uses the embedded broker; leave out -b, or choose another --dir", path)
@@ -113,12 +124,18 @@ func (d *demoRun) prepare() (*config.Config, error) {
 			return nil, usagef("%s uses other brokers; give -b %s, or choose another --dir", path, strings.Join(brokers, ","))
 		}
 	}
-	if err := demo.WriteFolder(d.dir, d.brokers); err != nil {
+	if err := demo.WriteFolder(d.dir, d.brokers, d.helper); err != nil {
 		return nil, err
 	}
+	return d.load()
+}
+
+func (d *demoRun) name() string { return demo.Name(d.helper != nil) }
+
+func (d *demoRun) load(settings ...string) (*config.Config, error) {
 	// Whatever the file says by now, a free port cannot belong to a stranger. And these
 	// devices are far quicker than the real ones for which the gateway's rate is meant.
-	return config.Load(path, "source.kafka.listen=127.0.0.1:0", "gateway.rate=1000")
+	return config.Load(demo.ConfigPath(d.dir), append(settings, "source.kafka.listen=127.0.0.1:0", "gateway.rate=1000")...)
 }
 
 // errReachedStop ends training before --rounds does.
@@ -128,6 +145,13 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 	cfg, err := d.prepare()
 	if err != nil {
 		return err
+	}
+	if d.helper != nil {
+		var stopHelper func() error
+		if cfg, stopHelper, err = d.startHelper(ctx); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, stopHelper()) }()
 	}
 	opened, err := config.Open(ctx, cfg, d.app.options())
 	if err != nil {
@@ -170,7 +194,7 @@ func (d *demoRun) runAll(ctx context.Context) (err error) {
 		if err := awaitOwner(running, opened.Config.Monitor); err != nil {
 			return err
 		}
-		err := devices.Train(training, d.lastRound, d.show)
+		err := devices.Train(training, d.lastRound, d.reporter(training, devices))
 		if errors.Is(err, context.Canceled) && errors.Is(context.Cause(training), errReachedStop) {
 			err = nil
 		}
@@ -217,12 +241,12 @@ func (d *demoRun) runDevices(ctx context.Context) error {
 		return err
 	}
 	defer devices.Close()
-	return d.finish(devices.Train(ctx, d.lastRound, d.show))
+	return d.finish(devices.Train(ctx, d.lastRound, d.reporter(ctx, devices)))
 }
 
 func (d *demoRun) connectDevices(ctx context.Context, reach cluster.Config, gatewayURL string) (*demo.Devices, error) {
 	fmt.Fprintf(d.app.stderr, "Training a digit classifier through Kafka at %s.\n", strings.Join(reach.Brokers, ","))
-	devices, err := demo.Connect(ctx, reach, gatewayURL, d.wait)
+	devices, err := demo.Connect(ctx, reach, gatewayURL, d.taskPath(), d.wait)
 	if err != nil {
 		return nil, err
 	}
@@ -269,7 +293,7 @@ func (d *demoRun) describeResults(cfg *config.Config, parts *pipeline.Config, su
 	}
 	path := shellWord(cfg.File())
 	fmt.Fprintf(&text, "  %-8s %s\n\nNext:\n", "Config", cfg.File())
-	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n", path, demo.Name, path)
+	fmt.Fprintf(&text, "  streamer tail --config %s -t %s.rejects -e\n  streamer run %s\n%s", path, d.name(), path, d.helperHint())
 	return text.String()
 }
 
@@ -302,7 +326,11 @@ func (d *demoRun) finish(err error) error {
 	if err != nil {
 		return err
 	}
-	return d.app.print("Held-out accuracy: %.1f%% after round %d, in %s.\nOn the way, devices dropped out %d times, resent %d updates and sent %d with a NaN.\n",
+	withNaN := "sent"
+	if d.helper != nil {
+		withNaN = "held back"
+	}
+	return d.app.print("Held-out accuracy: %.1f%% after round %d, in %s.\nOn the way, devices dropped out %d times, resent %d updates and %s %d with a NaN.\n",
 		100*d.latest.Accuracy, d.latest.Round, time.Since(d.started).Round(100*time.Millisecond),
-		d.latest.DroppedOut, d.latest.Resent, d.latest.SentNaN)
+		d.latest.DroppedOut, d.latest.Resent, withNaN, d.latest.SentNaN)
 }

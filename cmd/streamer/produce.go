@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -47,6 +48,9 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 					return usagef("%s reads files and no topic: add the file to source.files, or name a topic with -t", cfg.File())
 				}
 				p.topic.Name = cmp.Or(p.topic.Name, config.Get[[]string](cfg, "source.kafka.topics")[0])
+				if err := refuseClearUpdates(cfg, p.topic.Name); err != nil {
+					return err
+				}
 				p.topic.Partitions = config.Get[int](cfg, "source.kafka.partitions")
 			}
 			if err := checkTopicFlag(p.topic.Name); err != nil {
@@ -71,6 +75,14 @@ pipeline sees them in this order. A record that it would reject gets a warning a
 	command.Flags().StringVarP(&p.key, "key", "k", "", "record `key`, which is the client's id if a file has no client_id")
 	command.Flags().BoolVar(&p.lines, "lines", false, "send each line unchanged, as a record of its own, as an application sends JSON events")
 	return command
+}
+
+// refuseClearUpdates keeps them out of a secure pipeline's topics, where they would stay even once rejected.
+func refuseClearUpdates(cfg *config.Config, topic string) error {
+	if config.Get[string](cfg, "secure.task") == "" || !slices.Contains(config.Get[[]string](cfg, "source.kafka.topics"), topic) {
+		return nil
+	}
+	return usagef("%s has `secure`, and produce does not mask: whoever reads %s would see the updates. Send them with a client that pins the task", cfg.File(), topic)
 }
 
 type producer struct {

@@ -75,6 +75,9 @@ func RefusesBatch(err error) (refusal *masking.Refusal, refuses bool) {
 
 func (h *Helper) ask(ctx context.Context, route string, request *masking.Request, limit int, read func(body []byte) bool) error {
 	body := setup.JSON(request)
+	since := time.Now()
+	h.showWait(since, nil)
+	defer h.showWait(time.Time{}, nil)
 	return h.env.Retry(ctx, "ask the helper", func() error {
 		status, answer, err := h.post(ctx, route, body, limit)
 		if err == nil && status == http.StatusOK && read(answer) {
@@ -90,8 +93,15 @@ func (h *Helper) ask(ctx context.Context, route string, request *masking.Request
 		default:
 			return &refusal
 		}
+		h.showWait(since, err)
 		return fmt.Errorf("%w: %w", sources.ErrUnavailable, err)
 	})
+}
+
+func (h *Helper) showWait(since time.Time, failure error) {
+	if h.env.OnHelper != nil {
+		h.env.OnHelper(since, failure)
+	}
 }
 
 func (h *Helper) post(ctx context.Context, route string, body []byte, limit int) (status int, answer []byte, err error) {

@@ -20,11 +20,13 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-// The names that the demo's config and its devices agree on.
-const (
-	Name       = "digits"
-	modelTopic = Name + ".model"
-)
+// Name gives the pipeline's. The secure demo has its own, so that both can use one cluster.
+func Name(secure bool) string {
+	if secure {
+		return "digits-secure"
+	}
+	return "digits"
+}
 
 const pollInterval = 100 * time.Millisecond
 
@@ -34,6 +36,9 @@ type Devices struct {
 	client *kafka.Client
 	all    []*device
 	data   *dataset
+	name   string
+	// task is the path of the one that they pin, or empty if they send in the clear.
+	task string
 	// timeout is how long they wait for the broker or for a release.
 	timeout time.Duration
 }
@@ -54,18 +59,24 @@ type Progress struct {
 
 // Describe says what the devices are.
 func (d *Devices) Describe() string {
+	if d.task != "" {
+		return fmt.Sprintf("%d simulated devices each hold images of about two digits, and mask every update.\n"+
+			"They send no metrics, so the demo itself tries each release on %d held-out images.\n"+
+			"Some devices drop out or resend, so expect the pipeline to warn of rejected updates", trainerCount, heldOut)
+	}
 	return fmt.Sprintf("%d simulated devices each hold images of about two digits, and train when they are chosen.\n"+
 		"%d more only evaluate, on %d held-out images.\n"+
 		"Some devices drop out, resend or send NaN, so expect the pipeline to warn of rejected updates", trainerCount, len(d.all)-trainerCount, heldOut)
 }
 
 // Connect waits for the cluster to answer. With no gateway's URL, the devices use Kafka themselves.
-func Connect(ctx context.Context, reach cluster.Config, gatewayURL string, timeout time.Duration) (*Devices, error) {
+// With the path of a task they mask their updates.
+func Connect(ctx context.Context, reach cluster.Config, gatewayURL, task string, timeout time.Duration) (*Devices, error) {
 	data, err := loadDataset()
 	if err != nil {
 		return nil, err
 	}
-	d := &Devices{data: data, timeout: timeout}
+	d := &Devices{data: data, name: Name(task != ""), task: task, timeout: timeout}
 	err = d.retry(ctx, func(ctx context.Context) (err error) {
 		d.client, err = kafka.Dial(ctx, reach)
 		return err
@@ -74,8 +85,11 @@ func Connect(ctx context.Context, reach cluster.Config, gatewayURL string, timeo
 		return nil, err
 	}
 	for _, held := range data.deal() {
+		if task != "" && !held.trains {
+			continue
+		}
 		err := d.retry(ctx, func(ctx context.Context) error {
-			connection, err := dial(ctx, reach, gatewayURL, held.id)
+			connection, err := d.dial(ctx, reach, gatewayURL, held.id)
 			if err == nil {
 				d.all = append(d.all, newDevice(held, connection))
 			}
@@ -88,12 +102,14 @@ func Connect(ctx context.Context, reach cluster.Config, gatewayURL string, timeo
 	return d, nil
 }
 
-func dial(ctx context.Context, reach cluster.Config, gatewayURL, id string) (*client.Client, error) {
+func (d *Devices) dial(ctx context.Context, reach cluster.Config, gatewayURL, id string) (*client.Client, error) {
 	if gatewayURL != "" {
-		return client.NewGateway(client.GatewayConfig{URL: gatewayURL, ClientID: id})
+		return client.NewGateway(client.GatewayConfig{URL: gatewayURL, ClientID: id, Task: d.task})
 	}
-	return client.NewKafka(ctx, client.KafkaConfig{Cluster: reach, Name: Name, ClientID: id})
+	return client.NewKafka(ctx, client.KafkaConfig{Cluster: reach, Name: d.name, ClientID: id, Task: d.task})
 }
+
+func (d *Devices) modelTopic() string { return d.name + ".model" }
 
 // Close disconnects.
 func (d *Devices) Close() error {
@@ -107,7 +123,7 @@ func (d *Devices) Close() error {
 // NewestRound gives the round of the newest release, or 0 if there is none yet.
 func (d *Devices) NewestRound(ctx context.Context) (round int64, err error) {
 	err = d.retry(ctx, func(ctx context.Context) error {
-		newest, _, err := releases.Newest(ctx, d.client, modelTopic)
+		newest, _, err := releases.Newest(ctx, d.client, d.modelTopic())
 		round = newest.Round
 		if errors.Is(err, kafka.ErrNoTopic) {
 			return nil
@@ -147,7 +163,7 @@ func (d *Devices) Evaluate(ctx context.Context) error {
 
 func (d *Devices) follow(ctx context.Context, scenario *scenario, report func(Progress)) error {
 	missing := "there is no model"
-	feed := releases.NewReader(d.client, modelTopic)
+	feed := releases.NewReader(d.client, d.modelTopic())
 	for {
 		release, err := d.next(ctx, feed, missing)
 		if err != nil {
@@ -155,7 +171,7 @@ func (d *Devices) follow(ctx context.Context, scenario *scenario, report func(Pr
 		}
 		current, err := classifierFrom(release.Model)
 		if err != nil {
-			return fmt.Errorf("release %d on %s: %w", release.Round, modelTopic, err)
+			return fmt.Errorf("release %d on %s: %w", release.Round, d.modelTopic(), err)
 		}
 		now := Progress{Round: release.Round, Poisoned: scenario.isPoisoned(release.Round), Mishaps: scenario.mishapsSoFar()}
 		_, now.Accuracy = current.evaluate(d.data.test)
@@ -177,12 +193,12 @@ func (d *Devices) next(ctx context.Context, feed *releases.Reader, missing strin
 		err := feed.Next(ctx, false, func(found releases.Release) (err error) {
 			// The release points into the bytes, which the client will reuse.
 			if release, err = schemas.ReadRelease(bytes.Clone(found.Data)); err != nil {
-				return fmt.Errorf("%s offset %d is not an Arrow release: %w", modelTopic, found.Offset, err)
+				return fmt.Errorf("%s offset %d is not an Arrow release: %w", d.modelTopic(), found.Offset, err)
 			}
 			return nil
 		})
 		if err != nil && (ctx.Err() != nil || errors.Is(err, kafka.ErrNoTopic)) {
-			return fmt.Errorf("%s on %s; %w", missing, modelTopic, errNotYet)
+			return fmt.Errorf("%s on %s; %w", missing, d.modelTopic(), errNotYet)
 		}
 		return err
 	})

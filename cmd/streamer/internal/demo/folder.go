@@ -17,6 +17,9 @@ import (
 //go:embed streamer.yaml
 var configText string
 
+//go:embed secure.yaml
+var secureConfigText string
+
 // embeddedLine is the line of configText that gives way to a list of brokers.
 const embeddedLine = "listen: 127.0.0.1:0   # the embedded broker, on a free port"
 
@@ -24,12 +27,16 @@ const embeddedLine = "listen: 127.0.0.1:0   # the embedded broker, on a free por
 func ConfigPath(dir string) string { return filepath.Join(dir, "streamer.yaml") }
 
 // WriteFolder writes the demo's config and initial model, and keeps either if
-// it is there. With no brokers the config uses the embedded one.
-func WriteFolder(dir string, brokers []string) error {
+// it is there. With no brokers the config uses the embedded one, and
+// with a helper it is secure.
+func WriteFolder(dir string, brokers []string, helper *Helper) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	text := configText
+	if helper != nil {
+		text = strings.Replace(secureConfigText, HelperAddress, helper.Address, 1)
+	}
 	if len(brokers) > 0 {
 		text = strings.Replace(text, embeddedLine, fmt.Sprintf(`brokers: ["%s"]`, strings.Join(brokers, `", "`)), 1)
 	}
@@ -39,10 +46,14 @@ func WriteFolder(dir string, brokers []string) error {
 	if err != nil {
 		return err
 	}
-	return writeIfAbsent(ConfigPath(dir), func(w io.Writer) error {
+	err = writeIfAbsent(ConfigPath(dir), func(w io.Writer) error {
 		_, err := io.WriteString(w, text)
 		return err
 	})
+	if err != nil || helper == nil {
+		return err
+	}
+	return helper.Introduce(dir)
 }
 
 func writeIfAbsent(path string, write func(io.Writer) error) error {
