@@ -177,3 +177,22 @@ mutate "no rollback after a failure" pipeline/internal/direct/promotion.go \
 mutate "no evaluation's cost in the open round" pipeline/internal/commit/direction.go \
   'c.Round.Rebase(c.History.Server.Budget)' '' \
   'released ε|does not give the privacy cost|its digest is'
+
+schedules=TestSecureAggregation
+
+mutate "no read-back of an intent" pipeline/internal/ledger/log.go \
+  'appendErr := l.Store.Append(ctx, data)' \
+  'appendErr := l.Store.Append(ctx, data)
+   if appendErr == nil && entry.Kind == Intent {
+     winner, next, appendErr = tip.Follow(data, tip.Position)
+     return appendErr
+   }' \
+  'that no intent in the ledger has'
+
+mutate "no record of reports in the helper" helper/history.go \
+  'if seen.Get(hash[:]) != nil {' 'if false {' \
+  'a report is in the answered batches'
+
+mutate "no record of rounds in the helper" helper/history.go \
+  'if b.round <= newest {' 'if false {' \
+  'has two answers'

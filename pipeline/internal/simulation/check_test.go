@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/fedstreamer/streamer/pipeline"
-	"github.com/fedstreamer/streamer/schemas"
 )
 
 // check holds a finished schedule against the promises.
@@ -21,6 +20,8 @@ func (w *world) check() {
 		models = rounds
 	}
 	released := map[int64]release{}
+	w.released = released
+	w.checkIntents()
 	w.checkSink(w.modelTopic, models, released)
 	w.addUnreleased(released)
 	counted, budget := w.checkRounds(released)
@@ -102,6 +103,9 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 	// A slow writer's checkpoint may give a rollback the whole state of a round that was given up.
 	givenUp := map[int64]server{}
 	for _, e := range w.ledger.chain[1:] {
+		if e.Intended != nil {
+			continue
+		}
 		rows, r := admit(e), released[e.Round]
 		if e.Kind == "claim" && e.LostFrom > 0 {
 			givenUp[e.Round] = servers[e.Round]
@@ -114,7 +118,12 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		w.counts["round"]++
 		w.counts["round closed by "+e.Cause]++
 		w.counts["admitted update"] += len(rows)
-		got := r.leaf("model/w").(schemas.Tensor).Floats()
+		if w.plan.secure {
+			w.checkMasking(e, rows, r)
+			rows = withinMaxWeight(rows)
+		}
+		got := r.model()
+		staysMasked := w.plan.secure && (e.Masking.Refused != "" || e.Cause == "abandoned")
 		var next server
 		switch {
 		case e.LostFrom > 0:
@@ -123,6 +132,8 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 			next = givenUp[e.Restored.Round].adopt(e.settings)
 		case e.Restored != nil:
 			next = servers[e.Restored.Round].adopt(e.settings)
+		case staysMasked:
+			next = servers[e.Round-1].adopt(e.settings)
 		case w.plan.private && e.Cause != "abandoned":
 			var noise [modelSize]float64
 			next, noise = servers[e.Round-1].afterPrivate(e, rows, got)
@@ -133,18 +144,29 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 			next = servers[e.Round-1].after(e, rows)
 		}
 		weight := totalWeight(rows)
-		if w.plan.private && e.Restored == nil {
+		if staysMasked {
+			weight = 0
+		} else if w.plan.private && e.Restored == nil {
 			weight = float64(e.settings.rounds.Goal)
 		}
 		w.require(r.leaf("stats/clients") == int64(len(rows)) && r.leaf("stats/weight") == weight,
 			"round %d has %d clients of weight %v, but released %v", e.Round, len(rows), weight, r.leaves)
-		w.require(slices.EqualFunc(next.w[:], got, near), "round %d released %v, and the oracle has %v", e.Round, got, next.w)
+		w.require(slices.EqualFunc(next.w[:], got, w.near), "round %d released %v, and the oracle has %v", e.Round, got, next.w)
+		if w.plan.secure {
+			// The next round begins with what rounding has left.
+			copy(next.w[:], got)
+		}
 		counted, servers = append(counted, rows), append(servers, next)
 	}
 	return counted
 }
 
 func near(a, b float64) bool { return math.Abs(a-b) <= 1e-9*(1+math.Abs(a)) }
+
+// near allows for the rounding of masked updates too.
+func (w *world) near(a, b float64) bool {
+	return near(a, b) || (w.helper != nil && math.Abs(a-b) <= w.helper.roundingError())
+}
 
 // sparseRounds does not count the rounds that were given up, from then on.
 func (w *world) sparseRounds() (rounds []int64) {

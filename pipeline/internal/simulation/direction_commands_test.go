@@ -15,8 +15,8 @@ func (c commands) moves() []move {
 		return nil
 	}
 	moves := []move{
-		{0.03, func() { c.setBlocked("block command", replay.Block) }},
-		{0.03, func() { c.setBlocked("unblock command", replay.Unblock) }},
+		{0.03, func() { c.setBlocked("block command", replay.Block, c.suspect()) }},
+		{0.03, func() { c.setBlocked("unblock command", replay.Unblock, c.suspect()) }},
 		{0.015, c.promote},
 	}
 	for _, m := range c.machines {
@@ -28,8 +28,9 @@ func (c commands) moves() []move {
 	return moves
 }
 
-func (c commands) setBlocked(kind string, act func(context.Context, replay.Config, string) (bool, error)) {
-	client := pick(c.world, abuser, abuser, "c0", "c3")
+func (c commands) suspect() string { return pick(c.world, abuser, abuser, "c0", "c3") }
+
+func (c commands) setBlocked(kind string, act func(context.Context, replay.Config, string) (bool, error), client string) {
 	c.launch(kind, c.operator.settings, interrupted, func(p *process) func(context.Context) error {
 		config := p.config().ForReplay()
 		return func(ctx context.Context) error {

@@ -144,8 +144,9 @@ func (f *directedFleet) do(client string, task exchanged.Answer) {
 	if !f.calm && f.chance(0.05) {
 		u.values[0], u.flaw = math.NaN(), schemas.ReasonNonFinite
 	}
-	f.fleet.sent = append(f.fleet.sent, []update{u})
-	f.fleet.send(f.fleet.anyPartition(), []update{u})
+	rows := []update{u}
+	f.fleet.sent = append(f.fleet.sent, rows)
+	f.fleet.send(f.fleet.anyPartition(), rows)
 }
 
 func (f *directedFleet) measure(release int64) map[string]float64 {

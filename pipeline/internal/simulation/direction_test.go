@@ -64,8 +64,8 @@ func (f *directedFleet) patiently() func() {
 			f.counts["wait for a timeout"]++
 			time.Sleep(unselectedTimeout)
 		}
-		if f.plan.private && still > 1 {
-			// The others may be at the cap.
+		if (f.plan.private || f.plan.secure) && still > 1 {
+			// The others may be at the cap, or blocked.
 			f.join()
 			f.join()
 		}

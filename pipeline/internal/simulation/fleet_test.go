@@ -23,6 +23,8 @@ type update struct {
 	time   time.Time
 	// flaw is the reason that its content deserves, if any.
 	flaw schemas.Reason
+	// masked is set once it has been sent to a secure pipeline.
+	masked *maskedUpdate
 }
 
 // message is a value, whole or in chunks.
@@ -170,6 +172,9 @@ func (f *fleet) encode(rows []update) []byte {
 	}
 	if f.plan.windows {
 		return f.encodeReadings(rows)
+	}
+	if f.plan.secure {
+		return f.encodeMasked(rows)
 	}
 	var updates []schemas.ClientUpdate
 	for _, u := range rows {

@@ -50,10 +50,12 @@ type entry struct {
 		WindowStart time.Time `json:"window_start"`
 	}
 	decisions
+	secrecy
 
 	// These come from watching the writer, so that the entry cannot vouch for itself.
 	writer     *process
 	won        bool
+	hash       string
 	settings   settings
 	rejections []pipeline.Rejected
 	// skipped is what the writer had warned that it skips, and deleted what
@@ -182,6 +184,7 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 	l.records = append(l.records, data)
 	if e.Parent != l.tipHash {
 		l.counts["entry that lost"]++
+		l.countIf(e.Intended != nil && !e.won, "intent that lost")
 		if !e.won {
 			e.writer.countOverlap("lost race")
 		}
@@ -189,6 +192,7 @@ func (l *ledgerTopic) add(data []byte, e *entry) {
 	}
 	sum := sha256.Sum256(data)
 	l.tipHash, e.won = hex.EncodeToString(sum[:16]), true
+	e.hash = l.tipHash
 	if e.Cause == "rollback" && l.resume.isProgress() {
 		l.counts["rollback after progress"]++
 	}
@@ -219,7 +223,7 @@ func (c *ledgerClient) Append(_ context.Context, data []byte) error {
 	data, e := c.lastData, c.lastEntry
 	return c.write(true, &call{
 		name:  fmt.Sprint("append ", e.Kind, " ", e.Round, " ", e.Cause),
-		stage: committing, round: e.Round,
+		stage: committing, round: e.Round, step: e.step(),
 		made:   func() { c.propose(e) },
 		effect: func() { c.world.ledger.add(data, e) },
 	})
@@ -233,7 +237,21 @@ func (p *process) propose(e *entry) {
 	e.writer, e.skipped, e.deleted = p, p.log.skips(), maps.Clone(p.world.retention.deleted)
 	e.rejections, p.rejected, e.covered = p.rejected, nil, p.covered()
 	e.recalled, e.lost = p.recalled, p.world.retention.lost()
+	if e.step() == appendingRound {
+		p.world.ledger.adoptIntent(e)
+	}
 	p.checkEntryOrder(e)
+}
+
+func (e *entry) step() string {
+	switch {
+	case e.Intended != nil:
+		return appendingIntent
+	case e.Masking.Batch != nil:
+		return appendingRound
+	default:
+		return ""
+	}
 }
 
 func (c *ledgerClient) Read(_ context.Context, from int64, visit func([]byte, int64) error) error {

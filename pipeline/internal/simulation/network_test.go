@@ -38,6 +38,8 @@ var (
 // call is one read or write. Its effect runs on the scheduler's goroutine.
 type call struct {
 	name string
+	// step is set for a call that only secure rounds make.
+	step string
 	// stage and round are set for a call that commits a round or saves it.
 	stage stage
 	round int64
@@ -98,6 +100,10 @@ func (p *process) write(remote bool, c *call) error {
 	if remote {
 		c.faults = remoteFaults
 	}
+	if c.step != "" && c.step != askingSeals {
+		// Few calls lie between an intent and its round, and each must meet every fault.
+		c.faultRate = 0.35
+	}
 	return p.await(c)
 }
 
@@ -156,6 +162,7 @@ func (n *network) answer(p *process, c *call) {
 	if !n.calm && n.chance(c.faultRate) {
 		f = pick(n.world, c.faults...)
 		n.counts[string(f)]++
+		n.countIf(c.step != "", string(f)+" at "+c.step)
 	}
 	n.note("%s: %s %s", p.name, c.name, f)
 	if p.overlaps(c) {

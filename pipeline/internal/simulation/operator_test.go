@@ -91,6 +91,9 @@ func (o *operator) run(m *machine, s settings, lastRound int64) {
 		if o.crew != nil {
 			config.Exchange = exchangeClient{p}
 		}
+		if o.helper != nil {
+			config.Helper = p.helper()
+		}
 		if o.plan.elected {
 			config.Election = electionClient{p}
 		}

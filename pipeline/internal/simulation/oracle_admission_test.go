@@ -97,6 +97,9 @@ func (a *admission) next(e *entry) (counted []row) {
 		a.rememberFor = int(a.rules.RememberIDs)
 		counted = a.checkFates(e)
 		a.checkClosing(e, counted)
+		if e.hasExpired() {
+			counted = nil
+		}
 		if a.rules.Mode == "sync" {
 			a.closed = e.Round
 		}
@@ -383,6 +386,8 @@ func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 	switch {
 	case a.account.atCap(e.settings, r.client):
 		return capped
+	case a.plan.secure:
+		return a.maskedFate(r)
 	case r.flaw == "", r.flaw == schemas.ReasonNonFinite && a.plan.private:
 		return admitted
 	default:

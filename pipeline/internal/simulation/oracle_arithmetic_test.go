@@ -96,7 +96,12 @@ func (s server) contribution(e *entry, r row, threshold float64) (_ [modelSize]f
 		scale, clipped = threshold/norm, true
 	}
 	if e.settings.rounds.Staleness == "inverse_sqrt" && r.round != 0 {
-		scale /= math.Sqrt(float64(1 + e.Round - r.round))
+		staleness := e.Round - r.round
+		if r.masked != nil {
+			// A device applies the discount before it masks.
+			staleness = r.masked.staleness
+		}
+		scale /= math.Sqrt(float64(1 + staleness))
 	}
 	for i := range change {
 		change[i] *= scale

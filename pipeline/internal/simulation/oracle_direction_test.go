@@ -116,14 +116,17 @@ func (o *directionOracle) closeRound(e *entry) (counted []row) {
 		}
 	}
 	o.require(len(unsettled) == 0, "%v settles tasks %v, and counts nothing for them", e, unsettled)
+	if e.hasExpired() {
+		counted = nil
+	}
 	o.beginRests(e, counted)
 	o.dropTasks(func(t *heldTask) bool { return t.Kind == "train" && t.Release < e.Round-s.rounds.MaxStaleness })
 	return counted
 }
 
-func (o *directionOracle) rowsOf(e *entry) (rows []row) {
+func (w *world) rowsOf(e *entry) (rows []row) {
 	for _, at := range e.admitted() {
-		r := row{update: o.fleet.log[at.Partition][at.Offset].rows[at.Row], at: at, needs: at.Offset}
+		r := row{update: w.fleet.log[at.Partition][at.Offset].rows[at.Row], at: at, needs: at.Offset}
 		for _, partition := range e.Admitted {
 			if partition.Partition == at.Partition {
 				r.needs = slices.Min(append(slices.Clone(partition.Chunks[at.Offset].Offsets), at.Offset))

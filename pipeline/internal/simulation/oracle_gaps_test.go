@@ -94,5 +94,5 @@ func (w *world) hasOptimizerOf(saved []byte, s server) bool {
 	tree, err := valuecodec.Read(saved)
 	w.must(err)
 	slots, _ := tree.(map[string]any)["slots"].(map[string]any)["w"].([]any)
-	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m[:], near)
+	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m[:], w.near)
 }

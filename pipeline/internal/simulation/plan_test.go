@@ -47,6 +47,9 @@ type plan struct {
 	// panes, unless 0, is how many a window has, and amends lets restarts set amend_for.
 	panes  int
 	amends bool
+	// secure has devices mask their updates, under a task with these terms.
+	secure bool
+	terms  terms
 }
 
 func (w *world) newPlan() plan {
@@ -127,6 +130,9 @@ func (w *world) newSettings() settings {
 	s.skipDeleted = w.plan.retention && w.chance(0.5)
 	if w.plan.directed {
 		w.drawDirection(&s)
+	}
+	if w.plan.secure {
+		w.plan.keepTask(&s)
 	}
 	return s
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
-	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 )
 
@@ -134,7 +133,11 @@ func (p *process) newRule() executor.Rule {
 		p.world.must(err)
 		return watchedAnalytics{rule, p}
 	}
-	rule, err := training.New(p.settings.training())
+	settings := p.settings.training()
+	if p.world.helper != nil {
+		settings = p.world.helper.withTask(settings)
+	}
+	rule, err := training.New(settings)
 	p.world.must(err)
 	return watchedTraining{rule, p}
 }
@@ -154,11 +157,14 @@ func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 	if w.plan.copies {
 		config.Copies = copiesClient{p}
 	}
+	if w.helper != nil {
+		config.Answers = answersClient{p}
+	}
 	if w.devices != nil {
 		config.Reports = sideClient{p, "reports", w.devices.reports}
 	}
 	if w.plan.initial != nil {
-		config.Model = schemas.Model{"w": schemas.NewTensor(w.plan.initial)}
+		config.Model = modelOf(w.plan.initial)
 	}
 	for _, store := range checkpoints {
 		config.Checkpoints = append(config.Checkpoints, checkpointClient{p, store})

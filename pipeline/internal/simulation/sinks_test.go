@@ -44,6 +44,8 @@ func (r release) leaf(path string) any {
 	return nil
 }
 
+func (r release) model() []float64 { return r.leaf("model/w").(schemas.Tensor).Floats() }
+
 func (s *sinkStore) highest() int64 {
 	highest := int64(-1)
 	for _, r := range s.releases {

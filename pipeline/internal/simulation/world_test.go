@@ -46,6 +46,8 @@ type world struct {
 	crew *crew
 	// devices is nil unless the plan is directed.
 	devices *directedFleet
+	// helper is nil unless the plan is secure.
+	helper *helperHost
 
 	ledger      *ledgerTopic
 	stateTopic  *checkpointStore
@@ -54,6 +56,8 @@ type world struct {
 	sparseTopic *sinkStore
 	machines    []*machine
 
+	// released has every round once the schedule is checked.
+	released map[int64]release
 	// stops are the processes that ended with an error which the oracle must agree with.
 	stops []stop
 }
@@ -94,6 +98,10 @@ func newWorld(t *testing.T, seed uint64, vary variant) *world {
 	if w.plan.directed {
 		w.devices = newDirectedFleet(w)
 		w.actors = append(w.actors, w.devices, commands{w})
+	}
+	if w.plan.secure {
+		w.helper = newHelperHost(w)
+		w.actors = append(w.actors, w.helper)
 	}
 	return w
 }
@@ -150,6 +158,12 @@ func (w *world) require(holds bool, format string, args ...any) {
 	}
 }
 
+func (w *world) countIf(happened bool, event string) {
+	if happened {
+		w.counts[event]++
+	}
+}
+
 func (w *world) must(err error) { require.NoError(w.t, err) }
 
 // close ends every process, and after a failure prints how it came about.
@@ -160,6 +174,9 @@ func (w *world) close() {
 	for _, p := range w.processes {
 		p.crash()
 		<-p.ended
+	}
+	if w.helper != nil {
+		w.helper.stop()
 	}
 }
 
