@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"net/http"
 	"slices"
 
@@ -39,8 +40,6 @@ func (c *Config) completeSecure() error {
 	if c.secure == nil {
 		return nil
 	}
-	isArrowTopic := func(r releaseItem) bool { return r.Sink == "topic" && r.Format != "json" }
-	isJSONTopic := func(r releaseItem) bool { return r.Sink == "topic" && r.Format == "json" }
 	switch {
 	case c.analytics != nil:
 		return c.Errorf("secure", "is for training: queries need to see each row")
@@ -52,8 +51,6 @@ func (c *Config) completeSecure() error {
 		return c.Errorf("evaluation", "cannot be used with secure, since each device's metrics would travel in the clear")
 	case c.initialModel == "":
 		return c.Errorf("model.init", "is required with secure, since the task lists the model's variables")
-	case slices.ContainsFunc(c.releases, isJSONTopic) && !slices.ContainsFunc(c.releases, isArrowTopic):
-		return c.Errorf("release", "needs a topic in the format arrow with secure, since devices hash the model's exact bytes")
 	}
 	if err := (store.Helper{URL: c.secure.Helper}).Check(); err != nil {
 		return c.locate(err)
@@ -122,6 +119,9 @@ func (c *Config) loadSecure(parts *pipeline.Config) error {
 	if err := rule.CheckTask(c.taskFor(parts.Model)); err != nil {
 		return c.locate(err)
 	}
+	if err := c.checkModelTopic(parts.Model); err != nil {
+		return err
+	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig, err = s.TLS.Load(func(key string, problem error) error { return c.Errorf("secure.tls."+key, "%v", problem) })
 	if err != nil {
@@ -133,6 +133,21 @@ func (c *Config) loadSecure(parts *pipeline.Config) error {
 	}
 	if parts.Helper.Token, err = readPassword(s.TokenFile); err != nil {
 		return c.Errorf("secure.token_file", "%v", err)
+	}
+	return nil
+}
+
+// checkModelTopic refuses releases from which no device can work out the model's digest.
+func (c *Config) checkModelTopic(model schemas.Model) error {
+	const why = "with secure, since devices hash all of the model that they fetch from topic %s"
+	for _, r := range c.releases {
+		switch {
+		case r.Topic == "" || r.Topic != c.modelTopic():
+		case r.Format == "json":
+			return c.Errorf(r.item+".topic.format", "must be arrow "+why, r.Topic)
+		case r.Only != nil && !keepsModel(r.Only, slices.Collect(maps.Keys(model))):
+			return c.Errorf(r.item+".only", "must keep every variable "+why, r.Topic)
+		}
 	}
 	return nil
 }

@@ -30,7 +30,6 @@ func TestSettingsThatDoNotFitSecureAggregation(t *testing.T) {
 		"evaluation={every: 1, goal: 2}":              "would travel in the clear",
 		"secure.helper=http://helper.example.org":     "must be https",
 		"secure.helper=helper":                        "must be a URL",
-		"release=[{topic: {name: m, format: json}}]":  "needs a topic in the format arrow",
 		"source.files.paths=x.csv":                    "needs a source of topics",
 	} {
 		_, err := load(t, masked, override)
@@ -65,7 +64,10 @@ func TestCheckHoldsAConfigToItsTask(t *testing.T) {
 	require.NoError(t, os.WriteFile(taskFile, task, 0o600))
 	_, err = check("optimizer.learning_rate=0.5", "rounds.deadline=1m")
 	assert.NoError(t, err)
-	for override, want := range map[string]string{"rounds.min=5": "has min_batch 20", "aggregate.clip.norm=3": "has clip 2", "aggregate.weighting=uniform": "has uniform false"} {
+	for override, want := range map[string]string{
+		"rounds.min=5": "has min_batch 20", "aggregate.clip.norm=3": "has clip 2", "aggregate.weighting=uniform": "has uniform false",
+		"release=[{topic: {name: n.model, format: json}}, {topic: {name: m}}]": "must be arrow", "release=[{topic: {name: m}, only: 'stats/*'}]": "must keep every variable",
+	} {
 		_, err = check(override)
 		assert.ErrorContains(t, err, want)
 	}

@@ -29,13 +29,15 @@ func refuse(reason masking.Reason, format string, args ...any) *masking.Refusal 
 	return &masking.Refusal{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-// checkSeals says which reports open. It records nothing.
+// checkSeals says which reports may join a batch. It records nothing.
 func (s *Service) checkSeals(request *masking.Request) masking.Opened {
 	opened := masking.Opened{Problems: make([]string, len(request.Reports)), Newest: s.history.newest.Load()}
 	for i, report := range request.Reports {
 		if _, err := s.task.Open(report, s.key); err != nil {
 			opened.Problems[i] = err.Error()
 			s.metrics.badSeals.Inc()
+		} else {
+			opened.Problems[i] = s.history.problemOf(report)
 		}
 	}
 	return opened

@@ -106,6 +106,22 @@ func (h *history) stopForGood(why string) {
 	h.logger.Error("the key is retired, and no batch will be answered", "because", why)
 }
 
+// problemOf says what earlier batches hold against a report. An honest leader can lack that, if
+// it never committed one of them. It is only advice: record has the last word.
+func (h *history) problemOf(report masking.Report) (problem string) {
+	if b := h.budget.Load(); b != nil && !b.account.Open(b.settings).Admits(report.Client) {
+		return masking.ProblemCapped
+	}
+	_ = h.folder.db.View(func(tx *bbolt.Tx) error {
+		hash, ofRound := report.Hash(), tx.Bucket(reportsBucket).Bucket(encodeNumber(report.Round))
+		if ofRound != nil && ofRound.Get(hash[:]) != nil {
+			problem = masking.ProblemReused
+		}
+		return nil
+	})
+	return problem
+}
+
 // record returns no error only if the batch is on disk as its round's one batch.
 func (h *history) record(b *batch) (isRepeat bool, err error) {
 	h.writing.Lock()

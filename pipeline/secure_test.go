@@ -2,12 +2,14 @@ package pipeline_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +23,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/securetest"
 	"github.com/fedstreamer/streamer/pipeline"
 	past "github.com/fedstreamer/streamer/pipeline/replay"
+	"github.com/fedstreamer/streamer/pipeline/store"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -174,10 +177,10 @@ func TestAnIntentThatCannotBeCompletedCostsOnlyItsRound(t *testing.T) {
 	for name, befall := range map[string]func(*secureJob){
 		"retention": func(j *secureJob) { expireAll(j.config) },
 		"a block": func(j *secureJob) {
-			fill(t, j.config.Source.(*sources.Memory), 0, j.masked("c", 1, 7))
-			synctest.Test(j.t, func(t *testing.T) {
-				_, err := past.Block(t.Context(), j.config.ForReplay(), "b")
-				require.NoError(t, err)
+			fill(t, j.config.Source.(*sources.Memory), 0, j.masked("c", 1, 7), j.masked("d", 1, 7))
+			overtake(t, func(ctx context.Context) error {
+				_, err := past.Block(ctx, j.config.ForReplay(), "b")
+				return err
 			})
 		},
 	} {
@@ -193,6 +196,91 @@ func TestAnIntentThatCannotBeCompletedCostsOnlyItsRound(t *testing.T) {
 			assert.Equal(t, []any{"masked", nil}, skips(j.d.Releases()))
 		})
 	}
+}
+
+// overtake commits an operator's act without its wait for an open intent.
+func overtake(t *testing.T, act func(context.Context) error) {
+	synctest.Test(t, func(t *testing.T) { require.NoError(t, act(t.Context())) })
+}
+
+func TestAnIntentThatAnActOvertakesIsNotSentAgain(t *testing.T) {
+	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, nil).start()
+	j.Intercept = func(request *http.Request, answer func() *http.Response) (*http.Response, error) {
+		if request.URL.Path != masking.BatchRoute {
+			return answer(), nil
+		}
+		j.Intercept = nil
+		overtake(t, func(ctx context.Context) error {
+			_, err := past.Block(ctx, j.config.ForReplay(), "b")
+			return err
+		})
+		return nil, errors.New("connection refused")
+	}
+	require.NoError(t, j.round(1, 1))
+	send(t, j.d, j.masked("c", 1, 3))
+	assert.Equal(t, [][]float64{{12}}, models(j.d.Releases()))
+}
+
+func TestABatchThatWasNeverCommittedCostsNoLaterRound(t *testing.T) {
+	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, func(s *training.Settings) {
+		s.Privacy = &training.Privacy{Settings: privacy.Settings{NoiseMultiplier: 1, Epsilon: 7, Delta: 1e-5, MaxParticipations: 1}, Clients: 2}
+	}).start()
+	send(t, j.d, j.masked("x", 1, 0), j.masked("y", 1, 0))
+	j.Intercept = loseAnswers
+	require.Error(t, j.round(2, 1))
+	overtake(t, func(ctx context.Context) error {
+		_, err := pipeline.Rollback(ctx, j.config, 1)
+		return err
+	})
+	j.Intercept = nil
+	require.NoError(t, j.d.Restart())
+	send(t, j.d, j.masked("a", 3, 0), j.masked("c", 3, 0), j.masked("d", 3, 0))
+	assert.Equal(t, []any{nil, nil, nil}, skips(j.d.Releases()))
+	assert.Contains(t, reasons(j.d.Rejected()), schemas.Reason("capped"))
+}
+
+// emptiedAnswers is a topic that has been made anew.
+type emptiedAnswers struct {
+	store.MemoryCopies
+	end int64
+}
+
+func (e *emptiedAnswers) Append(ctx context.Context, value []byte) error {
+	e.end++
+	return e.MemoryCopies.Append(ctx, value)
+}
+
+func (e *emptiedAnswers) Read(ctx context.Context, from int64, visit func([]byte, int64) error) error {
+	if from > e.end {
+		return &sources.OutOfRangeError{Offset: from, Bounds: sources.Bounds{End: e.end}}
+	}
+	return e.MemoryCopies.Read(ctx, from, visit)
+}
+
+func TestAPipelineGoesOnAfterItsAnswersAreLost(t *testing.T) {
+	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, nil)
+	j.config.Checkpoints, j.config.CheckpointEvery = fileState(t, t.TempDir()), time.Nanosecond
+	j.start()
+	require.NoError(t, errors.Join(j.round(1, 1), j.round(2, 1), j.round(3, 1), j.d.Advance(time.Second)))
+	next := []schemas.ClientUpdate{j.masked("a", 4, 1), j.masked("b", 4, 1)}
+	j.d.Close()
+	j.config.Answers = new(emptiedAnswers)
+	send(t, j.start().d, next...)
+	assert.Equal(t, [][]float64{{14}}, models(replay(t, j.config, pipeline.Selection{From: 4}, pipeline.Trial{}).memory.Values()))
+}
+
+func TestARecordOfManyBadSealsCostsFewRequests(t *testing.T) {
+	j, asked := newSecureJob(t, pipeline.Rounds{Goal: 2}, nil).start(), 0
+	j.Intercept = func(_ *http.Request, answer func() *http.Response) (*http.Response, error) {
+		asked++
+		return answer(), nil
+	}
+	rows := slices.Repeat([]schemas.ClientUpdate{j.masked("a", 1, 1)}, 1500)
+	for i := range rows {
+		rows[i].ClientID = fmt.Sprint(i)
+	}
+	require.NoError(t, j.d.Send(0, rows...))
+	assert.Equal(t, 2, asked)
 }
 
 func TestAnAbandonedRoundIsNeverUnmasked(t *testing.T) {

@@ -45,11 +45,17 @@ func (r *Request) Batch() Digest {
 
 // Opened says which seals open.
 type Opened struct {
-	// Problems has a sentence for each report, which is empty if it opens.
+	// Problems has a sentence for each report, which is empty if it may join a batch.
 	Problems []string `json:"problems"`
 	// Newest is the newest round that the helper has answered, or 0.
 	Newest int64 `json:"newest"`
 }
+
+// The problems of a report that opens, and would have its batch refused even so.
+const (
+	ProblemReused = "it has been in a batch already"
+	ProblemCapped = "its client has reached max_participations in the helper's account"
+)
 
 // Refusal is the body of an answer that is not 200.
 type Refusal struct {

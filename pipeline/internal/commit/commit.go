@@ -229,12 +229,16 @@ func (c *Committer) CheckLedger() {
 		return
 	}
 	c.checking = c.writes.add(func(ctx context.Context) error {
-		err := c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, _ ledger.Tip) error { return &ledger.SupersededError{By: entry} })
-		if err != nil {
+		if err := c.checkTip(ctx); err != nil {
 			return err
 		}
 		return cmp.Or(c.outputs.renew(ctx), c.channels.renew(ctx), c.plans.renew(ctx))
 	})
+}
+
+// checkTip fails if another writer has moved the ledger on.
+func (c *Committer) checkTip(ctx context.Context) error {
+	return c.chain.Follow(ctx, c.tip, func(entry *ledger.Entry, _ ledger.Tip) error { return &ledger.SupersededError{By: entry} })
 }
 
 // Finish stores the last rejections and copies, and waits for every write and checkpoint.

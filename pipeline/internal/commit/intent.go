@@ -60,7 +60,7 @@ func (c *Committer) Unmask(entry *ledger.Entry, helper *leader.Helper, request *
 
 // obtainMasks notes in the entry where the answer is stored, or why there is none.
 func (c *Committer) obtainMasks(ctx context.Context, entry *ledger.Entry, helper *leader.Helper, request *masking.Request) ([]byte, error) {
-	masks, err := helper.Masks(ctx, request)
+	masks, err := helper.Masks(ctx, request, func() error { return c.checkTip(ctx) })
 	refusal, refused := leader.RefusesBatch(err)
 	switch {
 	case refused && refusal.Reason == masking.BudgetSpent:
@@ -95,6 +95,13 @@ func (c *Committer) pruneAnswers(ctx context.Context) {
 // history then has yet to catch up with it.
 func (c *Committer) completeIntent(ctx context.Context) error {
 	entry, h := c.intents.open, c.History
+	// A process that cannot run must not give up a round that another could complete.
+	if _, _, err := c.prepareClaim(ctx, h); err != nil {
+		return err
+	}
+	if _, err := startState(c.Env, h.Server, h.Facts); err != nil {
+		return err
+	}
 	rule, err := c.Env.Rule.WithSettings(entry.Rule)
 	if err != nil {
 		return err
@@ -120,10 +127,17 @@ func (c *Committer) completeIntent(ctx context.Context) error {
 	return err
 }
 
+// askAgain first looks for an answer that the earlier owner has stored.
 func (c *Committer) askAgain(ctx context.Context, refolder *history.Refolder, rule executor.Rule, entry *ledger.Entry) error {
 	task, err := setup.TaskOf(c.Env.Rule)
 	if err != nil {
 		return err
+	}
+	if c.Env.Answers != nil {
+		entry.Masking.Answer, err = leader.Locate(ctx, c.Env, entry.Masking.Batch, c.History.Masked.AnswersEnd)
+		if !errors.Is(err, feed.ErrGone) {
+			return err
+		}
 	}
 	if task == nil || !bytes.Equal(entry.Masking.Task, leader.HashOf(task)) {
 		c.giveUp(entry, string(masking.OtherTask), errors.New("the task has changed since the round closed"))

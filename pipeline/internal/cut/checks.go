@@ -33,7 +33,8 @@ func (c Checks) count(u *schemas.Update) {
 	}
 }
 
-const reasonCapped schemas.Reason = "capped"
+// ReasonCapped rejects a client that has counted in its most rounds.
+const ReasonCapped schemas.Reason = "capped"
 
 // Cap keeps out the devices that have reached privacy.max_participations.
 type Cap struct {
@@ -46,7 +47,7 @@ func (c Cap) Allow(_ *ledger.Position, u *schemas.Update, ahead bool) error {
 	if ahead || c.Charge.Admits(u.ClientID) {
 		return nil
 	}
-	return schemas.Reject(reasonCapped, "the client has reached privacy.max_participations, which is %d", c.Limit)
+	return schemas.Reject(ReasonCapped, "the client has reached privacy.max_participations, which is %d", c.Limit)
 }
 
 // Count implements Check.

@@ -132,7 +132,7 @@ func (p *privateRound) charge(next Server, entry *ledger.Entry) (Server, error) 
 		return next.withBudget(budget), nil
 	}
 	budget.Secret = p.secret
-	if next.Stats["skipped"] == privacy.SkippedTooFew {
+	if next.Stats["skipped"] == privacy.SkippedTooFew || entry.StaysMasked() {
 		return next.withBudget(budget), nil
 	}
 	budget.Account, entry.Participants = p.cost.Settle(), p.cost.Devices()

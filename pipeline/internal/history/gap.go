@@ -114,7 +114,7 @@ func (r *Refolder) chargeRecorded(budget Budget, entry *ledger.Entry) (_ Budget,
 	}
 	budget.Secret = entry.Privacy.Secret
 	settings := privacy.Of(rule)
-	if settings == nil || entry.Restored != nil || entry.Cause == ledger.Abandoned || entry.Stats["skipped"] == privacy.SkippedTooFew {
+	if settings == nil || entry.Restored != nil || entry.Cause == ledger.Abandoned || entry.StaysMasked() || entry.Stats["skipped"] == privacy.SkippedTooFew {
 		return budget, false, nil
 	}
 	if len(entry.Participants) > 0 {

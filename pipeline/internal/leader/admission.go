@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/masking"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -120,6 +121,10 @@ func (s admittingSum) Add(at *ledger.Position, update *schemas.Update, discount 
 	if err != nil {
 		return schemas.Reject(schemas.ReasonSchema, "this pipeline takes only updates that are masked for its task, and %v; give the client the task", err)
 	}
+	if at.Chunks != nil && at.Row > 0 {
+		// Nothing looks ahead into chunks, so each row would cost a request of its own.
+		return schemas.Reject(schemas.ReasonSchema, "a value that is sent in chunks may hold only one masked update")
+	}
 	if err := s.check(report); err != nil {
 		return err
 	}
@@ -146,10 +151,16 @@ func (a *Admission) check(report masking.Report) error {
 			return err
 		}
 	}
-	if problem := a.known[report.Hash()]; problem != "" {
+	switch problem := a.known[report.Hash()]; problem {
+	case "":
+		return nil
+	case masking.ProblemReused:
+		return schemas.Reject(schemas.ReasonDuplicate, "%s", problem)
+	case masking.ProblemCapped:
+		return schemas.Reject(cut.ReasonCapped, "%s", problem)
+	default:
 		return schemas.Reject(schemas.ReasonMalformed, "%s", problem)
 	}
-	return nil
 }
 
 // ask has the helper try a report's seal, and those that have been fetched behind it.

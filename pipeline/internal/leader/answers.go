@@ -11,6 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 // answerVersion is that of a stored answer: its heading as a line of JSON, and then the masks.
@@ -41,13 +42,21 @@ func Store(ctx context.Context, env *setup.Env, entry *ledger.Entry, masks []byt
 	if err := env.Retry(ctx, "store the helper's answer", func() error { return env.Answers.Append(ctx, value) }); err != nil {
 		return nil, err
 	}
-	_, end, err := find(ctx, env, h.Batch, from)
-	if errors.Is(err, feed.ErrGone) && from > 0 {
-		// The store has been made anew.
+	return Locate(ctx, env, h.Batch, from)
+}
+
+// Locate says where a batch's answer is, if that is stored after a position. Otherwise it gives feed.ErrGone.
+func Locate(ctx context.Context, env *setup.Env, batch []byte, from int64) (*ledger.Answer, error) {
+	_, end, err := find(ctx, env, batch, from)
+	if errors.Is(err, errNotStored) && from > 0 {
+		// The store may have been made anew.
 		from = 0
-		_, end, err = find(ctx, env, h.Batch, from)
+		_, end, err = find(ctx, env, batch, from)
 	}
-	return &ledger.Answer{From: from, End: end}, err
+	if err != nil {
+		return nil, err
+	}
+	return &ledger.Answer{From: from, End: end}, nil
 }
 
 // Stored gives a round's answer as the store has it, or nil if the round had none.
@@ -68,7 +77,10 @@ func MasksIn(value []byte) []byte {
 	return masks
 }
 
-var errFound = errors.New("found")
+var (
+	errFound     = errors.New("found")
+	errNotStored = fmt.Errorf("the helper's answer is no longer in the store of answers: %w", feed.ErrGone)
+)
 
 func find(ctx context.Context, env *setup.Env, batch []byte, from int64) (found []byte, end int64, err error) {
 	err = env.Retry(ctx, "read the helper's answers", func() error {
@@ -83,8 +95,8 @@ func find(ctx context.Context, env *setup.Env, batch []byte, from int64) (found 
 	switch {
 	case errors.Is(err, errFound):
 		return found, end, nil
-	case err == nil:
-		return nil, 0, fmt.Errorf("the helper's answer is no longer stored: %w", feed.ErrGone)
+	case err == nil, errors.As(err, new(*sources.OutOfRangeError)):
+		return nil, 0, errNotStored
 	default:
 		return nil, 0, err
 	}
@@ -97,10 +109,14 @@ func Prune(ctx context.Context, env *setup.Env, before int64) error {
 	if err != nil {
 		return err
 	}
+	isGone := func(earliest ledger.Cursor) bool {
+		held, isRead := bounds[earliest.Partition]
+		return !isRead || earliest.Offset < held.Start
+	}
 	var needless int64
 	err = env.Answers.Read(ctx, 0, func(value []byte, next int64) error {
 		h, _ := split(value)
-		if next > before || !slices.ContainsFunc(h.Earliest, func(c ledger.Cursor) bool { return c.Offset < bounds[c.Partition].Start }) {
+		if next > before || !slices.ContainsFunc(h.Earliest, isGone) {
 			return errFound
 		}
 		needless = next

@@ -52,15 +52,16 @@ func (h *Helper) Request(round, answered int64, reports []masking.Report) *maski
 
 // open says which seals open.
 func (h *Helper) open(ctx context.Context, request *masking.Request) (opened masking.Opened, err error) {
-	err = h.ask(ctx, masking.SealsRoute, request, maxText, func(body []byte) bool {
+	err = h.ask(ctx, masking.SealsRoute, request, maxText, nil, func(body []byte) bool {
 		return json.Unmarshal(body, &opened) == nil && len(opened.Problems) == len(request.Reports)
 	})
 	return opened, err
 }
 
 // Masks gives the sum of a batch's. A *masking.Refusal with a reason of the batch's own is final.
-func (h *Helper) Masks(ctx context.Context, request *masking.Request) (masks []byte, err error) {
-	err = h.ask(ctx, masking.BatchRoute, request, max(h.Task.VectorBytes(), maxText), func(body []byte) bool {
+// Before it asks again, it has stillWanted confirm that the batch's intent counts.
+func (h *Helper) Masks(ctx context.Context, request *masking.Request, stillWanted func() error) (masks []byte, err error) {
+	err = h.ask(ctx, masking.BatchRoute, request, max(h.Task.VectorBytes(), maxText), stillWanted, func(body []byte) bool {
 		masks = body
 		return len(body) == h.Task.VectorBytes()
 	})
@@ -73,12 +74,18 @@ func RefusesBatch(err error) (refusal *masking.Refusal, refuses bool) {
 	return refusal, refuses && refusal.Reason != masking.OtherTask && refusal.Reason != masking.Retired
 }
 
-func (h *Helper) ask(ctx context.Context, route string, request *masking.Request, limit int, read func(body []byte) bool) error {
-	body := setup.JSON(request)
+func (h *Helper) ask(ctx context.Context, route string, request *masking.Request, limit int, beforeRetry func() error, read func(body []byte) bool) error {
+	body, asked := setup.JSON(request), false
 	since := time.Now()
 	h.showWait(since, nil)
 	defer h.showWait(time.Time{}, nil)
 	return h.env.Retry(ctx, "ask the helper", func() error {
+		if asked && beforeRetry != nil {
+			if err := beforeRetry(); err != nil {
+				return err
+			}
+		}
+		asked = true
 		status, answer, err := h.post(ctx, route, body, limit)
 		if err == nil && status == http.StatusOK && read(answer) {
 			return nil

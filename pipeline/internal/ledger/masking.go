@@ -21,3 +21,6 @@ type Answer struct {
 	From int64 `json:"from"`
 	End  int64 `json:"end"`
 }
+
+// StaysMasked reports whether the entry is of a secure round that had no answer.
+func (e *Entry) StaysMasked() bool { return e.Masking != nil && e.Masking.Answer == nil }

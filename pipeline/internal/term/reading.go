@@ -2,9 +2,9 @@ package term
 
 import (
 	"context"
-	rowreading "github.com/fedstreamer/streamer/internal/format/reading"
 	"log/slog"
 
+	rowreading "github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/feed"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"

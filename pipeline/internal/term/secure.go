@@ -23,9 +23,9 @@ func (inTheClear) unmask(*ledger.Entry) error { return nil }
 type secureRounds struct {
 	t         *Term
 	admission *leader.Admission
-	// decoder looks ahead, and seen has each partition's first offset that it has not read.
+	// decoder looks ahead, and seen has each partition's first row that it has not read.
 	decoder fold.Decoder
-	seen    map[sources.Partition]int64
+	seen    map[sources.Partition]ledger.Cursor
 }
 
 // chooseUnmasker also gives the site that the folder is to use.
@@ -34,7 +34,7 @@ func (t *Term) chooseUnmasker(site site) (unmasker, fold.Site, error) {
 	if task == nil || err != nil {
 		return inTheClear{}, site, err
 	}
-	s := &secureRounds{t: t, decoder: site.SpareDecoder(t.env.ReadingFor(t.env.Rule)), seen: map[sources.Partition]int64{}}
+	s := &secureRounds{t: t, decoder: site.SpareDecoder(t.env.ReadingFor(t.env.Rule)), seen: map[sources.Partition]ledger.Cursor{}}
 	s.decoder.SetMaxExpansion(fold.LimitsFor(t.committer.Round.Specs(), false).Expansion)
 	options := leader.Options{Context: t.ctx, Helper: leader.NewHelper(t.env, task), Past: &t.committer.History.Masked, CheckLedger: t.checkLedger}
 	if t.env.Helper.URL != "" {
@@ -57,18 +57,35 @@ func (s *secureRounds) unmask(entry *ledger.Entry) error {
 
 // upcoming yields the updates that have been fetched. One in chunks is large enough to be asked about alone.
 func (s *secureRounds) upcoming(yield func(*schemas.Update) bool) {
-	var update schemas.Update
 	for _, reader := range s.t.feed.Readers() {
-		for record := range reader.Fetched(s.seen[reader.Partition]) {
-			s.seen[reader.Partition] = record.Offset + 1
-			if _, isChunk, _ := chunk.Find(record.Headers); isChunk || record.Fault != nil {
-				continue
+		next := s.seen[reader.Partition]
+		for record := range reader.Fetched(next.Offset) {
+			if record.Offset > next.Offset {
+				next = ledger.Cursor{Offset: record.Offset}
 			}
-			s.decoder.Recycle()
-			// A device sends one update in a record.
-			if rows, err := s.decoder.Decode(record.Key, record.Value); err == nil && rows > 0 && s.decoder.Row(0, &update) == nil && !yield(&update) {
+			var more bool
+			if next.Row, more = s.yieldRows(record, next.Row, yield); !more {
+				s.seen[reader.Partition] = next
 				return
 			}
+			next = ledger.Cursor{Offset: record.Offset + 1}
+		}
+		s.seen[reader.Partition] = next
+	}
+}
+
+// yieldRows gives the first row that it has not yielded, if it is told to stop.
+func (s *secureRounds) yieldRows(record *sources.Record, first int, yield func(*schemas.Update) bool) (next int, more bool) {
+	if _, isChunk, _ := chunk.Find(record.Headers); isChunk || record.Fault != nil {
+		return 0, true
+	}
+	s.decoder.Recycle()
+	rows, err := s.decoder.Decode(record.Key, record.Value)
+	var update schemas.Update
+	for row := first; err == nil && row < rows; row++ {
+		if s.decoder.Row(row, &update) == nil && !yield(&update) {
+			return row + 1, false
 		}
 	}
+	return 0, true
 }
