@@ -18,10 +18,13 @@ import in_memory
 import latency
 import peak_memory
 import round_rate
+import secure
 from harness import HEADING, TOLERANCE, Setting, measure, report
 
 # Each has ROWS, and versions(setting) to name its peers.
 GROUPS = [in_memory, draining, latency, round_rate, peak_memory]
+# These print tables of their own.
+TABLES = ["events", "formats", "secure", "growth"]
 
 
 def machine() -> str:
@@ -33,7 +36,7 @@ def machine() -> str:
 
 def main() -> None:
     rows = [row for group in GROUPS for row in group.ROWS]
-    names = [row.name for row in rows] + ["events", "formats", "growth"]
+    names = [row.name for row in rows] + TABLES
     # The script that starts this one looks for --against in full.
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__, allow_abbrev=False)
     parser.add_argument("--against", metavar="COMMIT", help="measure beside this commit, in place of the peers")
@@ -46,10 +49,8 @@ def main() -> None:
     if options.turns is not None and options.turns < 1:
         parser.error("--turns must be 1 or more")
     chosen = [row for row in rows if row.name in options.only]
-    if options.against and options.only is not names and {"events", "formats", "growth"} & set(options.only):
-        parser.error(
-            "events, formats and growth compare formats and sizes, not versions, so they do not go with --against"
-        )
+    if options.against and options.only is not names and set(TABLES) & set(options.only):
+        parser.error(f"{', '.join(TABLES)} do not compare versions, so they do not go with --against")
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 
@@ -69,6 +70,8 @@ def main() -> None:
             events.compare(setting, options.turns or (1 if options.quick else 3))
         if "formats" in options.only:
             format_memory.compare(setting)
+        if "secure" in options.only:
+            secure.compare(setting, options.turns or (1 if options.quick else 3))
         if chosen:
             print(HEADING, flush=True)
         for row in chosen:

@@ -131,6 +131,12 @@ def pipeline(
     setting: Setting, streamer: Version, updates: str, goal: int, parameters: int, files: bool
 ) -> Iterator[Pipeline]:
     """Runs a new pipeline with default settings. It releases to a topic, and with `files` to CSV and safetensors."""
+    with serve(setting, streamer, write_config(setting, updates, parameters, files, rounds={"goal": goal})) as running:
+        yield running
+
+
+def write_config(setting: Setting, updates: str, parameters: int, files: bool, **sections: object) -> Path:
+    """Makes a folder for a new pipeline, which has the folder's name."""
     name = f"bench-{uuid.uuid4().hex[:8]}"
     folder = setting.folder / name
     save_model(folder / "init.safetensors", {"w": np.zeros(parameters, np.float32)})
@@ -140,14 +146,19 @@ def pipeline(
     config = {
         "name": name,
         "source": {"kafka": {"brokers": brokers(setting), "topic": updates}},
-        "rounds": {"goal": goal},
         "model": {"init": "init.safetensors"},
         "release": release,
     }
-    (folder / "streamer.yaml").write_text(json.dumps(config))
-    binary = build(streamer, "./cmd/streamer")
+    path = folder / "streamer.yaml"
+    path.write_text(json.dumps(config | sections))
+    return path
+
+
+@contextmanager
+def serve(setting: Setting, streamer: Version, config: Path) -> Iterator[Pipeline]:
+    name, binary = config.parent.name, build(streamer, "./cmd/streamer")
     try:
-        with child(binary, "run", folder / "streamer.yaml", "--log-format=json", logs=True) as server:
+        with child(binary, "run", config, "--log-format=json", logs=True) as server:
             while "waiting for updates" not in (line := server.answer()):
                 if '"INFO"' not in line:
                     print(line, end="", file=sys.stderr)
@@ -157,6 +168,6 @@ def pipeline(
     finally:
         wait(
             _admin(setting)
-            .delete_topics([f"{name}.{part}" for part in ("model", "ledger", "state", "rejects")])
+            .delete_topics([f"{name}.{part}" for part in ("model", "ledger", "state", "rejects", "answers")])
             .values()
         )
