@@ -1,5 +1,6 @@
 # The demo on Apache Kafka: docker compose up --build
 # The same with three workers: DISTRIBUTED=true docker compose --profile workers up --build
+# With secure aggregation beside it: docker compose --profile secure up --build
 # Kafka has no authentication here, so it is published on loopback only.
 services:
   kafka:
@@ -71,6 +72,61 @@ services:
       streamer:
         condition: service_started
 
+  # Makes the helper's keys in its own volume, since a copied folder is retired. The
+  # pipeline's volume gets the task, the token and the certificate. A second run keeps all.
+  secure-init:
+    profiles: [secure]
+    build: .
+    command: [demo, --secure, --init-only, --dir, /data, -b, "kafka:19092", --helper-dir, /helper, --helper-address, "helper:8444"]
+    volumes:
+      - secure:/data
+      - helper:/helper
+
+  # In real use another organisation runs it. Here it shares no network with Kafka.
+  helper:
+    profiles: [secure]
+    build: .
+    command: [helper, serve, --dir, /helper, --task, /helper/task.json, --listen, "0.0.0.0:8444",
+      --tls-cert, /helper/helper.pem, --tls-key, /helper/helper.key, --token-file, /helper/helper.token]
+    restart: on-failure
+    networks: [helper]
+    volumes:
+      - helper:/helper
+    depends_on:
+      secure-init:
+        condition: service_completed_successfully
+
+  secure-streamer:
+    profiles: [secure]
+    build: .
+    command: [run, /data/streamer.yaml]
+    restart: on-failure
+    networks: [default, helper]
+    volumes:
+      - secure:/data
+    depends_on:
+      kafka:
+        condition: service_healthy
+      helper:
+        condition: service_started
+
+  # The devices read the task from the volume.
+  secure-devices:
+    profiles: [secure]
+    build: .
+    command: [demo, --secure, --devices-only, --dir, /data, -b, "kafka:19092"]
+    volumes:
+      - secure:/data:ro
+    depends_on:
+      secure-streamer:
+        condition: service_started
+
+networks:
+  helper:
+    internal: true
+
 volumes:
   kafka:
   streamer:
+  secure:
+  helper:

@@ -22,7 +22,7 @@ def localize(tmp_path):
     with ExitStack() as probes:
         ports = {
             port: probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for port in ("19092", "9092", "9093")
+            for port in ("19092", "9092", "9093", "8444")
         }
 
     def rewrite(text):
@@ -77,3 +77,34 @@ def test_the_services_train_the_model(distributed, kafka, localize, streamer, sp
         rounds = [int(row["key"]) for row in csv.DictReader(metrics)]
     assert len(rounds) >= 39
     assert rounds == list(range(1, len(rounds) + 1))
+
+
+def test_the_secure_profile_trains_the_model(kafka, localize, streamer, spawn):
+    init, helper, server, devices = (
+        command_of(name, False, localize) for name in ("secure-init", "helper", "secure-streamer", "secure-devices")
+    )
+    # Compose runs it again at every start.
+    for _ in range(2):
+        subprocess.run([streamer, *init], check=True, timeout=60)
+    running = [spawn(*helper), spawn(*server)]
+    done = subprocess.run([streamer, *devices, "--rounds=6"], check=True, timeout=300, capture_output=True, text=True)
+
+    assert all(process.poll() is None for process in running)
+    assert "random-looking words" in done.stderr
+    assert float(re.findall(r"([\d.]+)%", done.stdout)[-1]) > 50
+
+
+def test_the_helper_is_kept_apart():
+    def mounts_its_volume(service):
+        return any(volume.startswith("helper:") for volume in service.get("volumes", []))
+
+    assert {name for name, service in SERVICES.items() if mounts_its_volume(service)} == {"secure-init", "helper"}
+    assert not set(SERVICES["helper"]["networks"]) & set(SERVICES["kafka"].get("networks", ["default"]))
+    assert "ports" not in SERVICES["helper"]
+
+
+def test_the_image_gets_every_folder_that_the_command_imports():
+    listing = ["go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", "./cmd/streamer"]
+    folders = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    needed = {f"!{Path(folder).relative_to(ROOT).parts[0]}" for folder in folders}
+    assert needed <= set((ROOT / ".dockerignore").read_text().splitlines())

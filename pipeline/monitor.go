@@ -48,8 +48,8 @@ type Status struct {
 	Sinks      []SinkStatus      `json:"sinks"`
 	// Budget is zero unless privacy is on.
 	Budget BudgetStatus `json:"budget,omitzero"`
-	// Helper is zero unless the pipeline waits for that of secure aggregation.
-	Helper HelperStatus `json:"helper,omitzero"`
+	// HelperAsked is zero unless the helper of secure aggregation owes an answer.
+	HelperAsked time.Time `json:"helper_asked,omitzero"`
 	// Devices is zero unless the pipeline directs them.
 	Devices DevicesStatus `json:"devices,omitzero"`
 	// Windows is nil unless rounds are windows. What it points to never changes.
@@ -62,12 +62,6 @@ type BudgetStatus struct {
 	Limit float64 `json:"limit"`
 	// Exhausted means that it allows no further round.
 	Exhausted bool `json:"exhausted"`
-}
-
-// HelperStatus is since when the helper has owed an answer, and why the last attempt failed, if one has.
-type HelperStatus struct {
-	Since   time.Time `json:"since"`
-	Failure string    `json:"failure,omitempty"`
 }
 
 // PartitionStatus is how far a partition has been read.
@@ -132,14 +126,7 @@ func (m *Monitor) setSink(name string, highest int64, failure error) {
 	})
 }
 
-func (m *Monitor) setHelper(since time.Time, failure error) {
-	m.change(func(s *Status) {
-		s.Helper = HelperStatus{Since: since}
-		if failure != nil {
-			s.Helper.Failure = failure.Error()
-		}
-	})
-}
+func (m *Monitor) setHelper(asked time.Time) { m.change(func(s *Status) { s.HelperAsked = asked }) }
 
 // watcher is a Monitor, or nil, as a term.Watcher.
 type watcher struct{ *Monitor }

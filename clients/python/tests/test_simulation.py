@@ -183,3 +183,10 @@ def test_the_failure_of_the_pipeline_is_raised():
     privacy = {"noise_multiplier": 1, "epsilon": 5, "delta": 1e-5}
     with pytest.raises(StreamerError, match="(?s)streamer run exited with status 1.*budget"):
         simulate(CONFIG, train, devices=2, model=MODEL, overrides={"privacy": privacy, "aggregate.clip.norm": 1})
+
+
+def test_a_secure_config_runs_without_its_helper_and_keeps_its_clip():
+    secure = {"task": "missing.json", "helper": "https://127.0.0.1:1"}
+    config = CONFIG | {"secure": secure, "aggregate": {"clip": {"norm": 0.5}, "max_weight": 1}}
+    history = simulate(config, train, devices=2, model=MODEL)
+    assert np.linalg.norm(history.last.model["w"]) == pytest.approx(2 * 0.5)

@@ -76,9 +76,10 @@ func RefusesBatch(err error) (refusal *masking.Refusal, refuses bool) {
 
 func (h *Helper) ask(ctx context.Context, route string, request *masking.Request, limit int, beforeRetry func() error, read func(body []byte) bool) error {
 	body, asked := setup.JSON(request), false
-	since := time.Now()
-	h.showWait(since, nil)
-	defer h.showWait(time.Time{}, nil)
+	if show := h.env.OnHelper; show != nil {
+		show(time.Now())
+		defer show(time.Time{})
+	}
 	return h.env.Retry(ctx, "ask the helper", func() error {
 		if asked && beforeRetry != nil {
 			if err := beforeRetry(); err != nil {
@@ -100,15 +101,8 @@ func (h *Helper) ask(ctx context.Context, route string, request *masking.Request
 		default:
 			return &refusal
 		}
-		h.showWait(since, err)
 		return fmt.Errorf("%w: %w", sources.ErrUnavailable, err)
 	})
-}
-
-func (h *Helper) showWait(since time.Time, failure error) {
-	if h.env.OnHelper != nil {
-		h.env.OnHelper(since, failure)
-	}
 }
 
 func (h *Helper) post(ctx context.Context, route string, body []byte, limit int) (status int, answer []byte, err error) {

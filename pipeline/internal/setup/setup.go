@@ -68,8 +68,8 @@ type Env struct {
 	ArithmeticVersion, ReadingVersion int
 	// OnSink is told a sink's newest round, and why it is failing, if it is.
 	OnSink func(name string, highest int64, failure error)
-	// OnHelper, unless nil, is told since when the helper has owed an answer, or the zero time, and why.
-	OnHelper func(since time.Time, failure error)
+	// OnHelper, unless nil, is told since when the helper has owed an answer, or the zero time.
+	OnHelper func(since time.Time)
 	Now      func() time.Time
 	Retrier  retry.Retrier
 	// Inline does everything on one goroutine, in a repeatable order.

@@ -37,9 +37,6 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 		windows := freshness{s, now}
 		v.Problems, v.Details = append(v.Problems, windows.problems()...), windows.details()
 	}
-	if s.Helper.Failure != "" {
-		v.Problems = append(v.Problems, "The helper gives no answer, and is asked until it does: "+s.Helper.Failure)
-	}
 	if alarm := Alarm(s); alarm != "" {
 		v.Problems = append(v.Problems, alarm)
 	} else if total, reason, most := commonest(s.TotalRejected); total > 0 {
@@ -67,6 +64,9 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	return v
 }
 
+// usualAnswer is how long the helper may take before that is worth a headline.
+const usualAnswer = time.Second
+
 func headline(s pipeline.Status, now time.Time) string {
 	rules := s.Rounds
 	has := fmt.Sprintf("Round %d has %d of %s", s.Round, s.Admitted, plural.Count(rules.Goal, "update"))
@@ -74,8 +74,8 @@ func headline(s pipeline.Status, now time.Time) string {
 	switch {
 	case s.Phase == pipeline.StandingBy:
 		return "This process is a standby: it waits to become the owner."
-	case waitsForHelper(s.Helper, now):
-		return fmt.Sprintf("The round waits for the helper, which was asked %s ago.", roughly(now.Sub(s.Helper.Since)))
+	case !s.HelperAsked.IsZero() && now.Sub(s.HelperAsked) > usualAnswer:
+		return fmt.Sprintf("The round waits for the helper, which was asked %s ago.", roughly(now.Sub(s.HelperAsked)))
 	case s.Phase == pipeline.Recovering:
 		return "This process is recovering from its checkpoint and the ledger."
 	case s.Windows != nil:
@@ -105,11 +105,6 @@ func headline(s pipeline.Status, now time.Time) string {
 	default:
 		return has + ". Its deadline has passed, and it is reading what had arrived by then."
 	}
-}
-
-// waitsForHelper passes over the moment that every answer takes.
-func waitsForHelper(helper pipeline.HelperStatus, now time.Time) bool {
-	return helper.Failure != "" || (!helper.Since.IsZero() && now.Sub(helper.Since) > time.Second)
 }
 
 // AllRejected is an alarm if updates were rejected and none was admitted or

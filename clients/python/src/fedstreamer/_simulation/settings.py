@@ -103,6 +103,8 @@ def _confinement(folder: Path) -> dict[str, Any]:
         # One client fetches each release for all.
         "gateway": {"listen": "127.0.0.1:0", "rate": 100_000, "max_connections": 100_000},
         "http": None,
+        # Masks change only the rounding, and a real helper would spend its task's rounds on a simulation.
+        "secure": None,
     }
 
 
