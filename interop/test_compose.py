@@ -79,7 +79,9 @@ def test_the_services_train_the_model(distributed, kafka, localize, streamer, sp
     assert rounds == list(range(1, len(rounds) + 1))
 
 
-def test_the_secure_profile_trains_the_model(kafka, localize, streamer, spawn):
+def test_the_secure_profile_trains_the_model(localize, streamer, spawn, tmp_path):
+    # The test above has tried Kafka's settings, and the embedded broker starts much sooner.
+    spawn("broker", "--listen", localize("kafka:19092"), "--data", tmp_path / "broker")
     init, helper, server, devices = (
         command_of(name, False, localize) for name in ("secure-init", "helper", "secure-streamer", "secure-devices")
     )

@@ -29,6 +29,10 @@ type demoOperator struct {
 // watchEvaluations adds an operator to the outputs of a pipeline that is about to run.
 func watchEvaluations(ctx context.Context, app *app, cfg *config.Config, parts *pipeline.Config) *demoOperator {
 	o := &demoOperator{app: app, cfg: cfg, run: ctx}
+	if config.Get[string](cfg, "secure.task") != "" {
+		// A secure pipeline evaluates nothing.
+		return o
+	}
 	parts.EvaluationOutputs = append(slices.Clip(parts.EvaluationOutputs), pipeline.Output{Name: "the demo's terminal", Manager: o})
 	return o
 }
