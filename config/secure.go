@@ -49,6 +49,8 @@ func (c *Config) completeSecure() error {
 		return c.Errorf("executor.backend", "xla cannot add masked updates; use native with secure")
 	case c.devices.Evaluation != nil:
 		return c.Errorf("evaluation", "cannot be used with secure, since each device's metrics would travel in the clear")
+	case c.devices.Stop.Metric != "":
+		return c.Errorf("stop.metric", "cannot be used with secure, since no metrics travel; use stop.rounds")
 	case c.initialModel == "":
 		return c.Errorf("model.init", "is required with secure, since the task lists the model's variables")
 	}
@@ -77,7 +79,7 @@ func (c *Config) NewTask(helperKey, enrolmentKey string) ([]byte, error) {
 		return nil, c.locate(err)
 	}
 	from := c.taskFor(model)
-	from.Name, from.HelperKey, from.EnrolmentKey = c.name, helperKey, enrolmentKey
+	from.HelperKey, from.EnrolmentKey = helperKey, enrolmentKey
 	task, err := rule.NewTask(from)
 	if _, isSetting := errors.AsType[*schemas.SettingError](err); isSetting {
 		err = c.locate(err)
@@ -87,7 +89,7 @@ func (c *Config) NewTask(helperKey, enrolmentKey string) ([]byte, error) {
 
 func (c *Config) taskFor(model schemas.Model) training.Task {
 	r := c.rounds.WithDefaults()
-	return training.Task{Model: model.Specs(), Min: r.Min, Goal: r.Goal, MaxStaleness: r.MaxStaleness, Discount: r.Staleness == rounds.InverseSqrt}
+	return training.Task{Name: c.name, Model: model.Specs(), Min: r.Min, Goal: r.Goal, MaxStaleness: r.MaxStaleness, Discount: r.Staleness == rounds.InverseSqrt}
 }
 
 // nativeRule has the task of secure.task, if that is set.

@@ -29,6 +29,7 @@ func TestSettingsThatDoNotFitSecureAggregation(t *testing.T) {
 		"model.variables=[{match: w, sync: on_read}]": "on_read needs to see each update",
 		"evaluation={every: 1, goal: 2}":              "would travel in the clear",
 		"secure.helper=http://helper.example.org":     "must be https",
+		"stop={metric: loss, reaches: 1}":             "stop.metric",
 		"secure.helper=helper":                        "must be a URL",
 		"source.files.paths=x.csv":                    "needs a source of topics",
 	} {
@@ -65,6 +66,7 @@ func TestCheckHoldsAConfigToItsTask(t *testing.T) {
 	_, err = check("optimizer.learning_rate=0.5", "rounds.deadline=1m")
 	assert.NoError(t, err)
 	for override, want := range map[string]string{
+		"name=other": `has name "n"`, "privacy={noise_multiplier: 1, epsilon: 3, delta: 1e-5}": "has privacy null",
 		"rounds.min=5": "has min_batch 20", "aggregate.clip.norm=3": "has clip 2", "aggregate.weighting=uniform": "has uniform false",
 		"release=[{topic: {name: n.model, format: json}}, {topic: {name: m}}]": "must be arrow", "release=[{topic: {name: m}, only: 'stats/*'}]": "must keep every variable",
 	} {

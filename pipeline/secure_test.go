@@ -323,6 +323,20 @@ func TestTheHelperAddsTheNoiseOfAPrivateRound(t *testing.T) {
 	assert.Equal(t, releases, replay(t, j.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 }
 
+func TestASecureAccountOutlastsACheckpointAndARollback(t *testing.T) {
+	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, func(s *training.Settings) {
+		s.Privacy = &training.Privacy{Settings: privacy.Settings{NoiseMultiplier: 1, Epsilon: 20, Delta: 1e-5, MaxParticipations: 2}, Clients: 2}
+	})
+	j.config.Checkpoints, j.config.CheckpointEvery = fileState(t, t.TempDir()), time.Nanosecond
+	require.NoError(t, errors.Join(j.start().round(1, 0), j.d.Advance(time.Second), j.d.Restart(), j.round(2, 0), j.d.Advance(time.Second)))
+	_, err := pipeline.Rollback(t.Context(), j.config, 1)
+	require.NoError(t, errors.Join(err, j.d.Restart()))
+	for _, release := range j.d.Releases()[1:] {
+		assert.InDelta(t, 6.573, leaf(release, "stats/epsilon"), 0.001)
+	}
+	assert.Equal(t, j.d.Releases(), replay(t, j.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+}
+
 func TestAnswersLastAsLongAsTheirUpdates(t *testing.T) {
 	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, nil)
 	j.config.Checkpoints, j.config.CheckpointEvery = fileState(t, t.TempDir()), time.Nanosecond

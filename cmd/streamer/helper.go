@@ -91,10 +91,19 @@ func readHelperToken(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
-	data, err := textfile.ReadSmall(path, 64<<10)
-	token := strings.TrimSpace(textfile.String(data))
+	token, err := readSecretText(path)
 	if err == nil && token == "" {
 		err = fmt.Errorf("--token-file: %s is empty", path)
 	}
 	return token, err
+}
+
+// readSecretText reads a token or a key, however an editor saved it.
+func readSecretText(path string) (string, error) {
+	data, err := textfile.ReadSmall(path, 64<<10)
+	if err != nil {
+		return "", err
+	}
+	text, err := textfile.Decode(data)
+	return strings.TrimSpace(text), err
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/masking"
-	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 func newTaskCommand(app *app) *cobra.Command {
@@ -86,12 +85,12 @@ func makeEnrolmentKey(app *app, path string) error {
 }
 
 func enrolDevice(app *app, path, client string) error {
-	data, err := textfile.ReadSmall(path, 1<<10)
+	text, err := readSecretText(path)
 	if err != nil {
 		return err
 	}
 	var seed masking.Bytes
-	if seed.UnmarshalText([]byte(strings.TrimSpace(textfile.String(data)))) != nil || len(seed) != ed25519.SeedSize {
+	if seed.UnmarshalText([]byte(text)) != nil || len(seed) != ed25519.SeedSize {
 		return fmt.Errorf("%s is not a key from `streamer enrol keygen`", path)
 	}
 	return json.NewEncoder(app.stdout).Encode(masking.Enrol(ed25519.NewKeyFromSeed(seed), client))

@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -57,15 +58,21 @@ func (r *Rule) taskOf(from Task) (*masking.Task, error) {
 
 // ownTerms gives the part of a task that follows from the settings.
 func (r *Rule) ownTerms() *masking.Task {
-	a, p := r.settings.Aggregate, r.settings.Privacy
-	task := &masking.Task{Version: masking.Version, Clip: a.Clip.Norm, MaxWeight: 1, Uniform: a.Weighting == uniform || p != nil}
+	a := r.settings.Aggregate
+	task := &masking.Task{Version: masking.Version, Clip: a.Clip.Norm, MaxWeight: 1, Privacy: r.taskPrivacy()}
+	task.Uniform = a.Weighting == uniform || task.Privacy != nil
 	if !task.Uniform {
 		task.MaxWeight = *a.MaxWeight
 	}
-	if p != nil {
-		task.Privacy = &masking.Privacy{NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations}
-	}
 	return task
+}
+
+func (r *Rule) taskPrivacy() *masking.Privacy {
+	p := r.settings.Privacy
+	if p == nil {
+		return nil
+	}
+	return &masking.Privacy{NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations}
 }
 
 func (r *Rule) maskedVariables(model []schemas.Spec) (masked []masking.Variable, err error) {
@@ -86,7 +93,7 @@ func (r *Rule) maskedVariables(model []schemas.Spec) (masked []masking.Variable,
 }
 
 // CheckTask says how the task of Settings.Secure differs from the one that NewTask would give. It
-// leaves the name and the keys alone.
+// leaves the keys alone, and the name if none is given.
 func (r *Rule) CheckTask(from Task) error {
 	want, err := r.taskOf(from)
 	if err != nil {
@@ -94,6 +101,7 @@ func (r *Rule) CheckTask(from Task) error {
 	}
 	pinned := r.task
 	return firstDifference([]term{
+		{"name", pinned.Name, cmp.Or(want.Name, pinned.Name)},
 		{"variables", pinned.Variables, want.Variables}, {"min_batch", pinned.MinBatch, want.MinBatch}, {"max_batch", pinned.MaxBatch, want.MaxBatch},
 		{"max_staleness", pinned.MaxStaleness, want.MaxStaleness}, {"discount", pinned.Discount, want.Discount},
 	})
@@ -122,11 +130,12 @@ func (r *Rule) pinTask() (err error) {
 	if r.settings.Secure == nil {
 		return nil
 	}
-	if err := r.CheckSecure(); err != nil {
-		return err
-	}
 	if r.task, err = masking.ParseTask(r.settings.Secure); err != nil {
 		return schemas.BadSetting("secure.task", "%v", err)
+	}
+	// Other settings follow from privacy, so a difference there is named first.
+	if err := cmp.Or(firstDifference([]term{{"privacy", r.task.Privacy, r.taskPrivacy()}}), r.CheckSecure()); err != nil {
+		return err
 	}
 	if r.settings.Secure, err = json.Marshal(r.task); err != nil {
 		return err
@@ -134,7 +143,7 @@ func (r *Rule) pinTask() (err error) {
 	pinned, want := r.task, r.ownTerms()
 	return firstDifference([]term{
 		{"clip", pinned.Clip, want.Clip}, {"uniform", pinned.Uniform, want.Uniform},
-		{"max_weight", pinned.MaxWeight, want.MaxWeight}, {"privacy", pinned.Privacy, want.Privacy},
+		{"max_weight", pinned.MaxWeight, want.MaxWeight},
 	})
 }
 

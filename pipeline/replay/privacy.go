@@ -82,7 +82,7 @@ func (r *replay) describeTrial(from ledger.Tip) []byte {
 
 func (r *replay) costOf(tried history.Server) *Cost {
 	settings := privacy.Of(tried.Rule)
-	if settings == nil {
+	if settings == nil || setup.IsSecure(tried.Rule) {
 		return nil
 	}
 	spent := tried.Budget.Account.Spent()

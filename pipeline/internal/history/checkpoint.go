@@ -129,8 +129,8 @@ func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {
 	}
 	server := &h.Server
 	server.Budget = Budget{Pipeline: h.Tip.Pipeline, Secret: header.Secret}
-	if header.Secret != "" {
-		account, _ := tree["privacy"].([]byte)
+	// With secure aggregation there is an account and no secret.
+	if account, saved := tree["privacy"].([]byte); saved || header.Secret != "" {
 		if server.Budget.Account, err = privacy.LoadAccount(account); err != nil {
 			return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
 		}
