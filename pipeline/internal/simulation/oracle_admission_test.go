@@ -212,6 +212,9 @@ func (a *admission) checkFates(e *entry) (counted []row) {
 			continue
 		}
 		allowed := a.allowedFates(e, r, winners, rows)
+		if a.plan.secure && slices.Contains(allowed, admitted) {
+			allowed = append(allowed, a.helpersObjections(e, r)...)
+		}
 		if r.client == oddClient && e.open() == 1 {
 			// Another update of its own may have counted for a while.
 			allowed = append(allowed, schemas.ReasonDuplicate)

@@ -57,7 +57,7 @@ func (a *account) charge(e *entry, rows []row, r release) {
 	case e.Cause == "rollback":
 		a.counts["private rollback"]++
 		free = true
-	case e.Cause == "abandoned", a.plan.windows && len(devices) <= s.minClients:
+	case e.Cause == "abandoned", e.Masking.Refused != "", a.plan.windows && len(devices) <= s.minClients:
 		a.counts["free private round"]++
 		free = true
 	case s.maxParticipations == 0:

@@ -120,6 +120,9 @@ func (a *admission) maskedFate(r row) schemas.Reason {
 		trainedFrom = a.released[r.round-1].model()
 	}
 	switch {
+	case a.fleet.log[r.at.Partition][r.at.Offset].part > 0 && r.at.Row > 0:
+		// A value in chunks may hold only one update.
+		return schemas.ReasonSchema
 	case r.flaw == clearUpdate:
 		a.counts["rejected clear update"]++
 		return schemas.ReasonSchema
@@ -149,31 +152,52 @@ func (w *world) checkMasking(e *entry, rows []row, r release) {
 	}
 }
 
-// mayStayMasked needs retention, or an answer that was wasted: on an intent that was overtaken, or that expired.
-func (w *world) mayStayMasked(e *entry, rows []row) bool {
-	if e.hasExpired() {
-		return e.deleted.lacksAny(w.rowsOf(e))
+// isWasted reports whether the helper answered an intent that was then overtaken, or expired.
+func (w *world) isWasted(b *answeredBatch) bool {
+	if b.request.Round > w.ledger.round() {
+		return true
 	}
+	committed := w.ledger.rounds[b.request.Round]
+	return !w.isBatchOf(committed, b.request) || committed.intent == nil || committed.hasExpired()
+}
+
+// helpersObjections lists what the helper may hold against a row, because of an answer that was wasted.
+func (w *world) helpersObjections(e *entry, r row) (reasons []schemas.Reason) {
+	charged, wasted := 0, false
 	for _, b := range w.helper.answered {
-		committed := w.ledger.rounds[b.request.Round]
-		if b.request.Round > e.Round || (w.isBatchOf(committed, b.request) && committed.intent != nil && !committed.hasExpired()) {
+		at := slices.IndexFunc(b.request.Reports, func(report masking.Report) bool { return string(report.Client) == r.client })
+		if at < 0 || b.request.Round > e.open() || (b.request.Round == e.open() && !w.isWasted(b)) {
 			continue
 		}
-		shares := func(same func(masking.Report, row) bool) bool {
-			return slices.ContainsFunc(b.request.Reports, func(report masking.Report) bool {
-				return slices.ContainsFunc(rows, func(r row) bool { return same(report, r) })
-			})
-		}
-		causes := map[string]bool{
-			"round_closed":  b.request.Round == e.Round,
-			"report_reused": shares(func(report masking.Report, r row) bool { return report.Sealed.String() == r.id }),
-			"capped":        shares(func(report masking.Report, r row) bool { return string(report.Client) == r.client }),
-		}
-		if causes[e.Masking.Refused] {
-			return true
+		charged++
+		wasted = wasted || w.isWasted(b)
+		if w.isWasted(b) && b.request.Reports[at].Sealed.String() == r.id {
+			reasons = append(reasons, schemas.ReasonDuplicate)
 		}
 	}
-	return false
+	if limit := w.plan.maxParticipations; wasted && limit > 0 && charged >= limit {
+		reasons = append(reasons, capped)
+	}
+	return reasons
+}
+
+// mayStayMasked needs retention, or an answer that was wasted.
+func (w *world) mayStayMasked(e *entry, rows []row) bool {
+	meets := func(objection schemas.Reason) bool {
+		return slices.ContainsFunc(rows, func(r row) bool { return slices.Contains(w.helpersObjections(e, r), objection) })
+	}
+	switch e.Masking.Refused {
+	case "expired":
+		return e.deleted.lacksAny(w.rowsOf(e))
+	case "round_closed":
+		return slices.ContainsFunc(w.helper.answered, func(b *answeredBatch) bool { return b.request.Round == e.Round && w.isWasted(b) })
+	case "report_reused":
+		return meets(schemas.ReasonDuplicate)
+	case "capped":
+		return meets(capped)
+	default:
+		return false
+	}
 }
 
 func (w *world) countUnmasked(e *entry, rows []row) {
