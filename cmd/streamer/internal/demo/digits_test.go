@@ -47,7 +47,7 @@ func TestADeviceLearnsItsOwnImagesButNotTheTask(t *testing.T) {
 
 func TestHeldOutDevicesAreThoseOfTheConfigAndCanFillAnEvaluation(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, WriteFolder(dir, nil))
+	require.NoError(t, WriteFolder(dir, nil, nil))
 	cfg, err := config.Load(ConfigPath(dir))
 	require.NoError(t, err)
 	data, err := loadDataset()
