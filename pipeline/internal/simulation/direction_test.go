@@ -57,8 +57,13 @@ func (w *world) finishDirected() {
 func (f *directedFleet) patiently() func() {
 	still, entries := 0, 0
 	return func() {
-		if still++; len(f.ledger.chain) > entries {
-			still, entries = 0, len(f.ledger.chain)
+		length := len(f.ledger.chain)
+		if f.plan.secure {
+			// A device that only the helper has capped keeps getting tasks, which are no progress.
+			length = len(f.ledger.rounds)
+		}
+		if still++; length > entries {
+			still, entries = 0, length
 		}
 		if still > 0 && still%20 == 0 {
 			f.counts["wait for a timeout"]++
