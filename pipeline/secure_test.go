@@ -82,7 +82,7 @@ func TestSecureRoundsReplayAndRollBackWithoutTheHelper(t *testing.T) {
 	j := newSecureJob(t, pipeline.Rounds{Goal: 2}, nil).start()
 	light := j.device("b", 1, 4)
 	light.Weight = 1
-	send(t, j.d, j.masked("a", 1, -1), j.Update(light))
+	send(t, j.d, update("clear", 1, 5), j.masked("a", 1, -1), j.Update(light))
 	require.NoError(t, j.round(2, 100))
 	assert.Equal(t, [][]float64{{10}, {18}}, models(j.d.Releases()), "a weighted mean, and then a clipped one")
 

@@ -116,7 +116,8 @@ func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
 			return nil, err
 		}
 	}
-	if r.Trial.Rule != nil && !r.recuts {
+	// Under one task, any rule refuses the same masked updates.
+	if r.Trial.Rule != nil && !r.recuts && !setup.IsSecure(r.Trial.Rule) {
 		if err := r.findRegained(ctx); err != nil {
 			return nil, err
 		}
