@@ -1,6 +1,7 @@
 package sketch
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -82,22 +83,13 @@ func (d *Distinct) Clone() Distinct {
 	return Distinct{Exact: d.Exact.Clone(), Registers: slices.Clone(d.Registers)}
 }
 
-// countRanks keeps a count for each of eight neighbours, since adding to one again and again stalls the CPU.
+// countRanks searches for one rank after another. The search is vectorized, and a block has few ranks.
 func (d *Distinct) countRanks() (ranks [maxRank + 1]float64) {
-	var counts [8][256]uint16
-	for rest := d.Registers; len(rest) >= 8; rest = rest[8:] {
-		counts[0][rest[0]]++
-		counts[1][rest[1]]++
-		counts[2][rest[2]]++
-		counts[3][rest[3]]++
-		counts[4][rest[4]]++
-		counts[5][rest[5]]++
-		counts[6][rest[6]]++
-		counts[7][rest[7]]++
-	}
-	for i := range counts {
-		for rank := range ranks {
-			ranks[rank] += float64(counts[i][rank])
+	for block := range slices.Chunk(d.Registers, 4096) {
+		for rank, left := 0, len(block); left > 0 && rank <= maxRank; rank++ {
+			count := bytes.Count(block, []byte{byte(rank)})
+			ranks[rank] += float64(count)
+			left -= count
 		}
 	}
 	return ranks

@@ -101,6 +101,13 @@ func (f *Frequent) shrink(sender uint64) {
 // Merge counts all that another has, and gives the bytes as Add does.
 func (f *Frequent) Merge(other *Frequent) (grown int) {
 	f.HasSenders = f.HasSenders || other.HasSenders
+	if len(f.Counts)+len(other.Counts) <= 2*Counters {
+		// Nothing can shrink, so the order does not matter.
+		for value, counter := range other.Counts {
+			grown += f.Add([]byte(value), counter.Count, counter.Sender)
+		}
+		return grown
+	}
 	for _, item := range other.Items() {
 		grown += f.Add([]byte(item.Value), item.Count, item.Sender)
 	}
