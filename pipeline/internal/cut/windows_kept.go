@@ -87,7 +87,8 @@ func (k *keptPanes) earliest(panes []ledger.Pane) (earliest []ledger.Cursor) {
 			// Most panes have the same partitions.
 			if j >= len(earliest) || earliest[j].Partition != cursor.Partition {
 				var found bool
-				if j, found = slices.BinarySearchFunc(earliest, cursor.Partition, compareCursor); !found {
+				j, found = slices.BinarySearchFunc(earliest, cursor.Partition, compareCursor)
+				if !found {
 					earliest = slices.Insert(earliest, j, cursor)
 				}
 			}

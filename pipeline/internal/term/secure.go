@@ -63,9 +63,9 @@ func (s *secureRounds) upcoming(yield func(*schemas.Update) bool) {
 			if record.Offset > next.Offset {
 				next = ledger.Cursor{Offset: record.Offset}
 			}
-			var more bool
-			if next.Row, more = s.yieldRows(record, next.Row, yield); !more {
-				s.seen[reader.Partition] = next
+			row, more := s.yieldRows(record, next.Row, yield)
+			if !more {
+				s.seen[reader.Partition] = ledger.Cursor{Offset: record.Offset, Row: row}
 				return
 			}
 			next = ledger.Cursor{Offset: record.Offset + 1}
