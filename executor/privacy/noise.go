@@ -47,6 +47,9 @@ type Part struct {
 	Sensitivity float64
 	// Share is the part's fraction of the release's cost. Shares add up to 1 at most.
 	Share float64
+	// Correlated marks the one part whose noise follows Settings.BLT, if that is set. Its
+	// values must stand for the same things in every round.
+	Correlated bool
 }
 
 // Deviation is the standard deviation of a part's noise: slightly above
@@ -91,6 +94,7 @@ func (k Key) AddNoise(parallel Parallel, parts ...Part) error {
 	}
 	type block struct {
 		*Part
+		start  int
 		values []float64
 	}
 	var blocks []block
@@ -98,8 +102,8 @@ func (k Key) AddNoise(parallel Parallel, parts ...Part) error {
 	for i := range parts {
 		part := &parts[i]
 		fields = append(fields, part.Label, appendFloats(nil, []float64{part.Sensitivity, part.Share, float64(len(part.Values))}))
-		for values := range slices.Chunk(part.Values, noiseBlock) {
-			blocks = append(blocks, block{part, values})
+		for start := 0; start < len(part.Values); start += noiseBlock {
+			blocks = append(blocks, block{part, start, part.Values[start:min(start+noiseBlock, len(part.Values))]})
 		}
 	}
 	digests := make([]byte, len(blocks)*sha256.Size)
@@ -107,20 +111,40 @@ func (k Key) AddNoise(parallel Parallel, parts ...Part) error {
 	if err != nil {
 		return err
 	}
-	seed := derive(k.secret.key(), append(fields, digests)...)
-	return parallel(len(blocks), func(i int) error {
-		grid, width := k.settings.scale(blocks[i].Sensitivity, blocks[i].Share)
-		perturb(blocks[i].values, grid, newSampler(derive(seed, binary.LittleEndian.AppendUint64(nil, uint64(i))), width))
+	fields = append(fields, digests)
+	earlier := k.openBuffers(parts)
+	if k.charge != nil {
+		fields = append(fields, k.charge.everyDevice(), earlier.name())
+	}
+	seed := derive(k.secret.key(), fields...)
+	next := earlier.successor(seed)
+	err = parallel(len(blocks), func(i int) error {
+		b := blocks[i]
+		grid, width := k.settings.scale(b.Sensitivity, b.Share)
+		noise := newSampler(derive(seed, binary.LittleEndian.AppendUint64(nil, uint64(i))), width)
+		if b.Correlated && earlier != nil {
+			perturbCorrelated(b.values, b.start, grid, noise, earlier, next)
+		} else {
+			perturb(b.values, grid, noise)
+		}
 		return nil
 	})
+	if err == nil && next != nil {
+		k.charge.buffers = next.stored
+	}
+	return err
 }
 
 func (k Key) check(parts []Part) error {
 	if k.secret.IsZero() {
 		return errors.New("a private round cannot be finished without its key, which comes from privacy.secret_file")
 	}
-	shares := 0.0
+	shares, correlated := 0.0, false
 	for _, part := range parts {
+		if correlated && part.Correlated {
+			return errors.New("only one part of a release can be correlated")
+		}
+		correlated = correlated || part.Correlated
 		if !within(part.Sensitivity, MinSensitivity, MaxSensitivity) || !within(part.Share, MinShare, 1) {
 			return fmt.Errorf("noise cannot be made for a sensitivity of %v and a share of %v", part.Sensitivity, part.Share)
 		}
@@ -149,14 +173,17 @@ func appendFloats(data []byte, values []float64) []byte {
 	return data
 }
 
-// perturb rounds only once after the grid, in the last addition. So the result
-// is a function of the exact noised number of steps.
 func perturb(values []float64, grid float64, noise *sampler) {
-	perStep, alreadyOnGrid := 1/grid, grid*(1<<52)
 	for i, x := range values {
-		if math.Abs(x) < alreadyOnGrid {
-			x = float64(math.RoundToEven(x*perStep) * grid)
-		}
-		values[i] = x + float64(float64(noise.next())*grid)
+		values[i] = move(x, float64(noise.next()), grid)
 	}
+}
+
+// move rounds only once after the grid, in the last addition. So the result
+// is a function of the exact noised number of steps.
+func move(x, steps, grid float64) float64 {
+	if math.Abs(x) < grid*(1<<52) {
+		x = float64(math.RoundToEven(x/grid) * grid)
+	}
+	return x + float64(steps*grid)
 }

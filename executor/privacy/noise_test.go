@@ -21,7 +21,11 @@ type settingsRule struct {
 }
 
 func (r settingsRule) Privacy() *Settings { return &r.privacy }
-func (r settingsRule) Settings() []byte   { return fmt.Appendf(nil, "%v", r.privacy) }
+
+func (r settingsRule) Settings() []byte {
+	s := r.privacy
+	return fmt.Appendf(nil, "%v", struct{ a, b, c, d, e any }{s.NoiseMultiplier, s.Epsilon, s.Delta, s.MaxParticipations, s.SelectionDelta})
+}
 
 func secretFrom(fill byte) Secret {
 	secret, _ := NewSecret(bytes.Repeat([]byte{fill}, MinSecretSize))

@@ -13,6 +13,7 @@ package privacy
 import (
 	"math"
 	"sort"
+	"time"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/schemas"
@@ -36,6 +37,10 @@ type Form interface {
 // part, which is not hidden. Such a release costs nothing.
 const SkippedTooFew = "too_few_clients"
 
+// SkippedSpent is the stats/skipped of a window that shows nothing, because its Period's
+// budget does not allow it.
+const SkippedSpent = "budget_spent"
+
 // Of gives a rule's privacy, or nil if it has none.
 func Of(rule executor.Rule) *Settings {
 	if private, ok := rule.(Rule); ok {
@@ -48,7 +53,7 @@ func Of(rule executor.Rule) *Settings {
 type Settings struct {
 	// NoiseMultiplier is the noise's standard deviation over the sensitivity.
 	NoiseMultiplier float64 `json:"noise_multiplier"`
-	// Epsilon and Delta are each device's budget over the pipeline's life.
+	// Epsilon and Delta are each device's budget over the pipeline's life, or for each Period.
 	Epsilon float64 `json:"epsilon"`
 	Delta   float64 `json:"delta"`
 	// MaxParticipations, if positive, is how many rounds a device may count in.
@@ -56,6 +61,11 @@ type Settings struct {
 	// SelectionDelta is the part of Delta that each release spends on choosing
 	// which keys to show. WithSelection sets it.
 	SelectionDelta float64 `json:"selection_delta,omitempty"`
+	// Period, if positive, renews the budget and MaxParticipations. It is a length of
+	// event time, so only windows can have one.
+	Period time.Duration `json:"period_ns,omitempty"`
+	// BLT, unless nil, correlates the noise of a model's rounds. It needs MaxParticipations.
+	BLT *BLT `json:"blt,omitempty"`
 }
 
 const (
@@ -78,45 +88,48 @@ func (s Settings) Check() error {
 		return schemas.BadSetting("privacy.max_participations", "must be 1 or more, not %d", s.MaxParticipations)
 	case !within(s.SelectionDelta, 0, math.Nextafter(s.Delta, 0)):
 		return schemas.BadSetting("privacy.delta", "must be above the %v that each release spends on selecting keys", s.SelectionDelta)
+	case s.Period < 0:
+		return schemas.BadSetting("privacy.period", "must not be negative")
+	case s.BLT != nil && s.MaxParticipations == 0:
+		return schemas.BadSetting("privacy.max_participations", "is required with mechanism: blt, whose noise covers only that many rounds of a device")
+	case s.BLT != nil:
+		return s.BLT.check()
 	default:
 		return nil
 	}
 }
 
-// Cost is what that many releases cost a device that counts in them all.
+// Cost is what that many releases cost a device that counts in as many of them as it
+// can. Without BLT, that is in all of them.
 func (s Settings) Cost(releases int64) Cost {
 	n := float64(releases)
-	return Cost{MuSquared: n / float64(s.NoiseMultiplier*s.NoiseMultiplier), Delta: float64(n * s.SelectionDelta)}
+	sensitivity := n
+	if s.BLT != nil {
+		sensitivity = s.BLT.sensitivitySquared(releases, s.MaxParticipations)
+	}
+	return Cost{MuSquared: sensitivity / s.variance(), Delta: float64(n * s.SelectionDelta)}
 }
+
+func (s Settings) variance() float64 { return float64(s.NoiseMultiplier * s.NoiseMultiplier) }
 
 // Allows reports whether a cost is within the budget.
 func (s Settings) Allows(cost Cost) bool { return cost.Epsilon(s.Delta) <= s.Epsilon }
 
-// Releases is how many releases the budget allows one device, from the start.
+// Releases is how many releases the budget allows one device. If they select keys, the
+// count leaves δ to spare, so that it also holds for a pipeline whose Epsilon has been raised.
 func (s Settings) Releases() int64 {
-	return int64(sort.Search(maxReleases-1, func(n int) bool { return !s.Allows(s.Cost(int64(n) + 1)) }))
-}
-
-// WithSelection sets aside half of Delta for selecting keys, in equal parts for
-// the releases that the other half and MaxParticipations allow a device.
-func (s Settings) WithSelection() Settings {
-	half := s
-	half.Delta, half.SelectionDelta = s.Delta/2, 0
-	releases := max(half.Releases(), 1)
-	if s.MaxParticipations > 0 {
-		releases = min(releases, int64(s.MaxParticipations))
+	most := maxReleases - 1
+	if s.BLT != nil {
+		most = maxCorrelated
 	}
-	s.SelectionDelta = half.Delta / float64(releases)
-	return s
+	return int64(sort.Search(most, func(n int) bool { return !s.allowsPlanned(s.Cost(int64(n) + 1)) }))
 }
 
-// Threshold is the height that noise of a deviation exceeds with a chance of
-// at most SelectionDelta/keys. If a device alone can make that many keys appear,
-// each with a count of 1, show only keys whose noised count is above 1+Threshold.
-func (s Settings) Threshold(deviation float64, keys int) float64 {
-	chance := s.SelectionDelta / float64(keys)
-	sigmas := bisect(0, farTail, func(x float64) bool { return upperTail(x) <= chance })
-	return float64(sigmas * deviation)
+func (s Settings) allowsPlanned(cost Cost) bool {
+	if s.SelectionDelta > 0 {
+		cost.Delta = max(cost.Delta, float64(s.Delta*plannedSelection))
+	}
+	return s.Allows(cost)
 }
 
 // within is false for NaN.

@@ -55,6 +55,10 @@ func (s Secret) For(purpose []byte) Secret {
 type Key struct {
 	secret   Secret
 	settings Settings
+	// lasting is the same for every round. It encrypts the buffers of BLT.
+	lasting Secret
+	// charge is nil until For.
+	charge *Charge
 }
 
 // Key gives the key of a private rule's round.
@@ -64,7 +68,14 @@ func (s Secret) Key(pipeline string, round int64, rule Rule) Key {
 		return Key{}
 	}
 	key := derive(s.key(), []byte("round"), []byte(pipeline), strconv.AppendInt(nil, round, 10), rule.Settings())
-	return Key{secretOf(key), *settings}
+	return Key{secret: secretOf(key), settings: *settings, lasting: s}
+}
+
+// For ties a key to its round's charge. The noise then depends on the devices that the charge
+// has when it is made, and BLT goes on from the account's earlier noise.
+func (k Key) For(charge *Charge) Key {
+	k.charge = charge
+	return k
 }
 
 // derive is HMAC-SHA-256 of fields, each after its length.
