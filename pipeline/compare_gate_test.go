@@ -25,11 +25,15 @@ func fails(result past.Result) bool { return result.Differs() || isUnknown(resul
 // picky refuses a row whose build is no number.
 func picky(t *testing.T, settings pipeline.Rounds) pipeline.Config {
 	config := windowed(t, settings)
-	query := analytics.Query{Name: "q", Select: []string{"count", "sum(v)"}, Where: []string{"build > 0"}}
-	var err error
-	config.Rule, err = analytics.New(analytics.Settings{Window: settings.Window, Queries: []analytics.Query{query}})
-	require.NoError(t, err)
+	config.Rule = filtering(t, settings, "build > 0")
 	return config
+}
+
+func filtering(t *testing.T, settings pipeline.Rounds, where string) *analytics.Rule {
+	query := analytics.Query{Name: "q", Select: []string{"count", "sum(v)"}, Where: []string{where}}
+	rule, err := analytics.New(analytics.Settings{Window: settings.Window, Queries: []analytics.Query{query}})
+	require.NoError(t, err)
+	return rule
 }
 
 // betaFleet has a beta build that reports in time, late, twice, and once alone in an hour if asked.
@@ -41,16 +45,16 @@ func betaFleet(t *testing.T, config pipeline.Config, alone bool) *pipeline.Drive
 		report(t, d, 0, row)
 		require.NoError(t, d.Advance(time.Second))
 	}
-	send("a", 5, 1, int64(12))
+	send("a", 5, 1, 12)
 	send("beta", 6, 10, "beta")
 	send("beta", 6, 10, "beta")
 	require.NoError(t, d.Advance(5*time.Hour))
 	send("beta", 7, 100, "beta")
-	send("a", 8, 1000, int64(12))
+	send("a", 8, 1000, 12)
 	if alone {
 		send("beta", 70, 5, "beta")
 	}
-	send("a", 190, 2, int64(12))
+	send("a", 190, 2, 12)
 	require.NoError(t, d.Advance(5*time.Hour))
 	return d
 }

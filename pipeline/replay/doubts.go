@@ -18,10 +18,12 @@ import (
 
 // These say why the records do not show an edit's effect on a result.
 const (
-	byClock   = "production's clock kept rows out that the trial counts, and the records do not show how many of them the new settings would take"
-	byRecut   = "production's clock or a block decided which rows count, which rounds that are cut again cannot repeat"
-	byArrival = "some rows may have arrived at a time when the new rounds settings would not take them"
-	byStamp   = "the records carry their own mapping of columns, as those of `streamer produce` do, so source.columns does not apply to them"
+	byClock     = "production's clock kept rows out that the trial counts, and the records do not show how many of them the new settings would take"
+	byRecut     = "production's clock or a block decided which rows count, which rounds that are cut again cannot repeat"
+	byArrival   = "some rows may have arrived at a time when the new rounds settings would not take them"
+	byEarlier   = "the change may take rows that production rejected before the first selected round, which a trial cannot add: select from an earlier round"
+	byRetention = "production refused rows before the first selected round, and retention may have removed them: select from a later round"
+	byStamp     = "the records carry their own mapping of columns, as those of `streamer produce` do, so source.columns does not apply to them"
 )
 
 // doubt marks a result that the trial cannot vouch for. A difference stands, unless a recut alone made it.
@@ -30,8 +32,12 @@ func (r *replay) doubt(result Result) Result {
 	if r.Trial.Rounds != nil && r.Trial.Rounds.Slide != 0 {
 		why = r.doubtOfPanes(result.Window, why)
 	}
+	earlier := slices.IndexFunc(r.earlierDoubts, func(doubt earlierDoubt) bool { return doubt.covers(result) })
 	switch {
-	case why == "" || result.Partial:
+	case result.Partial:
+	case earlier >= 0 && why != byRecut:
+		result.Unknown = r.earlierDoubts[earlier].why
+	case why == "":
 	case why == byRecut:
 		result.Unknown, result.Changes = why, nil
 	case why == byClock || !result.Differs():
@@ -58,10 +64,14 @@ func (r *replay) mayTakeMore(was, is rounds.Settings) bool {
 	case r.span.early && (is.MaxAhead > was.MaxAhead || is.MaxWaiting > was.MaxWaiting):
 		return true
 	case was.Mode == rounds.Window:
-		return is.Grace > was.Grace || is.Idle > was.Idle || is.AmendFor > was.AmendFor || is.Min > was.Min
+		return closesLater(was, is)
 	default:
 		return is.Goal != was.Goal || is.Min != was.Min || is.Deadline != was.Deadline || is.OnShortfall != was.OnShortfall
 	}
+}
+
+func closesLater(was, is rounds.Settings) bool {
+	return is.Grace > was.Grace || is.Idle > was.Idle || is.AmendFor > was.AmendFor || is.Min > was.Min
 }
 
 // doubtEarlierCloses finds the windows that an edit might close before their last row came. A recut

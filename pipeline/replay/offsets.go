@@ -1,6 +1,8 @@
 package replay
 
 import (
+	"slices"
+
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/sources"
@@ -39,4 +41,11 @@ func reachesEnd(wanted, held map[sources.Partition]sources.Bounds) bool {
 		}
 	}
 	return true
+}
+
+// liesBefore reports whether a row had been read when reading stood at some cursors.
+func liesBefore(at ledger.Position, cursors []ledger.Cursor) bool {
+	return slices.ContainsFunc(cursors, func(c ledger.Cursor) bool {
+		return c.Partition == at.Partition.Value() && (at.Offset < c.Offset || (at.Offset == c.Offset && at.Row < c.Row))
+	})
 }

@@ -58,6 +58,9 @@ func (r *replay) weighTrial(ctx context.Context) error {
 	if err := r.doubtColumns(ctx); err != nil {
 		return err
 	}
+	if err := r.doubtEarlierArrivals(); err != nil {
+		return err
+	}
 	if err := r.weighCuts(ctx); err != nil || !r.TryConfigured {
 		return err
 	}

@@ -166,7 +166,7 @@ func (p *player) selectRounds(ctx context.Context, span span, held map[sources.P
 	if err != nil || !shown.exist() {
 		return err
 	}
-	return past.eachRefused(ctx, p.script.AddRefused)
+	return past.eachRefused(ctx, patient, p.script.AddRefused)
 }
 
 func (p *player) selectTimes(ctx context.Context, held map[sources.Partition]sources.Bounds) error {

@@ -48,6 +48,15 @@ func writeRecording(ctx context.Context, env *setup.Env, start *history.History,
 	}
 	manifest := recording.Manifest{First: span.first, Last: span.last, Columns: env.Columns, Converted: env.Converted}
 	wanted := span.records(start, bounds)
+	if manifest.Earlier, err = span.readEarlier(ctx, env, new(history.History), recording.Earlier{}); err != nil {
+		return err
+	}
+	if from := refusedFrom(manifest.Earlier); from != nil {
+		for partition, records := range wanted {
+			records.Start = min(records.Start, max(from[partition], bounds[partition].Start))
+			wanted[partition] = records
+		}
+	}
 	if span.windows != nil {
 		manifest.Unfinished = span.unfinishedAtLast()
 		if reachesEnd(wanted, bounds) {

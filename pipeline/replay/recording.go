@@ -53,7 +53,7 @@ func (r *Recording) Replay(ctx context.Context, config Config, options Options) 
 	if err != nil {
 		return err
 	}
-	return runAfter(ctx, env, options, r.file.First-1, r.file.Unfinished)
+	return runAfter(ctx, env, options, &r.file.Manifest)
 }
 
 func (r *Recording) env(config Config, selection Selection) (*setup.Env, error) {

@@ -76,13 +76,13 @@ func patient(settings Trial) Trial {
 }
 
 // eachRefused visits the rows that a recorded rule refuses, some perhaps more than once.
-func (r *replay) eachRefused(ctx context.Context, visit func(ledger.Position)) error {
+func (r *replay) eachRefused(ctx context.Context, adjust func(Trial) Trial, visit func(ledger.Position)) error {
 	for _, recorded := range r.span.settings {
 		settings, err := r.recordedTrial(recorded)
 		if err != nil {
 			return err
 		}
-		err = r.rehearse(ctx, patient(settings), func(at ledger.Position, _ []byte, why *schemas.Rejection) {
+		err = r.rehearse(ctx, adjust(settings), func(at ledger.Position, _ []byte, why *schemas.Rejection) {
 			if why != nil && isRefusal(why.Reason) {
 				visit(at)
 			}
@@ -100,13 +100,9 @@ type regainedRow struct {
 	client string
 }
 
-// findRegained looks for rows that only the trial's rule takes. They join production's own
-// windows. Where they would make other rounds, it has the trial cut its own.
-func (r *replay) findRegained(ctx context.Context) error {
-	shown, err := r.readRefusals(ctx)
-	if err != nil || !shown.exist() {
-		return err
-	}
+// regainedRows gives those that another rule or other columns take, by window, and whether some
+// are left over that make no round. Adjust alters the settings of each rehearsal.
+func (r *replay) regainedRows(ctx context.Context, tried Trial, adjust func(Trial) Trial) (regained map[Window][]regainedRow, leftOver bool, err error) {
 	placeOf := func(at ledger.Position) updatePlace {
 		if r.span.windows != nil {
 			// A record that is refused whole is reported once.
@@ -115,31 +111,55 @@ func (r *replay) findRegained(ctx context.Context) error {
 		return updatePlace{at.Partition, at.Offset, at.Row}
 	}
 	refused := map[updatePlace]bool{}
-	err = r.eachRefused(ctx, func(at ledger.Position) { refused[placeOf(at)] = true })
+	err = r.eachRefused(ctx, adjust, func(at ledger.Position) { refused[placeOf(at)] = true })
 	if err != nil || len(refused) == 0 {
-		return err
+		return nil, false, err
 	}
 	settings, err := r.recordedTrial(r.span.settings[len(r.span.settings)-1])
 	if err != nil {
-		return err
+		return nil, false, err
 	}
-	settings.Rule = r.Trial.Rule
+	settings.Columns = tried.Columns
+	if tried.Rule != nil {
+		settings.Rule = tried.Rule
+	}
 	var rows []regainedRow
-	r.regained = map[Window][]regainedRow{}
-	err = r.rehearse(ctx, patient(settings), func(at ledger.Position, client []byte, why *schemas.Rejection) {
+	regained = map[Window][]regainedRow{}
+	err = r.rehearse(ctx, adjust(settings), func(at ledger.Position, client []byte, why *schemas.Rejection) {
 		if why == nil && refused[placeOf(at)] {
 			rows = append(rows, regainedRow{at, string(client)})
 		}
 	}, func(h *history.History) {
 		if rows != nil {
-			r.regained[windowIn(h.Server.Stats)], rows = rows, nil
+			regained[windowIn(h.Server.Stats)], rows = rows, nil
 		}
 	})
-	if err != nil || r.span.windows == nil {
-		r.recuts = len(r.regained) > 0 || rows != nil
+	return regained, rows != nil, err
+}
+
+// paneGrid is that of the last selected round.
+func (r *replay) paneGrid() (*window.Grid, error) {
+	settings, err := r.span.settings[len(r.span.settings)-1].cutBy()
+	if err != nil {
+		return nil, err
+	}
+	return window.NewGrid(cmp.Or(settings.Slide, settings.Window), settings.Zone)
+}
+
+// findRegained looks for rows that only the trial's rule takes. They join production's own
+// windows. Where they would make other rounds, it has the trial cut its own.
+func (r *replay) findRegained(ctx context.Context) error {
+	shown, err := r.readRefusals(ctx)
+	if err != nil || !shown.exist() {
 		return err
 	}
-	grid, err := window.NewGrid(cmp.Or(settings.Rounds.Slide, settings.Rounds.Window), settings.Rounds.Zone)
+	var leftOver bool
+	r.regained, leftOver, err = r.regainedRows(ctx, Trial{Rule: r.Trial.Rule}, patient)
+	if err != nil || r.span.windows == nil {
+		r.recuts = len(r.regained) > 0 || leftOver
+		return err
+	}
+	grid, err := r.paneGrid()
 	if err != nil {
 		return err
 	}
@@ -165,10 +185,7 @@ func withRegained(entry *ledger.Entry, regained []regainedRow, production *histo
 		}
 	}
 	for _, row := range regained {
-		wasRead := slices.ContainsFunc(entry.Resume.Cursors, func(c ledger.Cursor) bool {
-			return c.Partition == row.Partition.Value() && (row.Offset < c.Offset || (row.Offset == c.Offset && row.Row < c.Row))
-		})
-		if wasRead && !production.Roster.IsBlocked(row.client) {
+		if liesBefore(row.Position, entry.Resume.Cursors) && !production.Roster.IsBlocked(row.client) {
 			rows[updatePlace{row.Partition, row.Offset, row.Row}] = row.Position
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/internal/recording"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/sinks"
 )
@@ -68,12 +69,15 @@ func Run(ctx context.Context, config Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	return runAfter(ctx, env, options, -1, nil)
+	return runAfter(ctx, env, options, nil)
 }
 
-// runAfter replays a ledger that begins at the checkpoint of a round, or with -1 at
-// its origin. Unfinished is that of a recording's manifest.
-func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64, unfinished []ledger.Period) (err error) {
+// runAfter replays the ledger of a recording, which begins at a checkpoint, or with nil a whole one.
+func runAfter(ctx context.Context, env *setup.Env, options Options, file *recording.Manifest) (err error) {
+	begins, known := int64(-1), recording.Earlier{}
+	if file != nil {
+		begins, known = file.First-1, file.Earlier
+	}
 	if !(options.Tolerance >= 0) {
 		return fmt.Errorf("a tolerance cannot be %v", options.Tolerance)
 	}
@@ -108,10 +112,15 @@ func runAfter(ctx context.Context, env *setup.Env, options Options, begins int64
 	switch {
 	case begins < 0:
 		r.lacking = r.span.unfinishedNow()
-	case unfinished == nil:
+	case file.Unfinished == nil:
 		r.lacking = r.span.unfinishedAtLast()
 	default:
-		r.lacking = unfinished
+		r.lacking = file.Unfinished
+	}
+	if options.TryConfigured || !options.Trial.isZero() {
+		if r.earlier, err = r.span.readEarlier(ctx, env, beginning, known); err != nil {
+			return err
+		}
 	}
 	if err := r.chooseTrial(ctx); err != nil {
 		return err
@@ -144,6 +153,9 @@ type replay struct {
 	// doubts says why the trial's effect on some results cannot be known, and doubtOfAll on any.
 	doubts     map[cutKey]string
 	doubtOfAll string
+	// earlier tells of the rejections before the selection, and earlierDoubts of the results that they may alter.
+	earlier       recording.Earlier
+	earlierDoubts []earlierDoubt
 	// private is set if a trial reads private updates, and spentByProduction is
 	// the cost of the whole ledger.
 	private           bool

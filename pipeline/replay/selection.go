@@ -45,8 +45,8 @@ type span struct {
 	restored map[int64]bool
 	// unreadable is set if the rounds rejected rows that other columns might have made sound.
 	unreadable bool
-	// early is set if they rejected rows as early.
-	early bool
+	// early and late are set if they rejected rows for those reasons.
+	early, late bool
 	// newest is when the ledger's newest round closed.
 	newest time.Time
 	// cursors say how far the last round had read.
@@ -78,6 +78,7 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 		s.cursors = entry.Resume.Cursors
 		s.unreadable = s.unreadable || entry.Rejected[schemas.ReasonMalformed]+entry.Rejected[schemas.ReasonSchema] > 0
 		s.early = s.early || entry.Rejected[schemas.ReasonEarly] > 0
+		s.late = s.late || entry.Rejected[schemas.ReasonLate] > 0
 		if entry.Restored != nil {
 			s.restored[entry.Restored.Round] = true
 		}

@@ -80,7 +80,13 @@ func (r *replay) mustRecut() bool {
 	was, is := r.env.Columns, r.Trial.Columns
 	// In training, the columns that are kept decide which updates fit the model.
 	return is != nil && (r.span.unreadable || (r.span.windows == nil && !slices.Equal(is.Use, was.Use)) ||
-		is.ClientID != was.ClientID || is.Round != was.Round || is.Time != was.Time || is.RecordTime != was.RecordTime || is.DateOrder != was.DateOrder)
+		is.ClientID != was.ClientID || is.Round != was.Round || r.changesTimes())
+}
+
+// changesTimes reports whether the trial reads the rows' times in another way.
+func (r *replay) changesTimes() bool {
+	was, is := r.env.Columns, r.Trial.Columns
+	return is != nil && (is.Time != was.Time || is.RecordTime != was.RecordTime || is.DateOrder != was.DateOrder)
 }
 
 func (r *replay) checkColumns() error {
@@ -115,6 +121,9 @@ func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
 		if start.Server, err = adapt(start.Server, r.Trial.Rule); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.doubtEarlierRefusals(ctx); err != nil {
+		return nil, err
 	}
 	// Under one task, any rule refuses the same masked updates.
 	if r.Trial.Rule != nil && !r.recuts && !setup.IsSecure(r.Trial.Rule) {

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -20,6 +21,10 @@ func windowIn(stats map[string]any) Window {
 		return at.UTC()
 	}
 	return Window{bound("window_start"), bound("window_end")}
+}
+
+func windowOf(period ledger.Period) Window {
+	return Window{time.UnixMilli(period.Start).UTC(), time.UnixMilli(period.End).UTC()}
 }
 
 func (w Window) period() ledger.Period {
@@ -44,6 +49,19 @@ type releasedWindow struct {
 // selectedWindows lists the rounds from first to last, if they are windows.
 func (s span) selectedWindows() []releasedWindow {
 	return slices.DeleteFunc(slices.Clone(s.windows), func(w releasedWindow) bool { return w.round < s.first || w.round > s.last })
+}
+
+// selectedPeriods gives the times that those windows cover, in order.
+func (s span) selectedPeriods() (periods []ledger.Period) {
+	for _, window := range slices.SortedFunc(maps.Keys(s.lastRevisions()), Window.compare) {
+		period := window.period()
+		if last := len(periods) - 1; last >= 0 && period.Start <= periods[last].End {
+			periods[last].End = max(periods[last].End, period.End)
+		} else {
+			periods = append(periods, period)
+		}
+	}
+	return periods
 }
 
 // lastRevisions gives the last selected round of each window.

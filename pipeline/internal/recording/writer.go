@@ -13,6 +13,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 	"github.com/fedstreamer/streamer/sources/convert"
 )
@@ -45,6 +46,24 @@ type Manifest struct {
 	Converted bool `json:"converted,omitempty"`
 	// Unfinished has the event times whose rows may lie after the recorded offsets.
 	Unfinished []ledger.Period `json:"unfinished,omitempty"`
+	// Earlier tells of the rejections before the first round.
+	Earlier Earlier `json:"earlier,omitzero"`
+}
+
+// Earlier is what a trial must know of the rounds before some selected ones.
+type Earlier struct {
+	// From is how far the log had been read before any selected window had a row.
+	From []ledger.Cursor `json:"from,omitempty"`
+	// Since lists the reasons for which rows were rejected from there on.
+	Since []schemas.Reason `json:"since,omitempty"`
+	// Last has the last round that rejected a row for each reason.
+	Last map[schemas.Reason]Moment `json:"last,omitempty"`
+}
+
+// Moment is a round, and when it closed in Unix milliseconds.
+type Moment struct {
+	Round int64 `json:"round"`
+	Time  int64 `json:"time"`
 }
 
 // Part is the recorded offsets of a partition.
