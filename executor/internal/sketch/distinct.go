@@ -17,46 +17,85 @@ const (
 	ExactUpTo = 4096
 	// hashBytes is a hash in a Set that has just grown.
 	hashBytes = 32
+	// maxWaiting hashes beside shared registers are worth a copy of those.
+	maxWaiting = 128
 )
 
 // Distinct counts hashes: exactly up to ExactUpTo, and then by HyperLogLog.
+//
+// Sliding windows copy and merge large sketches only to add a few hashes, or to count them once.
+// So sketches share registers, which then never change, and put off the work until flatten.
 type Distinct struct {
-	Exact     Set
-	Registers []uint8
+	// Exact has all the hashes, or beside shared registers those that wait to enter them.
+	Exact Set
+	// Merged, unless nil, is another sketch's registers, which wait to raise these.
+	Registers, Merged []uint8
+	shared            bool
 }
 
 // Add counts a hash, and gives the most bytes that it comes to take.
 func (d *Distinct) Add(hash uint64) (grown int) {
-	if d.Registers != nil {
-		hash = max(hash, 1)
-		at := hash >> (64 - precision)
-		d.Registers[at] = max(d.Registers[at], uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank)))
-		return 0
-	}
-	before := d.Exact.Len()
-	d.Exact.Add(hash)
-	grown = hashBytes * (d.Exact.Len() - before)
-	if d.Exact.Len() > ExactUpTo {
-		d.useRegisters()
+	switch {
+	case d.Registers == nil:
+		before := d.Exact.Len()
+		d.Exact.Add(hash)
+		grown = hashBytes * (d.Exact.Len() - before)
+		if d.Exact.Len() > ExactUpTo {
+			d.flatten()
+		}
+	case d.shared:
+		d.Exact.Add(hash)
+		if d.Exact.Len() >= maxWaiting {
+			d.flatten()
+		}
+	default:
+		enter(d.Registers, hash)
 	}
 	return grown
 }
 
-func (d *Distinct) useRegisters() {
-	d.Registers = make([]uint8, registers)
-	for hash := range d.Exact.All() {
-		d.Add(hash)
+func enter(into []uint8, hash uint64) {
+	hash = max(hash, 1)
+	at := hash >> (64 - precision)
+	into[at] = max(into[at], uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank)))
+}
+
+// flatten leaves the sketch with registers of its own, and nothing that waits.
+func (d *Distinct) flatten() {
+	own := d.Registers
+	if own == nil || d.shared {
+		own = make([]uint8, registers)
 	}
-	d.Exact = Set{}
+	d.flattenInto(own)
+	*d = Distinct{Registers: own}
+}
+
+func (d *Distinct) flattenInto(into []uint8) {
+	if d.Merged == nil {
+		copy(into, d.Registers)
+	} else {
+		higher((*[registers]uint8)(into), (*[registers]uint8)(d.Registers), (*[registers]uint8)(d.Merged))
+	}
+	for hash := range d.Exact.All() {
+		enter(into, hash)
+	}
 }
 
 // Merge counts all that another has, and gives the most bytes that it comes to take.
 func (d *Distinct) Merge(other *Distinct) (grown int) {
 	if other.Registers != nil && d.Registers == nil {
 		grown = registers
-		d.useRegisters()
+		d.flatten()
 	}
-	raise(d.Registers, other.Registers)
+	for _, theirs := range [][]uint8{other.Registers, other.Merged} {
+		if theirs == nil {
+			continue
+		}
+		if d.Merged != nil {
+			d.flatten()
+		}
+		d.Merged, other.shared = theirs, true
+	}
 	if before := d.Exact.Len(); d.Registers == nil && before+other.Exact.Len() <= ExactUpTo {
 		d.Exact.Merge(&other.Exact)
 		return hashBytes * (d.Exact.Len() - before)
@@ -67,25 +106,30 @@ func (d *Distinct) Merge(other *Distinct) (grown int) {
 	return grown
 }
 
-// raise takes the higher of each pair of registers, eight at a time. No rank has a byte's top bit.
-func raise(own, other []uint8) {
+// higher takes the higher of each pair of registers, eight at a time. No rank has a byte's top bit.
+func higher(into, first, second *[registers]uint8) {
 	const tops = 0x8080808080808080
-	for at := 0; at < len(other); at += 8 {
-		a, b := binary.LittleEndian.Uint64(own[at:]), binary.LittleEndian.Uint64(other[at:])
+	for at := 0; at <= registers-8; at += 8 {
+		a, b := binary.LittleEndian.Uint64(first[at:at+8]), binary.LittleEndian.Uint64(second[at:at+8])
 		atLeast := ((a | tops) - b) & tops
 		keep := atLeast - atLeast>>7
-		binary.LittleEndian.PutUint64(own[at:], a&keep|b&^keep)
+		binary.LittleEndian.PutUint64(into[at:at+8], a&keep|b&^keep)
 	}
 }
 
-// Clone gives a copy that shares no memory.
+// Clone gives a copy. Neither sees what is later added to the other.
 func (d *Distinct) Clone() Distinct {
-	return Distinct{Exact: d.Exact.Clone(), Registers: slices.Clone(d.Registers)}
+	d.shared = d.Registers != nil
+	copied := *d
+	copied.Exact = d.Exact.Clone()
+	return copied
 }
 
 // countRanks searches for one rank after another. The search is vectorized, and a block has few ranks.
 func (d *Distinct) countRanks() (ranks [maxRank + 1]float64) {
-	for block := range slices.Chunk(d.Registers, 4096) {
+	var flat [registers]uint8
+	d.flattenInto(flat[:])
+	for block := range slices.Chunk(flat[:], 2048) {
 		for rank, left := 0, len(block); left > 0 && rank <= maxRank; rank++ {
 			count := bytes.Count(block, []byte{byte(rank)})
 			ranks[rank] += float64(count)

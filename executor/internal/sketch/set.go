@@ -48,7 +48,10 @@ func (s *Set) Add(hash uint64) {
 	if 2*s.count >= len(s.slots) {
 		s.resize(max(8, 2*len(s.slots)))
 	}
-	hash = max(hash, 1)
+	s.place(max(hash, 1))
+}
+
+func (s *Set) place(hash uint64) {
 	for at := Slot(hash, len(s.slots)); s.slots[at] != hash; at = (at + 1) & (len(s.slots) - 1) {
 		if s.slots[at] == 0 {
 			s.slots[at] = hash
@@ -69,13 +72,20 @@ func (s *Set) Clone() Set { return Set{slots: slices.Clone(s.slots), count: s.co
 
 // Merge adds all of another set.
 func (s *Set) Merge(other *Set) {
-	// Hashes come in slot order, which would pile up in a smaller table.
-	if len(s.slots) < len(other.slots) {
-		s.resize(len(other.slots))
+	// Hashes come in slot order, which would pile up in a table that grew on the way.
+	if needed := 2 * (s.count + other.count); needed > len(s.slots) {
+		s.resize(1 << bits.Len(uint(needed-1)))
 	}
-	for _, hash := range other.slots {
-		if hash != 0 {
-			s.Add(hash)
+	var taken [256]uint64
+	for block := range slices.Chunk(other.slots, len(taken)) {
+		// Whether a slot is free cannot be predicted, so this takes no branch.
+		count := 0
+		for _, hash := range block {
+			taken[uint8(count)] = hash
+			count += int((hash | -hash) >> 63)
+		}
+		for _, hash := range taken[:count] {
+			s.place(hash)
 		}
 	}
 }

@@ -59,6 +59,35 @@ func TestDistinctIsExactAndThenWithinTwoPercent(t *testing.T) {
 	}
 }
 
+func TestSketchesThatShareRegistersCountOnlyTheirOwnHashes(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	var sketches [4]sketch.Distinct
+	var hashes [4]sketch.Set
+	for range 200 {
+		i, other := random.IntN(4), random.IntN(4)
+		switch step := random.IntN(4); {
+		case step == 0:
+			sketches[i], hashes[i] = sketches[other].Clone(), hashes[other].Clone()
+		case step == 1 && i != other:
+			sketches[i].Merge(&sketches[other])
+			hashes[i].Merge(&hashes[other])
+		default:
+			for range 1 << random.IntN(12) {
+				hash := random.Uint64()
+				sketches[i].Add(hash)
+				hashes[i].Add(hash)
+			}
+		}
+		for i := range sketches {
+			var plain sketch.Distinct
+			for hash := range hashes[i].All() {
+				plain.Add(hash)
+			}
+			require.Equal(t, plain.Count(), sketches[i].Count())
+		}
+	}
+}
+
 func TestFrequentCountsStayWithinTheirBound(t *testing.T) {
 	for _, senders := range []int{1, 2, 50} {
 		checkFrequentCounts(t, senders)
