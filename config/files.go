@@ -81,7 +81,7 @@ func (c *Config) completeFiles() error {
 // Files says how the pipeline reads files. It has no Paths if the source is topics.
 func (c *Config) Files() files.Options {
 	configFile, _ := filepath.Abs(c.file)
-	own := []string{configFile, c.state.Dir, c.kafka.Data, c.initialModel, c.privacy.SecretFile}
+	own := []string{configFile, c.state.Dir, c.kafka.Data, c.initialModel, c.privacy.SecretFile, c.notesDir()}
 	for _, release := range c.releases {
 		path := release.Path
 		// A release may go to the folder that is read, but then under its own names.

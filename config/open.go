@@ -87,6 +87,7 @@ func (p *Pipeline) open(ctx context.Context, options Options) error {
 	if p.Config.Outputs, err = p.outputs(ctx, c.releases, p.Config.Model); err != nil {
 		return err
 	}
+	p.addReleaseNote()
 	return p.openDirection(ctx)
 }
 

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/fedstreamer/streamer/internal/system/retry"
+	"github.com/fedstreamer/streamer/pipeline/internal/commit"
 	"github.com/fedstreamer/streamer/pipeline/internal/fleet"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -22,6 +23,10 @@ var ErrFenced = term.ErrFenced
 // ErrBudgetSpent stops a pipeline before a release that would exceed its
 // privacy budget.
 var ErrBudgetSpent = history.ErrBudgetSpent
+
+// ErrBudgetLost stops a private pipeline whose sinks or checkpoints show rounds that
+// its ledger lacks. To go on would give their data a new budget and new noise.
+var ErrBudgetLost = commit.ErrBudgetLost
 
 // Run runs a pipeline from where its ledger ends. Cancelling the context stops
 // it cleanly, with no error. With an Election, it stands by while another

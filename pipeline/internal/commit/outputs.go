@@ -157,9 +157,7 @@ func (o *Outputs) checkAtMost(newest int64, ledgerHolds string) error {
 	for _, out := range o.all {
 		for _, g := range out.gates {
 			if g.found > newest {
-				return fmt.Errorf("%s is ahead of the ledger: it holds round %d, and the ledger %s. "+
-					"It comes from another run, so move it away or release somewhere else; if the ledger was lost, restore it",
-					out.name, g.found, ledgerHolds)
+				return aheadError(o.env, g.name, g.found, ledgerHolds)
 			}
 		}
 	}

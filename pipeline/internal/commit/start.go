@@ -28,7 +28,7 @@ func TakeOver(ctx context.Context, env *setup.Env, lease store.Lease, totals *To
 	c.saver.retention.asking.wait()
 	if err := c.takeOver(c.Context()); err != nil {
 		c.writes.fail(err)
-		return nil, err
+		return nil, explainForeign(env, err)
 	}
 	c.startCopier()
 	c.Checkpoint()
