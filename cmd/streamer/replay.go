@@ -35,7 +35,8 @@ With nothing changed, it checks each round against the ledger's digest, and exit
 that differs. With --compare, it runs the config as it is written now over the same updates, prints
 the rows or tensors that differ from production's, and exits 1 if any do. --set and --without also
 make such a trial, and --release writes its results to other sinks. For a private pipeline a trial
-is a new release, so it needs --spend-privacy and reports its cost.`,
+is a new release, so it needs --spend-privacy and reports its cost. The pipeline's budget does not
+limit that cost: a trial with little noise and a large epsilon shows what single devices sent.`,
 		Example: `  streamer replay streamer.yaml
   streamer replay streamer.yaml --compare --file week.recording
   streamer replay streamer.yaml --release 'parquet: {dir: corrected}'
@@ -56,7 +57,7 @@ is a new release, so it needs --spend-privacy and reports its cost.`,
 	}
 	command.Flags().StringVar(&flags.out, "out", "", "`folder` for releases.csv and the report (default: print only the summary)")
 	command.Flags().StringVar(&flags.file, "file", "", "replay this `recording`, with no broker")
-	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, beyond the pipeline's budget")
+	command.Flags().BoolVar(&flags.spendPrivacy, "spend-privacy", false, "allow a new release of private data, with as little noise as the trial's settings say")
 	command.Flags().StringArrayVar(&flags.without, "without", nil, "leave this `client`'s updates out; may be repeated")
 	command.Flags().BoolVar(&flags.compare, "compare", false, "run the config as it is written now, and exit 1 if any result differs from production's")
 	command.Flags().Float64Var(&flags.tolerance, "tolerance", 0, "greatest absolute `difference` at which two numbers count as equal")

@@ -15,25 +15,38 @@ import (
 
 // ErrNewRelease stops a replay that would release private data anew without
 // Options.SpendPrivacy.
-var ErrNewRelease = errors.New("this replay is a new release of private data, at a cost that the pipeline's budget does not count")
+var ErrNewRelease = errors.New("this replay is a new release of private data, at a cost that the pipeline's budget neither counts nor limits")
 
 // Cost is what a replay's new releases have cost the device that lost most.
 type Cost struct {
 	// Epsilon covers the replay so far. WithProduction covers the ledger's rounds too.
 	Epsilon, WithProduction float64
 	Delta                   float64
+	// BetweenValues is WithProduction for a reader who compares two contributions of a device,
+	// and not one with zero. They can lie twice as far apart.
+	BetweenValues float64
+	// Exceeds is nil if the replay and the ledger's rounds together stay within production's
+	// budget, at production's δ. A trial's own epsilon and delta may be anything.
+	Exceeds *Budget
 }
+
+// Budget is the most that a pipeline lets a device lose.
+type Budget struct{ Epsilon, Delta float64 }
 
 // permitTrial decides whether results that production never released may be
 // computed from the updates after a history, and gives the environment to do it in.
 func (r *replay) permitTrial(ctx context.Context, from *history.History) (setup.Env, error) {
 	private, spent := privacy.Of(r.env.Rule) != nil, from.Server.Budget.Account.Spent()
+	var newestPrivate json.RawMessage
 	err := r.env.Chain().Follow(ctx, from.Tip, func(entry *ledger.Entry, _ ledger.Tip) error {
 		// Such a round has spent nothing, but its rows are as private as any.
 		private = private || entry.Stats["skipped"] == privacy.SkippedTooFew
 		if entry.Privacy != nil {
 			_, showsBudget := entry.Stats["epsilon"]
 			private, spent = private || showsBudget, privacy.Cost(entry.Privacy.Spent)
+			if showsBudget {
+				newestPrivate = entry.Rule
+			}
 		}
 		return nil
 	})
@@ -49,14 +62,29 @@ func (r *replay) permitTrial(ctx context.Context, from *history.History) (setup.
 		// It can only step anew from the sums that the helper has noised.
 		return *r.env, nil
 	case private && privacy.Of(rule) == nil:
-		return setup.Env{}, errors.New("these updates are private, so a replay with changed settings needs privacy on")
+		return setup.Env{}, errors.New("these updates are private, so a replay with changed settings needs privacy on, though its noise and epsilon may differ")
 	case private && !r.SpendPrivacy:
 		return setup.Env{}, ErrNewRelease
 	}
 	r.private, r.spentByProduction = private, spent
+	if r.budget, err = r.budgetOf(newestPrivate); err != nil {
+		return setup.Env{}, err
+	}
 	env := *r.env
 	env.Secret = env.Secret.For(r.describeTrial(from.Tip))
 	return env, nil
+}
+
+// budgetOf gives the privacy of a recorded rule, since the config may have been edited. With none, it is the config's.
+func (r *replay) budgetOf(recorded json.RawMessage) (*privacy.Settings, error) {
+	if recorded == nil {
+		return privacy.Of(r.env.Rule), nil
+	}
+	rule, err := r.env.Rule.WithSettings(recorded)
+	if err != nil {
+		return nil, err
+	}
+	return privacy.Of(rule), nil
 }
 
 // describeTrial keys a trial's noise apart from production's and other trials'.
@@ -86,5 +114,14 @@ func (r *replay) costOf(tried history.Server) *Cost {
 		return nil
 	}
 	spent := tried.Budget.Account.Spent()
-	return &Cost{spent.Epsilon(settings.Delta), spent.Plus(r.spentByProduction).Epsilon(settings.Delta), settings.Delta}
+	together := spent.Plus(r.spentByProduction)
+	doubled := privacy.Cost{MuSquared: 4 * together.MuSquared, Delta: together.Delta}
+	cost := &Cost{
+		Epsilon: spent.Epsilon(settings.Delta), WithProduction: together.Epsilon(settings.Delta),
+		BetweenValues: doubled.Epsilon(settings.Delta), Delta: settings.Delta,
+	}
+	if r.budget != nil && !r.budget.Allows(together) {
+		cost.Exceeds = &Budget{r.budget.Epsilon, r.budget.Delta}
+	}
+	return cost
 }

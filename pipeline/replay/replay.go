@@ -28,7 +28,8 @@ type Options struct {
 	TryConfigured bool
 	// Tolerance is how far apart two numbers may be without a Change.
 	Tolerance float64
-	// SpendPrivacy allows a trial, or a replay with no ledger, of private updates.
+	// SpendPrivacy allows a trial, or a replay with no ledger, of private updates. Only the
+	// trial's own settings limit its cost, so it may show what single devices sent.
 	SpendPrivacy bool
 	// Outputs get the replayed rounds: the trial's, if there is one.
 	Outputs []sinks.Output
@@ -160,6 +161,8 @@ type replay struct {
 	// the cost of the whole ledger.
 	private           bool
 	spentByProduction privacy.Cost
+	// budget is production's, or nil if it has none.
+	budget *privacy.Settings
 }
 
 func (r *replay) differ() differ { return differ{r.Tolerance} }

@@ -36,4 +36,6 @@ func explainForeign(env *setup.Env, err error) error {
 }
 
 // keepsBudget is false with a secure helper, which keeps its own.
-func keepsBudget(env *setup.Env) bool { return privacy.Of(env.Rule) != nil && !setup.IsSecure(env.Rule) }
+func keepsBudget(env *setup.Env) bool {
+	return privacy.Of(env.Rule) != nil && !setup.IsSecure(env.Rule)
+}

@@ -40,6 +40,8 @@ type cost struct {
 	Epsilon        *float64 `json:"epsilon"`
 	Delta          float64  `json:"delta"`
 	WithProduction *float64 `json:"epsilon_with_production"`
+	BetweenValues  *float64 `json:"epsilon_between_values"`
+	ExceedsBudget  bool     `json:"exceeds_budget"`
 }
 
 // Result sums up the rounds so far, given how the replay ended.
@@ -79,7 +81,7 @@ func (r *Report) Result(outcome error) Result {
 		}
 	}
 	if c := s.cost; c != nil {
-		result.Privacy = &cost{finite(c.Epsilon), c.Delta, finite(c.WithProduction)}
+		result.Privacy = &cost{finite(c.Epsilon), c.Delta, finite(c.WithProduction), finite(c.BetweenValues), c.Exceeds != nil}
 	}
 	return result
 }

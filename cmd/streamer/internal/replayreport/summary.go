@@ -103,9 +103,8 @@ func (s *summary) text(outcome error) string {
 	if s.comparesResults() && (outcome == nil || s.results.Differing > 0) {
 		s.results.write(&text, s.unit(), s.Options)
 	}
-	if c := s.cost; c != nil {
-		fmt.Fprintf(&text, "These are new releases, with noise of their own. They cost a device up to ε = %.4g at δ = %v, or ε = %.4g together with production's.\n"+
-			"The pipeline's budget does not count them.\n", c.Epsilon, c.Delta, c.WithProduction)
+	if s.cost != nil {
+		writeCost(&text, s.cost)
 	}
 	if s.Sinks != nil && s.computed > 0 {
 		fmt.Fprintf(&text, "Released %s to %s.\n", count(s.computed, "round"), strings.Join(s.Sinks, " and "))
@@ -114,6 +113,17 @@ func (s *summary) text(outcome error) string {
 		fmt.Fprintf(&text, "The releases are in %s, and the report is beside them.\n", filepath.Join(s.Dir, releasesFile))
 	}
 	return text.String()
+}
+
+func writeCost(text *strings.Builder, c *replay.Cost) {
+	fmt.Fprintf(text, "These are new releases, with noise of their own. They cost a device up to ε = %.4g at δ = %v, or ε = %.4g together with production's.\n",
+		c.Epsilon, c.Delta, c.WithProduction)
+	fmt.Fprintf(text, "That is against sending zero. Between two values that it might have sent, the total is ε = %.4g.\n", c.BetweenValues)
+	text.WriteString("The pipeline's budget does not count them.\n")
+	if c.Exceeds != nil {
+		fmt.Fprintf(text, "The total is past the pipeline's ε = %v at δ = %v, so its guarantee does not hold for anyone who sees these results.\n",
+			c.Exceeds.Epsilon, c.Exceeds.Delta)
+	}
 }
 
 func (s *summary) headline(outcome error) string {
