@@ -60,7 +60,7 @@ func (c *Config) completeAnalytics() error {
 	if err := c.rounds.Check(); err != nil {
 		return c.locate(err)
 	}
-	for _, key := range []string{"model", "aggregate", "optimizer", "privacy.clip_count_noise", "rounds.remember_ids"} {
+	for _, key := range []string{"model", "aggregate", "optimizer", "privacy.clip_count_noise", "privacy.metrics", "rounds.remember_ids"} {
 		if c.written(key) {
 			return c.Errorf(key, "applies to training, and not to windows; remove it")
 		}

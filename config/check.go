@@ -136,9 +136,7 @@ func (c *Config) describe(model schemas.Model) (lines []Line) {
 	if c.start != (sources.Start{}) {
 		line("start", "%s, if the pipeline is new", c.start)
 	}
-	if budget := c.privacy.Describe(); budget != "" {
-		line("privacy", "%s", budget)
-	}
+	c.describePrivacy(line)
 	c.describeSecure(line)
 	for _, release := range c.releases {
 		line("release", "%s", release.Name)
@@ -231,26 +229,6 @@ func (c *Config) describeSource() string {
 		text += " with SASL " + c.kafka.SASL.Mechanism
 	}
 	return text
-}
-
-// Describe says how far the budget goes. It is empty if privacy is off.
-func (p privacyState) Describe() string {
-	s := p.Settings
-	if s == nil {
-		return ""
-	}
-	budget, rounds := fmt.Sprintf("ε = %v at δ = %v", s.Epsilon, s.Delta), s.Releases()
-	epsilonAfter := func(rounds int64) float64 { return s.Cost(rounds).Epsilon(s.Delta) }
-	switch limit := int64(s.MaxParticipations); {
-	case rounds == 0:
-		return fmt.Sprintf("%s allows no round, since the first would cost ε = %.4g", budget, epsilonAfter(1))
-	case limit == 0:
-		return fmt.Sprintf("%s allows %s in all, for ε = %.4g", budget, plural.Count(rounds, "round"), epsilonAfter(rounds))
-	case limit <= rounds:
-		return fmt.Sprintf("%s allows any number of rounds: a device counts in at most %s, for ε = %.4g", budget, plural.Count(limit, "round"), epsilonAfter(limit))
-	default:
-		return fmt.Sprintf("%s allows a device only %s, so the pipeline stops before any device reaches max_participations", budget, plural.Count(rounds, "round"))
-	}
 }
 
 // warnings lists settings that are legal but probably not what was meant. The

@@ -19,7 +19,7 @@ import (
 func (c *Config) complete() error {
 	for _, step := range []func() error{
 		c.completeFiles, c.completeRegistry, c.completeKafka, c.completeState, c.completePrivacy, c.completeAnalytics, c.checkArithmetic, c.completeDevices,
-		c.completeXLA, c.completeReleases, c.completeSecure, c.completeGateway, c.completeHTTP,
+		c.completeNoise, c.completeXLA, c.completeReleases, c.completeSecure, c.completeGateway, c.completeHTTP,
 	} {
 		if err := step(); err != nil {
 			return err

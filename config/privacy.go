@@ -21,16 +21,33 @@ type privacyState struct {
 	written    privacy.Settings
 	enabled    bool
 	countNoise float64
+	mechanism  string
+	blt        privacy.BLT
+	metrics    training.PrivateMetrics
 }
 
 func (c *Config) privacySettings() *setting {
 	p := &c.privacy
 	return switchSection("privacy", "Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", func() {},
-		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").mandatory(),
-		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life. The pipeline stops before a release that would exceed it.").mandatory(),
+		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").implying("the least that `epsilon` allows"),
+		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life, or in each `period`. No release may exceed it.").mandatory(),
 		scalar("delta", &p.written.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
 		scalar("secret_file", &p.SecretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise. It is required, except with `secure`, whose helper adds the noise."),
-		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in. Each device is then charged only for its own rounds.").implying("no limit"),
+		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in, in all or in each `period`. Each device is then charged only for its own rounds.").implying("no limit"),
+		scalar("period", &p.written.Period, duration, "For windows: the budget renews after this much event time, such as `1w`.").implying("it never renews"),
+		scalar("mechanism", &p.mechanism, choice(independent, correlated), "For training: `blt` is DP-FTRL, whose noise partly cancels between rounds. It needs `max_participations`, `rounds.min_separation` and `stop.rounds`.").withDefault(independent),
+		section("blt", "The parameters of `mechanism: blt`, if not those that suit the schedule best.",
+			scalars("decay", &p.blt.Decay, number, "θ: what each buffer keeps from one round to the next."),
+			scalars("scale", &p.blt.Scale, number, "ω: how much of each buffer is taken off the noise."),
+		),
+		sections("metrics", &p.metrics.Clamp, "For training: the clients' metrics to release, as noised means. Others are withheld.", func(r *training.MetricRange) []*setting {
+			return []*setting{
+				scalar("metric", &r.Metric, anyText, "The metric.").mandatory(),
+				scalar("min", &r.Min, number, "What lower values are raised to.").mandatory(),
+				scalar("max", &r.Max, number, "What higher values are lowered to.").mandatory(),
+			}
+		}),
+		scalar("metrics_share", &p.metrics.Share, positive, "The fraction of each round's cost that `metrics` take from the model.").implying("`0.05`"),
 		scalar("clip_count_noise", &p.countNoise, number, "For adaptive clipping: the standard deviation of the noise on the count of unclipped updates.").implying("`rounds.goal` / 20"),
 		scalar("enabled", &p.enabled, boolean, "`false` releases with no noise and no guarantee, but keeps the secret for computing earlier rounds again.").withDefault("true"),
 	)
@@ -44,9 +61,23 @@ func (c *Config) completePrivacy() error {
 	if !p.enabled {
 		return nil
 	}
-	p.Settings = &p.written
-	c.training.Privacy = &training.Privacy{Settings: p.written, Clients: c.rounds.Goal, ClipCountNoise: p.countNoise}
+	if !c.written("privacy.noise_multiplier") {
+		p.written.NoiseMultiplier = provisionalNoise
+	}
+	if c.written("privacy.metrics_share") && p.metrics.Clamp == nil {
+		return c.Errorf("privacy.metrics_share", "needs privacy.metrics")
+	}
+	c.usePrivacy(p.written)
 	return c.locate(p.written.Check())
+}
+
+func (c *Config) usePrivacy(settings privacy.Settings) {
+	p := &c.privacy
+	p.Settings = &settings
+	c.training.Privacy = &training.Privacy{Settings: settings, Clients: c.rounds.Goal, ClipCountNoise: p.countNoise}
+	if p.metrics.Clamp != nil {
+		c.training.Privacy.Metrics = &p.metrics
+	}
 }
 
 const maxSecretFile = 64 << 10

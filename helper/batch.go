@@ -16,6 +16,8 @@ type batch struct {
 	reports []masking.Report
 	seeds   []masking.Seed
 	groups  []*group
+	// start, unless nil, is minus the batch's correlated noise. The masks are added to it.
+	start []byte
 }
 
 // group is a batch's reports of one round.
@@ -44,7 +46,7 @@ func (s *Service) checkSeals(request *masking.Request) masking.Opened {
 }
 
 // answer gives the sum of a batch's masks, less any noise. That is a function of the batch and
-// the folder's secrets, so a repeat gets the same bytes although no answer is stored.
+// the folder, so a repeat gets the same bytes although no answer is stored.
 func (s *Service) answer(ctx context.Context, request *masking.Request) ([]byte, error) {
 	b, err := s.openBatch(request)
 	if err != nil {
@@ -57,13 +59,14 @@ func (s *Service) answer(ctx context.Context, request *masking.Request) ([]byte,
 	s.metrics.countBatch(b, isRepeat)
 	s.logger.Info("answering a batch", "round", b.round, "reports", len(b.reports), "repeat", isRepeat)
 	sum := s.task.NewVector()
+	copy(sum.Data, b.start)
 	for _, seed := range b.seeds {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		sum.AddMask(seed)
 	}
-	if s.task.Privacy != nil {
+	if s.task.Privacy != nil && b.start == nil {
 		if err := s.subtractNoise(sum, b); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package helper
 
 import (
+	"bytes"
 	"errors"
 	"math"
 
@@ -34,7 +35,7 @@ func loadBudget(tx *bbolt.Tx, task *masking.Task) (b *budget, err error) {
 			return nil, err
 		}
 	}
-	return b, tx.Bucket(chargesBucket).ForEach(func(_, devices []byte) error {
+	err = tx.Bucket(chargesBucket).ForEach(func(_, devices []byte) error {
 		charge := b.account.Open(b.settings)
 		if err := charge.AddDevices(devices); err != nil {
 			return err
@@ -43,10 +44,27 @@ func loadBudget(tx *bbolt.Tx, task *masking.Task) (b *budget, err error) {
 		b.unsaved++
 		return nil
 	})
+	b.account = b.account.WithBuffers(bytes.Clone(tx.Bucket(metaBucket).Get(buffersKey)))
+	return b, err
+}
+
+// problemOf is empty if a client may count in the next batch.
+func (b *budget) problemOf(client []byte) string {
+	if b == nil {
+		return ""
+	}
+	switch charge := b.account.Open(b.settings); {
+	case !charge.Admits(client):
+		return masking.ProblemCapped
+	case charge.Rest(client) > 0:
+		return masking.ProblemResting
+	default:
+		return ""
+	}
 }
 
 // charge gives the budget that holds once the transaction is committed.
-func (b *budget) charge(tx *bbolt.Tx, batch *batch) (*budget, error) {
+func (b *budget) charge(tx *bbolt.Tx, batch *batch, drawNoise func(*bbolt.Tx, *batch, *privacy.Charge) error) (*budget, error) {
 	if b == nil {
 		return nil, nil
 	}
@@ -55,7 +73,13 @@ func (b *budget) charge(tx *bbolt.Tx, batch *batch) (*budget, error) {
 		if !charge.Admits(report.Client) {
 			return nil, refuse(masking.Capped, "the client of report %d has reached max_participations, which is %d", i, b.settings.MaxParticipations)
 		}
+		if rest := charge.Rest(report.Client); rest > 0 {
+			return nil, refuse(masking.Resting, "the client of report %d must sit out %d more batches, by min_separation", i, rest)
+		}
 		charge.Add(report.Client)
+	}
+	if err := drawNoise(tx, batch, charge); err != nil {
+		return nil, err
 	}
 	next := &budget{settings: b.settings, account: charge.Settle(), unsaved: (b.unsaved + 1) % chargesPerSave}
 	if !b.settings.Allows(next.account.Spent()) {

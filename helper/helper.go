@@ -113,13 +113,22 @@ func parseTask(data []byte) (*masking.Task, error) {
 	if err != nil || task.Privacy == nil {
 		return task, err
 	}
-	return task, privacyOf(task).Check()
+	settings := privacyOf(task)
+	if err := settings.Check(); err != nil {
+		return nil, err
+	}
+	if settings.BLT != nil && !settings.BLT.HasBoundedNoise() {
+		return nil, errors.New("with blt, the sum of scale/decay must be at most 1")
+	}
+	return task, nil
 }
 
 // privacyOf is given a private task.
 func privacyOf(task *masking.Task) privacy.Settings {
 	p := task.Privacy
-	return privacy.Settings{NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations}
+	return privacy.Settings{
+		NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations, BLT: (*privacy.BLT)(p.BLT),
+	}
 }
 
 func (s *Service) load(folder *folder) error {
@@ -139,7 +148,7 @@ func (s *Service) load(folder *folder) error {
 	if err := folder.pin(s.taskHash); err != nil {
 		return err
 	}
-	s.history, err = loadHistory(folder, s.task.Task, s.logger)
+	s.history, err = loadHistory(folder, s.task.Task, s.noise, s.logger)
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/format/masking"
 )
 
@@ -30,6 +31,7 @@ var (
 type history struct {
 	folder *folder
 	task   *masking.Task
+	secret privacy.Secret
 	logger *slog.Logger
 
 	// writing orders the changes to the store and to the fields below, which are read without it.
@@ -40,8 +42,8 @@ type history struct {
 	stopped atomic.Pointer[masking.Refusal]
 }
 
-func loadHistory(folder *folder, task *masking.Task, logger *slog.Logger) (*history, error) {
-	h := &history{folder: folder, task: task, logger: logger}
+func loadHistory(folder *folder, task *masking.Task, secret privacy.Secret, logger *slog.Logger) (*history, error) {
+	h := &history{folder: folder, task: task, secret: secret, logger: logger}
 	var retired string
 	err := folder.db.View(func(tx *bbolt.Tx) error {
 		budget, err := loadBudget(tx, task)
@@ -109,8 +111,8 @@ func (h *history) stopForGood(why string) {
 // problemOf says what earlier batches hold against a report. An honest leader can lack that, if
 // it never committed one of them. It is only advice: record has the last word.
 func (h *history) problemOf(report masking.Report) (problem string) {
-	if b := h.budget.Load(); b != nil && !b.account.Open(b.settings).Admits(report.Client) {
-		return masking.ProblemCapped
+	if problem = h.budget.Load().problemOf(report.Client); problem != "" {
+		return problem
 	}
 	_ = h.folder.db.View(func(tx *bbolt.Tx) error {
 		hash, ofRound := report.Hash(), tx.Bucket(reportsBucket).Bucket(encodeNumber(report.Round))
@@ -153,7 +155,7 @@ func (h *history) write(b *batch) (isRepeat bool, err error) {
 	}
 	batches := tx.Bucket(batchesBucket)
 	if bytes.Equal(batches.Get(encodeNumber(b.round)), b.digest[:]) {
-		return true, nil
+		return true, h.recallNoise(tx, b)
 	}
 	if b.round <= newest {
 		return false, refuse(masking.RoundClosed, "round %d is closed to this batch, since round %d has been answered", b.round, newest)
@@ -161,7 +163,7 @@ func (h *history) write(b *batch) (isRepeat bool, err error) {
 	if err := countReports(tx.Bucket(reportsBucket), b); err != nil {
 		return false, err
 	}
-	budget, err := h.budget.Load().charge(tx, b)
+	budget, err := h.budget.Load().charge(tx, b, h.drawNoise)
 	if err != nil {
 		return false, err
 	}

@@ -120,3 +120,17 @@ func (c *Charge) Settle() Account {
 		return next.Plus(s.Cost(1))
 	}
 }
+
+// Foresee gives the most that a device will have spent after this release and more like it,
+// so many in all. Without BLT, that is for a device that counts in every one.
+func (c *Charge) Foresee(releases int64) Cost {
+	spent, s := c.account.Spent(), c.settings
+	if s.BLT == nil {
+		return spent.Plus(s.Cost(releases))
+	}
+	device := c.run().Costliest
+	for range min(releases, maxCorrelated) {
+		spent.MuSquared += device.step(s.BLT, s.MaxParticipations) / s.variance()
+	}
+	return spent
+}

@@ -11,6 +11,7 @@
 package privacy
 
 import (
+	"fmt"
 	"math"
 	"sort"
 	"time"
@@ -130,6 +131,20 @@ func (s Settings) allowsPlanned(cost Cost) bool {
 		cost.Delta = max(cost.Delta, float64(s.Delta*plannedSelection))
 	}
 	return s.Allows(cost)
+}
+
+// Unit says what the budget is for, as stats/privacy_unit does: "device", or for example "device per 1w".
+func (s Settings) Unit() string {
+	const day = 24 * time.Hour
+	if s.Period == 0 {
+		return "device"
+	}
+	for i, unit := range []time.Duration{7 * day, day, time.Hour, time.Minute} {
+		if s.Period%unit == 0 {
+			return fmt.Sprintf("device per %d%c", s.Period/unit, "wdhm"[i])
+		}
+	}
+	return "device per " + s.Period.String()
 }
 
 // within is false for NaN.

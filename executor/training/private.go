@@ -18,6 +18,8 @@ type Privacy struct {
 	// ClipCountNoise is the standard deviation of the noise on the count that
 	// adaptive clipping follows. The default is Clients/20.
 	ClipCountNoise float64 `json:"clip_count_noise,omitempty"`
+	// Metrics, unless nil, releases the noised means of some of the clients' metrics.
+	Metrics *PrivateMetrics `json:"metrics,omitempty"`
 }
 
 // countSensitivity is that of adaptive clipping's count, to which an update
@@ -57,6 +59,10 @@ func (s *Settings) completePrivacy() error {
 		return schemas.BadSetting("aggregate.clip", "is required with privacy, since the noise is scaled to it; set norm, or adaptive: true")
 	case !within(a.Clip.Norm, 1/maxEstimate, maxEstimate):
 		return schemas.BadSetting("aggregate.clip.norm", "must be from %v to %v with privacy, not %v", 1/maxEstimate, maxEstimate, a.Clip.Norm)
+	case a.Clip.Adaptive && s.Privacy.BLT != nil:
+		return schemas.BadSetting("aggregate.clip.adaptive", "cannot be used with mechanism: blt, whose noise cancels only if its size stays the same; set a fixed norm")
+	case s.Privacy.Period != 0:
+		return schemas.BadSetting("privacy.period", "applies only to windows, whose rows have a time; an update may come from a device's data of any age")
 	case a.Zero != nil && a.Zero.Adaptive:
 		return schemas.BadSetting("aggregate.zero.adaptive", "has no private form, since it follows an exact count; with privacy, set a fixed norm")
 	}
@@ -65,7 +71,7 @@ func (s *Settings) completePrivacy() error {
 			return schemas.BadSetting(fmt.Sprintf("model.variables.%d.%s", i, key), "%s", fault)
 		}
 	}
-	return s.Privacy.completeCount(s.Aggregate.Clip.Adaptive)
+	return cmp.Or(s.Privacy.completeCount(s.Aggregate.Clip.Adaptive), s.Privacy.completeMetrics())
 }
 
 const (
@@ -103,6 +109,14 @@ func (p *Privacy) completeCount(adaptive bool) error {
 			"set it higher, or raise rounds.goal, of which it is a twentieth by default", p.ClipCountNoise)
 	}
 	return nil
+}
+
+// modelShare is the fraction of a round's cost that is left for the model.
+func (p *Privacy) modelShare() float64 {
+	if p.Metrics == nil {
+		return 1 - p.countShare()
+	}
+	return 1 - p.countShare() - p.Metrics.Share
 }
 
 // countShare is the fraction of a round's cost that adaptive clipping takes.

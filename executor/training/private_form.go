@@ -110,7 +110,7 @@ func (f *privateForm) Accumulate(accumulator any, input *executor.Input) (any, e
 	}
 	if norm == 0 || math.IsInf(norm, 0) {
 		clear(input.Terms)
-		s.clients++
+		f.count(s, input.Update)
 		return s, nil
 	}
 	factor := min(1, clip.limit*clipMargin/norm) * input.Discount
@@ -121,13 +121,20 @@ func (f *privateForm) Accumulate(accumulator any, input *executor.Input) (any, e
 		}
 		input.Terms[vector] = executor.Term{Data: quanta}
 	}
-	s.clients++
+	f.count(s, input.Update)
 	if norm <= clip.estimate {
 		s.clipped.within++
 	} else {
 		s.clipped.beyond++
 	}
 	return s, nil
+}
+
+func (f *privateForm) count(s *summary, update *schemas.Update) {
+	s.clients++
+	if metrics := f.plain.rule.settings.Privacy.Metrics; metrics != nil {
+		metrics.add(&s.metrics, update)
+	}
 }
 
 // quantize gives variable i's change times a scale, cut toward zero to int32.
@@ -173,13 +180,16 @@ func (f *privateForm) sum(s *summary, totals executor.Totals) (aggregate, error)
 		length += vector.Len
 	}
 	all := make([]float64, length)
-	a.parts = []privacy.Part{{Values: all, Sensitivity: clip.limit, Share: 1 - settings.countShare()}}
+	a.parts = []privacy.Part{{Values: all, Sensitivity: clip.limit, Share: settings.modelShare(), Correlated: true}}
 	for _, vector := range f.vectors {
 		a.changes, all = append(a.changes, all[:vector.Len]), all[vector.Len:]
 	}
 	if clip.Adaptive {
 		a.count = []float64{countSensitivity * float64(s.clipped.within-s.clipped.beyond)}
 		a.parts = append(a.parts, privacy.Part{Values: a.count, Sensitivity: countSensitivity, Share: settings.countShare()})
+	}
+	if settings.Metrics != nil {
+		a.parts = append(a.parts, settings.Metrics.part(&s.metrics))
 	}
 	return a, totals.Reduced(func(vector, start int, total []float64) error {
 		for j, quanta := range total {
@@ -205,6 +215,9 @@ func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Res
 		"clients": s.clients, "weight": goal, "clipping_norm": plain.clip.limit,
 		"noise_stddev": settings.Deviation(plain.clip.limit, noised.parts[0].Share),
 	}}
+	if settings.Metrics != nil {
+		result.Metrics, result.Stats["metrics_stddev"] = settings.Metrics.release(noised.parts[len(noised.parts)-1], settings.Settings, s.clients)
+	}
 	// Holding back the model's whole share turns a mean change into mean values.
 	next := &step{form: plain, summary: &summary{weight: goal, heldBackWeight: goal}, next: plain.blankSuccessor()}
 	if plain.clip.Adaptive {

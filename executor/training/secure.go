@@ -72,7 +72,9 @@ func (r *Rule) taskPrivacy() *masking.Privacy {
 	if p == nil {
 		return nil
 	}
-	return &masking.Privacy{NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations}
+	return &masking.Privacy{
+		NoiseMultiplier: p.NoiseMultiplier, Epsilon: p.Epsilon, Delta: p.Delta, MaxParticipations: p.MaxParticipations, BLT: (*masking.BLT)(p.BLT),
+	}
 }
 
 func (r *Rule) maskedVariables(model []schemas.Spec) (masked []masking.Variable, err error) {
@@ -150,9 +152,13 @@ func (r *Rule) pinTask() (err error) {
 // CheckSecure refuses the settings that need to see single updates. New calls it if there is a task.
 func (r *Rule) CheckSecure() error {
 	const hidden = "needs to see each update, and secure aggregation shows only their sum"
-	switch a := r.settings.Aggregate; {
+	switch a, p := r.settings.Aggregate, r.settings.Privacy; {
 	case r.custom.aggregator != nil:
 		return schemas.BadSetting("aggregate", "a custom Aggregator %s", hidden)
+	case p != nil && p.Metrics != nil:
+		return schemas.BadSetting("privacy.metrics", "cannot be used with secure aggregation, since no metrics travel")
+	case p != nil && p.BLT != nil && !p.BLT.HasBoundedNoise():
+		return schemas.BadSetting("privacy.blt", "needs the sum of scale/decay to be at most 1 with secure aggregation, so that the noise fits the ring")
 	case a.Method == "sum":
 		return schemas.BadSetting("aggregate.method", "must be mean with secure aggregation, since devices apply their weights before they mask")
 	case a.Method != "mean":

@@ -102,6 +102,9 @@ func variableAt(specs []schemas.Spec, i int) string {
 
 // commitRollback appends a state to the ledger, of which past is some beginning.
 func commitRollback(ctx context.Context, env *setup.Env, past *history.History, state executor.State, to int64) (int64, error) {
+	if err := past.LoseIntent(env); err != nil {
+		return 0, err
+	}
 	entry, err := past.RollbackEntry(state, to)
 	if err != nil {
 		return 0, err

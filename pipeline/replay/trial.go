@@ -110,7 +110,7 @@ func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
 		}
 	}
 	start := *r.production
-	start.Server.Budget.Account = start.Server.Budget.Account.Afresh()
+	start.Server.Budget = start.Server.Budget.ForTrial()
 	if r.Trial.Model != nil {
 		if r.span.first != 1 {
 			return nil, errors.New("another initial model can be tried only from round 1")
@@ -190,6 +190,8 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 	}
 	h.RecordSchemas, h.Book = t.production.RecordSchemas, t.production.Book
 	entry = new(*entry)
+	// The trial may have other periods, and leave devices out.
+	entry.Periods, entry.Participants = nil, nil
 	entry.Admitted = withRegained(entry, t.regained[windowIn(entry.Stats)], t.production)
 	if t.rounds != nil {
 		entry.Rounds = setup.JSON(t.rounds.WithDefaults())

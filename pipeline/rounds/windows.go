@@ -74,3 +74,20 @@ func (r Settings) checkZone() error {
 	}
 	return nil
 }
+
+// CheckPeriod reports, as a *schemas.SettingError, a privacy.period that does not suit these rounds.
+func (r Settings) CheckPeriod(period time.Duration) error {
+	step := cmp.Or(r.Slide, r.Window)
+	switch {
+	case period == 0:
+		return nil
+	case r.Mode != Window:
+		return schemas.BadSetting("privacy.period", "applies only to windows, whose rows have a time; an update may come from a device's data of any age")
+	case period < r.Window || period%step != 0:
+		return schemas.BadSetting("privacy.period", "must be at least rounds.window, %v, and a whole multiple of %v", r.Window, step)
+	case period > 10*maxWindow:
+		return schemas.BadSetting("privacy.period", "must be at most ten years")
+	default:
+		return nil
+	}
+}

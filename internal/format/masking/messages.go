@@ -53,8 +53,9 @@ type Opened struct {
 
 // The problems of a report that opens, and would have its batch refused even so.
 const (
-	ProblemReused = "it has been in a batch already"
-	ProblemCapped = "its client has reached max_participations in the helper's account"
+	ProblemReused  = "it has been in a batch already"
+	ProblemCapped  = "its client has reached max_participations in the helper's account"
+	ProblemResting = "its client must sit out more batches, by min_separation in the helper's account"
 )
 
 // Refusal is the body of an answer that is not 200.
@@ -92,5 +93,6 @@ const (
 	ReportReused Reason = "report_reused"
 	RoundClosed  Reason = "round_closed"
 	Capped       Reason = "capped"
+	Resting      Reason = "resting"
 	BudgetSpent  Reason = "budget_spent"
 )

@@ -31,6 +31,10 @@ const (
 	maxSteps = 1 << 31
 	// noiseRoom is how many standard deviations of noise the ring has room for.
 	noiseRoom = 16
+	// correlatedRoom is above √2, by which BLT can raise the noise of one batch.
+	correlatedRoom = 1.5
+	// maxBuffered bounds BLT's buffers times the elements, since the helper stores them as one value.
+	maxBuffered = 1 << 27
 	// MaxError is the rounding error, as a fraction of the clip, from which a task takes the wider ring.
 	MaxError = 0.01
 )
@@ -74,6 +78,22 @@ type Privacy struct {
 	Epsilon           float64 `json:"epsilon"`
 	Delta             float64 `json:"delta"`
 	MaxParticipations int     `json:"max_participations,omitempty"`
+	BLT               *BLT    `json:"blt,omitempty"`
+}
+
+// BLT has the fields of privacy.BLT.
+type BLT struct {
+	Decay         []float64 `json:"decay"`
+	Scale         []float64 `json:"scale"`
+	MinSeparation int64     `json:"min_separation"`
+}
+
+// largestMultiplier bounds the deviation of a batch's noise, over the clip.
+func (p *Privacy) largestMultiplier() float64 {
+	if p.BLT != nil {
+		return float64(correlatedRoom * p.NoiseMultiplier)
+	}
+	return p.NoiseMultiplier
 }
 
 // Bytes is written as base64url with no padding.
@@ -144,7 +164,7 @@ func (t *Task) Fit() error {
 func (t *Task) fits() bool {
 	terms := float64(t.MaxBatch)
 	if t.Privacy != nil {
-		terms += float64(noiseRoom * t.Privacy.NoiseMultiplier)
+		terms += float64(noiseRoom * t.Privacy.largestMultiplier())
 	}
 	steps := math.Ldexp(t.Clip, -t.StepExponent)
 	return steps <= maxSteps && terms*steps < math.Ldexp(1, t.RingBits-1)
@@ -198,6 +218,9 @@ func (t *Task) checkVariables() error {
 	if !(total >= 1 && total <= maxElements) {
 		return fmt.Errorf("the task's variables must have from 1 to 2^32 elements, not %g", total)
 	}
+	if p := t.Privacy; p != nil && p.BLT != nil && total*float64(len(p.BLT.Decay)) > maxBuffered {
+		return fmt.Errorf("with blt, the elements times the buffers must be at most 2^27, not %g times %d", total, len(p.BLT.Decay))
+	}
 	return nil
 }
 
@@ -239,6 +262,9 @@ func (t *Task) Hash() Digest {
 	f = f.number(int64(t.MinBatch)).number(int64(t.MaxBatch)).number(t.MaxStaleness).flag(t.Discount).flag(t.Privacy != nil)
 	if p := t.Privacy; p != nil {
 		f = f.float(p.NoiseMultiplier).float(p.Epsilon).float(p.Delta).number(int64(p.MaxParticipations))
+		if p.BLT != nil {
+			f = f.text("blt").floats(p.BLT.Decay).floats(p.BLT.Scale).number(p.BLT.MinSeparation)
+		}
 	}
 	return sha256.Sum256(f.bytes(t.HelperKey).bytes(t.EnrolmentKey))
 }
@@ -256,6 +282,14 @@ func (f fields) flag(set bool) fields {
 		return f.number(1)
 	}
 	return f.number(0)
+}
+
+func (f fields) floats(list []float64) fields {
+	f = f.number(int64(len(list)))
+	for _, x := range list {
+		f = f.float(x)
+	}
+	return f
 }
 
 func (f fields) shape(shape []int) fields {

@@ -162,7 +162,7 @@ func (t *Task) Decode(sum Vector, reports int) (changes []float64, shares float6
 	root := math.Sqrt(float64(len(changes)))
 	longest := float64(weightSteps) + float64(float64(reports)*(root+1))
 	if t.Privacy != nil {
-		longest += float64(1.01 * t.Privacy.NoiseMultiplier * float64(t.Bound()) * (root + noiseRoom))
+		longest += float64(1.01 * t.Privacy.largestMultiplier() * float64(t.Bound()) * (root + noiseRoom))
 	}
 	return changes, float64(weightSteps) / float64(t.Bound()), plausible && math.Sqrt(squares) <= longest
 }

@@ -15,23 +15,43 @@ type BudgetStatus struct {
 }
 
 // Budget is zero unless privacy is on.
-func (c *Committer) Budget() BudgetStatus { return c.budgetStatus(c.History.Server.Budget) }
+func (c *Committer) Budget() BudgetStatus { return c.budgetStatus(c.History.Server) }
 
-func (c *Committer) budgetStatus(b history.Budget) BudgetStatus {
-	s := privacy.Of(c.Env.Rule)
-	if s == nil {
+func (c *Committer) budgetStatus(server history.Server) BudgetStatus {
+	s, account := privacy.Of(c.Env.Rule), server.Budget.Account
+	switch {
+	case s == nil:
 		return BudgetStatus{}
-	}
-	return BudgetStatus{
-		Spent: b.Account.Spent().Epsilon(s.Delta), Limit: s.Epsilon,
-		Exhausted: s.MaxParticipations == 0 && !s.Allows(b.Account.Open(*s).Settle().Spent()),
+	case s.Period > 0:
+		// It is that of the newest window's period, and no spent period stops the pipeline.
+		spent, _ := server.Stats["epsilon"].(float64)
+		return BudgetStatus{Spent: min(spent, s.Epsilon), Limit: s.Epsilon}
+	default:
+		// Under a cap, a round with no device yet costs only what every device pays.
+		return BudgetStatus{
+			Spent: account.Spent().Epsilon(s.Delta), Limit: s.Epsilon,
+			Exhausted: (s.MaxParticipations == 0 || s.BLT != nil) && !s.Allows(account.Open(*s).Settle().Spent()),
+		}
 	}
 }
 
-func (c *Committer) warnIfSpent(b history.Budget) {
-	if status := c.budgetStatus(b); status.Exhausted {
+// warnIfSpent says nothing after the last round.
+func (c *Committer) warnIfSpent(server history.Server) {
+	last := c.Env.Devices.Stop.Rounds
+	if status := c.budgetStatus(server); status.Exhausted && (last == 0 || c.History.Tip.Round < last) {
 		c.Env.Logger.Warn("the privacy budget allows no further round, so the pipeline will stop",
 			"spent", status.Spent, "epsilon", status.Limit)
+	}
+}
+
+// warnIfShort tells of a budget that ends before stop.rounds, as after a change of the noise.
+func (c *Committer) warnIfShort(from history.Server) {
+	s, left := privacy.Of(c.Env.Rule), c.Env.Devices.Stop.Rounds-c.History.Tip.Round
+	if s == nil || left <= 1 || (s.MaxParticipations > 0 && s.BLT == nil) {
+		return
+	}
+	if !s.Allows(from.Budget.Account.Open(*s).Foresee(left)) {
+		c.Env.Logger.Warn("the privacy budget will be spent before stop.rounds", "rounds_left", left, "epsilon", s.Epsilon)
 	}
 }
 
@@ -50,6 +70,7 @@ func (c *Committer) checkPrivacy(from history.Server) error {
 	case from.Rule != nil && privacy.Of(from.Rule) == nil:
 		log.Warn("privacy is now on; stats/epsilon does not cover the rounds that were released without it")
 	}
-	c.warnIfSpent(from.Budget)
+	c.warnIfSpent(from)
+	c.warnIfShort(from)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
@@ -92,6 +93,10 @@ func (c *channels) releaseEvaluation(ctx context.Context, result *ledger.Evaluat
 		stats[name] = value
 	}
 	stats["clients"] = int64(result.Stats["clients"])
+	if _, private := stats["epsilon"]; private {
+		// A pipeline that trains has no privacy.period.
+		stats["privacy_unit"] = privacy.Settings{}.Unit()
+	}
 	if result.Verdict != "" {
 		stats["verdict"] = string(result.Verdict)
 	}

@@ -122,8 +122,8 @@ func (c *Committer) Commit(round cut.Round, result executor.Result, reading Read
 		return err
 	}
 	c.intents.open = nil
-	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret, c.Env.Arithmetic())
-	c.warnIfSpent(next.Budget)
+	c.Round = c.History.NewRound(c.Env.Rule, next.State, c.Env.Secret, c.Env.ArithmeticVersion, c.Env.Rounds)
+	c.warnIfSpent(next)
 	c.absences.Note(c.Env.Logger, result)
 
 	// The order is the guarantee: the rejections are stored before the entry that moves

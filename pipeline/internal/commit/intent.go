@@ -36,17 +36,17 @@ func (c *Committer) Unmask(entry *ledger.Entry, helper *leader.Helper, request *
 	if entry.Cause == ledger.Abandoned {
 		return nil, nil
 	}
-	if err := c.Round.CheckBudget(); err != nil {
-		c.Checkpoint()
-		return nil, fmt.Errorf("round %d was not released: %w", request.Round, err)
-	}
 	batch := request.Batch()
 	entry.Masking.Batch = batch[:]
 	c.describe(entry, maps.Clone(c.rejects.counts))
 	intended := *entry
 	intended.Schema, intended.Rule = c.Round.Specs(), setup.RuleJSON(c.Env.Rule)
 	intended.Arithmetic, intended.Reading = executor.ArithmeticVersion, reading.Version
-	intent := &ledger.Entry{Kind: ledger.Intent, Round: c.History.Tip.Round, Intended: &intended}
+	if err := c.Round.Intend(&intended); err != nil {
+		c.Checkpoint()
+		return nil, fmt.Errorf("round %d was not released: %w", request.Round, err)
+	}
+	intent := &ledger.Entry{Kind: ledger.Intent, Round: c.History.Tip.Round, Intended: &intended, Privacy: intended.Privacy}
 
 	c.intents.open = entry
 	c.storeRejections()

@@ -109,7 +109,7 @@ func (c *Committer) claim(ctx context.Context) error {
 	c.ResetProgress()
 	c.findOvertaken()
 	env = env.WithCatalog(taken, h.Book.Cursors())
-	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.Arithmetic())
+	c.Env, c.Round = env, h.NewRound(env.Rule, from, env.Secret, env.ArithmeticVersion, env.Rounds)
 	return nil
 }
 
@@ -220,7 +220,7 @@ func Rehearse(ctx context.Context, env *setup.Env, from history.History, totals 
 	c := newCommitter(ctx, &rehearsal, Unelected{}, totals)
 	// Nor does it follow retention, which would make its rounds depend on when it runs.
 	c.saver.retention.off = true
-	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret, env.Arithmetic())
+	c.chain, c.outputs, c.History, c.Round = noLedger{}, &Outputs{env: &rehearsal}, &from, from.NewRound(env.Rule, state, env.Secret, env.ArithmeticVersion, env.Rounds)
 	return c, nil
 }
 

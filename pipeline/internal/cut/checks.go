@@ -1,6 +1,7 @@
 package cut
 
 import (
+	"fmt"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/schemas"
@@ -36,7 +37,8 @@ func (c Checks) count(u *schemas.Update) {
 // ReasonCapped rejects a client that has counted in its most rounds.
 const ReasonCapped schemas.Reason = "capped"
 
-// Cap keeps out the devices that have reached privacy.max_participations.
+// Cap notes whom a private round will cost. It keeps out the devices that have reached
+// privacy.max_participations, and those that correlated noise needs to rest.
 type Cap struct {
 	Charge *privacy.Charge
 	Limit  int
@@ -44,10 +46,21 @@ type Cap struct {
 
 // Allow implements Check.
 func (c Cap) Allow(_ *ledger.Position, u *schemas.Update, ahead bool) error {
-	if ahead || c.Charge.Admits(u.ClientID) {
+	if ahead {
 		return nil
 	}
-	return schemas.Reject(ReasonCapped, "the client has reached privacy.max_participations, which is %d", c.Limit)
+	if !c.Charge.Admits(u.ClientID) {
+		return schemas.Reject(ReasonCapped, "the client has reached privacy.max_participations, which is %d", c.Limit)
+	}
+	if rest := c.Charge.Rest(u.ClientID); rest > 0 {
+		return schemas.Reject(schemas.ReasonResting, "%s", RestText(rest))
+	}
+	return nil
+}
+
+// RestText says why a client must sit out some more releases.
+func RestText(releases int64) string {
+	return fmt.Sprintf("with privacy.mechanism: blt, rounds.min_separation counts only noised releases, and it must sit out %d more", releases)
 }
 
 // Count implements Check.

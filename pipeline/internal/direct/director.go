@@ -210,6 +210,7 @@ func (d *Director) situation() *roster.Situation {
 	if settings := privacy.Of(d.env.Rule); settings != nil && settings.MaxParticipations > 0 {
 		charge := d.evaluator.chargeAfter(*settings, d.history.Roster.Pending...)
 		at.Capped = func(client []byte) bool { return !charge.Admits(client) }
+		at.Rest = d.history.Server.Budget.Account.Open(*settings).Rest
 	}
 	return at
 }

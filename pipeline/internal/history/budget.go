@@ -3,12 +3,9 @@ package history
 import (
 	"errors"
 	"fmt"
-	"maps"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
-	"github.com/fedstreamer/streamer/pipeline/internal/cut"
-	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )
 
@@ -20,15 +17,24 @@ var ErrBudgetSpent = errors.New("the privacy budget is spent")
 type Budget struct {
 	// Pipeline is the id that keys the noise.
 	Pipeline string
-	Account  privacy.Account
+	// Account covers the pipeline's life, whether or not the budget renews.
+	Account privacy.Account
 	// Secret is the fingerprint of the secret that last keyed any noise.
-	Secret string
+	Secret  string
+	periods periods
+	// ofTrial is set if the releases are in no ledger, and so need not repeat older noise.
+	ofTrial bool
+}
+
+// ForTrial gives a budget that measures a trial by itself.
+func (b Budget) ForTrial() Budget {
+	return Budget{Pipeline: b.Pipeline, Account: b.Account.Afresh(), Secret: b.Secret, ofTrial: true}
 }
 
 // Record is nil until something has been spent.
 func (b Budget) Record() *ledger.Privacy {
 	if spent := b.Account.Spent(); spent != (privacy.Cost{}) {
-		return &ledger.Privacy{Spent: ledger.Cost(spent), Secret: b.Secret}
+		return &ledger.Privacy{Spent: ledger.Cost(spent), InPeriod: ledger.Cost(b.periods.most), Secret: b.Secret}
 	}
 	return nil
 }
@@ -43,113 +49,51 @@ func RecordedBudget(record *ledger.Privacy) Budget {
 }
 
 // withBudget also puts ε in a private rule's stats, in place of the exact counts of
-// rejections.
-func (s Server) withBudget(budget Budget) Server {
+// rejections. The first arithmetic did not say its unit.
+func (s Server) withBudget(budget Budget, arithmetic int) Server {
+	settings := privacy.Of(s.Rule)
+	if settings == nil || settings.BLT == nil {
+		budget.Account = budget.Account.WithBuffers(nil)
+	}
 	s.Budget = budget
-	if settings := privacy.Of(s.Rule); settings != nil {
-		delete(s.Stats, "rejected")
-		s.Stats["epsilon"] = budget.Account.Spent().Epsilon(settings.Delta)
+	if settings == nil {
+		return s
+	}
+	delete(s.Stats, "rejected")
+	s.Stats["epsilon"] = budget.Account.Spent().Epsilon(settings.Delta)
+	if arithmetic != 1 {
+		s.Stats[statUnit] = settings.Unit()
 	}
 	return s
 }
 
-// accountant charges one round to the budget.
-type accountant interface {
-	checks() cut.Checks
-	prepare(*fold.Start)
-	rebase(Budget)
-	pending() privacy.Account
-	// check fails if the round would spend too much.
-	check() error
-	// charge gives the server that the round leaves, with its budget.
-	charge(next Server, entry *ledger.Entry) (Server, error)
-}
+const statUnit = "privacy_unit"
 
-func newAccountant(before Budget, rule executor.Rule, secret privacy.Secret, round int64) accountant {
-	settings := privacy.Of(rule)
-	if settings == nil {
-		return &noPrivacy{before}
+func (b Budget) saveIn(tree map[string]any) {
+	tree["privacy"] = b.Account.Save()
+	if buffers := b.Account.Buffers(); buffers != nil {
+		tree["noise_buffers"] = buffers
 	}
-	return &privateRound{
-		before: before, settings: *settings, secret: secret.Fingerprint(),
-		key: secret.Key(before.Pipeline, round, rule.(privacy.Rule)), cost: before.Account.Open(*settings),
+	if len(b.periods.accounts) > 0 {
+		tree["periods"] = b.periods.save()
 	}
 }
 
-// noPrivacy carries the budget through a round that has no noise.
-type noPrivacy struct{ before Budget }
-
-func (noPrivacy) checks() cut.Checks         { return nil }
-func (noPrivacy) prepare(*fold.Start)        {}
-func (n *noPrivacy) rebase(before Budget)    { n.before = before }
-func (n noPrivacy) pending() privacy.Account { return n.before.Account }
-
-func (noPrivacy) check() error { return nil }
-
-func (n noPrivacy) charge(next Server, _ *ledger.Entry) (Server, error) {
-	return next.withBudget(n.before), nil
-}
-
-// privateRound keys a round's noise, and notes whom the round will cost.
-type privateRound struct {
-	before   Budget
-	settings privacy.Settings
-	secret   string
-	key      privacy.Key
-	cost     *privacy.Charge
-}
-
-func (p *privateRound) checks() cut.Checks {
-	if p.settings.MaxParticipations == 0 {
+func (b *Budget) loadFrom(tree map[string]any) (err error) {
+	// With secure aggregation there is an account and no secret.
+	account, saved := tree["privacy"].([]byte)
+	if !saved && b.Secret == "" {
 		return nil
 	}
-	return cut.Checks{cut.Cap{Charge: p.cost, Limit: p.settings.MaxParticipations}}
-}
-
-// rebase changes the charge in place, since the round's Cap has it.
-func (p *privateRound) rebase(before Budget) {
-	counted := p.cost.Devices()
-	p.before, *p.cost = before, *before.Account.Open(p.settings)
-	// A charge's own list is never damaged.
-	_ = p.cost.AddDevices(counted)
-}
-
-func (p *privateRound) pending() privacy.Account { return p.cost.Settle() }
-
-func (p *privateRound) prepare(start *fold.Start) {
-	start.RowByRow = true
-	if form, noised := start.Form.(privacy.Form); noised {
-		form.SetKey(p.key)
+	if b.Account, err = privacy.LoadAccount(account); err != nil {
+		return err
 	}
-}
-
-func (p *privateRound) charge(next Server, entry *ledger.Entry) (Server, error) {
-	budget := p.before
-	if entry.Cause == ledger.Abandoned {
-		// Nothing that depends on a device's values goes out, so it costs nothing.
-		next.Metrics = map[string]any{}
-		maps.DeleteFunc(next.Stats, func(name string, _ any) bool { return name != "clients" && name != "weight" && name != "skipped" })
-		return next.withBudget(budget), nil
+	buffers, _ := tree["noise_buffers"].([]byte)
+	b.Account = b.Account.WithBuffers(buffers)
+	if text, found := tree["periods"].([]byte); found {
+		b.periods, err = loadPeriods(text)
 	}
-	budget.Secret = p.secret
-	if next.Stats["skipped"] == privacy.SkippedTooFew || entry.StaysMasked() {
-		return next.withBudget(budget), nil
-	}
-	budget.Account, entry.Participants = p.cost.Settle(), p.cost.Devices()
-	if err := p.checkSpent(budget.Account.Spent()); err != nil {
-		return Server{}, err
-	}
-	return next.withBudget(budget), nil
-}
-
-func (p *privateRound) check() error { return p.checkSpent(p.pending().Spent()) }
-
-func (p *privateRound) checkSpent(spent privacy.Cost) error {
-	if s := p.settings; !s.Allows(spent) {
-		return fmt.Errorf("%w: this release would take ε from %.4g to %.4g at δ = %v, past privacy.epsilon of %v",
-			ErrBudgetSpent, p.before.Account.Spent().Epsilon(s.Delta), spent.Epsilon(s.Delta), s.Delta, s.Epsilon)
-	}
-	return nil
+	return err
 }
 
 // checkSecret refuses to compute a private round again with other noise.

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/format/valuecodec"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -63,7 +62,8 @@ func (s Snapshot) Tree() (map[string]any, error) {
 		tree["kept"] = s.saveKept()
 	}
 	if budget := s.server.Budget; budget.Record() != nil {
-		header.Secret, tree["privacy"] = budget.Secret, budget.Account.Save()
+		header.Secret = budget.Secret
+		budget.saveIn(tree)
 	}
 	text, err := json.Marshal(header)
 	tree["header"] = string(text)
@@ -129,15 +129,14 @@ func readCheckpoint(env *setup.Env, stored any) (Checkpoint, error) {
 	}
 	server := &h.Server
 	server.Budget = Budget{Pipeline: h.Tip.Pipeline, Secret: header.Secret}
-	// With secure aggregation there is an account and no secret.
-	if account, saved := tree["privacy"].([]byte); saved || header.Secret != "" {
-		if server.Budget.Account, err = privacy.LoadAccount(account); err != nil {
-			return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
-		}
+	if err := server.Budget.loadFrom(tree); err != nil {
+		return Checkpoint{}, fmt.Errorf("%w: %w", store.ErrProgramStateDamaged, err)
 	}
 	if err := server.loadFrom(env, tree, header.Rule); err != nil {
 		return Checkpoint{}, err
 	}
+	// Older checkpoints lack WindowsEnd.
+	h.noteWindow(server.Stats)
 	if err := h.loadKept(env, tree["kept"]); err != nil {
 		return Checkpoint{}, err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 )
@@ -60,7 +59,7 @@ var ErrParticipantsUnknown = errors.New("with privacy.max_participations each de
 func (r *Refolder) Skip(ctx context.Context, h *History) error {
 	return r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		if entry.Kind == ledger.Round && entry.Restored == nil {
-			budget, err := r.chargeUnread(h.Server.Budget, entry)
+			budget, err := h.chargeUnread(r.Env, entry)
 			if err != nil {
 				return fmt.Errorf("round %d cannot be passed over: %w", entry.Round, err)
 			}
@@ -85,46 +84,4 @@ func (h *History) skipRound(entry *ledger.Entry, tip ledger.Tip, budget Budget) 
 	}
 	h.Tip = tip
 	return nil
-}
-
-// chargeUnread gives exactly the budget that a round left, without its updates.
-func (r *Refolder) chargeUnread(before Budget, entry *ledger.Entry) (Budget, error) {
-	budget, guessed, err := r.chargeRecorded(before, entry)
-	switch {
-	case err != nil:
-		return Budget{}, err
-	case guessed:
-		return Budget{}, ErrParticipantsUnknown
-	case entry.Privacy != nil && budget.Account.Spent() != privacy.Cost(entry.Privacy.Spent):
-		return Budget{}, errors.New("its settings do not give the privacy cost that the ledger records")
-	default:
-		return budget, nil
-	}
-}
-
-// chargeRecorded charges a round by its entry alone. If it had a cap and the entry does not
-// say who took part, the guess is that every device did.
-func (r *Refolder) chargeRecorded(budget Budget, entry *ledger.Entry) (_ Budget, guessed bool, err error) {
-	if entry.Privacy == nil {
-		return budget, false, nil
-	}
-	rule, err := recordedRule(r.Env, entry.Rule, nil)
-	if err != nil {
-		return Budget{}, false, err
-	}
-	budget.Secret = entry.Privacy.Secret
-	settings := privacy.Of(rule)
-	if settings == nil || entry.Restored != nil || entry.Cause == ledger.Abandoned || entry.StaysMasked() || entry.Stats["skipped"] == privacy.SkippedTooFew {
-		return budget, false, nil
-	}
-	if len(entry.Participants) > 0 {
-		charge := budget.Account.Open(*settings)
-		err := charge.AddDevices(entry.Participants)
-		budget.Account = charge.Settle()
-		return budget, false, err
-	}
-	uncapped := *settings
-	uncapped.MaxParticipations = 0
-	budget.Account = budget.Account.Open(uncapped).Settle()
-	return budget, settings.MaxParticipations > 0, nil
 }

@@ -58,7 +58,7 @@ func (r *Refolder) FindLoss(ctx context.Context, from *History) (*Loss, error) {
 			}
 			return r.OnDirection(ctx, h)
 		}
-		budget, guessed, err := r.chargeRecorded(h.Server.Budget, entry)
+		budget, guessed, err := h.chargeRecorded(r.Env, entry)
 		if guessed && r.Env.Rounds.Mode == rounds.Window {
 			// The caps share out all of δ, so one release more for everyone would leave no finite ε.
 			return fmt.Errorf("round %d cannot be computed again: %w. An older Streamer committed it with privacy.max_participations, "+
@@ -126,6 +126,9 @@ func (l *Loss) stateFor(rule executor.Rule) (executor.State, error) {
 // has been adopted whole. Otherwise it is a rollback, which tells devices the model.
 func (r *Refolder) GoOn(loss *Loss, outputs map[string]OutputState, now time.Time) (*ledger.Entry, error) {
 	h, err := loss.History.clone()
+	if err == nil {
+		err = h.LoseIntent(r.Env)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -26,6 +26,8 @@ type History struct {
 	Book   *cut.Book
 	// Kept has the servers of the stable release, and of those that may become it. The map never changes.
 	Kept map[int64]Server
+	// intended is the round of an intent at the tip. No checkpoint is taken there.
+	intended *ledger.Entry
 }
 
 // Facts is the small part of a history.
@@ -38,6 +40,8 @@ type Facts struct {
 	// Closed is when the tip's round closed, and Opened when the one before did.
 	Opened time.Time `json:"opened"`
 	Closed time.Time `json:"closed"`
+	// WindowsEnd is the latest end of a window that has been released.
+	WindowsEnd int64 `json:"windows_end,omitempty"`
 	// Rounds is the settings of the tip's round, and Columns the mapping of columns,
 	// once a round has recorded it.
 	Rounds  json.RawMessage `json:"rounds,omitempty"`
@@ -126,6 +130,8 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 	h.Tip.Round, h.Opened, h.Closed, h.Rounds, h.Server = entry.Round, h.Closed, entry.Time, entry.Rounds, next
 	h.RecordSchemas = entry.SchemasAfter(h.RecordSchemas)
 	h.Masked = h.Masked.After(entry, rules.MaxStaleness)
+	h.noteWindow(next.Stats)
+	h.noteWindow(entry.Stats)
 	if entry.Cause != ledger.Rollback {
 		h.ReadWith, h.Rejected = "", nil
 	}
@@ -137,4 +143,15 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 	}
 	h.direct(entry, rules)
 	return nil
+}
+
+// noteWindow reads a release's stats, which name its window in every version of the ledger.
+func (h *History) noteWindow(stats map[string]any) {
+	text, _ := stats["window_end"].(string)
+	if text == "" {
+		return
+	}
+	if end, err := time.Parse(time.RFC3339Nano, text); err == nil {
+		h.WindowsEnd = max(h.WindowsEnd, end.UnixMilli())
+	}
 }

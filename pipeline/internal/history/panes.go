@@ -60,17 +60,34 @@ func carried(book *cut.Book, entry *ledger.Entry) (panes []*ledger.Pane) {
 
 // Finish gives the result of a round whose rows a folder has had. The panes that it carries
 // must have been summarized.
-func (p *Panes) Finish(folder *fold.Folder, book *cut.Book, entry *ledger.Entry, rules rounds.Settings) (executor.Result, error) {
+func (p *Panes) Finish(folder *fold.Folder, round *Round, book *cut.Book, entry *ledger.Entry) (executor.Result, error) {
+	withheld, err := round.accountant.close(entry)
+	if err != nil {
+		return executor.Result{}, err
+	}
 	release := entry.Released()
 	if release == nil {
 		return folder.Finish()
 	}
-	w := window.Window{Start: release.Start, End: release.End, Revision: release.Revision, ShowRevision: rules.AmendFor > 0 || release.Revision > 0}
+	w := window.Window{Start: release.Start, End: release.End, Revision: release.Revision, ShowRevision: round.rules.AmendFor > 0 || release.Revision > 0}
 	if release.Overlap != nil {
 		p.dropForgotten(book)
 		w.Widen = func(form window.Form, own any) (any, int) { return p.merge(form, own, book, entry) }
 	}
+	if withheld {
+		w.Widen = emptied(w.Widen)
+	}
 	return folder.FinishWindow(w)
+}
+
+// emptied gives a window as if it had no rows, and still keeps its pane for later ones.
+func emptied(widen func(window.Form, any) (any, int)) func(window.Form, any) (any, int) {
+	return func(form window.Form, own any) (any, int) {
+		if widen != nil {
+			widen(form, own)
+		}
+		return form.Zero(), 0
+	}
 }
 
 func (p *Panes) merge(form window.Form, own any, book *cut.Book, entry *ledger.Entry) (whole any, devices int) {

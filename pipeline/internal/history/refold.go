@@ -97,13 +97,16 @@ func (r *Refolder) Apply(ctx context.Context, h *History, entry *ledger.Entry, t
 	if entry.LostFrom > 0 {
 		return r.load(h, entry, tip)
 	}
+	if err := h.settleIntent(r.Env, entry); err != nil {
+		return err
+	}
 	switch entry.Kind {
 	case ledger.Origin:
 		return h.Originate(entry, tip, r.Env.Model)
 	case ledger.Claim:
 		return h.AddClaim(entry, tip)
 	case ledger.Intent:
-		h.Tip = tip
+		h.Tip, h.intended = tip, entry.Intended
 		return nil
 	case ledger.Progress:
 		h.Tip = tip
@@ -178,7 +181,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 	if err := r.chooseFolder(rules.Goal, rule, entry, entry.SchemasAfter(h.RecordSchemas)); err != nil {
 		return Server{}, nil, err
 	}
-	round := h.NewRound(rule, from, r.Env.Secret, executor.Arithmetic{Version: entry.Arithmetic, Goal: rules.Goal})
+	round := h.NewRound(rule, from, r.Env.Secret, entry.Arithmetic, rules)
 	r.folder.Tracer = nil
 	for _, pane := range carried(h.Book, entry) {
 		if r.panes.held.Has(pane.Round) {
@@ -200,7 +203,7 @@ func (r *Refolder) Fold(ctx context.Context, h *History, rule executor.Rule, ent
 		}
 	}
 	r.folder.Unmask(masks)
-	result, err := r.panes.Finish(r.folder, h.Book, entry, rules)
+	result, err := r.panes.Finish(r.folder, round, h.Book, entry)
 	if err != nil {
 		return Server{}, nil, err
 	}

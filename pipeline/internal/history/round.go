@@ -6,6 +6,7 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
+	"github.com/fedstreamer/streamer/pipeline/rounds"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -14,6 +15,9 @@ import (
 type Round struct {
 	rule       executor.Rule
 	arithmetic executor.Arithmetic
+	rules      rounds.Settings
+	// windowsEnd is the history's.
+	windowsEnd int64
 	start      fold.Start
 	secret     privacy.Secret
 	accountant accountant
@@ -24,9 +28,10 @@ type Round struct {
 
 // NewRound plans the round after a history. It starts from a state of the rule, or
 // with nil from the schema of its first update.
-func (h *History) NewRound(rule executor.Rule, from executor.State, secret privacy.Secret, arithmetic executor.Arithmetic) *Round {
+func (h *History) NewRound(rule executor.Rule, from executor.State, secret privacy.Secret, arithmetic int, rules rounds.Settings) *Round {
 	r := &Round{
-		rule: rule, arithmetic: arithmetic, start: fold.Start{Round: h.Tip.Round + 1, State: from, SchemaFrom: h.SchemaFrom},
+		rule: rule, arithmetic: executor.Arithmetic{Version: arithmetic, Goal: rules.Goal}, rules: rules, windowsEnd: h.WindowsEnd,
+		start:  fold.Start{Round: h.Tip.Round + 1, State: from, SchemaFrom: h.SchemaFrom},
 		secret: secret, inferring: from == nil, before: h.Server,
 	}
 	r.Restart()
@@ -34,9 +39,7 @@ func (h *History) NewRound(rule executor.Rule, from executor.State, secret priva
 }
 
 // Restart forgets who has taken part.
-func (r *Round) Restart() {
-	r.accountant = newAccountant(r.before.Budget, r.rule, r.secret, r.start.Round)
-}
+func (r *Round) Restart() { r.accountant = r.newAccountant() }
 
 // Rebase has the round charged to a budget from which an evaluation has taken since it began.
 func (r *Round) Rebase(budget Budget) {
@@ -47,8 +50,9 @@ func (r *Round) Rebase(budget Budget) {
 // Account is the budget's account as if the round had been charged, for those who count in it so far.
 func (r *Round) Account() privacy.Account { return r.accountant.pending() }
 
-// CheckBudget fails if the round, with those who count in it so far, would spend too much.
-func (r *Round) CheckBudget() error { return r.accountant.check() }
+// Intend fails if the round would spend too much. Otherwise it notes in an intended entry
+// what the round costs, so that it can be charged even if it is lost.
+func (r *Round) Intend(entry *ledger.Entry) error { return r.accountant.intend(entry) }
 
 // Checks says who may take part.
 func (r *Round) Checks() cut.Checks { return r.accountant.checks() }

@@ -98,7 +98,11 @@ func newServer(rule executor.Rule, result executor.Result, entry *ledger.Entry) 
 // since what was released stays released.
 func RolledBack(rule executor.Rule, state executor.State, entry *ledger.Entry, newest Budget) Server {
 	stats := map[string]any{"clients": int64(0), "weight": 0.0, "rolled_back_to": entry.Restored.Round}
-	return newServer(rule, executor.Result{State: state, Stats: stats}, entry).withBudget(newest)
+	if entry.RestoresModel() {
+		// The rounds before such an entry may be passed over, and their noise is then unknown.
+		newest.Account = newest.Account.WithBuffers(nil)
+	}
+	return newServer(rule, executor.Result{State: state, Stats: stats}, entry).withBudget(newest, entry.Arithmetic)
 }
 
 // Describe fills in the parts of an entry that the server it leaves determines.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/masking"
@@ -89,6 +90,8 @@ func NewAdmission(site fold.Site, options Options) *Admission {
 func (a *Admission) Begin(start fold.Start) (fold.Sum, error) {
 	sum, err := a.Site.Begin(start)
 	a.round, a.model, a.reports = start.Round, digestOf(start.State), nil
+	// A rest may have ended with the round before.
+	maps.DeleteFunc(a.known, func(_ masking.Digest, problem string) bool { return problem == masking.ProblemResting })
 	return admittingSum{sum, a}, err
 }
 
@@ -158,6 +161,8 @@ func (a *Admission) check(report masking.Report) error {
 		return schemas.Reject(schemas.ReasonDuplicate, "%s", problem)
 	case masking.ProblemCapped:
 		return schemas.Reject(cut.ReasonCapped, "%s", problem)
+	case masking.ProblemResting:
+		return schemas.Reject(schemas.ReasonResting, "%s", problem)
 	default:
 		return schemas.Reject(schemas.ReasonMalformed, "%s", problem)
 	}

@@ -101,6 +101,9 @@ type Entry struct {
 	// Participants lists the devices that a round with a cap charged, as privacy.Charge does.
 	Participants []byte `json:"participants,omitempty"`
 
+	// Periods has the bounds, in Unix milliseconds, of the periods of privacy that a window lies in.
+	Periods []int64 `json:"periods,omitempty"`
+
 	// Checkpoint is the history after this entry, if retention has removed or may soon
 	// remove updates that it follows from.
 	Checkpoint []byte `json:"checkpoint,omitempty"`
@@ -123,8 +126,9 @@ type Entry struct {
 
 // Privacy is the budget after a round.
 type Privacy struct {
-	// Spent is the most that any device has lost.
-	Spent Cost `json:"spent"`
+	// Spent is the most that any device has lost, and InPeriod the most in one period.
+	Spent    Cost `json:"spent"`
+	InPeriod Cost `json:"in_period,omitzero"`
 	// Secret is the fingerprint of the secret that last keyed any noise.
 	Secret string `json:"secret"`
 }

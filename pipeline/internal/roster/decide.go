@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedstreamer/streamer/internal/format/condition"
 	"github.com/fedstreamer/streamer/internal/format/plan"
+	"github.com/fedstreamer/streamer/pipeline/internal/cut"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/rounds"
 )
@@ -36,6 +37,8 @@ type Situation struct {
 	Reported func(client []byte, release int64) bool
 	// Capped reports whether a client has reached privacy.max_participations.
 	Capped func(client []byte) bool
+	// Rest, unless nil, gives the noised releases that a client must still sit out.
+	Rest func(client []byte) int64
 	// ReadUpTo is when the updates and reports had come that have all been read. Tasks
 	// expire by it, so that a backlog costs none its place.
 	ReadUpTo time.Time
@@ -157,6 +160,11 @@ func (s *Selector) offerEvaluation(at *Situation, client string, in *plan.CheckI
 
 func (s *Selector) offerTraining(at *Situation, client string) (*ledger.Task, plan.Decline) {
 	why, until := s.Resting([]byte(client))
+	if at.Rest != nil && why == "" {
+		if rest := at.Rest([]byte(client)); rest > 0 {
+			why, until = cut.RestText(rest), s.open+rest
+		}
+	}
 	if at.Counts([]byte(client)) {
 		// The round may yet be abandoned, so the decline lasts only until it closes.
 		why, until = restingText(s.open, s.open+max(s.rules.MinSeparation, 1)), s.open+1

@@ -153,6 +153,11 @@ func (e *Env) CheckWindows() error {
 		return fmt.Errorf("the rule has windows of %v and the rounds of %v: an analytics rule and rounds in window mode need each other, with one length",
 			window, e.Rounds.Window)
 	}
+	if settings := privacy.Of(e.Rule); settings != nil {
+		if err := e.Rounds.CheckPeriod(settings.Period); err != nil {
+			return err
+		}
+	}
 	if checker, checks := e.Rule.(interface {
 		CheckWindows(slides, amends bool) error
 	}); checks {
@@ -168,11 +173,6 @@ func (e *Env) CheckWindows() error {
 // may share it, so a pipeline never cleans one up.
 func (e *Env) Executor(goal int) (executor.Executor, error) {
 	return e.Factory.CreateExecutor(executor.Cardinalities{schemas.Server: 1, schemas.Clients: goal})
-}
-
-// Arithmetic is that of the rounds that are cut in this environment.
-func (e *Env) Arithmetic() executor.Arithmetic {
-	return executor.Arithmetic{Version: e.ArithmeticVersion, Goal: e.Rounds.Goal}
 }
 
 // Chain is the entries of the ledger that count.

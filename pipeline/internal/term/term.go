@@ -194,7 +194,7 @@ func (t *Term) commit() error {
 	if err := t.unmasker.unmask(round.Entry); err != nil {
 		return err
 	}
-	result, err := t.panes.Finish(t.folder, t.committer.History.Book, round.Entry, t.env.Rounds)
+	result, err := t.panes.Finish(t.folder, t.committer.Round, t.committer.History.Book, round.Entry)
 	if err != nil {
 		return fmt.Errorf("round %d: %w", t.closedRound, err)
 	}

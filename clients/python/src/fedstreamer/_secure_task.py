@@ -17,6 +17,7 @@ MAX_STALENESS = 1000
 _MAX_FILE_BYTES, _MAX_BATCH, _MAX_ELEMENTS, _MAX_STEPS = 16 << 20, 100_000, 2**32, 2**31
 # How many standard deviations of noise the ring has room for.
 _NOISE_ROOM = 16
+_CORRELATED_ROOM = 1.5
 _KEY_BYTES, _SIGNATURE_BYTES = 32, 64
 
 
@@ -48,11 +49,19 @@ def from_base64(text: str) -> bytes:
 
 
 @dataclass(frozen=True)
+class CorrelatedNoise:
+    decay: tuple[float, ...]
+    scale: tuple[float, ...]
+    min_separation: int
+
+
+@dataclass(frozen=True)
 class Privacy:
     noise_multiplier: float
     epsilon: float
     delta: float
     max_participations: int
+    blt: CorrelatedNoise | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ class SecureTask:
         parts.append(fields(self.min_batch, self.max_batch, self.max_staleness, self.discount, bool(self.privacy)))
         if privacy := self.privacy:
             parts.append(fields(privacy.noise_multiplier, privacy.epsilon, privacy.delta, privacy.max_participations))
+            if blt := privacy.blt:
+                parts.append(fields("blt", len(blt.decay), *blt.decay, len(blt.scale), *blt.scale, blt.min_separation))
         parts.append(fields(self.helper_key, self.enrolment_key))
         return hashlib.sha256(b"".join(parts)).digest()
 
@@ -193,14 +204,23 @@ def _parse_variable(members: _Members) -> tuple[str, tuple[int, ...]]:
 
 
 def _parse_privacy(members: _Members) -> Privacy:
+    blt = members.take("blt", dict)
     privacy = Privacy(
         noise_multiplier=members.take("noise_multiplier", float),
         epsilon=members.take("epsilon", float),
         delta=members.take("delta", float),
         max_participations=members.take("max_participations", int),
+        blt=_parse_blt(_Members(blt)) if blt else None,
     )
     members.finish()
     return privacy
+
+
+def _parse_blt(members: _Members) -> CorrelatedNoise:
+    decay, scale = (tuple(float(number) for number in members.take(name, list)) for name in ("decay", "scale"))
+    blt = CorrelatedNoise(decay, scale, members.take("min_separation", int))
+    members.finish()
+    return blt
 
 
 def _check(task: SecureTask) -> None:
@@ -222,6 +242,8 @@ def _check(task: SecureTask) -> None:
     for rule, kept in rules.items():
         if not kept:
             raise ValueError(rule)
+    if task.privacy and task.privacy.blt:
+        noise *= _CORRELATED_ROOM
     steps = math.ldexp(task.clip, -task.step_exponent)
     if not 1 <= steps <= _MAX_STEPS or (task.max_batch + _NOISE_ROOM * noise) * steps >= 2 ** (task.ring_bits - 1):
         raise ValueError(f"the sum of {task.max_batch} updates and its noise do not fit {task.ring_bits} bits")
