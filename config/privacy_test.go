@@ -1,6 +1,8 @@
 package config
 
 import (
+	"strings"
+	"fmt"
 	"os"
 	"regexp"
 	"testing"
@@ -25,7 +27,7 @@ func TestPrivacyReachesTheRuleWithTheGoal(t *testing.T) {
 
 	off := mustLoad(t, privateConfig("epsilon: 8, enabled: false"))
 	assert.Nil(t, off.training.Privacy)
-	assert.Empty(t, off.privacy.Describe())
+	assert.Empty(t, privacySummary(off))
 	assert.NotEmpty(t, off.privacy.SecretFile)
 }
 
@@ -36,14 +38,96 @@ func TestPrivacyDescribesItsBudget(t *testing.T) {
 		"epsilon: 7, max_participations: 2": "allows any number of rounds: a device counts in at most 2 rounds, for ε = 6.573",
 		"epsilon: 7, max_participations: 3": "allows a device only 2 rounds",
 	} {
-		assert.Contains(t, mustLoad(t, privateConfig(keys)).privacy.Describe(), want)
+		assert.Contains(t, privacySummary(mustLoad(t, privateConfig(keys))), want)
 	}
 }
 
-func TestThePrivacyPageShowsWhatItsExampleAllows(t *testing.T) {
-	page, err := os.ReadFile("../docs/privacy.md")
-	require.NoError(t, err)
-	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
-	require.NotNil(t, example)
-	assert.Contains(t, string(page), mustLoad(t, string(example[1])).privacy.Describe())
+// privacySummary gives the lines that `check` prints of privacy.
+func privacySummary(c *Config) (text string) {
+	c.describePrivacy(func(label, format string, args ...any) {
+		text += fmt.Sprintf("  %-8s %s\n", label, fmt.Sprintf(format, args...))
+	})
+	return text
+}
+
+func TestThePrivacyPagesShowWhatTheirExamplesAllow(t *testing.T) {
+	for _, name := range []string{"privacy.md", "private-training.md"} {
+		page, err := os.ReadFile("../docs/" + name)
+		require.NoError(t, err)
+		example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
+		require.NotNil(t, example)
+		assert.Contains(t, string(page), privacySummary(mustLoad(t, string(example[1]))))
+	}
+}
+
+const (
+	scheduled = `name: p
+rounds: {goal: 50, min_separation: 400}
+stop: {rounds: 2000}
+aggregate: {clip: {norm: 1}}
+privacy: {epsilon: 3.9264, delta: 1e-10, secret_file: key, max_participations: 5}
+release: [{log: {}}]
+`
+	weekly = `name: p
+rounds: {window: 1h}
+queries: [{name: q, select: [count], group_by: [model]}]
+privacy: {epsilon: 4, delta: 1e-7, secret_file: key, period: 1w}
+release: [{log: {}}]
+`
+	published = "privacy.blt={decay: [0.9999999999921251, 0.9944453083640997, 0.8985923474607591, 0.4912001418098778], " +
+		"scale: [0.0070314825502323835, 0.10613806907600574, 0.1898159060327625, 0.1966594748073734]}"
+)
+
+func TestTheNoiseIsWorkedOutFromEpsilon(t *testing.T) {
+	cfg := mustLoad(t, scheduled, "privacy.mechanism=blt", published)
+	assert.InDelta(t, 7.379, cfg.training.Privacy.NoiseMultiplier, 0.0011)
+	assert.Contains(t, privacySummary(cfg), "allows all 2000 rounds: a device counts in at most 5, at least 400 apart, for ε = 3.926")
+	assert.Regexp(t, `gathers 13\.6\d × the clip with mechanism: blt, and at that ε would gather 113\.\d with independent`, privacySummary(cfg))
+
+	for _, overrides := range [][]string{
+		{}, {"privacy.mechanism=blt"}, {"privacy.max_participations=50"}, {"evaluation={every: 100, goal: 5}"},
+		{"privacy.mechanism=blt", "evaluation={every: 100, goal: 5}"},
+	} {
+		cfg := mustLoad(t, scheduled, overrides...)
+		assert.InDelta(t, 3.9264-0.001, cfg.plannedEpsilon(*cfg.privacy.Settings), 0.001, overrides)
+		assert.Contains(t, privacySummary(cfg), "would gather", overrides)
+	}
+	for override, releases := range map[string]int64{"name=p": 168, "rounds={window: 2h, slide: 1h}": 169, "privacy.max_participations=7": 7} {
+		cfg := mustLoad(t, weekly, override)
+		assert.Equal(t, releases, cfg.analytics.Privacy().Releases(), override)
+		assert.Contains(t, privacySummary(cfg), "for each device per 1w lasts for ever", override)
+	}
+}
+
+func TestTheSummarySaysHowLongABudgetLasts(t *testing.T) {
+	daily := strings.NewReplacer("1h", "1d", "period: 1w", "noise_multiplier: 10").Replace(weekly)
+	assert.Contains(t, privacySummary(mustLoad(t, daily)), "so it lasts 56 days")
+	assert.Contains(t, privacySummary(mustLoad(t, weekly, "privacy.noise_multiplier=10")), "only 56 of a period's 168 windows")
+	assert.Contains(t, privacySummary(mustLoad(t, scheduled, "privacy.mechanism=blt", "privacy.noise_multiplier=5")), "rounds of stop.rounds")
+}
+
+func TestUnsoundPrivacyIsRefusedWithTheReason(t *testing.T) {
+	blt := strings.Replace(scheduled, "privacy: {", "privacy: {mechanism: blt, ", 1)
+	for _, c := range []struct{ file, override, want string }{
+		{strings.Replace(blt, ", min_separation: 400", "", 1), "name=p", "rounds.min_separation: is required with privacy.mechanism: blt"},
+		{strings.Replace(blt, "stop: {rounds: 2000}\n", "", 1), "name=p", "stop.rounds: is required"},
+		{strings.Replace(blt, ", max_participations: 5", "", 1), "name=p", "max_participations: is required"},
+		{blt, "aggregate.clip.adaptive=true", "set a fixed norm"},
+		{blt, "privacy.blt={decay: [0.5], scale: [1.5]}", "add up to 1 at most"},
+		{blt, "privacy.blt={decay: [1.5], scale: [0.5]}", "must be from 0 to 1"},
+		{blt, "privacy.blt={decay: [0.5]}", "as many in scale"},
+		{blt, "stop.rounds=200000", "for privacy.blt to be worked out"},
+		{scheduled, published, "needs privacy.mechanism: blt"},
+		{scheduled, "privacy.period=1w", "applies only to windows"},
+		{scheduled, "privacy.epsilon=1e-6", "is too small"},
+		{scheduled, "privacy.metrics_share=0.1", "needs privacy.metrics"},
+		{scheduled, "privacy.metrics=[{metric: loss, min: 1, max: 1}]", "must be above min"},
+		{weekly, "privacy.mechanism=blt", "blt is for training"},
+		{weekly, "privacy.period=90m", "a whole multiple of 1h"},
+		{weekly, "privacy.metrics=[{metric: loss, min: 0, max: 1}]", "applies to training"},
+		{strings.Replace(weekly, ", period: 1w", "", 1), "name=p", "is required, unless privacy.period"},
+	} {
+		_, err := load(t, c.file, c.override)
+		assert.ErrorContains(t, err, c.want)
+	}
 }

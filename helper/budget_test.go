@@ -81,3 +81,31 @@ func TestTheBudgetBindsEachDeviceBeforeALooseCap(t *testing.T) {
 	l.answered(2, l.reports(2, "def"))
 	assert.Contains(t, l.get("/metrics").Body.String(), "streamer_helper_epsilon 4.88")
 }
+
+func TestCorrelatedNoiseGoesOnThroughRestartsAndRepeats(t *testing.T) {
+	const count = 50_000
+	blt := &masking.BLT{Decay: []float64{0.9}, Scale: []float64{0.5}, MinSeparation: 2}
+	l := newLeader(t, elements(count), private(masking.Privacy{NoiseMultiplier: 1, Epsilon: 100, Delta: 1e-6, MaxParticipations: 3, BLT: blt}), func(l *leader) {
+		l.task.Clip, l.task.RingBits, l.task.StepExponent = 1, 32, -13
+	})
+	first := l.reports(1, "abc")
+	answer := l.answered(1, first)
+	l.restart()
+	assert.Equal(t, answer, l.answered(1, first))
+
+	// Skipped rounds are no rest, and a refused batch moves nothing on.
+	l.refused(masking.Resting, 5, l.reports(5, "cde"))
+	assert.Equal(t, []string{masking.ProblemResting, ""}, l.seals(l.reports(5, "cd")).Problems)
+	second := l.reports(5, "def")
+	one, other := l.unmask(first, answer), l.unmask(second, l.answered(5, second))
+	var squares, products float64
+	for i := range count {
+		squares += other[i] * other[i]
+		products += one[i] * other[i]
+	}
+	assert.InDelta(t, 1.25, squares/count, 0.05)
+	assert.InDelta(t, -0.5, products/count, 0.035)
+
+	l.refused(masking.RoundClosed, 1, first)
+	l.answered(6, l.reports(6, "abc"))
+}

@@ -189,7 +189,7 @@ func TestAbandonedPrivateRoundShowsAndCostsNothing(t *testing.T) {
 	require.NoError(t, d.Advance(time.Minute))
 	assert.Equal(t, map[string]any{
 		"model": schemas.Nest(config.Model), "metrics": map[string]any{},
-		"stats": map[string]any{"clients": int64(1), "weight": 2.0, "epsilon": 0.0, "skipped": "abandoned: too few updates by the deadline"},
+		"stats": map[string]any{"clients": int64(1), "weight": 2.0, "epsilon": 0.0, "privacy_unit": "device", "skipped": "abandoned: too few updates by the deadline"},
 	}, d.Releases()[0].Value)
 
 	send(t, d, update("a", 2, 3, 4), update("b", 2, math.NaN(), 4))

@@ -379,3 +379,23 @@ func TestWorkersSumMaskedUpdates(t *testing.T) {
 		assert.Equal(t, c.released.Values(), replay(t, c.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 	})
 }
+
+func TestABatchThatIsLostAfterItsIntentIsChargedAsTheHelperChargesIt(t *testing.T) {
+	withAndWithoutCheckpoints(t, func(t *testing.T, state []pipeline.ProgramStateManager) {
+		j := newSecureJob(t, pipeline.Rounds{Goal: 2}, func(s *training.Settings) {
+			s.Privacy = &training.Privacy{Settings: privacy.Settings{NoiseMultiplier: 1, Epsilon: 20, Delta: 1e-5}, Clients: 2}
+		})
+		j.config.Checkpoints, j.config.CheckpointEvery = state, time.Nanosecond
+		require.NoError(t, j.start().round(1, 0))
+		j.Intercept = loseAnswers
+		require.Error(t, j.round(2, 1))
+		overtake(t, func(ctx context.Context) error {
+			_, err := pipeline.Rollback(ctx, j.config, 1)
+			return err
+		})
+		j.Intercept = nil
+		require.NoError(t, errors.Join(j.d.Restart(), j.d.Restart(), j.round(3, 0)))
+		assertSpent(t, j.d.Releases(), oneRelease, twoReleases, threeReleases)
+		assert.Equal(t, j.d.Releases(), replay(t, j.config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
+	})
+}
