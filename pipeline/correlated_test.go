@@ -14,6 +14,7 @@ import (
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/pipeline"
+	past "github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sinks"
 	"github.com/fedstreamer/streamer/sources"
@@ -100,7 +101,7 @@ func TestRoundsAfterARollbackToAModelNeedNoEarlierNoise(t *testing.T) {
 	config := correlatedConfig(t)
 	d := drive(t, config)
 	send(t, d, unchanged("a", 1))
-	_, err := pipeline.RollbackToModel(t.Context(), config, config.Model)
+	_, err := past.RollbackToModel(t.Context(), config.ForReplay(), config.Model)
 	require.NoError(t, errors.Join(err, d.Restart()))
 	expireAll(config)
 	send(t, d, unchanged("b", 3))
@@ -167,7 +168,7 @@ func TestARoundWithOneMoreDeviceThatAddsNothingHasOtherNoise(t *testing.T) {
 
 func TestPrivateMetricsAreClampedNoisedAndTakenFromTheModelsShare(t *testing.T) {
 	const clients, rounds = 50, 60
-	config := privateConfig(t, 0, 0)
+	config := privateConfig(t, 1, 0)
 	config.Rounds.Goal = clients
 	config.Rule = ruleOf(t, training.Settings{Updates: "deltas", Aggregate: training.Aggregate{Clip: &training.Bound{Norm: 1}}, Privacy: &training.Privacy{
 		Clients: clients, Settings: privacy.Settings{NoiseMultiplier: 0.6, Epsilon: 1000, Delta: 1e-5},

@@ -168,7 +168,7 @@ func (s *yearSink) Release(_ context.Context, value, key any) error {
 	return nil
 }
 
-// The fleet is replaced every day, so an account that kept its devices would grow by a megabyte.
+// The fleet is replaced every day, so an account that kept its devices would grow.
 func TestAYearOfHourlyWindowsNeverStopsAndStaysSmall(t *testing.T) {
 	const hours = 365 * 24
 	settings, err := privacy.Settings{Epsilon: 60, Delta: 1e-5, SelectionDelta: 1e-9, Period: 24 * time.Hour, MaxParticipations: 24}.WithNoiseFor(24, 0)
