@@ -49,6 +49,9 @@ const (
 // ReasonAbandoned rejects the updates of a round that closed with too few.
 const ReasonAbandoned schemas.Reason = "abandoned"
 
+// ReasonMasked rejects the updates of a secure round whose masks the helper did not give.
+const ReasonMasked schemas.Reason = "masked"
+
 // ReasonBeforeStart rejects the updates that lie before the pipeline's source.start.
 const ReasonBeforeStart schemas.Reason = "before_start"
 

@@ -103,6 +103,19 @@ func TestLedgerOverrulesRejectionsAndLosingEntriesCountNothing(t *testing.T) {
 	})
 }
 
+func TestARoundThatStaysMaskedCountsNothing(t *testing.T) {
+	onKafkaAndFiles(t, func(t *testing.T, r *records) {
+		skipped, unmasked := round(ledger.Goal, 0), round(ledger.Goal, 1)
+		skipped.Masking, unmasked.Masking = &ledger.Masking{}, &ledger.Masking{Answer: &ledger.Answer{}}
+		r.append(r.tip, skipped)
+		r.append(r.tip, unmasked)
+		lookup := r.open()
+		assert.Equal(t, audit.Rejected, lookup(0).Status)
+		assert.Equal(t, audit.ReasonMasked, lookup(0).Reason)
+		assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 2}, lookup(1))
+	})
+}
+
 func TestOnlyTheEndOfALongLedgerIsRead(t *testing.T) {
 	onKafkaAndFiles(t, func(t *testing.T, r *records) {
 		// A reader that began at the start would fail here.

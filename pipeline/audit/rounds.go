@@ -38,6 +38,7 @@ type roundIndex struct {
 type round struct {
 	number    int64
 	abandoned bool
+	masked    bool
 	admitted  map[sources.Partition][]ledger.Run
 	cursors   []ledger.Cursor
 }
@@ -113,7 +114,7 @@ func (r *roundIndex) startAfresh(ctx context.Context) error {
 }
 
 func (r *roundIndex) add(entry *ledger.Entry) {
-	added := round{number: entry.Round, abandoned: entry.Cause == ledger.Abandoned, admitted: map[sources.Partition][]ledger.Run{}, cursors: r.read}
+	added := round{number: entry.Round, abandoned: entry.Cause == ledger.Abandoned, masked: entry.StaysMasked(), admitted: map[sources.Partition][]ledger.Run{}, cursors: r.read}
 	for _, admitted := range entry.Admitted {
 		runs := append(added.admitted[admitted.Partition], admitted.Runs...)
 		sort.SliceStable(runs, func(i, j int) bool { return runs[i].Offset < runs[j].Offset })
@@ -137,6 +138,8 @@ func (r *roundIndex) find(at Position) (Fate, bool) {
 		case !holds(round.admitted[at.Partition], at):
 		case round.abandoned:
 			return Fate{Status: Rejected, Round: round.number, Reason: ReasonAbandoned, Detail: "its round closed with too few clients"}, true
+		case round.masked:
+			return Fate{Status: Rejected, Round: round.number, Reason: ReasonMasked, Detail: "its round was skipped, since the helper did not give the masks"}, true
 		default:
 			return Fate{Status: Counted, Round: round.number}, true
 		}

@@ -99,6 +99,8 @@ func (d *deviceReader) noteEnd(task *ledger.Task, entry *ledger.Entry) {
 		end = "its report counted"
 	case slices.Contains(entry.Settled, task.ID) && entry.Cause == ledger.Abandoned:
 		end = "its update came, and the round was abandoned"
+	case slices.Contains(entry.Settled, task.ID) && entry.StaysMasked():
+		end = "its update came, and the round was skipped as masked"
 	case slices.Contains(entry.Settled, task.ID):
 		end = fmt.Sprint("its update counted in round ", entry.Round)
 	case slices.Contains(entry.Answered, task.ID):
