@@ -102,8 +102,12 @@ func (c *Client) next(ctx context.Context, newest bool) (schemas.Release, error)
 // receive reads a release that the device may train from.
 func (c *Client) receive(data []byte) (schemas.Release, error) {
 	release, err := decode(data)
-	if err != nil || c.masker == nil {
+	if err != nil {
 		return release, err
+	}
+	c.held.noteRelease(release)
+	if c.masker == nil {
+		return release, nil
 	}
 	if err := c.masker.remember(release); err != nil {
 		return schemas.Release{}, err
@@ -121,12 +125,15 @@ func decode(data []byte) (schemas.Release, error) {
 
 // Send returns once Kafka has stored the update. It fills in an empty ClientID
 // from the config and an empty UpdateID at random, so its retries count once.
-// A gateway's refusal is an *Error.
+// A gateway's refusal is an *Error. See also ErrNeedsTask.
 //
 // With a Task, this client must have fetched the release before Round, and a Round of 0
 // follows the last one that it fetched. An empty Kind is the one that the release asks for.
 // UpdateID stays on the device: a second Send with the same one repeats the first's bytes.
 func (c *Client) Send(ctx context.Context, update schemas.ClientUpdate) (Receipt, error) {
+	if err := c.checkCanSend(); err != nil {
+		return Receipt{}, err
+	}
 	update.ClientID = cmp.Or(update.ClientID, c.id)
 	if c.masker != nil {
 		masked, err := c.mask(ctx, update)

@@ -21,6 +21,18 @@ const (
 
 var errClearReport = errors.New("a device that pins a task does not evaluate, since a report travels in the clear")
 
+// ErrNeedsTask comes from Send and Work, with nothing sent, if the client has no Task and
+// a release or a check-in has said that the pipeline is secure.
+var ErrNeedsTask = errors.New("the pipeline takes only masked updates, and this client would send in the clear: " +
+	"set its Task to the file that `streamer task` wrote")
+
+func (c *Client) checkCanSend() error {
+	if c.masker == nil && c.held.isSecure() {
+		return ErrNeedsTask
+	}
+	return nil
+}
+
 // masker is what a device that pins a task keeps.
 type masker struct {
 	sealer    *masking.Sealer

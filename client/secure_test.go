@@ -50,6 +50,7 @@ type leader struct {
 	newest  int64
 	release func(round int64) (int64, schemas.Model)
 	updates string
+	secure  bool
 	tasks   []plan.Answer
 	// failures is how many updates are answered with 503.
 	failures int
@@ -100,7 +101,7 @@ func (l *leader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			round, model = l.release(round)
 		}
 		w.Header().Set(gatewayapi.RoundHeader, fmt.Sprint(round))
-		_ = schemas.Instructions{Updates: l.updates}.WriteRelease(w, round, map[string]any{"model": schemas.Nest(model)})
+		_ = schemas.Instructions{Updates: l.updates, Secure: l.secure}.WriteRelease(w, round, map[string]any{"model": schemas.Nest(model)})
 	case r.URL.Path == gatewayapi.CheckInPath:
 		task := plan.Answer{Kind: devices.Done}
 		if len(l.tasks) > 0 && !bytes.Contains(body, []byte(plan.Note)) {
@@ -212,6 +213,30 @@ func TestAPinnedDeviceSendsNothingInTheClearWhateverItIsAsked(t *testing.T) {
 	require.ErrorIs(t, err, errClearReport)
 	require.ErrorIs(t, device.Report(t.Context(), schemas.ClientUpdate{Round: 3, Metrics: measures.Metrics}), errClearReport)
 	assert.Empty(t, l.posted[gatewayapi.EvaluationsPath])
+}
+
+func TestADeviceWithNoTaskSendsNothingToASecurePipeline(t *testing.T) {
+	l := newLeader(t, nil)
+	l.config.Task, l.secure = "", true
+	_, err := l.device(3).Send(t.Context(), schemas.ClientUpdate{Round: 4, Variables: modelOf(1, 2)})
+	require.ErrorIs(t, err, ErrNeedsTask)
+
+	trained := 0
+	device := Device{Train: func(_ context.Context, model schemas.Model, _ devices.Task) (schemas.Model, Measures, error) {
+		trained++
+		return model, Measures{}, nil
+	}}
+	l.tasks = []plan.Answer{{Kind: devices.Train, ID: 1, Release: 3, Round: 4, Secure: true}}
+	_, err = l.device().Work(t.Context(), device)
+	require.ErrorIs(t, err, ErrNeedsTask)
+	assert.Zero(t, trained)
+	assert.Empty(t, l.received())
+
+	// The pipeline has dropped secure aggregation since that release.
+	l.tasks = []plan.Answer{{Kind: devices.Train, ID: 2, Release: 3, Round: 4}}
+	_, err = l.device(3).Work(t.Context(), device)
+	require.NoError(t, err)
+	assert.Len(t, l.received(), 1)
 }
 
 func TestAChangeThatIsNotFiniteOnlyCostsItsTask(t *testing.T) {

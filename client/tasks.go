@@ -110,6 +110,8 @@ type heldTask struct {
 	mu               sync.Mutex
 	task             plan.Answer
 	finished, gaveUp int64
+	// secure is set if the pipeline has said that it takes only masked updates.
+	secure bool
 }
 
 func (h *heldTask) take(answer plan.Answer) {
@@ -118,6 +120,24 @@ func (h *heldTask) take(answer plan.Answer) {
 	if answer.ID != 0 {
 		h.task, h.finished, h.gaveUp = answer, 0, 0
 	}
+	if answer.Kind == plan.Train {
+		h.secure = answer.Secure
+	}
+}
+
+func (h *heldTask) noteRelease(release schemas.Release) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// A task tells of the pipeline as it is now, and its release may be from before a change of the config.
+	if h.task.Kind != plan.Train || h.task.Release < release.Round {
+		h.secure = release.Secure
+	}
+}
+
+func (h *heldTask) isSecure() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.secure
 }
 
 func (h *heldTask) finish(kind string, round int64) {

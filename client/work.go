@@ -112,6 +112,9 @@ func (c *Client) do(ctx context.Context, device *Device, task devices.Task) erro
 	if !trains && (task.Kind != devices.Evaluate || device.Evaluate == nil) {
 		return errCannot
 	}
+	if err := c.checkCanSend(); err != nil {
+		return err
+	}
 	release, err := c.Fetch(ctx, task.Release)
 	if err != nil {
 		return err

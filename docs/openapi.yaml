@@ -82,6 +82,7 @@ paths:
                   config: {description: Any JSON., nullable: true}
                   updates: {type: string, enum: [values, deltas, gradients]}
                   as_values: {type: array, items: {type: string}, description: Floating-point variables that are sent as values even so.}
+                  secure: {type: boolean, description: "The update must be masked, as secure-protocol.md says."}
                   expires: {type: string, format: date-time}
                   expires_in: {type: number, description: Seconds.}
                   reason: {type: string, enum: [full, resting, where, held_out, lapsed, blocked, capped, stopping, budget, unanswered]}
@@ -239,7 +240,7 @@ paths:
                       `counted` is final. So is `rejected`, unless the pipeline crashes before its next commit
                       and judges the update again. `unknown` means too long ago to tell.
                   round: {type: integer, format: int64, description: "The round that it counted in, or if rejected the one that it was for."}
-                  reason: {type: string, description: "A reason from wire-format.md, `abandoned` if its round was, or `before_start` if it lies before source.start."}
+                  reason: {type: string, description: "A reason from wire-format.md, `abandoned` or `masked` if its round was, or `before_start` if it lies before source.start."}
                   detail: {type: string}
         "400": {$ref: "#/components/responses/Error"}
         "401": {$ref: "#/components/responses/Error"}

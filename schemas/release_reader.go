@@ -49,7 +49,7 @@ func (r *releaseReader) read(data []byte) error {
 	if reader.Rows() != 1 {
 		return fmt.Errorf("it has %d rows, not one", reader.Rows())
 	}
-	r.Instructions = Instructions{Config: reader.Schema().Config, Updates: reader.Schema().Updates}
+	r.Instructions = Instructions{Config: reader.Schema().Config, Updates: reader.Schema().Updates, Secure: reader.Schema().Secure}
 	columns, err := reader.Schema().Columns()
 	if err != nil {
 		return err

@@ -29,12 +29,14 @@ func WriteRelease(w io.Writer, round int64, value any) error {
 	return Instructions{}.WriteRelease(w, round, value)
 }
 
-// Instructions tell devices how to train from a release. Either may be empty.
+// Instructions tell devices how to train from a release. Any may be empty.
 type Instructions struct {
 	// Config is the JSON of the round after the release.
 	Config string
 	// Updates is what to send: "values", "deltas" or "gradients".
 	Updates string
+	// Secure says that updates must be masked.
+	Secure bool
 }
 
 // WriteRelease is the function of that name, with the instructions in the schema's metadata.
@@ -50,6 +52,9 @@ func (i Instructions) WriteRelease(w io.Writer, round int64, value any) error {
 	}
 	metadata := map[string]string{arrowipc.ConfigKey: i.Config, arrowipc.UpdatesKey: i.Updates}
 	maps.DeleteFunc(metadata, func(_, text string) bool { return text == "" })
+	if i.Secure {
+		metadata[arrowipc.SecureKey] = "true"
+	}
 	return writeStream(w, 1, releaseColumns(members), metadata)
 }
 

@@ -33,6 +33,8 @@ type Task struct {
 	// floating-point variables that are sent as values even so, as integers always are.
 	Updates  string   `json:"updates,omitempty"`
 	AsValues []string `json:"as_values,omitempty"`
+	// Secure says that the update must be masked.
+	Secure bool `json:"secure,omitempty"`
 	// Expires is when another device gets this one's place. ExpiresIn is the seconds until
 	// then, for a device whose clock is wrong.
 	Expires   time.Time `json:"expires,omitzero"`

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from conftest import Project
-from fedstreamer import GatewayClient, _masking
+from fedstreamer import GatewayClient, Rejected, _masking
 from fedstreamer._chunks import CHUNK_BYTES
 from fedstreamer._secure_task import read_task
 
@@ -294,6 +294,18 @@ def test_a_planted_update_is_nowhere_in_a_secure_pipeline(deploy):
     assert secure.release(1).model["w"] @ PLANTED > 0.8 * PLANTED @ PLANTED
     assert search(secure) == set()
     assert {"updates", "answers", "model", "ledger"} <= {topic for topic, data in secure.topics().items() if data}
+
+
+def test_a_device_with_no_task_is_told_why_and_sends_nothing(deploy):
+    secure = deploy(len(PLANTED), True, goal=4, devices={"select": {}})
+    for connect in (secure.over_kafka, lambda client: GatewayClient(secure.url, client_id=client)):
+        with connect("fetches") as device, pytest.raises(Rejected, match="would send in the clear"):
+            device.send({"w": PLANTED}, round=device.fetch(timeout=PATIENCE).round + 1)
+        with connect("works") as device, pytest.raises(Rejected, match="would send in the clear"):
+            device.work(lambda *_: pytest.fail("it trained"), timeout=PATIENCE)
+    with GatewayClient(secure.url, client_id="blind") as device, pytest.raises(Rejected, match="was sent in the clear"):
+        device.send({"w": PLANTED}, round=1)
+    assert not secure.topics()["updates"]
 
 
 def test_the_search_finds_it_in_a_plain_pipeline(deploy):

@@ -11,6 +11,8 @@ const (
 	MappedKey = "streamer.mapped"
 	// ConfigKey and UpdatesKey are a release's, and say how to train from it.
 	ConfigKey, UpdatesKey = "streamer.config", "streamer.updates"
+	// SecureKey is in the releases of a pipeline that takes only masked updates.
+	SecureKey = "streamer.secure"
 )
 
 // Schema describes the columns of a stream. It holds no part of the input.
@@ -24,6 +26,8 @@ type Schema struct {
 	Stamp string
 	// Config and Updates are the metadata under their keys.
 	Config, Updates string
+	// Secure is set if the metadata has SecureKey.
+	Secure bool
 	// Size is the length of the schema's message.
 	Size int
 	// Derived is for the caller to keep what it works out from the schema. It
@@ -95,6 +99,7 @@ func parseSchema(m *message) (*Schema, error) {
 	}
 	schema := &Schema{Size: len(m.bytes), Pandas: string(m.lookUp(m.header, 2, "pandas")), dictionaries: map[int]*dictionary{}}
 	schema.Mapped = len(m.lookUp(m.header, 2, MappedKey)) > 0
+	schema.Secure = len(m.lookUp(m.header, 2, SecureKey)) > 0
 	schema.Stamp = string(m.lookUp(m.header, 2, StampKey))
 	schema.Config, schema.Updates = string(m.lookUp(m.header, 2, ConfigKey)), string(m.lookUp(m.header, 2, UpdatesKey))
 	parser := schemaParser{&m.flatbuffer, schema, 64<<10 + allowancePerByte*len(m.bytes)}

@@ -19,6 +19,7 @@ type Answer struct {
 	Config     json.RawMessage `json:"config,omitempty"`
 	Updates    string          `json:"updates,omitempty"`
 	AsValues   []string        `json:"as_values,omitempty"`
+	Secure     bool            `json:"secure,omitempty"`
 	Expires    time.Time       `json:"expires,omitzero"`
 	ExpiresIn  float64         `json:"expires_in,omitempty"`
 	Reason     string          `json:"reason,omitempty"`
@@ -91,6 +92,7 @@ func (p *Plan) give(task *Task, now time.Time) Answer {
 	}
 	if task.Kind == Train {
 		answer.Round, answer.Updates, answer.AsValues = task.Release+1, p.Updates, p.AsValues
+		answer.Secure = p.Secure
 	}
 	return answer
 }

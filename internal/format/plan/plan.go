@@ -57,6 +57,7 @@ type Plan struct {
 	Halted   string   `json:"halted,omitempty"`
 	Updates  string   `json:"updates"`
 	AsValues []string `json:"as_values,omitempty"`
+	Secure   bool     `json:"secure,omitempty"`
 	Where    string   `json:"where,omitempty"`
 	Holdout  float64  `json:"holdout,omitempty"`
 	// Room is how many more devices may train.

@@ -256,6 +256,7 @@ func (d *Director) Publish() {
 	p := d.selector.Plan(at)
 	p.Done, p.Pause, p.Backoff = d.isDone(), d.pacer.pause().Seconds(), d.pacer.backoff.Seconds()
 	p.Updates, p.AsValues = setup.Expects(d.env.Rule, d.history.Server.Specs())
+	p.Secure = setup.IsSecure(d.env.Rule)
 	// A plan holds only text, finite numbers and checked JSON.
 	data, _ := json.Marshal(p)
 	d.committer.Publish(data)

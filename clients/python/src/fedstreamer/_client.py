@@ -15,7 +15,7 @@ from ._task import Attributes, CheckIn, Only, Task
 from ._tensors import Deltas, Variables
 from ._update import Kind, encode, encode_report
 from ._worker import NO_EVALUATION, Evaluate, Train, Worker, log
-from .errors import NotFound, StreamerError
+from .errors import NotFound, Rejected, StreamerError
 
 if TYPE_CHECKING:
     from ._secure import Masker
@@ -44,6 +44,8 @@ class Client(ABC):
     _finished = _gave_up = 0
     # The kind of update that the last release asked for.
     _takes: str | None = None
+    # Whether the pipeline has said that it takes only masked updates.
+    _secure = False
     _warned_of_kind = _warned_of_metrics = False
     # Set if the device pins a task of secure aggregation.
     _masker: "Masker | None" = None
@@ -116,6 +118,8 @@ class Client(ABC):
             raise StreamerError(f"a masked update for round {task.round} cannot come from release {task.release}")
         if task.id:
             self._task, self._finished, self._gave_up = task, 0, 0
+        if task.kind == "train":
+            self._secure = task.secure
         return task
 
     def give_up(self) -> None:
@@ -174,6 +178,7 @@ class Client(ABC):
         It masks the change, and sends no metrics or time. `update_id` stays on the device: a second call
         with the same one, or with its receipt's, repeats the first's bytes.
         """
+        self._check_can_send()
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
         update_id = None if update_id is None else str(update_id)
@@ -208,6 +213,14 @@ class Client(ABC):
             self._finish("train", None if round is None else round - 1)
         return receipt
 
+    def _check_can_send(self) -> None:
+        if self._secure and not self._masker:
+            raise Rejected(
+                "schema",
+                "the pipeline takes only masked updates, and this client would send in the clear: "
+                "give it `task`, the file that `streamer task` wrote",
+            )
+
     def _kind_of(self, variables: Variables) -> Kind | None:
         if isinstance(variables, Deltas):
             # With its arguments the other way round, `deltas` gives gradients.
@@ -231,6 +244,10 @@ class Client(ABC):
         """`round` is the one that was asked for."""
         release = decode_release(data)
         self._takes = release.updates
+        # A task tells of the pipeline as it is now, and its release may be from before a change of the config.
+        told = self._task is not None and self._task.kind == "train" and self._task.release >= release.round
+        if not (stable or told):
+            self._secure = release.secure
         if self._masker and not stable:
             if data[:1] == b"{":
                 raise StreamerError("a device that pins a task needs releases in Arrow, since JSON loses their types")

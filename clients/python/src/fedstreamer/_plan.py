@@ -113,8 +113,13 @@ class Plan:
         )
         if given.kind != "train":
             return given
-        as_values = tuple(self._plan.get("as_values", ()))
-        return replace(given, round=given.release + 1, updates=self._plan["updates"], as_values=as_values)
+        return replace(
+            given,
+            round=given.release + 1,
+            updates=self._plan["updates"],
+            as_values=tuple(self._plan.get("as_values", ())),
+            secure=bool(self._plan.get("secure")),
+        )
 
     def _wait(self, reason: str, detail: str) -> Task:
         return Task("wait", self._release, reason=reason, detail=detail)

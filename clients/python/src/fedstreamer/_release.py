@@ -32,6 +32,8 @@ class Release:
     """The pipeline's `devices.config` for the next round."""
     updates: str | None = None
     """The kind of update that the pipeline takes. A JSON release has neither this nor `config`."""
+    secure: bool = False
+    """Whether the pipeline takes only masked updates. A JSON release does not say."""
 
     def arrays(self) -> dict[str, Array]:
         """The model as writable NumPy arrays."""
@@ -52,7 +54,7 @@ def decode_release(data: bytes | memoryview) -> Release:
             leaves, metadata = _arrow_leaves(memoryview(data).cast("B").toreadonly())
         config = json.loads(metadata.get(b"streamer.config", b"{}"))
         updates = metadata.get(b"streamer.updates", b"").decode() or None
-        release = Release(int(leaves.pop("round")), {}, {}, {}, {}, config, updates)
+        release = Release(int(leaves.pop("round")), {}, {}, {}, {}, config, updates, b"streamer.secure" in metadata)
         for path, leaf in leaves.items():
             section, _, name = path.partition("/")
             if section == "model" and isinstance(leaf, np.ndarray):

@@ -36,6 +36,8 @@ class Task:
     retry_after: float = 0
     device: int | None = None
     """In a simulation, the number of the virtual device, from 0."""
+    secure: bool = False
+    """Whether the update must be masked."""
     _simulation: object = field(default=None, repr=False, compare=False)
     """Differs between simulations, so that an adapter can start each afresh."""
 
@@ -44,7 +46,7 @@ def read_answer(answer: Any) -> Task:
     """Reads the gateway's JSON."""
     if not isinstance(answer, dict) or answer.get("task") not in ("train", "evaluate", "wait", "done"):
         raise StreamerError(f"the answer to a check-in is not a task that this client knows: {answer!r:.200}")
-    names = ("id", "round", "config", "updates", "expires_in", "reason", "detail", "retry_after")
+    names = ("id", "round", "config", "updates", "secure", "expires_in", "reason", "detail", "retry_after")
     stated = {name: answer[name] for name in names if answer.get(name) is not None}
     return Task(answer["task"], answer["release"], as_values=tuple(answer.get("as_values", ())), **stated)
 

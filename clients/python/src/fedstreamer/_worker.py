@@ -109,6 +109,7 @@ class Worker:
         if function is None:
             # The task was given before the device said what it can do.
             return
+        self._client._check_can_send()
         release = self._held if self._held and self._held.round == task.release else None
         self._held = None
         try:
