@@ -1,7 +1,6 @@
 package training
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -62,17 +61,8 @@ func (ringSum) Merge(total, later []float64) {
 }
 
 func (r ringSum) Accumulate(total []float64, terms []executor.Term) {
-	sum := asWords(total)
 	for _, term := range terms {
-		if r.word == schemas.Uint64 {
-			for j := range sum {
-				sum[j] += binary.LittleEndian.Uint64(term.Data[8*j : 8*j+8])
-			}
-			continue
-		}
-		for j := range sum {
-			sum[j] += uint64(binary.LittleEndian.Uint32(term.Data[4*j : 4*j+4]))
-		}
+		kernels.AccumulateWords(asWords(total), r.word, term.Data)
 	}
 }
 

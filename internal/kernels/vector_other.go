@@ -13,6 +13,8 @@ func vectorWiden([]float64, schemas.DType, []byte) int                       { r
 func vectorNarrow([]byte, schemas.DType, []float64) int                      { return 0 }
 func vectorAccumulate([]float64, schemas.DType, []Term) int                  { return 0 }
 func vectorAdd([]float64, []float64) int                                     { return 0 }
+func vectorAddWords([]byte, schemas.DType, []byte) int                       { return 0 }
+func vectorAccumulateWords([]uint64, schemas.DType, []byte) int              { return 0 }
 func vectorDivide([]float64, float64) int                                    { return 0 }
 func vectorChecksum(_ []byte, crc uint32) (uint32, int)                      { return crc, 0 }
 func vectorCopyAndChecksum(_, _ []byte, crc uint32) (uint32, int)            { return crc, 0 }

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+
+	"github.com/fedstreamer/streamer/internal/kernels"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Column is the one variable of a masked update. It holds the words of a Vector.
@@ -54,19 +57,11 @@ func (v Vector) Set(i int, n int64) {
 
 // Add adds as many words as another has, modulo the ring.
 func (v Vector) Add(other []byte) {
-	// Leaving the top bit of each word out of the addition keeps its carry from the next.
-	tops := uint64(1<<63 | 1<<31)
+	word := schemas.Uint32
 	if v.Wide {
-		tops = 1 << 63
+		word = schemas.Uint64
 	}
-	own := v.Data[:len(other)]
-	for ; len(own) >= 8 && len(other) >= 8; own, other = own[8:], other[8:] {
-		a, b := binary.LittleEndian.Uint64(own), binary.LittleEndian.Uint64(other)
-		binary.LittleEndian.PutUint64(own, (a&^tops+b&^tops)^((a^b)&tops))
-	}
-	if len(own) >= 4 {
-		binary.LittleEndian.PutUint32(own, binary.LittleEndian.Uint32(own)+binary.LittleEndian.Uint32(other))
-	}
+	kernels.AddWords(v.Data, word, other)
 }
 
 // Form is an executor.Form that adds masked vectors.
