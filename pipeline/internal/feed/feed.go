@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -26,6 +27,9 @@ type Options struct {
 	// Inline reads on the caller's goroutine and never waits, so that a test
 	// is repeatable.
 	Inline bool
+	// Linger, unless 0, is how often a partition is read while its records trickle in, so that
+	// they come several at a time. A backlog, and the first record after a lull, are read at once.
+	Linger time.Duration
 	Retire Retire
 	Logger *slog.Logger
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -42,6 +44,36 @@ type budgeted struct {
 }
 
 func (b budgeted) Budget(int) Budget { return Budget{Total: b.total} }
+
+func TestRecordsThatTrickleInComeTogetherAfterALinger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const linger = 100 * time.Millisecond
+		source := sources.NewMemory(1)
+		bounds, err := source.Bounds(t.Context())
+		require.NoError(t, err)
+		f, err := Open(t.Context(), Options{
+			Input: Direct{Source: source}, Cursors: Start(bounds), Bounds: bounds, Linger: linger, Logger: slog.New(slog.DiscardHandler), Retire: FreeAtOnce,
+		})
+		require.NoError(t, err)
+		defer f.Close()
+		readAfter := func(pause time.Duration) (records int) {
+			source.Append(0, sources.Record{Value: []byte("x")})
+			time.Sleep(pause)
+			synctest.Wait()
+			require.NoError(t, f.Poll())
+			for ; f.Head() != nil; records++ {
+				f.Advance(f.Head())
+			}
+			return records
+		}
+		require.Equal(t, 1, readAfter(0), "the first is read at once")
+		require.Zero(t, readAfter(linger/4))
+		require.Zero(t, readAfter(linger/4))
+		require.Equal(t, 3, readAfter(linger/2))
+		time.Sleep(2 * linger)
+		require.Equal(t, 1, readAfter(0), "so is the first after a lull")
+	})
+}
 
 func TestFeedMergesOldestFirstWithinAnyBudget(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -40,6 +40,9 @@ func (f *Feed) read(reader *Reader) {
 	if !f.options.Inline {
 		request.Wait, pause = longPoll, retry.Backoff(reader.failures)
 	}
+	if !backlog {
+		pause = max(pause, time.Until(reader.lingersUntil))
+	}
 	f.background(func() (func() error, func()) {
 		batch, err := f.fetch(request, backlog, pause)
 		endTurn := func() {}
@@ -149,6 +152,10 @@ func (f *Feed) noteFailure(reader *Reader, err error) {
 func (f *Feed) accept(reader *Reader, request sources.Request, batch *sources.Batch) {
 	f.noteFailure(reader, nil)
 	reader.end = batch.End
+	if linger := f.options.Linger; linger > 0 && !f.options.Inline && len(batch.Records) > 0 {
+		// All partitions keep one beat, so that the process wakes once for them.
+		reader.lingersUntil = time.Now().Add(linger - time.Duration(time.Now().UnixNano())%linger)
+	}
 	if batch.Next <= request.Offset {
 		// Whatever the end offset says, nothing can be read, so do not await it.
 		reader.end, batch.Next = request.Offset, request.Offset

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"iter"
 	"math"
+	"time"
 	"unique"
 
 	"github.com/fedstreamer/streamer/internal/format/chunk"
@@ -44,6 +45,8 @@ type Reader struct {
 
 	reading  bool
 	failures int
+	// lingersUntil is the earliest time to ask for records that are not known to exist.
+	lingersUntil time.Time
 	// awaited is set while the reader has a backlog and no head to compare.
 	awaited bool
 	last    ledger.Fingerprint

@@ -117,6 +117,7 @@ func (t *Term) openReading() error {
 	t.feed, err = feed.Open(t.ctx, feed.Options{
 		Input: site, Cursors: h.Book.Cursors(), Bounds: bounds, UntilEnd: t.env.UntilEnd,
 		SkipDeleted: t.env.SkipDeleted, Inline: t.process.Env.Inline, Retire: t.folder.Retire, Logger: t.env.Logger,
+		Linger: unmasker.linger(),
 	})
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 package term
 
 import (
+	"time"
+
 	"github.com/fedstreamer/streamer/internal/format/chunk"
 	"github.com/fedstreamer/streamer/pipeline/internal/fold"
 	"github.com/fedstreamer/streamer/pipeline/internal/leader"
@@ -13,11 +15,14 @@ import (
 // unmasker does what a closed round needs before its fold can be finished.
 type unmasker interface {
 	unmask(*ledger.Entry) error
+	// linger is the feed's.
+	linger() time.Duration
 }
 
 type inTheClear struct{}
 
 func (inTheClear) unmask(*ledger.Entry) error { return nil }
+func (inTheClear) linger() time.Duration      { return 0 }
 
 // secureRounds has the helper check reports as they are admitted, and give each round's masks.
 type secureRounds struct {
@@ -43,6 +48,9 @@ func (t *Term) chooseUnmasker(site site) (unmasker, fold.Site, error) {
 	s.admission = leader.NewAdmission(site, options)
 	return s, s.admission, nil
 }
+
+// linger lets updates that trickle in share a request to the helper, which costs more than summing one.
+func (*secureRounds) linger() time.Duration { return 100 * time.Millisecond }
 
 func (s *secureRounds) unmask(entry *ledger.Entry) error {
 	if err := s.t.folder.BeginOnce(); err != nil {
