@@ -48,6 +48,8 @@ class Turn:
 
     server_seconds: float
     device_seconds: float
+    # The part of that which is not transport.
+    device_own_seconds: float
     upload_bytes: float
     mean: Result
 
@@ -87,10 +89,10 @@ def by_streamer(setting: Setting, fleet: Fleet, senders: int) -> Iterator[Callab
         def run() -> Turn:
             began = clocks()
             devices.begin()
-            devices.answer()
+            own = float(devices.answer()) / ROUNDS
             server, device = (clocks() - began) / ROUNDS
             upload = record_bytes(reader, ROUNDS * senders) / ROUNDS
-            return Turn(server, device, upload, np.load(folder / "mean.npy"))
+            return Turn(server, device, own, upload, np.load(folder / "mean.npy"))
 
         yield run
 
@@ -122,7 +124,7 @@ def by_flower(fleet: Fleet, senders: int, shares: int) -> Turn:
     from flower_secagg import secure_round
 
     grid, mean = secure_round(fleet, senders, shares, threshold=shares // 2 + 1)
-    return Turn(grid.server_seconds, grid.device_seconds, grid.upload_bytes, mean)
+    return Turn(grid.server_seconds, grid.device_seconds, grid.device_seconds, grid.upload_bytes, mean)
 
 
 def error(turn: Turn, plain: Result) -> float:
@@ -178,6 +180,9 @@ def compare(setting: Setting, turns: int) -> None:
     print_cpu("Server", server, SERVER_TARGET, judged)
     device = [[1e3 * turn.device_seconds / senders for turn in each] for each in taken.values()]
     print_cpu("Device", device, DEVICE_TARGET, judged)
+    # Flower's devices have no transport, so this is the same work. The target stays with all that a device pays.
+    own = [[1e3 * turn.device_own_seconds / senders for turn in each] for each in taken.values()]
+    print_cpu("Without transport, device", own, DEVICE_TARGET, judged=False)
     ours, *theirs = (each[-1].upload_bytes / fleet.values[:senders].nbytes for each in taken.values())
     uploads = [f"{ours:.3f}× {verdict(ours <= UPLOAD_TARGET, judged)}", *(f"{ratio:.3f}×" for ratio in theirs)]
     print_row(f"Upload over its float32 values, at most {UPLOAD_TARGET}×", uploads)
