@@ -101,7 +101,7 @@ def test_only_a_hurried_device_keeps_its_place_and_both_get_the_newest(project, 
     searches, bounds = [], _kafka_reader.Reader.bounds
     monkeypatch.setattr(_kafka_reader.Reader, "bounds", lambda *args: searches.append(1) or bounds(*args))
     assert next_round(2, whole(2, 2) + chunks(3, 4)) == 3
-    assert bool(searches) != hurried
+    assert not searches
     assert bool(client._reader._consumer.assignment()) == hurried
 
     assert next_round(3, whole(4) + whole(6) + whole(5)) == 6
@@ -111,6 +111,37 @@ def test_only_a_hurried_device_keeps_its_place_and_both_get_the_newest(project, 
     assert not client._reader._consumer.assignment()
     assert next_round(6, whole(7)) == 7
     assert client.fetch(timeout=60).round == 7
+
+
+def test_a_device_that_keeps_up_reads_on_and_one_that_fell_behind_searches(project, append, monkeypatch):
+    monkeypatch.setattr(_kafka_reader, "_READ_ON_SECONDS", 30)
+    searches, bounds = [], _kafka_reader.Reader.bounds
+    monkeypatch.setattr(_kafka_reader.Reader, "bounds", lambda *args: searches.append(1) or bounds(*args))
+    client = project.over_kafka()
+
+    def fetch(after, records, timeout=60):
+        append(records)
+        searches.clear()
+        return client.fetch(after, timeout=timeout).round, bool(searches)
+
+    assert fetch(-1, whole(0, 0)) == (0, True)
+    assert fetch(0, whole(1, 1)) == (1, False)
+    assert fetch(1, whole(2, 2) + whole(3, 3)) == (3, True)
+    assert fetch(3, whole(4, 4)) == (4, True)
+    assert fetch(4, whole(5, 5), timeout=0) == (5, True)
+
+
+def test_a_device_that_keeps_up_still_notices_an_outage(project, append, monkeypatch):
+    def down(*_):
+        raise Unavailable("the broker is down")
+
+    monkeypatch.setattr(_kafka_reader, "_READ_ON_SECONDS", 0)
+    append(whole(0, 0))
+    client = project.over_kafka()
+    assert client.fetch(timeout=60).round == 0
+    monkeypatch.setattr(_kafka_reader.Reader, "bounds", down)
+    with pytest.raises(Unavailable):
+        client.fetch(0, timeout=60)
 
 
 def test_a_missing_topic_is_named_and_not_created(project):

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,18 @@ def test_encodings(tasks, vector):
     task = tasks[vector["task"]]
     words = encode(task, np.array(vector["change"], np.float64), vector["weight"], vector["staleness"])
     assert words.tolist() == [word % 2**task.ring_bits for word in vector["words"]]
+
+
+def test_no_change_near_the_clip_rounds_past_the_bound(tasks):
+    random = np.random.default_rng(1)
+    for task in tasks.values():
+        # Coarse steps make rounding matter, and the length takes several pieces.
+        coarse = replace(task, clip=1.0, step_exponent=-8)
+        for norm in np.linspace(0.1, 1.1, 41):
+            change = random.choice([-1.0, 1.0], 40_000) * norm / 200
+            steps = encode(coarse, change, task.max_weight, 0).view(f"i{task.ring_bits // 8}")[: change.size]
+            assert np.square(steps.astype(np.int64)).sum() <= coarse.bound**2
+            assert np.abs(steps - change * 256).max() < 1.5
 
 
 @pytest.mark.parametrize("vector", VECTORS["masks"])

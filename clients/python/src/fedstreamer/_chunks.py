@@ -27,7 +27,8 @@ def split(value: memoryview, name: str) -> Iterator[tuple[bytes, dict[str, str |
     """Yields each record's value and headers."""
     count = -(-len(value) // CHUNK_BYTES)
     if count == 1:
-        yield bytes(value), {}
+        whole = value.obj
+        yield whole if isinstance(whole, bytes) and len(whole) == len(value) else bytes(value), {}
         return
     checksum = 0
     for piece in _pieces(value):

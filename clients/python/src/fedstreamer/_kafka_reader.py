@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from ._chunks import Joiner, Record, Value
+from ._chunks import CHUNK_BYTES, Joiner, Record, Value
 from ._deadline import Deadline
 from ._kafka_connection import Connection
 from .errors import NotFound, StreamerError
 
 _POLL_SECONDS = 0.2
 _QUERY_SECONDS = 5.0
+# After this long with no release, a reader that did not ask where the end is does ask, which reveals an outage.
+_READ_ON_SECONDS = 1.0
 _NO_TOPIC = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION}
 _UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
 
@@ -36,6 +39,8 @@ class Reader:
         self._resume, self._highest = 0, -1
         # The offset of the consumer's next record, while it is fetching.
         self._position: int | None = None
+        # Set if the last call of `newest` skipped no round, and its release was one record.
+        self._keeps_up = False
 
     def close(self) -> None:
         self._consumer.close()
@@ -43,18 +48,28 @@ class Reader:
     def newest(self, after: int, deadline: Deadline, *, hurried: bool) -> Value:
         """A hurried call leaves the consumer fetching, so that the next hurried one need not ask where the end is."""
         try:
-            if hurried and after == self._highest and self._position == self._resume:
-                found, more = self._wait(after, deadline)
-                return self._newest(after, deadline, found) if more else found
-            if after < self._highest:
-                self._resume, self._highest = 0, -1
-            return self._newest(after, deadline, None)
+            found = self._find_newest(after, deadline, hurried)
+            self._keeps_up = found.round == after + 1 and len(found.data) <= CHUNK_BYTES
+            return found
         except BaseException:
             self._stop()
             raise
         finally:
             if not hurried:
                 self._stop()
+
+    def _find_newest(self, after: int, deadline: Deadline, hurried: bool) -> Value:
+        found, more = None, True
+        if after < self._highest:
+            self._resume, self._highest = 0, -1
+        elif after == self._highest and hurried and self._position == self._resume:
+            found, more = self._wait(after, deadline)
+        elif after == self._highest and self._keeps_up and deadline.left() > _READ_ON_SECONDS:
+            # The next record is likely the newest, and asking where the end is would cost more than reading it.
+            self._stop()
+            with suppress(TimeoutError):
+                found, more = self._wait(after, Deadline(_READ_ON_SECONDS))
+        return self._newest(after, deadline, found) if more or found is None else found
 
     def _newest(self, after: int, deadline: Deadline, found: Value | None) -> Value:
         while True:

@@ -98,7 +98,9 @@ class Writer:
                 except KafkaException as failure:
                     errors.append(failure.args[0])
                 check()
-        while self._producer.flush(_POLL_SECONDS):
+        # flush would also wake each of the library's threads.
+        while len(self._producer):
+            self._producer.poll(_POLL_SECONDS)
             check()
         check()
         return positions

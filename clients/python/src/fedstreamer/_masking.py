@@ -27,8 +27,11 @@ _SUITE_ID = b"\x01"
 _SEED_BYTES = _ID_BYTES = 16
 # After the elements come the weight, and zeros that expose a wrong unmasking.
 _ZERO_WORDS = 4
-# A mask is made in pieces that stay in the processor's cache.
+# Steps and masks are made in pieces that stay in the processor's cache: so many elements, and these bytes.
+_PIECE = 16 << 10
 _ZEROS = memoryview(bytes(64 << 10))
+# As a share of the bound. It leaves far more room than the error of a norm in float64 needs.
+_SURELY_WITHIN = 0.999
 
 
 def model_digest(model: Mapping[str, Array]) -> bytes:
@@ -52,12 +55,17 @@ def encode(task: SecureTask, change: Array, weight: float, staleness: int) -> Ar
     if task.discount:
         # The leader tells the staleness, and with no limit it could silence all devices but one.
         scale /= math.sqrt(1 + min(max(staleness, 0), task.max_staleness))
-    words = np.zeros(change.size + 1 + _ZERO_WORDS, f"<i{task.ring_bits // 8}")
-    shrink = 2.0**-24
-    while _round(change, scale, words) > bound**2:
-        scale *= 1 - shrink
-        shrink = min(4 * shrink, 1)
-    words[change.size] = weight_steps
+    words = np.empty(change.size + 1 + _ZERO_WORDS, f"<i{task.ring_bits // 8}")
+    steps = words[: change.size]
+    _round(change, scale, steps)
+    # Rounding adds at most half a step to each element, so only a change near the bound can pass it.
+    if norm * scale + math.sqrt(change.size) > _SURELY_WITHIN * bound:
+        shrink = 2.0**-24
+        while _exact_squares(steps) > bound**2:
+            scale *= 1 - shrink
+            shrink = min(4 * shrink, 1)
+            _round(change, scale, steps)
+    words[change.size :] = [weight_steps] + [0] * _ZERO_WORDS
     return words.view(f"<u{words.itemsize}")
 
 
@@ -66,13 +74,15 @@ def _squares(values: Array) -> float:
     return float(np.einsum("i,i->", values, values))
 
 
-def _round(change: Array, scale: float, words: Array) -> int:
-    """Gives the exact square of the norm, which rounding can take past the bound."""
-    steps = change * scale
-    rounded = words[: change.size]
-    rounded[:] = np.rint(steps, out=steps)
+def _exact_squares(steps: Array) -> int:
     # The norm is at most about 2^31, so its square fits.
-    return int(np.einsum("i,i->", rounded, rounded, dtype=np.int64))
+    return int(np.einsum("i,i->", steps, steps, dtype=np.int64))
+
+
+def _round(change: Array, scale: float, steps: Array) -> None:
+    for start in range(0, change.size, _PIECE):
+        scaled = change[start : start + _PIECE] * scale
+        steps[start : start + _PIECE] = np.rint(scaled, out=scaled)
 
 
 def add_mask(words: Array, seed: bytes) -> None:

@@ -153,11 +153,13 @@ class Masker:
                     raise Rejected("schema", f"the task needs the variable {name!r}, with shape {shape}")
                 part = change[start : start + math.prod(shape)]
                 start += part.size
-                part[:] = arrays[name].reshape(-1)
+                given = arrays[name].reshape(-1)
                 if kind == "values" or name in as_values:
-                    np.subtract(part, base.model[name].reshape(-1), out=part, dtype=np.float64)
+                    np.subtract(given, base.model[name].reshape(-1), out=part, dtype=np.float64)
                 elif kind == "gradients":
-                    np.negative(part, out=part)
+                    np.negative(given, out=part, dtype=np.float64)
+                else:
+                    part[:] = given
         return change
 
 

@@ -4,6 +4,7 @@ Round after round they do, and for a small model pyarrow's calls would cost more
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -36,10 +37,9 @@ class Stencil:
         return [np.ndarray(shape, dtype, stream, start) for shape, dtype, start in self._slots]
 
     def write(self, arrays: Sequence[Array]) -> memoryview:
-        """The arrays have the known ones' types and shapes."""
-        stream = np.empty(self._size, np.uint8).data
-        for span, known in self._around:
-            stream[span] = known
-        for (shape, dtype, start), array in zip(self._slots, arrays, strict=True):
-            np.ndarray(shape, dtype, stream, start)[...] = array
-        return stream
+        """The arrays are row-major, and have the known ones' types and shapes."""
+        pieces: list[tuple[int, bytes | memoryview]] = [(span.start, known) for span, known in self._around]
+        for (_, _, start), array in zip(self._slots, arrays, strict=True):
+            pieces.append((start, array.reshape(-1).view(np.uint8).data))
+        # Kafka's library takes only bytes, so any other buffer would be copied once more.
+        return memoryview(b"".join(piece for _, piece in sorted(pieces, key=itemgetter(0))))
