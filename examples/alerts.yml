@@ -46,8 +46,11 @@ groups:
         for: 30m
         annotations: {summary: "The backlog keeps growing, and retention may overtake it."}
       - alert: StreamerPrivacyBudgetIsNearlySpent
-        expr: max by (pipeline) (streamer_privacy_epsilon_spent / streamer_privacy_epsilon_budget) > 0.9
+        expr: max by (pipeline) (streamer_privacy_epsilon_spent / streamer_privacy_epsilon_budget) > 0.9 unless on (pipeline) streamer_privacy_period_spent
         annotations: {summary: "The pipeline stops for good when its budget is spent."}
+      - alert: StreamerPrivacyPeriodIsSpent
+        expr: max by (pipeline) (streamer_privacy_period_spent) == 1
+        annotations: {summary: "Windows show nothing until the budget renews."}
 
   - name: streamer-windows
     rules:

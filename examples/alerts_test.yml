@@ -74,6 +74,10 @@ tests:
       - {series: 'streamer_partition_lag{pipeline="slow", topic="t", partition="0"}', values: 0+10000x90}
       - {series: 'streamer_privacy_epsilon_spent{pipeline="spent"}', values: 3.7x90}
       - {series: 'streamer_privacy_epsilon_budget{pipeline="spent"}', values: 4x90}
+      - {series: 'streamer_privacy_epsilon_spent{pipeline="weekly"}', values: 3.9x90}
+      - {series: 'streamer_privacy_epsilon_budget{pipeline="weekly"}', values: 4x90}
+      - {series: 'streamer_privacy_period_spent{pipeline="weekly"}', values: 0x90}
+      - {series: 'streamer_privacy_period_spent{pipeline="silent"}', values: 1x90}
     promql_expr_test:
       - expr: *firing
         eval_time: 90m
@@ -84,6 +88,7 @@ tests:
           - {labels: '{alertname="StreamerRejectsMostUpdates", pipeline="faulty"}', value: 1}
           - {labels: '{alertname="StreamerIsFallingBehind", pipeline="slow"}', value: 1}
           - {labels: '{alertname="StreamerPrivacyBudgetIsNearlySpent", pipeline="spent"}', value: 1}
+          - {labels: '{alertname="StreamerPrivacyPeriodIsSpent", pipeline="silent"}', value: 1}
 
   - name: windows are stale if they stop or stay behind, but not while a history is loaded
     interval: 1m

@@ -62,6 +62,10 @@ type BudgetStatus struct {
 	Limit float64 `json:"limit"`
 	// Exhausted means that it allows no further round.
 	Exhausted bool `json:"exhausted"`
+	// Renews is zero without privacy.period. Otherwise Spent is of the newest window's period,
+	// which ends then, and Withholding says that it allowed that window nothing.
+	Renews      time.Time `json:"renews,omitzero"`
+	Withholding bool      `json:"withholding,omitempty"`
 }
 
 // PartitionStatus is how far a partition has been read.

@@ -109,7 +109,7 @@ func TestBLTMatchesJaxPrivacy(t *testing.T) {
 func TestFittedParametersAreTheSameEverywhereAndNeverWorseThanNone(t *testing.T) {
 	fitted, err := FitBLT(100, 50, 2)
 	require.NoError(t, err)
-	assert.Equal(t, &BLT{}, fitted)
+	assert.Equal(t, &BLT{[]float64{0.42688, 0.948616, 0.42539, 0.948619}, []float64{0.14463, 0.20669, 0.047847, 0.11036}, 50}, fitted)
 
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 30 {

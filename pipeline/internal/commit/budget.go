@@ -2,6 +2,7 @@ package commit
 
 import (
 	"errors"
+	"time"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
@@ -12,6 +13,8 @@ import (
 type BudgetStatus struct {
 	Spent, Limit float64
 	Exhausted    bool
+	Renews       time.Time
+	Withholding  bool
 }
 
 // Budget is zero unless privacy is on.
@@ -23,9 +26,14 @@ func (c *Committer) budgetStatus(server history.Server) BudgetStatus {
 	case s == nil:
 		return BudgetStatus{}
 	case s.Period > 0:
-		// It is that of the newest window's period, and no spent period stops the pipeline.
+		end, _ := server.Stats["period_end"].(string)
+		renews, err := time.Parse(time.RFC3339Nano, end)
+		if err != nil {
+			// No window has been released under a period yet.
+			return BudgetStatus{Limit: s.Epsilon}
+		}
 		spent, _ := server.Stats["epsilon"].(float64)
-		return BudgetStatus{Spent: min(spent, s.Epsilon), Limit: s.Epsilon}
+		return BudgetStatus{Spent: min(spent, s.Epsilon), Limit: s.Epsilon, Renews: renews, Withholding: server.Stats["skipped"] == privacy.SkippedSpent}
 	default:
 		// Under a cap, a round with no device yet costs only what every device pays.
 		return BudgetStatus{

@@ -66,6 +66,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if now.Budget != nil {
 		gauge("privacy_epsilon_spent", "The privacy budget spent.", now.Budget.Spent)
 		gauge("privacy_epsilon_budget", "The privacy budget.", now.Budget.Limit)
+		if !s.Budget.Renews.IsZero() {
+			gauge("privacy_period_spent", "1 while windows show nothing, because their period's budget is spent.", oneIf(s.Budget.Withholding))
+		}
 	}
 	if now.Direction != nil {
 		c.collectDevices(now, gauge, counter)

@@ -69,6 +69,8 @@ func (f freshness) headline() string {
 		return "Every row is being rejected."
 	case f.Budget.Exhausted:
 		return "The privacy budget is spent."
+	case f.Budget.Withholding:
+		return "This period's privacy budget is spent."
 	case f.isStale() && f.isReleasing():
 		return fmt.Sprintf("Releasing old windows, %s behind.", briefly(f.overdue()))
 	case f.isStale():

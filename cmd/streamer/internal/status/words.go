@@ -45,6 +45,10 @@ func Describe(s pipeline.Status, now time.Time) Verdict {
 	switch budget := s.Budget; {
 	case budget.Exhausted:
 		v.Problems = append(v.Problems, fmt.Sprintf("The privacy budget allows no further round: ε is %.4g, and the next would pass privacy.epsilon of %v.", budget.Spent, budget.Limit))
+	case budget.Withholding:
+		v.Problems = append(v.Problems, fmt.Sprintf("Windows show nothing until %s, since this period's privacy budget is spent.", budget.Renews.Format(time.RFC3339)))
+	case !budget.Renews.IsZero():
+		v.Notes = append(v.Notes, fmt.Sprintf("Of this period's privacy budget of %v, ε = %.4g is spent. It renews at %s.", budget.Limit, budget.Spent, budget.Renews.Format(time.RFC3339)))
 	case budget.Limit > 0:
 		v.Notes = append(v.Notes, fmt.Sprintf("Of the privacy budget of %v, ε = %.4g is spent.", budget.Limit, budget.Spent))
 	}
