@@ -11,27 +11,32 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// privateRounds has run the manual's example for some rounds, in which a sends 0.25 and b 0.125.
-func privateRounds(t *testing.T, rounds int) string {
+// runOnRows runs a private pipeline on a CSV file, and gives its config.
+func runOnRows(t *testing.T, rows, settings string) string {
 	dir := t.TempDir()
-	rows := "client_id,round,w\n"
-	for round := 1; round <= rounds; round++ {
-		rows += strings.ReplaceAll("a,N,0.25\nb,N,0.125\n", "N", strconv.Itoa(round))
-	}
 	for name, text := range map[string]string{"updates.csv": rows, "noise.secret": hexSecret, "streamer.yaml": `
 name: trial
 source: {files: {paths: [updates.csv]}}
-rounds: {goal: 2}
-model: {updates: deltas}
-aggregate: {clip: {norm: 1}}
-privacy: {noise_multiplier: 2, epsilon: 8, delta: 1e-6, secret_file: noise.secret}
 state: {dir: state}
-release: [csv: {path: releases.csv}]`} {
+release: [csv: {path: releases.csv}]` + settings} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	config := filepath.Join(dir, "streamer.yaml")
 	succeed(t, "run", config, "--until-end")
 	return config
+}
+
+// privateRounds has the manual's noise and budget. In each round a sends 0.25 and b 0.125.
+func privateRounds(t *testing.T, rounds int) string {
+	rows := "client_id,round,w\n"
+	for round := 1; round <= rounds; round++ {
+		rows += strings.ReplaceAll("a,N,0.25\nb,N,0.125\n", "N", strconv.Itoa(round))
+	}
+	return runOnRows(t, rows, `
+rounds: {goal: 2}
+model: {updates: deltas}
+aggregate: {clip: {norm: 1}}
+privacy: {noise_multiplier: 2, epsilon: 8, delta: 1e-6, secret_file: noise.secret}`)
 }
 
 func TestATrialReportsWhatComparingTwoValuesCosts(t *testing.T) {
@@ -40,14 +45,14 @@ func TestATrialReportsWhatComparingTwoValuesCosts(t *testing.T) {
 	report := succeed(t, trial...)
 	assert.Contains(t, report, "ε = 5.551 together with production's")
 	assert.Contains(t, report, "Between two values that it might have sent, the total is ε = 12.6.")
-	assert.NotContains(t, report, "does not hold")
+	assert.NotContains(t, report, "does not cover")
 	assert.Regexp(t, `"epsilon_between_values": ?12\.[56]\d*,\s*"exceeds_budget": ?false`, succeed(t, append(trial, "--json")...))
 }
 
 func TestATrialWithAlmostNoNoiseShowsADeviceAndSaysSo(t *testing.T) {
 	t.Parallel()
 	config := privateRounds(t, 1)
-	const warning = "past the pipeline's ε = 8 at δ = 1e-06, so its guarantee does not hold"
+	const warning = "past the pipeline's ε = 8 at δ = 1e-06, so its guarantee does not cover"
 	sumOf := func(more ...string) float64 {
 		out := t.TempDir()
 		trial := []string{"replay", config, "--out", out, "--spend-privacy", "--set", "privacy.epsilon=1e15", "--set", "privacy.noise_multiplier=1e-6"}
@@ -63,4 +68,21 @@ func TestATrialWithAlmostNoNoiseShowsADeviceAndSaysSo(t *testing.T) {
 	report := succeed(t, "replay", config, "--spend-privacy", "--set", "privacy.delta=0.999", "--set", "privacy.noise_multiplier=0.2")
 	assert.Contains(t, report, "up to ε = 0 at δ = 0.999")
 	assert.Contains(t, report, warning, "a large δ does not hide the cost")
+}
+
+func TestATrialIsHeldAgainstOnePeriodOfARenewingBudget(t *testing.T) {
+	t.Parallel()
+	rows := "client_id,time,v\n"
+	for day := 1; day <= 9; day++ {
+		rows += strings.ReplaceAll("a,2020-01-0NT00:00:00Z,1\nb,2020-01-0NT00:00:00Z,1\n", "N", strconv.Itoa(day))
+	}
+	config := runOnRows(t, rows, `
+rounds: {mode: window, window: 1d}
+queries: [{name: q, select: [count], min_clients: 1}]
+privacy: {noise_multiplier: 2, epsilon: 4, delta: 1e-6, period: 1d, secret_file: noise.secret}`)
+	from := func(round string) string {
+		return succeed(t, "replay", config, "--from", round, "--spend-privacy", "--set", "privacy.noise_multiplier=2.1")
+	}
+	assert.NotContains(t, from("9"), "does not cover")
+	assert.Contains(t, from("1"), "does not cover")
 }

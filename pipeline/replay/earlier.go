@@ -193,7 +193,7 @@ func (r *replay) rewound(ctx context.Context, from map[sources.Partition]int64) 
 	if gone {
 		r.doubtClosedPanes(byRetention)
 	}
-	start.Server.Budget.Account = start.Server.Budget.Account.Afresh()
+	start.Server.Budget = start.Server.Budget.ForTrial()
 	start.Book, err = saved.Open()
 	return &replay{env: r.env, span: r.span, production: &start}, err
 }

@@ -44,6 +44,7 @@ func (r *replay) permitTrial(ctx context.Context, from *history.History) (setup.
 		if entry.Privacy != nil {
 			_, showsBudget := entry.Stats["epsilon"]
 			private, spent = private || showsBudget, privacy.Cost(entry.Privacy.Spent)
+			r.spentInPeriod = privacy.Cost(entry.Privacy.InPeriod)
 			if showsBudget {
 				newestPrivate = entry.Rule
 			}
@@ -120,7 +121,14 @@ func (r *replay) costOf(tried history.Server) *Cost {
 		Epsilon: spent.Epsilon(settings.Delta), WithProduction: together.Epsilon(settings.Delta),
 		BetweenValues: doubled.Epsilon(settings.Delta), Delta: settings.Delta,
 	}
-	if r.budget != nil && !r.budget.Allows(together) {
+	if r.budget == nil {
+		return cost
+	}
+	if r.budget.Period > 0 {
+		// The trial's own periods may be any, so all of it is held against one.
+		together = spent.Plus(r.spentInPeriod)
+	}
+	if !r.budget.Allows(together) {
 		cost.Exceeds = &Budget{r.budget.Epsilon, r.budget.Delta}
 	}
 	return cost

@@ -161,8 +161,9 @@ type replay struct {
 	// the cost of the whole ledger.
 	private           bool
 	spentByProduction privacy.Cost
-	// budget is production's, or nil if it has none.
-	budget *privacy.Settings
+	// budget is production's, or nil if it has none, and spentInPeriod the cost of its costliest period.
+	budget        *privacy.Settings
+	spentInPeriod privacy.Cost
 }
 
 func (r *replay) differ() differ { return differ{r.Tolerance} }

@@ -121,7 +121,7 @@ func writeCost(text *strings.Builder, c *replay.Cost) {
 	fmt.Fprintf(text, "That is against sending zero. Between two values that it might have sent, the total is ε = %.4g.\n", c.BetweenValues)
 	text.WriteString("The pipeline's budget does not count them.\n")
 	if c.Exceeds != nil {
-		fmt.Fprintf(text, "The total is past the pipeline's ε = %v at δ = %v, so its guarantee does not hold for anyone who sees these results.\n",
+		fmt.Fprintf(text, "With them a device may be past the pipeline's ε = %v at δ = %v, so its guarantee does not cover anyone who sees these results.\n",
 			c.Exceeds.Epsilon, c.Exceeds.Delta)
 	}
 }
