@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/pipeline"
 )
 
@@ -68,14 +67,23 @@ func (n *releaseNote) Highest(context.Context) (round int64, found bool, err err
 
 // Release never fails, since secrets are often mounted read-only.
 func (n *releaseNote) Release(_ context.Context, _, round any) error {
-	err := os.MkdirAll(filepath.Dir(n.path), 0o777)
-	if err == nil {
-		err = atomicfile.WriteBytes(n.path, fmt.Appendln(nil, round))
-	}
-	if err != nil {
+	if err := n.write(round); err != nil {
 		n.warn(err)
 	}
 	return nil
+}
+
+// write neither truncates, since rounds only grow, nor syncs, since a note that lags still shows a loss.
+func (n *releaseNote) write(round any) error {
+	if err := os.MkdirAll(filepath.Dir(n.path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(n.path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, round)
+	return errors.Join(err, file.Close())
 }
 
 func (n *releaseNote) warn(err error) {
