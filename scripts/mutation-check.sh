@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Shows that the simulation can fail: breaks one safeguard at a time, in an
+# Shows that the simulation and the privacy audit can fail: breaks one safeguard at a time, in an
 # overlay that leaves the tree alone, and demands the violation that follows.
 # With --patterns it only checks that each mutation still fits the code. Any other
 # argument is a regular expression for the names of the mutations to run.
@@ -7,7 +7,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 wanted=${1:-.}
-# schedules is the test that must catch the mutations, and sound the last to pass without any.
+# schedules is the test in package that must catch the mutations, and sound the last to pass without any.
+package=./pipeline/internal/simulation
 schedules=TestSchedules
 sound=
 
@@ -19,21 +20,32 @@ die() {
   exit 1
 }
 
-simulate() { go test "$@" -count=1 -vet=off -run "$schedules" ./pipeline/internal/simulation >"$work/log" 2>&1; }
+simulate() { go test "$@" -count=1 -vet=off -run "$schedules" "$package" >"$work/log" 2>&1; }
 
-# mutate NAME FILE OLD NEW VIOLATION
+# replace NAME FILE OLD NEW prints the changed file.
+replace() {
+  local source
+  source=$(<"$2")
+  [[ $source == *"$3"* && $source != *"$3"*"$3"* ]] || die "$1: $2 no longer has exactly one: $3"
+  printf '%s\n' "${source%%"$3"*}$4${source#*"$3"}"
+}
+
+# mutate NAME FILE OLD NEW [FILE OLD NEW]... VIOLATION
 mutate() {
-  local name=$1 file=$2 old=$3 new=$4 violation=$5 source caught
-  source=$(<"$file")
-  [[ $source == *"$old"* && $source != *"$old"*"$old"* ]] || die "$name: $file no longer has exactly one: $old"
+  local name=$1 violation=${!#} overlay='' caught
+  shift
+  while (($# > 1)); do
+    replace "$name" "$1" "$2" "$3" >"$work/mutant$#.go"
+    overlay+=${overlay:+,}"\"$PWD/$1\": \"$work/mutant$#.go\""
+    shift 3
+  done
   if [[ $wanted == --patterns || ! $name =~ $wanted ]]; then return; fi
   [[ $sound == "$schedules" ]] || simulate || die "$schedules fails with no mutation: $(head -n 20 "$work/log")"
   sound=$schedules
-  printf '%s\n' "${source%%"$old"*}$new${source#*"$old"}" >"$work/mutant.go"
-  printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
+  echo "{\"Replace\": {$overlay}}" >"$work/overlay.json"
   if simulate -overlay "$work/overlay.json"; then die "$name: NOT CAUGHT"; fi
   caught=$(grep -cE "violation: .*($violation)" "$work/log") || die "$name: it failed in another way: $(head -n 20 "$work/log")"
-  echo "$name: caught in $caught schedules"
+  echo "$name: caught in $caught tests"
 }
 
 mutate "no read-back" pipeline/internal/ledger/log.go \
@@ -196,3 +208,23 @@ mutate "no record of reports in the helper" helper/history.go \
 mutate "no record of rounds in the helper" helper/history.go \
   'if b.round <= newest {' 'if false {' \
   'has two answers'
+
+package=./internal/testkit/privacyaudit
+schedules=TestAudit
+
+mutate "privacy: half the noise" executor/privacy/noise.go \
+  'multiplier := s.NoiseMultiplier / math.Sqrt(share)' 'multiplier := s.NoiseMultiplier / 2 / math.Sqrt(share)' \
+  'leaks more'
+
+# The file's reader and the pipeline each guard against this.
+mutate "privacy: one cell decides a column's decimal mark" internal/format/userfiles/csv_layout.go \
+  'if columns.Private {' \
+  'if columns.Private {
+     for _, p := range picks {
+       if marks, _, _ := marksOf(sample, p.from); marks == spelling.Comma {
+         c.layout.Decimal = "comma"
+       }
+     }' \
+  internal/format/reading/reading.go \
+  'layout = cell.Layout{Untyped: layout.Untyped}' '' \
+  'odd cell leaks more'
