@@ -99,14 +99,18 @@ func (w *world) fileRounds(file *sinkStore, counted [][]row) (rounds []int64) {
 // checkTraining gives the updates that count in each round.
 func (w *world) checkTraining(admit func(*entry) []row, budget *account, released map[int64]release) [][]row {
 	counted, servers := make([][]row, 1), make([]server, 1)
-	copy(servers[0].w[:], w.plan.initial)
+	servers[0].w = make([]float64, w.plan.size)
+	copy(servers[0].w, w.plan.initial)
+	draws := newDraws(w)
 	// A slow writer's checkpoint may give a rollback the whole state of a round that was given up.
 	givenUp := map[int64]server{}
 	for _, e := range w.ledger.chain[1:] {
 		if e.Intended != nil {
+			budget.intend(e)
 			continue
 		}
 		rows, r := admit(e), released[e.Round]
+		draws.follow(e)
 		if e.Kind == "claim" && e.LostFrom > 0 {
 			givenUp[e.Round] = servers[e.Round]
 			servers[e.Round] = w.afterGap(e, servers)
@@ -128,6 +132,8 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		switch {
 		case e.LostFrom > 0:
 			next = w.afterGap(e, servers)
+		case e.restoresModel():
+			next = server{w: e.writer.model}.adopt(e.settings)
 		case e.Restored != nil && w.hasOptimizerOf(e.Restored.State, givenUp[e.Restored.Round]):
 			next = givenUp[e.Restored.Round].adopt(e.settings)
 		case e.Restored != nil:
@@ -135,11 +141,10 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		case staysMasked:
 			next = servers[e.Round-1].adopt(e.settings)
 		case w.plan.private && e.Cause != "abandoned":
-			var noise [modelSize]float64
+			var noise []float64
 			next, noise = servers[e.Round-1].afterPrivate(e, rows, got)
-			size := math.Hypot(noise[0], math.Hypot(noise[1], noise[2]))
-			// Either bound is passed by chance in fewer than one round in 10¹².
-			w.require(size > 1e-4 && size < 8, "round %d released %v, which the oracle has only with noise of %v deviations", e.Round, got, noise)
+			draws.check(e, noise)
+			w.checkLoss(e, rows, r)
 		default:
 			next = servers[e.Round-1].after(e, rows)
 		}
@@ -151,10 +156,10 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		}
 		w.require(r.leaf("stats/clients") == int64(len(rows)) && r.leaf("stats/weight") == weight,
 			"round %d has %d clients of weight %v, but released %v", e.Round, len(rows), weight, r.leaves)
-		w.require(slices.EqualFunc(next.w[:], got, w.near), "round %d released %v, and the oracle has %v", e.Round, got, next.w)
+		w.require(slices.EqualFunc(next.w, got, w.near), "round %d released %v, and the oracle has %v", e.Round, got, next.w)
 		if w.plan.secure {
 			// The next round begins with what rounding has left.
-			copy(next.w[:], got)
+			copy(next.w, got)
 		}
 		counted, servers = append(counted, rows), append(servers, next)
 	}

@@ -58,10 +58,6 @@ func (f *directedFleet) patiently() func() {
 	still, entries := 0, 0
 	return func() {
 		length := len(f.ledger.chain)
-		if f.plan.secure {
-			// A device that only the helper has capped keeps getting tasks, which are no progress.
-			length = len(f.ledger.rounds)
-		}
 		if still++; length > entries {
 			still, entries = 0, length
 		}
@@ -69,7 +65,7 @@ func (f *directedFleet) patiently() func() {
 			f.counts["wait for a timeout"]++
 			time.Sleep(unselectedTimeout)
 		}
-		if (f.plan.private || f.plan.secure) && still > 1 {
+		if f.plan.private && still > 1 {
 			// The others may be at the cap, or blocked.
 			f.join()
 			f.join()

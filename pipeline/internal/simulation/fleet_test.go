@@ -12,12 +12,17 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
+// vector keeps the trace short.
+type vector []float64
+
+func (v vector) String() string { return fmt.Sprint([]float64(v[:min(len(v), modelSize)])) }
+
 // update is what a device meant to send, which is all that the oracle reads.
 type update struct {
 	client, id string
 	round      int64
 	weight     float64
-	values     []float64
+	values     vector
 	// A row for windows has a region, one value, and a time unless that is its flaw.
 	region string
 	time   time.Time
@@ -26,6 +31,9 @@ type update struct {
 	// masked is set once it has been sent to a secure pipeline.
 	masked *maskedUpdate
 }
+
+// loss is the metric that it is sent with, which is NaN if that is its flaw.
+func (u update) loss() float64 { return u.values[modelSize-1] }
 
 // message is a value, whole or in chunks.
 type message struct {
@@ -178,9 +186,11 @@ func (f *fleet) encode(rows []update) []byte {
 	}
 	var updates []schemas.ClientUpdate
 	for _, u := range rows {
-		updates = append(updates, schemas.ClientUpdate{
-			ClientID: u.client, UpdateID: u.id, Round: u.round, Weight: &u.weight, Variables: schemas.Model{"w": schemas.NewTensor(u.values)},
-		})
+		sent := schemas.ClientUpdate{ClientID: u.client, UpdateID: u.id, Round: u.round, Weight: &u.weight, Variables: modelOf(u.values)}
+		if f.plan.usual != nil {
+			sent.Metrics = map[string]float64{"loss": u.loss(), "unlisted": 1}
+		}
+		updates = append(updates, sent)
 	}
 	data, err := schemas.EncodeUpdates(updates...)
 	f.must(err)

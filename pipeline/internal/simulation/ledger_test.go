@@ -112,6 +112,8 @@ func (a admittedRuns) positions() (positions []position) {
 	return positions
 }
 
+func (e *entry) restoresModel() bool { return e.Restored != nil && e.writer.model != nil }
+
 func (e *entry) isProgress() bool { return e.Kind == "progress" }
 
 // open is the round that was open while the entry's rows were read.

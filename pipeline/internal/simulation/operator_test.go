@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/sinks"
 )
 
@@ -56,11 +57,15 @@ func (o *operator) moves() (moves []move) {
 	if o.ledger.round() > 0 && !o.plan.windows {
 		moves = append(moves, move{0.015, o.rollBack})
 	}
+	// With retention it may pass over rounds, and only timing would say whose ids are then forgotten.
+	if o.ledger.round() > 0 && o.plan.usual != nil && !o.plan.retention {
+		moves = append(moves, move{0.015, o.rollBackToModel})
+	}
 	return moves
 }
 
 func (o *operator) restart(m *machine) {
-	if o.chance(0.25) || (o.devices != nil && o.devices.areDone() && o.chance(0.7)) {
+	if o.chance(0.25) || (o.plan.usual != nil && o.chance(0.2)) || (o.devices != nil && o.devices.areDone() && o.chance(0.7)) {
 		o.counts["changed config"]++
 		o.settings = o.newSettings()
 	}
@@ -121,6 +126,17 @@ func (o *operator) thin(sink sinks.ReleaseManager) sinks.ReleaseManager {
 	delayed, err := sinks.NewDelayed(periodic, o.plan.after)
 	o.must(err)
 	return delayed
+}
+
+func (o *operator) rollBackToModel() {
+	o.launch("rollback to a model", o.settings, interrupted, func(p *process) func(context.Context) error {
+		config := p.config(o.stateTopic).ForReplay()
+		p.model = o.vector()
+		return func(ctx context.Context) error {
+			_, err := replay.RollbackToModel(ctx, config, modelOf(p.model))
+			return err
+		}
+	})
 }
 
 func (o *operator) rollBack() {

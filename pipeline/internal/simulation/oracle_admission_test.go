@@ -389,6 +389,9 @@ func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 	switch {
 	case a.account.atCap(e.settings, r.client):
 		return capped
+	case a.account.rests(e.settings, r.client):
+		a.counts["rest for correlated noise"]++
+		return schemas.ReasonResting
 	case a.plan.secure:
 		return a.maskedFate(r)
 	case r.flaw == "", r.flaw == schemas.ReasonNonFinite && a.plan.private:

@@ -9,18 +9,19 @@ import (
 
 // server is the oracle's model and optimizer, in plain arithmetic from the manual.
 type server struct {
-	w, m, v   [modelSize]float64
+	w, m, v   []float64
 	optimizer string
 	steps     float64
 	// estimate is adaptive clipping's, or 0.
 	estimate float64
 }
 
-// adopt keeps what new settings still use, and starts the rest afresh.
+// adopt gives a copy, which keeps what new settings still use and starts the rest afresh.
 func (s server) adopt(c settings) server {
 	if s.optimizer != c.optimizer {
-		s = server{w: s.w, optimizer: c.optimizer, estimate: s.estimate}
+		s = server{w: s.w, m: make([]float64, len(s.w)), v: make([]float64, len(s.w)), optimizer: c.optimizer, estimate: s.estimate}
 	}
+	s.w, s.m, s.v = slices.Clone(s.w), slices.Clone(s.m), slices.Clone(s.v)
 	if c.clip == 0 || !c.adaptive {
 		s.estimate = 0
 	} else if s.estimate == 0 {
@@ -46,7 +47,7 @@ func (s server) after(e *entry, rows []row) server {
 	if s.estimate > 0 {
 		threshold = s.estimate
 	}
-	var changes [modelSize][]float64
+	changes := make([][]float64, len(s.w))
 	within := 0.0
 	for _, r := range rows {
 		change, clipped := s.contribution(e, r, threshold)
@@ -65,12 +66,11 @@ func (s server) after(e *entry, rows []row) server {
 	return s
 }
 
-// afterPrivate takes the model as it was released, and gives the noise that
-// would explain it, in standard deviations.
-func (s server) afterPrivate(e *entry, rows []row, released []float64) (_ server, noise [modelSize]float64) {
+// afterPrivate takes the model as it was released, and gives the noise in the sum that would explain it.
+func (s server) afterPrivate(e *entry, rows []row, released []float64) (_ server, noise []float64) {
 	c := e.settings
 	s = s.adopt(c)
-	var sum [modelSize]float64
+	sum, noise := make([]float64, len(s.w)), make([]float64, len(s.w))
 	for _, r := range rows {
 		if r.flaw == schemas.ReasonNonFinite {
 			continue
@@ -82,14 +82,14 @@ func (s server) afterPrivate(e *entry, rows []row, released []float64) (_ server
 	}
 	for i := range s.w {
 		gradient := (s.w[i]-released[i])/c.rate - momentum*s.m[i]
-		noise[i] = (-gradient*float64(c.rounds.Goal) - sum[i]) / (c.noise * c.clip)
+		noise[i] = -gradient*float64(c.rounds.Goal) - sum[i]
 		s.step(c, i, gradient)
 	}
 	return s, noise
 }
 
 // contribution is an update's change to the model, clipped and discounted.
-func (s server) contribution(e *entry, r row, threshold float64) (_ [modelSize]float64, clipped bool) {
+func (s server) contribution(e *entry, r row, threshold float64) (_ []float64, clipped bool) {
 	change, norm := s.change(e.settings, r.values)
 	scale := 1.0
 	if threshold > 0 && norm > threshold {
@@ -109,9 +109,17 @@ func (s server) contribution(e *entry, r row, threshold float64) (_ [modelSize]f
 	return change, clipped
 }
 
-func (s server) change(c settings, sent []float64) (change [modelSize]float64, norm float64) {
+func (s server) change(c settings, sent []float64) (change []float64, norm float64) {
+	change = make([]float64, len(s.w))
 	for i, x := range sent {
-		change[i] = map[string]float64{"values": x - s.w[i], "deltas": x, "gradients": -x}[c.updates]
+		switch c.updates {
+		case "values":
+			change[i] = x - s.w[i]
+		case "deltas":
+			change[i] = x
+		default:
+			change[i] = -x
+		}
 		norm = math.Hypot(norm, change[i])
 	}
 	return change, norm

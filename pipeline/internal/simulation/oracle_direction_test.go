@@ -160,6 +160,7 @@ func (o *directionOracle) beginRests(e *entry, counted []row) {
 func (o *directionOracle) checkRested(e *entry, client string) {
 	from, rests := o.restedSince[client]
 	o.require(!rests || e.open() >= from+e.settings.rounds.MinSeparation, "%v has %s, who counted in round %d and rests", e, client, from)
+	o.require(!o.account.rests(e.settings, client), "%v has %s, who has sat out too few noised releases", e, client)
 }
 
 // settleTask crosses off the task that an update or a report answers, and reports whether there
@@ -209,6 +210,7 @@ func (o *directionOracle) changeTasks(e *entry) {
 func (o *directionOracle) checkEligible(e *entry, given task) {
 	s, client := e.settings, given.Client
 	o.checkMayTakePart(e, client)
+	o.require(!o.account.helpers.atCap(e.settings, client), "%v gives a task to %s, whom the helper has capped", e, client)
 	o.require(!s.where || client != outdated, "%v gives a task to %s, who fails where", e, client)
 	busy := o.countTasks(func(t *heldTask) bool { return t.Client == client && t.state == "out" })
 	o.require(busy == 0, "%v gives %s a second task", e, client)

@@ -199,7 +199,7 @@ func (o *directionOracle) checkPrivateResult(e *entry, reports []report) {
 		o.counts["private evaluation with no cap"]++
 	}
 	a := o.account
-	a.add(s, clients)
+	a.addIndependent(s, clients)
 	spent, shown := a.most(), result.Stats["epsilon"]
 	o.require(spent <= s.allowance, "%v takes the cost to %v, past the budget of %v", e, spent, s.allowance)
 	o.require(math.Abs(shown/epsilonOf(spent, delta)-1) < 1e-7, "%v released ε = %v, and the oracle has %v", e, shown, epsilonOf(spent, delta))

@@ -88,11 +88,11 @@ func (a *admission) giveUp(e *entry) {
 
 // hasOptimizerOf reports whether a saved state has a server's first moment, unless that is zero.
 func (w *world) hasOptimizerOf(saved []byte, s server) bool {
-	if s.m == (server{}).m {
+	if norm(s.m) == 0 {
 		return false
 	}
 	tree, err := valuecodec.Read(saved)
 	w.must(err)
 	slots, _ := tree.(map[string]any)["slots"].(map[string]any)["w"].([]any)
-	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m[:], w.near)
+	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m, w.near)
 }

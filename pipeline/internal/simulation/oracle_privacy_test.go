@@ -13,10 +13,20 @@ type account struct {
 	spent []float64
 	// shown is the newest release's ε.
 	shown float64
+	// run is the newest with correlated noise, and runs has it after each round.
+	run  run
+	runs []run
+	// helpers is what the answers of a secure pipeline's helper have cost.
+	helpers *account
 }
 
 func newAccount(w *world) *account {
-	return &account{world: w, costs: map[string]float64{}, rounds: map[string]int{}, spent: []float64{0}}
+	blank := func() *account {
+		return &account{world: w, costs: map[string]float64{}, rounds: map[string]int{}, spent: []float64{0}, runs: []run{{}}}
+	}
+	a := blank()
+	a.helpers = blank()
+	return a
 }
 
 func (s settings) cost() float64 { return 1 / (s.noise * s.noise) }
@@ -33,8 +43,59 @@ func (a *account) most() float64 {
 	return spent
 }
 
-// add charges one release to its devices, or with no cap to everyone.
+func (a *account) rests(s settings, client string) bool {
+	current := a.run.under(s)
+	last, counted := current.last[client]
+	return counted && current.releases+1-last < s.blt.separation
+}
+
+// mostAfter bounds what a release or an evaluation after a round can add.
+func (a *account) mostAfter(round int64, s settings) float64 {
+	if !s.isCorrelated() {
+		return s.cost()
+	}
+	next := a.runs[round].under(s).costOfNext()
+	if a.plan.directed {
+		return max(next, s.cost())
+	}
+	return next
+}
+
+// add charges a noised model or window.
 func (a *account) add(s settings, devices map[string]int) {
+	if !s.isCorrelated() {
+		a.addIndependent(s, devices)
+		return
+	}
+	a.run = a.run.under(s)
+	a.everyone += a.run.costOfNext()
+	a.run.releases++
+	for client := range devices {
+		a.rounds[client]++
+		a.run.last[client] = a.run.releases
+	}
+}
+
+// intend charges the helper's account if it answered, and the leader's if the round never came.
+func (a *account) intend(e *entry) {
+	if !a.plan.private {
+		return
+	}
+	devices := devicesOf(a.rowsOf(e.Intended))
+	b := a.helper.answerTo(e.Intended)
+	if b != nil && !b.charged {
+		b.charged = true
+		a.helpers.add(e.settings, devices)
+	}
+	if !e.completed {
+		a.counts["lost intent that was charged"]++
+		a.countIf(b != nil, "wasted answer that was charged")
+		a.add(e.settings, devices)
+	}
+}
+
+// addIndependent charges one release to its devices, or with no cap to everyone.
+func (a *account) addIndependent(s settings, devices map[string]int) {
 	if s.maxParticipations == 0 {
 		a.everyone += s.cost()
 		return
@@ -52,14 +113,18 @@ func (a *account) charge(e *entry, rows []row, r release) {
 	if !private {
 		return
 	}
+	a.require(r.leaf("stats/privacy_unit") == "device", "round %d has the unit %v", e.Round, r.leaf("stats/privacy_unit"))
 	s, devices, free := e.settings, devicesOf(rows), false
 	switch {
 	case e.Cause == "rollback":
 		a.counts["private rollback"]++
 		free = true
-	case e.Cause == "abandoned", e.Masking.Refused != "", a.plan.windows && len(devices) <= s.minClients:
+	case e.Cause == "abandoned", a.plan.windows && len(devices) <= s.minClients:
 		a.counts["free private round"]++
 		free = true
+	case e.Masking.Refused != "":
+		a.counts["masked round that was charged"]++
+		a.add(s, devicesOf(a.rowsOf(e)))
 	case s.maxParticipations == 0:
 		a.counts["private round with no cap"]++
 		a.add(s, devices)
@@ -69,6 +134,8 @@ func (a *account) charge(e *entry, rows []row, r release) {
 	}
 	spent := a.most()
 	a.require(free || spent <= s.allowance, "round %d takes the cost to %v, past the budget of %v", e.Round, spent, s.allowance)
+	helpers := epsilonOf(a.helpers.most(), delta)
+	a.require(shown >= helpers*(1-1e-7), "round %d released ε = %v, and the helper has spent %v", e.Round, shown, helpers)
 	low := epsilonOf(spent, delta)
 	high := low
 	if a.plan.windows {
@@ -78,7 +145,7 @@ func (a *account) charge(e *entry, rows []row, r release) {
 	}
 	a.require(shown >= low*(1-1e-7) && shown <= high*(1+1e-7), "round %d released ε = %v, and the oracle has %v to %v", e.Round, shown, low, high)
 	a.require(shown >= a.shown, "ε fell from %v to %v in round %d", a.shown, shown, e.Round)
-	a.spent, a.shown = append(a.spent, spent), shown
+	a.spent, a.runs, a.shown = append(a.spent, spent), append(a.runs, a.run), shown
 }
 
 // epsilonOf solves δ = Φ(μ/2 − ε/μ) − e^ε·Φ(−μ/2 − ε/μ) for ε, where μ² is the cost.

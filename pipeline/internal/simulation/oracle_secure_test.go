@@ -18,6 +18,8 @@ type secrecy struct {
 	}
 	// intent is the entry that a round completes, or nil.
 	intent *entry
+	// completed is set in such an intent, once the schedule is checked.
+	completed bool
 }
 
 // hasExpired reports whether retention took a round's updates after its intent.
@@ -42,6 +44,8 @@ type answeredBatch struct {
 	asker   *process
 	// start counts the helper's starts until then.
 	start int
+	// charged is set once the oracle has come to its intent.
+	charged bool
 }
 
 // idsOf gives those of a request's updates, sorted.
@@ -63,8 +67,30 @@ func (w *world) isBatchOf(e *entry, request masking.Request) bool {
 	return e != nil && e.Round == request.Round && slices.Equal(w.admittedIDs(e), idsOf(request))
 }
 
-func (h *helperHost) hasAnswered(e *entry) bool {
-	return slices.ContainsFunc(h.answered, func(b *answeredBatch) bool { return h.isBatchOf(e, b.request) })
+// answerTo is nil if an entry's batch has had none.
+func (h *helperHost) answerTo(e *entry) *answeredBatch {
+	for _, b := range h.answered {
+		if h.isBatchOf(e, b.request) {
+			return b
+		}
+	}
+	return nil
+}
+
+func (h *helperHost) hasAnswered(e *entry) bool { return h.answerTo(e) != nil }
+
+// noiseIn gives what an answer leaves of the devices' masks.
+func (h *helperHost) noiseIn(b *answeredBatch) []float64 {
+	left, answer := h.task.NewVector(), h.task.VectorOf(b.masks)
+	noise, ids := make([]float64, h.plan.size), idsOf(b.request)
+	for i := range noise {
+		left.Set(i, -answer.At(i))
+		for _, id := range ids {
+			left.Set(i, left.At(i)+h.masks[id][i])
+		}
+		noise[i] = math.Ldexp(float64(left.At(i)), h.task.StepExponent)
+	}
+	return noise
 }
 
 func (h *helperHost) checkIntended(by *process, request masking.Request) {
@@ -100,6 +126,7 @@ func (w *world) checkIntents() {
 		w.require(i+1 < len(chain), "the intent of round %d is still open at the end", e.Intended.Round)
 		switch next := chain[i+1]; {
 		case next.intent == e:
+			e.completed = true
 			w.countIf(next.writer != e.writer, "intent completed by another owner")
 		case next.LostFrom > 0:
 			w.counts["intent overtaken by the end of a gap"]++
@@ -161,22 +188,27 @@ func (w *world) isWasted(b *answeredBatch) bool {
 	return !w.isBatchOf(committed, b.request) || committed.intent == nil || committed.hasExpired()
 }
 
-// helpersObjections lists what the helper may hold against a row, because of an answer that was wasted.
+// helpersObjections lists what the helper may hold against a row, because of an intent that was lost.
 func (w *world) helpersObjections(e *entry, r row) (reasons []schemas.Reason) {
-	charged, wasted := 0, false
+	// The leader also counts the intents that had no answer, so the helper may ask for a longer rest.
+	since, unanswered := math.MaxInt32, slices.ContainsFunc(w.ledger.chain, func(intent *entry) bool {
+		return intent.Intended != nil && intent.Intended.Round <= e.open() && !w.helper.hasAnswered(intent.Intended)
+	})
 	for _, b := range w.helper.answered {
 		at := slices.IndexFunc(b.request.Reports, func(report masking.Report) bool { return string(report.Client) == r.client })
-		if at < 0 || b.request.Round > e.open() || (b.request.Round == e.open() && !w.isWasted(b)) {
+		if b.request.Round > e.open() || (b.request.Round == e.open() && !w.isWasted(b)) {
 			continue
 		}
-		charged++
-		wasted = wasted || w.isWasted(b)
+		if since++; at < 0 {
+			continue
+		}
+		since = 1
 		if w.isWasted(b) && b.request.Reports[at].Sealed.String() == r.id {
 			reasons = append(reasons, schemas.ReasonDuplicate)
 		}
 	}
-	if limit := w.plan.maxParticipations; wasted && limit > 0 && charged >= limit {
-		reasons = append(reasons, capped)
+	if unanswered && since < e.settings.blt.separation {
+		reasons = append(reasons, schemas.ReasonResting)
 	}
 	return reasons
 }
@@ -193,8 +225,8 @@ func (w *world) mayStayMasked(e *entry, rows []row) bool {
 		return slices.ContainsFunc(w.helper.answered, func(b *answeredBatch) bool { return b.request.Round == e.Round && w.isWasted(b) })
 	case "report_reused":
 		return meets(schemas.ReasonDuplicate)
-	case "capped":
-		return meets(capped)
+	case "resting":
+		return meets(schemas.ReasonResting)
 	default:
 		return false
 	}

@@ -50,6 +50,10 @@ type plan struct {
 	// secure has devices mask their updates, under a task with these terms.
 	secure bool
 	terms  terms
+	// size is the model's.
+	size int
+	// usual, unless nil, is the correlated noise that restarts keep or stray from.
+	usual *noiseSettings
 }
 
 func (w *world) newPlan() plan {
@@ -58,7 +62,7 @@ func (w *world) newPlan() plan {
 		faultRate: pick(w, 0.03, 0.1, 0.25), traffic: pick(w, 0.1, 0.25, 0.6), elected: w.chance(0.6),
 		updates: pick(w, "values", "deltas", "gradients"), optimizer: pick(w, "sgd", "momentum", "adam"),
 		checkpointEvery: pick(w, time.Nanosecond, 1700*time.Millisecond, time.Minute), incompleteAfter: pick(w, 2*time.Second, time.Hour),
-		after: pick(w, 1, 3), every: pick(w, 0, 2, 3), period: 2 * time.Second,
+		after: pick(w, 1, 3), every: pick(w, 0, 2, 3), period: 2 * time.Second, size: modelSize,
 	}
 	p.windows, p.private, p.retention = w.chance(0.25), w.chance(0.3), w.chance(0.3)
 	p.brokerTime = w.chance(0.5)
@@ -80,7 +84,7 @@ func (w *world) newPlan() plan {
 }
 
 func (w *world) vector() []float64 {
-	v := make([]float64, modelSize)
+	v := make([]float64, w.plan.size)
 	for i := range v {
 		v[i] = w.random.NormFloat64()
 	}
@@ -103,6 +107,10 @@ type settings struct {
 	// allowance is the budget in that unit.
 	noise, allowance  float64
 	maxParticipations int
+	// blt is zero for independent noise.
+	blt blt
+	// showsLoss releases that metric of the clients.
+	showsLoss bool
 	direction
 }
 
@@ -133,6 +141,9 @@ func (w *world) newSettings() settings {
 	}
 	if w.plan.secure {
 		w.plan.keepTask(&s)
+	}
+	if w.plan.usual != nil {
+		w.drawNoise(&s)
 	}
 	return s
 }
@@ -187,7 +198,11 @@ func (s settings) privacy() *privacy.Settings {
 	if s.noise == 0 {
 		return nil
 	}
-	return &privacy.Settings{NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations}
+	p := &privacy.Settings{NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations}
+	if s.isCorrelated() {
+		p.BLT = &privacy.BLT{Decay: s.blt.decay[:], Scale: s.blt.scale[:], MinSeparation: int64(s.blt.separation)}
+	}
+	return p
 }
 
 func (s settings) analytics() analytics.Settings {
@@ -218,6 +233,9 @@ func (s settings) training() training.Settings {
 	}
 	if private := s.privacy(); private != nil {
 		t.Privacy = &training.Privacy{Settings: *private, Clients: s.rounds.Goal}
+	}
+	if s.showsLoss {
+		t.Privacy.Metrics = &training.PrivateMetrics{Share: lossShare, Clamp: []training.MetricRange{{Metric: "loss", Min: leastLoss, Max: mostLoss}}}
 	}
 	return t
 }

@@ -32,6 +32,8 @@ type process struct {
 	err        error
 	// target is the round that a rollback or a promotion rebuilds, and nil for other processes.
 	target *int64
+	// model is what a rollback to a saved model returns to.
+	model []float64
 
 	paused, gone bool
 	dead         atomic.Bool

@@ -56,12 +56,16 @@ func (f *fleet) mask(u *update) {
 	if u.flaw == badSeal {
 		sealedFor = "another"
 	}
-	change, _ := server{w: [modelSize]float64(m.model)}.change(settings{updates: f.plan.updates}, u.values)
-	vector, err := f.helper.task.Encode(change[:], u.weight, m.staleness)
+	change, _ := server{w: m.model}.change(settings{updates: f.plan.updates}, u.values)
+	vector, err := f.helper.task.Encode(change, u.weight, m.staleness)
 	f.must(err)
+	plain := f.helper.task.VectorOf(slices.Clone(vector.Data))
 	report, err := f.helper.task.Mask(vector, sealedFor, u.round, masking.ModelDigest(modelOf(m.model)), nil)
 	f.must(err)
 	u.id = report.Sealed.String()
+	for i := range change {
+		f.helper.masks[u.id] = append(f.helper.masks[u.id], vector.At(i)-plain.At(i))
+	}
 	words := schemas.Tensor{DType: schemas.Uint32, Shape: []int{f.helper.task.Words()}, Data: vector.Data}
 	m.wire = schemas.ClientUpdate{ClientID: u.client, UpdateID: u.id, Round: u.round, Variables: schemas.Model{masking.Column: words}}
 }

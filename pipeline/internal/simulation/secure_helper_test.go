@@ -30,12 +30,14 @@ type helperHost struct {
 	downUntil *process
 	starts    int
 	answered  []*answeredBatch
+	// masks has what each device added to its update, by the update's id.
+	masks map[string][]int64
 	// answers is the leader's store, and backup the same with nothing deleted.
 	answers, backup store.MemoryCopies
 }
 
 func newHelperHost(w *world) *helperHost {
-	h := &helperHost{world: w, options: helper.Options{Dir: w.t.TempDir()}}
+	h := &helperHost{world: w, options: helper.Options{Dir: w.t.TempDir()}, masks: map[string][]int64{}}
 	key, err := helper.Keygen(h.options.Dir)
 	w.must(err)
 	plain, err := training.New(h.withTask(w.operator.settings.training()))

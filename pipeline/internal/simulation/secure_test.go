@@ -16,7 +16,7 @@ func TestSecureAggregation(t *testing.T) {
 		"helper restart", "repeated batch", "batch repeated after a restart", "batch repeated by another owner",
 		"intent that lost", "intent completed by another owner", "intent overtaken by a block", "intent overtaken by a rollback",
 		"round masked as round_closed", "round masked as expired", "deleted answers", "replay after deletions",
-		"cheat refused as report_reused", "cheat refused as round_closed",
+		"cheat refused as report_reused", "cheat refused as round_closed", "wasted answer that was charged", "masked round that was charged",
 	}
 	for _, step := range []string{askingSeals, appendingIntent, askingMasks, storingAnswer, appendingRound} {
 		for _, f := range []fault{lostAck, landsLate, crashBefore, crashAfter, pauseBefore} {
