@@ -10,6 +10,7 @@
 //	STREAMER_SCHEDULES=2000 go test ./pipeline/internal/simulation -v -run Sliding
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Secure
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Correlated
+//	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Periods
 //
 // A seed fixes every choice of the scheduler. Go still picks at random when a
 // select has several cases ready, so a failure may need -count to show again.

@@ -387,7 +387,7 @@ func (a *admission) allowedFates(e *entry, r row, winners map[string]row, rows [
 // ownFate is that of a row which is in time, and repeats no other.
 func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 	switch {
-	case a.account.atCap(e.settings, r.client):
+	case a.account.atCap(e.settings, r.client), e.settings.period > 0 && a.account.periods.atCap(e.settings, r):
 		return capped
 	case a.account.rests(e.settings, r.client):
 		a.counts["rest for correlated noise"]++

@@ -34,8 +34,7 @@ func (w *world) checkWindows(a *admission, released map[int64]release) [][]row {
 		if e.Kind != "round" {
 			continue
 		}
-		oracle.account.charge(e, rows, released[e.Round])
-		oracle.checkResult(e, rows, released[e.Round])
+		oracle.checkCostAndResult(e, rows, released[e.Round])
 		w.counts["window"]++
 		w.counts["row in a window"] += len(rows)
 		counted = append(counted, rows)
@@ -294,6 +293,18 @@ func columnsOf(r release) map[string][]any {
 		columns[column.Name] = column.Values
 	}
 	return columns
+}
+
+func (o *windows) checkCostAndResult(e *entry, rows []row, r release) {
+	shows := true
+	if e.settings.period > 0 {
+		shows = o.account.periods.charge(e, rows, r)
+	} else {
+		o.account.charge(e, rows, r)
+	}
+	if shows {
+		o.checkResult(e, rows, r)
+	}
 }
 
 // checkResult computes the query of settings.analytics.

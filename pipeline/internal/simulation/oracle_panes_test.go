@@ -339,8 +339,7 @@ func (o *panes) checkRelease(e *entry, last *pane, r release) (rows []row) {
 	}
 	o.require((e.Cause == "late_rows") == (last.closedBy != e) || last.releases == 0 && e.Cause == "late_rows", "round %d has the cause %s", e.Round, e.Cause)
 	o.checkRevision(e, last, r)
-	o.account.charge(e, rows, r)
-	o.checkResult(e, rows, r)
+	o.checkCostAndResult(e, rows, r)
 	o.countRelease(e, last)
 	last.releases, last.releasedBy, last.shown = last.releases+1, e, rows
 	o.lastRound = e

@@ -18,14 +18,17 @@ type account struct {
 	runs []run
 	// helpers is what the answers of a secure pipeline's helper have cost.
 	helpers *account
+	// periods takes the place of all that if the budget renews.
+	periods *periods
+}
+
+func blankAccount(w *world) *account {
+	return &account{world: w, costs: map[string]float64{}, rounds: map[string]int{}, spent: []float64{0}, runs: []run{{}}}
 }
 
 func newAccount(w *world) *account {
-	blank := func() *account {
-		return &account{world: w, costs: map[string]float64{}, rounds: map[string]int{}, spent: []float64{0}, runs: []run{{}}}
-	}
-	a := blank()
-	a.helpers = blank()
+	a := blankAccount(w)
+	a.helpers, a.periods = blankAccount(w), &periods{world: w}
 	return a
 }
 

@@ -63,7 +63,7 @@ func (w *world) checkStop(s stop, counted [][]row, budget *account) {
 	switch {
 	case errors.Is(s.err, pipeline.ErrBudgetSpent):
 		w.counts["stop for a spent budget"]++
-		justified = w.plan.private && budget.spent[s.round]+budget.mostAfter(s.round, s.settings) > s.settings.allowance
+		justified = w.plan.private && s.settings.period == 0 && budget.spent[s.round]+budget.mostAfter(s.round, s.settings) > s.settings.allowance
 	case errors.Is(s.err, pipeline.ErrUpdatesGone):
 		w.counts["stop for a round that is gone"]++
 		named := goneRound.FindStringSubmatch(s.err.Error())

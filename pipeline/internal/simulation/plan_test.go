@@ -54,6 +54,8 @@ type plan struct {
 	size int
 	// usual, unless nil, is the correlated noise that restarts keep or stray from.
 	usual *noiseSettings
+	// renewal is zero if the budget is for the pipeline's life.
+	renewal renewal
 }
 
 func (w *world) newPlan() plan {
@@ -109,6 +111,8 @@ type settings struct {
 	maxParticipations int
 	// blt is zero for independent noise.
 	blt blt
+	// period, unless 0, renews the allowance and the cap.
+	period time.Duration
 	// showsLoss releases that metric of the clients.
 	showsLoss bool
 	direction
@@ -144,6 +148,9 @@ func (w *world) newSettings() settings {
 	}
 	if w.plan.usual != nil {
 		w.drawNoise(&s)
+	}
+	if w.plan.renewal.period > 0 {
+		w.drawPeriod(&s)
 	}
 	return s
 }
@@ -198,7 +205,9 @@ func (s settings) privacy() *privacy.Settings {
 	if s.noise == 0 {
 		return nil
 	}
-	p := &privacy.Settings{NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations}
+	p := &privacy.Settings{
+		NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations, Period: s.period,
+	}
 	if s.isCorrelated() {
 		p.BLT = &privacy.BLT{Decay: s.blt.decay[:], Scale: s.blt.scale[:], MinSeparation: int64(s.blt.separation)}
 	}

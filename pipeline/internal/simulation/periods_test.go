@@ -1,0 +1,44 @@
+package simulation
+
+import (
+	"testing"
+	"time"
+)
+
+func TestPrivacyPeriods(t *testing.T) {
+	playSchedules(t, withPeriods, 50, []string{
+		"window in a period", "window on workers in a period", "window in two periods", "window of a spent period",
+		"window that needs an earlier period's budget", "period that another process had spent", "window after a spent period",
+		"period that overlaps others", "row rejected as capped", "cap that was renewed", "gap crossed",
+		"damaged checkpoint", "lost state folder", "deposed owner",
+	})
+}
+
+// renewal is a budget for each period.
+type renewal struct {
+	// period is the usual length, which restarts keep or stray from.
+	period time.Duration
+	// releases is how many windows it pays for, which is fewer than a period has.
+	releases float64
+}
+
+// withPeriods is the variant in which the budget of tumbling or sliding windows renews.
+func withPeriods(w *world) {
+	p := &w.plan
+	p.windows, p.private, p.initial, p.oddFirst = true, true, nil, false
+	p.panes, p.maxParticipations = pick(w, 0, 0, 2, 3), 0
+	if p.panes == 0 {
+		p.maxParticipations = pick(w, 0, 2)
+	}
+	// A window is charged only if it has several devices.
+	p.traffic = 0.6
+	p.renewal = renewal{period: pick[time.Duration](w, 3, 4, 6) * windowLength, releases: pick[float64](w, 1, 2, 2)}
+	if w.chance(0.2) {
+		withWorkers(w)
+	}
+}
+
+func (w *world) drawPeriod(s *settings) {
+	usual := w.plan.renewal
+	s.period, s.allowance = pick(w, usual.period, usual.period, usual.period, 5*windowLength), (usual.releases+0.5)*s.cost()
+}
