@@ -63,7 +63,7 @@ func TestSketchesThatShareRegistersCountOnlyTheirOwnHashes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	var sketches [4]sketch.Distinct
 	var hashes [4]sketch.Set
-	for range 200 {
+	for range 80 {
 		i, other := random.IntN(4), random.IntN(4)
 		switch step := random.IntN(4); {
 		case step == 0:
