@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/internal/format/window"
+	"github.com/fedstreamer/streamer/internal/system/plural"
 )
 
 func querySettings(q *analytics.Query) []*setting {
@@ -18,18 +19,52 @@ func querySettings(q *analytics.Query) []*setting {
 		scalars("select", &q.Select, anyText, "The aggregates, such as `count`, `p99(startup_ms)` or `sum(a) / sum(b) as ratio`. See [queries](queries.md).").mandatory(),
 		scalars("where", &q.Where, anyText, "Conditions that a row must all meet, such as `battery < 20 or charging = true`.").implying("every row"),
 		scalars("group_by", &q.GroupBy, anyText, "The columns whose values make a group.").implying("one group"),
-		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices.").withDefault("1"),
+		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices. With `privacy` and public groups, a window does.").withDefault("1"),
 		scalar("max_groups", &q.MaxGroups, integer[int](1), "The most groups in a window. Past it, whole groups are dropped and their rows counted.").withDefault(strconv.Itoa(analytics.DefaultMaxGroups)),
 		scalar("groups_per_client", &q.GroupsPerClient, integer[int](1), "With `privacy`: how many groups a device counts in, in a window.").implying("`1`"),
 		scalar("rows_per_group", &q.RowsPerGroup, integer[int](1), "With `privacy`: how many of a device's rows count in each.").implying("`1`"),
-		sections("clamp", &q.Clamp, "With `privacy`: the range of each column or expression that has a `sum` or `mean`.", func(r *analytics.Range) []*setting {
+		sections("clamp", &q.Clamp, "With `privacy`: the range of each column or expression that has a sum, mean, variance or quantile.", func(r *analytics.Range) []*setting {
 			return []*setting{
 				scalar("column", &r.Column, anyText, "The column or expression, or its aggregate's `as` name.").mandatory(),
 				scalar("min", &r.Min, number, "What lower values are raised to.").mandatory(),
 				scalar("max", &r.Max, number, "What higher values are lowered to.").mandatory(),
 			}
 		}),
+		groupKeys("keys", &q.Keys, "With `privacy`: the public groups, which are all shown. Each is a value, or a list with one for each column of `group_by`.").implying("those with enough devices"),
+		scalar("standard_errors", &q.StandardErrors, boolean, "With `privacy`: adds `<name>_stderr` after each aggregate's column.").withDefault("false"),
 	}
+}
+
+// groupKeys declares a list whose items are each as those of scalars.
+func groupKeys(key string, target *[][]string, doc string) *setting {
+	return &setting{key: key, typeName: "list of text or list", doc: doc, target: target, decode: func(d *decoder, value *node, key string) error {
+		if value.kind != listNode || len(value.items) == 0 {
+			return value.at.errorf(key, "needs a list of groups, such as [eu, us], or [[eu, ios], [us, ios]] for two columns")
+		}
+		*target = make([][]string, len(value.items))
+		for i, item := range value.items {
+			itemKey := fmt.Sprintf("%s[%d]", key, i)
+			d.origins[itemKey] = item.at
+			if err := scalars(key, &(*target)[i], anyText, "").decode(d, item, itemKey); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
+
+// describeGroups says how small a group of the nth query can be shown.
+func (c *Config) describeGroups(n int) string {
+	query := c.queries[n]
+	if c.analytics.Privacy() == nil {
+		return "for at least " + plural.Count(query.MinClients, "device")
+	}
+	window, groups := c.analytics.Smallest()
+	text := fmt.Sprintf("for groups of about %s or more", plural.Count(groups[n], "device"))
+	if groups[n] == 0 {
+		text = fmt.Sprintf("for %s of any size", plural.Count(max(len(query.Keys), 1), "public group"))
+	}
+	return fmt.Sprintf("%s; a window with fewer than %s is skipped, and costs nothing", text, plural.Count(window, "device"))
 }
 
 func (c *Config) written(key string) bool {

@@ -57,7 +57,7 @@ func TestSettingsThatDoNotFitWindows(t *testing.T) {
 	}
 	_, err := load(t, minimal, "release=[{parquet: {dir: m}}]")
 	assert.ErrorContains(t, err, "writes the results of queries")
-	_, err = load(t, windowed+"privacy: {noise_multiplier: 1, epsilon: 9, delta: 1e-6, secret_file: k}\n", "queries=[{name: q, select: p99(x)}]")
+	_, err = load(t, windowed+"privacy: {noise_multiplier: 1, epsilon: 9, delta: 1e-6, secret_file: k}\n", "queries=[{name: q, select: max(x)}]")
 	assert.ErrorContains(t, err, "has no private form")
 }
 

@@ -192,7 +192,7 @@ func describeWindows(r rounds.Settings) string {
 func (c *Config) describeQueries(line func(label, format string, args ...any)) {
 	line("rows", "from %s", c.describeSource())
 	line("rounds", "%s", describeWindows(c.rounds.WithDefaults()))
-	for _, query := range c.queries {
+	for i, query := range c.queries {
 		text := strings.Join(query.Select, ", ")
 		if len(query.GroupBy) > 0 {
 			text += " by " + strings.Join(query.GroupBy, ", ")
@@ -202,7 +202,7 @@ func (c *Config) describeQueries(line func(label, format string, args ...any)) {
 		} else if len(query.Where) > 1 {
 			text += " where (" + strings.Join(query.Where, ") and (") + ")"
 		}
-		line("query", "%s: %s, for at least %s", query.Name, text, plural.Count(query.MinClients, "device"))
+		line("query", "%s: %s, %s", query.Name, text, c.describeGroups(i))
 	}
 }
 

@@ -48,6 +48,9 @@ func (s *setting) schema() (schema object) {
 		if schema["type"] = []string{"object", "null"}; s.optional {
 			schema["type"] = []string{"object", "null", "boolean", "string"}
 		}
+	case item == "text or list":
+		text := scalarSchema(anyText.name, nil)
+		schema = object{"type": "array", "items": object{"anyOf": []any{text, object{"type": "array", "items": text}}}}
 	case several:
 		schema = object{"anyOf": []any{scalarSchema(item, nil), object{"type": "array", "items": scalarSchema(item, nil)}}}
 	default:

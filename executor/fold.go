@@ -66,7 +66,7 @@ func (f *fold) Add(name Lane, update *schemas.Update, discount float64) error {
 	} else {
 		accumulator = f.form.Zero()
 	}
-	f.input.Update, f.input.Discount = update, discount
+	f.input.Update, f.input.Discount, f.input.Lane = update, discount, name
 	clear(f.input.Terms)
 	accumulator, refusal := f.form.Accumulate(accumulator, &f.input)
 	if refusal == nil {

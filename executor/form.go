@@ -61,6 +61,8 @@ type Input struct {
 	// Update and Discount are the arguments of Fold.Add.
 	Update   *schemas.Update
 	Discount float64
+	// Lane is Fold.Add's too. A Checker leaves it zero.
+	Lane Lane
 	// Checked says that a Checker has passed this update, so a form may leave out
 	// the checks that would have rejected it.
 	Checked bool

@@ -317,6 +317,6 @@ func TestPrivateWindowsSpendTheBudgetAndRepeatTheirNoise(t *testing.T) {
 	got := sums(t, released.Values())
 	assert.InDeltaMapValues(t, map[int]float64{0: 100, 1: 100}, got, 10)
 	assert.NotEqual(t, got[0], got[1])
-	assert.Greater(t, leaf(released.Values()[1], "stats/epsilon"), 6.573)
+	assert.InDelta(t, 6.573, leaf(released.Values()[1], "stats/epsilon"), 0.001)
 	assert.Equal(t, released.Values(), replay(t, config, pipeline.Selection{}, pipeline.Trial{}).memory.Values())
 }

@@ -37,6 +37,8 @@ func init() {
 
 func (r innerRows) CopyRow(i int, into any) { *into.(*Rows) = Rows{r.layout, r.row(i), 1} }
 
+func (r innerRows) Times(into []int64) { r.layout.times(r.first, into[:r.count]) }
+
 func (r innerRows) Find(name string) (spelled string, isEntry bool) {
 	q, err := r.layout.find(name)
 	if err != nil || name == clientIDColumn || name == timeColumn {

@@ -89,9 +89,9 @@ func (a *aggregate) parseName() error {
 		a.function, a.parts = "p", partsInAll/2
 	case "avg":
 		a.function = "mean"
-	case "count", "sum", "mean", "variance", "min", "max", "histogram", "distinct":
+	case "count", "sum", "mean", "variance", "stddev", "min", "max", "histogram", "distinct":
 	default:
-		return errors.New("is no aggregate; use count, sum, mean, variance, min, max, median, p99 or another percentile, histogram, distinct or top3")
+		return errors.New("is no aggregate; use count, sum, mean, variance, stddev, min, max, median, p99 or another percentile, histogram, distinct or top3")
 	}
 	return nil
 }

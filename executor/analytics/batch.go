@@ -19,6 +19,8 @@ type batch struct {
 	rows   []int32
 	groups []*group
 	key    []byte
+	// times is the rows' own, in Unix milliseconds. Only privacy reads it.
+	times []int64
 }
 
 type numberColumn struct {
@@ -47,6 +49,7 @@ func newNumberColumn() numberColumn {
 
 func (p *plan) newBatch() *batch {
 	b := &batch{numbers: make([]numberColumn, len(p.numbers)), texts: make([]textColumn, len(p.texts)), rows: make([]int32, schemas.MaxRun)}
+	b.times = make([]int64, schemas.MaxRun)
 	b.row = batchRow{batch: b, filters: p.filters, cells: make([]cells, len(p.named)), exactness: make([]exactness, len(p.filters))}
 	for i := range b.numbers {
 		b.numbers[i] = newNumberColumn()
@@ -61,8 +64,7 @@ func (p *plan) newBatch() *batch {
 }
 
 // load makes every check, so that nothing can fail once a row has counted.
-func (b *batch) load(p *plan, rows *schemas.Rows) error {
-	b.source, b.count = rows, rows.Len()
+func (b *batch) load(p *plan) error {
 	for i := range p.numbers {
 		if p.numbers[i].isComputed() {
 			continue
@@ -75,17 +77,23 @@ func (b *batch) load(p *plan, rows *schemas.Rows) error {
 		if p.texts[i].isComputed() {
 			continue
 		}
-		column := &b.texts[i]
-		if err := rows.Texts(p.texts[i].name, &column.Texts); err != nil {
+		if err := b.loadTexts(p.texts[i].name, &b.texts[i]); err != nil {
 			return err
 		}
-		for row := range column.hashes[:b.count] {
-			var hash uint64
-			if text, present := column.At(row); present {
-				hash = xxh3.Hash(text)
-			}
-			column.hashes[row] = hash
+	}
+	return nil
+}
+
+func (b *batch) loadTexts(name string, column *textColumn) error {
+	if err := b.source.Texts(name, &column.Texts); err != nil {
+		return err
+	}
+	for row := range column.hashes[:b.count] {
+		var hash uint64
+		if text, present := column.At(row); present {
+			hash = xxh3.Hash(text)
 		}
+		column.hashes[row] = hash
 	}
 	return nil
 }

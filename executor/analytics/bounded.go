@@ -1,7 +1,6 @@
 package analytics
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -25,6 +24,10 @@ func (q *query) checkUnbounded() error {
 		return schemas.BadSetting("rows_per_group", "applies only with privacy")
 	case len(q.Clamp) > 0:
 		return schemas.BadSetting("clamp", "applies only with privacy; `where` can leave values out")
+	case len(q.Keys) > 0:
+		return schemas.BadSetting("keys", "applies only with privacy; `where` can leave groups out")
+	case q.StandardErrors:
+		return schemas.BadSetting("standard_errors", "applies only with privacy, whose noise they measure")
 	}
 	return nil
 }
@@ -39,7 +42,7 @@ func (q *query) checkBounds() error {
 	for i, clamp := range q.Clamp {
 		clamped := q.clampedBy(clamp.Column)
 		if len(clamped) == 0 {
-			return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q has no sum or mean in select", clamp.Column)
+			return schemas.BadSetting(fmt.Sprintf("clamp[%d].column", i), "%q has no sum, mean, variance or quantile in select", clamp.Column)
 		}
 		if !(clamp.Min < clamp.Max && clamp.bound() >= leastBound && clamp.bound() <= greatestBound) {
 			return schemas.BadSetting(fmt.Sprintf("clamp[%d].max", i), "must be above min, and the larger in size must be from %g to %g", leastBound, greatestBound)
@@ -52,21 +55,21 @@ func (q *query) checkBounds() error {
 		}
 	}
 	for _, m := range q.measures {
-		if m.sum && m.clamp == nil {
-			return schemas.BadSetting("clamp", "a private sum or mean needs the range of its values, as in [{column: %q, min: 0, max: 100}]", m.column)
+		if m.needsClamp() && m.clamp == nil {
+			return schemas.BadSetting("clamp", "a private sum, mean, variance or quantile needs the range of its values, as in [{column: %q, min: 0, max: 100}]", m.column)
 		}
 	}
 	return nil
 }
 
-// clampedBy gives the summed measures that a name stands for: a column, an expression or an `as` name.
+// clampedBy gives the measures with a range that a name stands for: a column, an expression or an `as` name.
 func (q *query) clampedBy(name string) (clamped []*measure) {
 	unspaced := func(text string) string { return strings.Join(strings.Fields(text), "") }
 	exact := func(m *measure) bool { return m.column == name || slices.Contains(m.aliases, name) }
 	respaced := func(m *measure) bool { return unspaced(m.column) == unspaced(name) }
 	for _, matches := range []func(*measure) bool{exact, respaced} {
 		for at := range q.measures {
-			if m := &q.measures[at]; m.sum && matches(m) {
+			if m := &q.measures[at]; m.needsClamp() && matches(m) {
 				clamped = append(clamped, m)
 			}
 		}
@@ -77,69 +80,6 @@ func (q *query) clampedBy(name string) (clamped []*measure) {
 	return clamped
 }
 
+func (m *measure) needsClamp() bool { return m.sum || m.quantile }
+
 func (r Range) bound() float64 { return max(math.Abs(r.Min), math.Abs(r.Max)) }
-
-// contributions holds what each device may add to a private query. A device may
-// write to several lanes, so nothing is summed until they have all merged. What is
-// kept of a device depends on its own rows alone.
-type contributions map[string][]contribution
-
-// contribution is a device's first rows in one group. A device keeps those with
-// the lowest Rank, in order. Rank is a hash, so it favours no group and no time.
-type contribution struct {
-	Rank uint64
-	Key  string
-	Rows int
-	// Values has each row's measures, with NaN for one that does not count.
-	Values []float64
-}
-
-func (c contributions) add(q *query, b *batch) {
-	for _, row := range b.selected(q) {
-		// The id itself is the key, since two devices must never share a bound.
-		device, _ := b.texts[clientSlot].At(int(row))
-		part := c.open(q, device, mix(b.texts[clientSlot].hashes[row], b.keyHash(q, row)), b.keyOf(q, row))
-		if part == nil || part.Rows == q.RowsPerGroup {
-			continue
-		}
-		part.Rows++
-		for _, m := range q.measures {
-			x := b.numbers[m.slot].values[row]
-			if b.numbers[m.slot].null[row] || !(math.Abs(x) <= largest) {
-				x = math.NaN()
-			}
-			part.Values = append(part.Values, x)
-		}
-	}
-}
-
-// open finds or makes a device's contribution to a group. It gives nil if the
-// device has enough groups of lower rank.
-func (c contributions) open(q *query, device []byte, rank uint64, key []byte) *contribution {
-	own := c[string(device)]
-	at, found := slices.BinarySearchFunc(own, rank, func(part contribution, rank uint64) int {
-		if part.Rank != rank || part.Key == string(key) {
-			return cmp.Compare(part.Rank, rank)
-		}
-		return strings.Compare(part.Key, string(key))
-	})
-	if at >= q.GroupsPerClient {
-		return nil
-	}
-	if !found {
-		own = slices.Insert(own[:min(len(own), q.GroupsPerClient-1)], at, contribution{Rank: rank, Key: string(key)})
-		c[string(device)] = own
-	}
-	return &own[at]
-}
-
-func (c contributions) merge(q *query, later contributions) {
-	for device, parts := range later {
-		for _, from := range parts {
-			if part := c.open(q, []byte(device), from.Rank, []byte(from.Key)); part != nil {
-				rows := min(from.Rows, q.RowsPerGroup-part.Rows)
-				part.Rows, part.Values = part.Rows+rows, append(part.Values, from.Values[:rows*len(q.measures)]...)
-			}
-		}
-	}
-}

@@ -153,7 +153,7 @@ func TestPrivateArithmeticUsesOnlyNoisedNumbers(t *testing.T) {
 	assert.InDelta(t, 5000, cells[0], 100)
 	assert.NotEqual(t, 5000.0, cells[0])
 	assert.Equal(t, cells[0].(float64)/float64(cells[1].(int64)), cells[2])
-	assert.Len(t, rule.plan.queries[0].statistics(), 3, "the ratio costs nothing")
+	assert.Len(t, rule.plan.queries[0].layout.statistics, 2, "the ratio costs nothing")
 
 	// An aggregate that is only an operand is noised too.
 	query.Select, query.Clamp = []string{"count filter (where v > 0) + 0 as n"}, nil

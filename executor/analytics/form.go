@@ -5,7 +5,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor"
@@ -38,11 +37,12 @@ type accumulator struct {
 	Time, Rows int64
 	Devices    sketch.Set
 	Sightings  sightings
-	// Each query has a grouping, or with privacy its contributions.
+	// Each query has a grouping, or with privacy its samples, which under arithmetic version 1 were contributions.
 	Groupings     []grouping
+	Samples       []samples
 	Contributions []contributions
-	// totals stands for the contributions in a whole sliding window.
-	totals [][]*total
+	// totals stands for the samples in a whole sliding window.
+	totals []totals
 }
 
 func (f *form) Tabular()                   {}
@@ -57,29 +57,36 @@ func (f *form) SetArithmetic(a executor.Arithmetic) {
 }
 
 func (f *form) Zero() any {
-	if f.plan.Privacy == nil {
-		return &accumulator{Groupings: slices.Repeat([]grouping{{Unshared: f.unshared}}, len(f.plan.queries))}
-	}
 	a := new(accumulator)
 	for range f.plan.queries {
-		a.Contributions = append(a.Contributions, contributions{})
+		switch {
+		case f.plan.Privacy == nil:
+			a.Groupings = append(a.Groupings, grouping{Unshared: f.unshared})
+		case f.plan.isPrivate():
+			a.Samples = append(a.Samples, samples{})
+		default:
+			a.Contributions = append(a.Contributions, contributions{})
+		}
 	}
 	return a
 }
 
 func (f *form) Check(_ any, input *executor.Input) error {
-	return f.withBatch(input.Update, func(*batch) {})
+	return f.withBatch(input.Update, func(b *batch) error {
+		if f.plan.isPrivate() {
+			return b.loadTexts(clientColumn, &b.texts[clientSlot])
+		}
+		return b.load(f.plan)
+	})
 }
 
-func (f *form) withBatch(update *schemas.Update, use func(*batch)) error {
+func (f *form) withBatch(update *schemas.Update, use func(*batch) error) error {
 	if update.Rows == nil {
 		return errors.New("queries need the rows of a tabular decoder, as a pipeline with rounds.mode: window gives")
 	}
 	b := f.batches.Get().(*batch)
-	err := b.load(f.plan, update.Rows)
-	if err == nil {
-		use(b)
-	}
+	b.source, b.count = update.Rows, update.Rows.Len()
+	err := use(b)
 	b.release()
 	f.batches.Put(b)
 	return err
@@ -87,12 +94,14 @@ func (f *form) withBatch(update *schemas.Update, use func(*batch)) error {
 
 func (f *form) Accumulate(lane any, input *executor.Input) (any, error) {
 	a := lane.(*accumulator)
-	return a, f.withBatch(input.Update, func(b *batch) {
-		a.Time, a.Rows = input.Update.Time.UnixMilli(), a.Rows+int64(b.count)
-		for _, device := range b.texts[clientSlot].hashes[:b.count] {
-			a.Devices.Add(device)
+	return a, f.withBatch(input.Update, func(b *batch) error {
+		if f.plan.isPrivate() {
+			return a.addPrivately(f.plan, b, input)
 		}
-		a.Sightings.add(f.plan, b)
+		if err := b.load(f.plan); err != nil {
+			return err
+		}
+		a.notice(f.plan, b, input.Update)
 		b.compute(f.plan)
 		for i := range a.Groupings {
 			a.Groupings[i].add(f.plan.queries[i], b)
@@ -100,7 +109,17 @@ func (f *form) Accumulate(lane any, input *executor.Input) (any, error) {
 		for i, c := range a.Contributions {
 			c.add(f.plan.queries[i], b)
 		}
+		return nil
 	})
+}
+
+// notice counts a batch's rows, devices and columns.
+func (a *accumulator) notice(p *plan, b *batch, update *schemas.Update) {
+	a.Time, a.Rows = update.Time.UnixMilli(), a.Rows+int64(b.count)
+	for _, device := range b.texts[clientSlot].hashes[:b.count] {
+		a.Devices.Add(device)
+	}
+	a.Sightings.add(p, b)
 }
 
 func (f *form) Merge(earlier, later any) (any, error) {
@@ -116,6 +135,9 @@ func (f *form) merge(a, other *accumulator, take taking) {
 	a.Sightings.merge(&other.Sightings)
 	for i := range a.Groupings {
 		a.Groupings[i].merge(f.plan.queries[i], &other.Groupings[i], take)
+	}
+	for i, s := range a.Samples {
+		s.merge(f.plan.queries[i], other.Samples[i])
 	}
 	for i, c := range a.Contributions {
 		c.merge(f.plan.queries[i], other.Contributions[i])
@@ -136,7 +158,8 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		stats[revisionColumn] = w.Revision
 	}
 	shown := make([][]*group, len(p.queries))
-	if p.Privacy == nil {
+	switch {
+	case p.Privacy == nil:
 		stats["rows"] = a.Rows
 		for i, q := range p.queries {
 			shown[i], queries[q.Name] = a.Groupings[i].report(q)
@@ -144,9 +167,12 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		if absent := a.Sightings.describe(p); absent != "" && !f.unshared {
 			stats["absent_columns"] = absent
 		}
-	} else if p.tooFew(devices) {
-		stats["skipped"] = privacy.SkippedTooFew
-	} else if shown, err = p.noised(p.totalsOf(a), f.key, totals.Parallel); err != nil {
+	case p.isPrivate():
+		shown, err = p.releasePrivately(a, devices, f.key, totals.Parallel, stats)
+	default:
+		shown, err = p.releaseFirst(a, devices, f.key, totals.Parallel, stats)
+	}
+	if err != nil {
 		return executor.Result{}, err
 	}
 	tables := map[string]any{}
@@ -182,7 +208,7 @@ func (f *form) LoadAccumulator(saved any) (any, error) {
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(a); err != nil {
 		return nil, fmt.Errorf("a window's accumulator is damaged: %w", err)
 	}
-	if len(a.Groupings) != len(like.Groupings) || len(a.Contributions) != len(like.Contributions) {
+	if len(a.Groupings) != len(like.Groupings) || len(a.Samples) != len(like.Samples) || len(a.Contributions) != len(like.Contributions) {
 		return nil, errors.New("the accumulator belongs to other queries")
 	}
 	for i := range a.Groupings {

@@ -23,6 +23,9 @@ type group struct {
 	Devices sketch.Set
 	Numbers []numbers
 	Texts   []texts
+
+	// noised stands for all but the key in a private release. It has the cells of the query's layout.
+	noised []float64
 }
 
 func (q *query) newGroup(hash uint64, key string) *group {

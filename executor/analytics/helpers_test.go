@@ -31,12 +31,21 @@ func ruleOf(t require.TestingT, private *privacy.Settings, queries ...Query) *Ru
 	return rule
 }
 
-func begin(t require.TestingT, rule *Rule, round int64) executor.PartialFold {
+func keyOf(t require.TestingT, rule *Rule, round int64) privacy.Key {
 	secret, err := privacy.NewSecret([]byte("3f9a1c7e5b2d8046a7c3e91f0b5d7a2c64e8f1039b7d5a2c8e6f4b1d0a9c7e35"))
 	require.NoError(t, err)
+	return secret.Key("pipeline", round, rule)
+}
+
+func begin(t require.TestingT, rule *Rule, round int64) executor.PartialFold {
+	return beginIn(t, rule, round, executor.Arithmetic{Version: executor.ArithmeticVersion})
+}
+
+func beginIn(t require.TestingT, rule *Rule, round int64, arithmetic executor.Arithmetic) executor.PartialFold {
 	window := &form{Rule: rule}
+	arithmetic.Apply(window)
 	if rule.Privacy() != nil {
-		window.SetKey(secret.Key("pipeline", round, rule))
+		window.SetKey(keyOf(t, rule, round))
 	}
 	on, err := executor.NewFactory(executor.FactoryOptions{Logger: slog.New(slog.DiscardHandler)}).CreateExecutor(nil)
 	require.NoError(t, err)

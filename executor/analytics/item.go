@@ -61,11 +61,14 @@ func (p *plan) addAggregate(q *query, call *condition.Aggregate, prefix string) 
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case p.Privacy != nil && !slices.Contains([]string{"count", "sum", "mean", "histogram"}, a.function):
-		return nil, nil, errors.New("has no private form; with privacy, use count, sum, mean or histogram")
+	case p.Privacy != nil && (a.readsText() || a.function == "min" || a.function == "max"):
+		return nil, nil, errors.New("has no private form; with privacy, use count, sum, mean, variance, stddev, histogram, or a quantile such as p99")
 	case a.Argument == nil && a.Filter == nil:
 		q.countsRows = true
-		return []output{{"count", schemas.IntCell, func(g *group) any { return g.Rows }}}, new(argument), nil
+		if p.isPrivate() {
+			return []output{q.privateCount()}, new(argument), nil
+		}
+		return []output{{name: "count", kind: schemas.IntCell, of: func(g *group) any { return g.Rows }}}, new(argument), nil
 	}
 	prefix = cmp.Or(prefix, a.Label)
 	if a.readsText() {
@@ -80,6 +83,9 @@ func (p *plan) addAggregate(q *query, call *condition.Aggregate, prefix string) 
 	at := slices.IndexFunc(q.measures, func(m measure) bool { return m.slot == slot && (a.Edges == nil || m.edges == nil) })
 	if at < 0 {
 		at, q.measures = len(q.measures), append(q.measures, measure{argument: argument{column: a.Label, slot: slot}})
+	}
+	if p.isPrivate() {
+		return q.privateOutputs(at, a, prefix), &q.measures[at].argument, nil
 	}
 	return p.measureOutputs(&q.measures[at], at, a, prefix), &q.measures[at].argument, nil
 }
@@ -116,29 +122,56 @@ func (p *plan) addArithmetic(q *query, item *condition.Item) error {
 		}
 		operands = append(operands, outputs[0])
 	}
-	q.addOutput(cmp.Or(item.Name, item.Written), schemas.FloatCell, func(g *group) any {
-		if x, present := item.Value.Of(groupRow{group: g, operands: operands}); present && math.Abs(x) <= math.MaxFloat64 {
-			return x
-		}
+	name := cmp.Or(item.Name, item.Written)
+	if p.isPrivate() {
+		q.outputs = append(q.outputs, estimated(name, schemas.FloatCell, func(g *group) estimate { return q.layout.compute(item.Value, operands, g) }))
 		return nil
+	}
+	q.addOutput(name, schemas.FloatCell, func(g *group) any {
+		values := make([]float64, len(operands))
+		for i, operand := range operands {
+			values[i] = numberOf(operand.of(g))
+		}
+		return floatCell(evaluate(item.Value, values))
 	})
 	return nil
+}
+
+// numberOf gives NaN for a null.
+func numberOf(cell any) float64 {
+	switch value := cell.(type) {
+	case int64:
+		return float64(value)
+	case float64:
+		return value
+	default:
+		return math.NaN()
+	}
+}
+
+// floatCell gives null for a number that is not finite.
+func floatCell(x float64) any {
+	if math.Abs(x) <= math.MaxFloat64 {
+		return x
+	}
+	return nil
+}
+
+// evaluate computes on aggregates, with NaN for a null.
+func evaluate(arithmetic condition.Expression, aggregates []float64) float64 {
+	if x, present := arithmetic.Of(groupRow{aggregates: aggregates}); present {
+		return x
+	}
+	return math.NaN()
 }
 
 // groupRow gives an item its aggregates. They are numbers, so no other method is called.
 type groupRow struct {
 	condition.Row
-	group    *group
-	operands []output
+	aggregates []float64
 }
 
 func (r groupRow) Number(operand *condition.Column) (float64, bool) {
-	switch value := r.operands[operand.Slot].of(r.group).(type) {
-	case int64:
-		return float64(value), true
-	case float64:
-		return value, true
-	default:
-		return 0, false
-	}
+	x := r.aggregates[operand.Slot]
+	return x, !math.IsNaN(x)
 }

@@ -16,13 +16,17 @@ func (b *batch) keyOf(q *query, row int32) []byte {
 	b.key = b.key[:0]
 	for _, slot := range q.keys {
 		text, present := b.texts[slot].At(int(row))
-		length := len(text)
-		if present {
-			length++
-		}
-		b.key = append(append(b.key, byte(length), byte(length>>8)), text...)
+		b.key = appendCell(b.key, text, present)
 	}
 	return b.key
+}
+
+func appendCell(key, text []byte, present bool) []byte {
+	length := len(text)
+	if present {
+		length++
+	}
+	return append(append(key, byte(length), byte(length>>8)), text...)
 }
 
 func cutCell(key string) (cell string, present bool, rest string) {

@@ -2,6 +2,7 @@ package analytics
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"time"
 
@@ -14,10 +15,12 @@ type output struct {
 	name string
 	kind schemas.CellType
 	of   func(*group) any
+	// estimate is set with privacy. It gives the value, and how the noise moves it.
+	estimate func(*group) estimate
 }
 
 func (q *query) addOutput(name string, kind schemas.CellType, of func(*group) any) {
-	q.outputs = append(q.outputs, output{name, kind, of})
+	q.outputs = append(q.outputs, output{name: name, kind: kind, of: of})
 }
 
 // measureOutputs gives an aggregate's columns, with names that start with a prefix.
@@ -25,7 +28,7 @@ func (p *plan) measureOutputs(m *measure, at int, a aggregate, prefix string) []
 	name := prefix + "_" + a.name
 	// A statistic is null in a group with too few values for it.
 	statistic := func(least int64, of func(*numbers) float64) []output {
-		return []output{{name, schemas.FloatCell, func(g *group) any {
+		return []output{{name: name, kind: schemas.FloatCell, of: func(g *group) any {
 			if n := &g.Numbers[at]; n.Count >= least {
 				return of(n)
 			}
@@ -35,7 +38,7 @@ func (p *plan) measureOutputs(m *measure, at int, a aggregate, prefix string) []
 	switch a.function {
 	case "count":
 		m.count = true
-		return []output{{name, schemas.IntCell, func(g *group) any { return g.Numbers[at].Count }}}
+		return []output{{name: name, kind: schemas.IntCell, of: func(g *group) any { return g.Numbers[at].Count }}}
 	case "sum":
 		m.sum = true
 		// With privacy, a null would tell that no device had a value.
@@ -49,6 +52,9 @@ func (p *plan) measureOutputs(m *measure, at int, a aggregate, prefix string) []
 	case "variance":
 		m.variance = true
 		return statistic(2, func(n *numbers) float64 { return n.Squares / float64(n.Count-1) })
+	case "stddev":
+		m.variance = true
+		return statistic(2, func(n *numbers) float64 { return math.Sqrt(n.Squares / float64(n.Count-1)) })
 	case "min":
 		return statistic(1, func(n *numbers) float64 { return n.Min })
 	case "max":
@@ -60,7 +66,7 @@ func (p *plan) measureOutputs(m *measure, at int, a aggregate, prefix string) []
 	m.edges = a.Edges
 	var buckets []output
 	for bucket, suffix := range bucketNames(a.Edges) {
-		buckets = append(buckets, output{prefix + "_" + suffix, schemas.IntCell, func(g *group) any { return g.Numbers[at].Buckets[bucket] }})
+		buckets = append(buckets, output{name: prefix + "_" + suffix, kind: schemas.IntCell, of: func(g *group) any { return g.Numbers[at].Buckets[bucket] }})
 	}
 	return buckets
 }
@@ -75,7 +81,7 @@ func nearestRank(count int64, parts uint64) uint64 {
 func tallyOutputs(t *tally, at int, a aggregate, prefix string) (outputs []output) {
 	if a.function == "distinct" {
 		t.distinct = true
-		return []output{{prefix + "_distinct", schemas.IntCell, func(g *group) any { return g.Texts[at].Distinct.Count() }}}
+		return []output{{name: prefix + "_distinct", kind: schemas.IntCell, of: func(g *group) any { return g.Texts[at].Distinct.Count() }}}
 	}
 	t.top = true
 	for place := range a.top {
@@ -92,7 +98,7 @@ func tallyOutputs(t *tally, at int, a aggregate, prefix string) (outputs []outpu
 			}
 			return nil
 		}
-		outputs = append(outputs, output{name, schemas.TextCell, value}, output{name + "_count", schemas.IntCell, count})
+		outputs = append(outputs, output{name: name, kind: schemas.TextCell, of: value}, output{name: name + "_count", kind: schemas.IntCell, of: count})
 	}
 	return outputs
 }

@@ -35,6 +35,8 @@ type plan struct {
 	filters []filter
 	// expected has the columns that the queries are meant to find.
 	expected []expectation
+	// leastDevices is the fewest for which a private window is released.
+	leastDevices int
 }
 
 // edition is what a plan keeps of an earlier Streamer, for the rounds that it recorded.
@@ -56,6 +58,9 @@ type query struct {
 	countsRows bool
 	// sketches is set if a group's memory can grow with its rows.
 	sketches bool
+	// listed has the keys of public groups, sorted as bytes, and layout what a private group releases.
+	listed []string
+	layout *layout
 }
 
 // argument is what aggregates read: a column, or an expression, perhaps of only some rows.
@@ -107,8 +112,14 @@ func newPlan(settings Settings, of edition) (*plan, error) {
 		}
 		p.queries = append(p.queries, q)
 	}
+	if p.isPrivate() {
+		return p, p.planPrivacy()
+	}
 	return p, nil
 }
+
+// isPrivate is false for the privacy of arithmetic version 1, which first_private.go has.
+func (p *plan) isPrivate() bool { return p.Privacy != nil && !p.firstArithmetic }
 
 func (p *plan) compile(q *query) error {
 	switch {
@@ -154,7 +165,16 @@ func (p *plan) compile(q *query) error {
 		q.addQualityOutputs()
 		return q.checkUnbounded()
 	}
-	return q.checkBounds()
+	if err := q.checkBounds(); err != nil {
+		return err
+	}
+	if p.firstArithmetic {
+		return p.checkFirst(q)
+	}
+	if q.StandardErrors {
+		q.addStandardErrors()
+	}
+	return q.listKeys()
 }
 
 func (q *query) checkColumns(types map[string]schemas.CellType) error {

@@ -2,185 +2,185 @@ package analytics
 
 import (
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
-// conversionSlack covers the rounding of a sum of over 2^53 quanta to a float64.
-const conversionSlack = 1 + 0x1p-16
+const (
+	// clientsShare is the part of a release's cost that pays for stats/clients.
+	clientsShare = 0.001
+	// conversionSlack covers the rounding of a cell to a float64, and of its gain.
+	conversionSlack = 1 + 0x1p-16
+	// remote is how many standard deviations of noise a window is not released in the hope of.
+	remote = 3
+)
 
-// total is a group's sums over all devices. They are integers, so they add up
-// exactly in any order.
-type total struct {
-	*group
-	devices int64
-	// quanta is each measure's sum, in its privacy.Quantum.
-	quanta []int64
+// totals has each group's cells, summed over its devices.
+type totals map[string][]int64
+
+func (t totals) of(q *query, key string) []int64 {
+	cells := t[key]
+	if cells == nil {
+		cells = make([]int64, len(q.layout.cells))
+		t[key] = cells
+	}
+	return cells
 }
 
-// totals gives the groups with at least min_clients devices, sorted.
-func (c contributions) totals(q *query) []*total {
-	found := map[string]*total{}
-	for _, parts := range c {
-		for _, part := range parts {
-			t := found[part.Key]
-			if t == nil {
-				t = q.newTotal(part.Key)
-				found[part.Key] = t
+// planPrivacy lays out each query's cells, and works out their noise.
+func (p *plan) planPrivacy() error {
+	for i, q := range p.queries {
+		q.layout = newLayout(q)
+		for at, part := range p.parts(q, nil, nil) {
+			if part.Share < privacy.MinShare {
+				return schemas.BadSetting(fmt.Sprintf("queries[%d].select", i), "has too many statistics to share one release's cost")
 			}
-			t.devices++
-			t.addRows(q, part.Rows, part.Values, 1)
-		}
-	}
-	totals := slices.SortedFunc(maps.Values(found), byKey)
-	return slices.DeleteFunc(totals, func(t *total) bool { return t.devices < int64(q.MinClients) })
-}
-
-func byKey(a, b *total) int { return compareKeys(a.Key, b.Key) }
-
-func (q *query) newTotal(key string) *total {
-	return &total{group: q.newGroup(0, key), quanta: make([]int64, len(q.measures))}
-}
-
-// addRows adds the first rows of a contribution, or with a sign of -1 takes them out.
-func (t *total) addRows(q *query, rows int, values []float64, sign int64) {
-	t.Rows += sign * int64(rows)
-	for i, x := range values[:rows*len(q.measures)] {
-		at := i % len(q.measures)
-		m, n := &q.measures[at], &t.Numbers[at]
-		if math.IsNaN(x) {
-			continue
-		}
-		n.Count += sign
-		if m.edges != nil {
-			n.Buckets[bucketOf(m.edges, x)] += sign
-		}
-		if m.clamp != nil {
-			t.quanta[at] += sign * int64(min(max(x, m.clamp.Min), m.clamp.Max)/privacy.Quantum(m.clamp.bound()))
-		}
-	}
-}
-
-// totalsOf gives each query's.
-func (p *plan) totalsOf(a *accumulator) [][]*total {
-	totals := a.totals
-	for i, c := range a.Contributions {
-		totals = append(totals, c.totals(p.queries[i]))
-	}
-	return totals
-}
-
-// statistic is one kind of number that a query releases for each group, or a few
-// of them in a histogram. It gets noise of one size.
-type statistic struct {
-	width int
-	// perGroup is the most that a device moves one group's numbers, in L2 norm.
-	perGroup float64
-	get      func(t *total, into []float64)
-	set      func(t *total, noised []float64)
-}
-
-// counters is a statistic of whole numbers, which stay whole and not negative once noised.
-func counters(width int, perGroup float64, field func(t *total, i int) *int64) statistic {
-	return statistic{
-		width, perGroup,
-		func(t *total, into []float64) {
-			for i := range into {
-				into[i] = float64(*field(t, i))
+			s := q.layout.statistics[at]
+			for i := s.first; i < s.end; i++ {
+				q.layout.cells[i].deviation = p.Privacy.Deviation(part.Sensitivity, part.Share) / q.layout.cells[i].gain
 			}
-		},
-		func(t *total, noised []float64) {
-			for i, count := range noised {
-				*field(t, i) = int64(min(max(math.Round(count), 0), 1<<62))
-			}
-		},
+		}
 	}
+	p.leastDevices = math.MaxInt
+	for _, q := range p.queries {
+		p.leastDevices = min(p.leastDevices, p.leastFor(q))
+	}
+	return p.checkListedSize()
 }
 
-// statistics starts with the count of devices, which selects the groups. It has
-// one for every field that the query's outputs read.
-func (q *query) statistics() []statistic {
-	rows := float64(q.RowsPerGroup)
-	all := []statistic{counters(1, 1, func(t *total, _ int) *int64 { return &t.devices })}
-	if q.countsRows {
-		all = append(all, counters(1, rows, func(t *total, _ int) *int64 { return &t.Rows }))
+// leastFor is the fewest devices for which a query is worth a release. It is at least 2, which
+// keeps a device with a wrong clock from spending the budget on windows of its own.
+func (p *plan) leastFor(q *query) int {
+	if !q.selects() {
+		return max(q.MinClients, 2)
 	}
-	for at, m := range q.measures {
-		if m.count {
-			all = append(all, counters(1, rows, func(t *total, _ int) *int64 { return &t.Numbers[at].Count }))
+	hoped := float64(remote * q.layout.cells[devicesCell].deviation)
+	return above(max(p.threshold(q, p.Privacy.Threshold)-hoped, float64(q.MinClients)))
+}
+
+// above gives the next whole number.
+func above(devices float64) int { return int(min(devices, math.MaxInt32-1)) + 1 }
+
+// threshold is what a group's noised count of devices must exceed. A group that one device
+// lifts to min_clients passes only by the chance that the budget sets aside for it.
+func (p *plan) threshold(q *query, margin func(deviation float64, keys int) float64) float64 {
+	keys := 0
+	for _, other := range p.queries {
+		if other.selects() {
+			keys += other.GroupsPerClient
 		}
-		if m.sum {
-			all = append(all, statistic{
-				1, rows * m.clamp.bound() * conversionSlack,
-				func(t *total, into []float64) { into[0] = float64(t.quanta[at]) * privacy.Quantum(m.clamp.bound()) },
-				func(t *total, noised []float64) {
-					n := &t.Numbers[at]
-					n.Sum, n.Min, n.Max = noised[0], m.clamp.Min, m.clamp.Max
-				},
-			})
+	}
+	return float64(q.MinClients) + margin(q.layout.cells[devicesCell].deviation, keys)
+}
+
+// Smallest says how many devices privacy needs. A window with fewer than window is skipped. For each
+// query, groups has the size from which a group is more likely shown than not, or 0 if its groups are public.
+func (r *Rule) Smallest() (window int, groups []int) {
+	p := r.plan
+	groups = make([]int, len(p.queries))
+	for i, q := range p.queries {
+		if p.isPrivate() && q.selects() {
+			groups[i] = above(p.threshold(q, p.Privacy.Threshold))
 		}
-		if m.edges != nil {
-			all = append(all, counters(len(m.edges)+1, rows, func(t *total, i int) *int64 { return &t.Numbers[at].Buckets[i] }))
+	}
+	return p.leastDevices, groups
+}
+
+// candidates gives the keys of the groups that get noise, in order.
+func (q *query) candidates(t totals) []string {
+	if q.listed != nil {
+		return slices.SortedFunc(slices.Values(q.listed), compareKeys)
+	}
+	keys := slices.DeleteFunc(slices.Collect(maps.Keys(t)), func(key string) bool { return t[key][devicesCell] < int64(q.MinClients) })
+	slices.SortFunc(keys, compareKeys)
+	return keys
+}
+
+// parts has a query's unnoised cells, with a part for each statistic. Queries share the cost equally.
+func (p *plan) parts(q *query, t totals, keys []string) []privacy.Part {
+	weights := 0.0
+	for _, s := range q.layout.statistics {
+		weights += s.weight
+	}
+	parts := make([]privacy.Part, len(q.layout.statistics))
+	for at, s := range q.layout.statistics {
+		rows, width := float64(q.RowsPerGroup), s.end-s.first
+		if s.add == nil {
+			rows = 1
 		}
+		parts[at] = privacy.Part{
+			Values:      make([]float64, width*len(keys)),
+			Sensitivity: rows * math.Sqrt(s.weight*float64(q.mostGroups())) * conversionSlack,
+			Share:       (1 - clientsShare) / float64(len(p.queries)) * s.weight / weights,
+		}
+		for n, key := range keys {
+			// A listed group may have had no rows.
+			if cells := t[key]; cells != nil {
+				for i, c := range q.layout.cells[s.first:s.end] {
+					parts[at].Values[n*width+i] = float64(cells[s.first+i]) * c.unit * c.gain
+				}
+			}
+		}
+	}
+	for _, key := range keys {
+		parts[0].Label = append(binary.AppendUvarint(parts[0].Label, uint64(len(key))), key...)
+	}
+	return parts
+}
+
+// cellsOf takes the nth group's cells out of a query's parts.
+func (l *layout) cellsOf(parts []privacy.Part, n int) []float64 {
+	cells := make([]float64, len(l.cells))
+	for at, s := range l.statistics {
+		width := s.end - s.first
+		for i, x := range parts[at].Values[n*width:][:width] {
+			cells[s.first+i] = x / l.cells[s.first+i].gain
+		}
+	}
+	return cells
+}
+
+func (p *plan) totalsOf(a *accumulator) []totals {
+	all := a.totals
+	for i, s := range a.Samples {
+		all = append(all, s.totals(p.queries[i]))
 	}
 	return all
 }
 
-// parts lays out a query's unnoised numbers. Its statistics share its cost equally.
-func (q *query) parts(totals []*total, share float64) []privacy.Part {
-	var keys []byte
-	for _, t := range totals {
-		keys = append(binary.AppendUvarint(keys, uint64(len(t.Key))), t.Key...)
+// releasePrivately gives each query's groups, which hold only noised numbers, and noises the
+// stats' count of devices: some devices report only on an event.
+func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, parallel privacy.Parallel, stats map[string]any) ([][]*group, error) {
+	shown := make([][]*group, len(p.queries))
+	if devices < p.leastDevices {
+		stats["clients"], stats["weight"], stats["skipped"] = int64(0), 0.0, privacy.SkippedTooFew
+		return shown, nil
 	}
-	statistics := q.statistics()
-	parts := make([]privacy.Part, len(statistics))
-	for i, s := range statistics {
-		parts[i] = privacy.Part{
-			Values:      make([]float64, s.width*len(totals)),
-			Sensitivity: s.perGroup * math.Sqrt(float64(q.GroupsPerClient)),
-			Share:       share / float64(len(statistics)),
-		}
-		for n, t := range totals {
-			s.get(t, parts[i].Values[n*s.width:][:s.width])
-		}
+	keys, parts := make([][]string, len(p.queries)), make([][]privacy.Part, len(p.queries))
+	for i, t := range p.totalsOf(a) {
+		keys[i] = p.queries[i].candidates(t)
+		parts[i] = p.parts(p.queries[i], t, keys[i])
 	}
-	parts[0].Label = keys
-	return parts
-}
-
-// tooFew reports whether a window has too few devices for any group to pass
-// selection but by chance. Showing none for free keeps a device with a wrong
-// clock from spending the budget on windows of its own.
-func (p *plan) tooFew(devices int) bool {
-	return !slices.ContainsFunc(p.queries, func(q *query) bool { return devices > q.MinClients })
-}
-
-// noised gives each query's groups to release, holding noised numbers.
-func (p *plan) noised(totals [][]*total, key privacy.Key, parallel privacy.Parallel) ([][]*group, error) {
-	parts, keysPerClient := make([][]privacy.Part, len(totals)), 0
-	for i, q := range p.queries {
-		parts[i] = q.parts(totals[i], 1/float64(len(totals)))
-		keysPerClient += q.GroupsPerClient
-	}
-	if err := key.AddNoise(parallel, slices.Concat(parts...)...); err != nil {
+	clients := privacy.Part{Values: []float64{float64(devices)}, Sensitivity: 1, Share: clientsShare}
+	if err := key.AddNoise(parallel, append(slices.Concat(parts...), clients)...); err != nil {
 		return nil, err
 	}
-	shown := make([][]*group, len(totals))
+	noised := max(math.Round(clients.Values[0]), float64(p.leastDevices))
+	stats["clients"], stats["weight"] = int64(noised), noised
 	for i, q := range p.queries {
-		devices, statistics := parts[i][0], q.statistics()
-		// A group that one device lifts to min_clients passes only by the chance
-		// that the budget sets aside for it.
-		margin := p.Privacy.Threshold(p.Privacy.Deviation(devices.Sensitivity, devices.Share), keysPerClient)
-		threshold := float64(q.MinClients) + float64(margin)
-		for n, t := range totals[i] {
-			if devices.Values[n] > threshold && len(shown[i]) < q.MaxGroups {
-				for at, s := range statistics {
-					s.set(t, parts[i][at].Values[n*s.width:][:s.width])
-				}
-				shown[i] = append(shown[i], t.group)
+		passes := func(int) bool { return true }
+		if q.selects() {
+			threshold := p.threshold(q, key.Threshold)
+			passes = func(n int) bool { return parts[i][0].Values[n] > threshold }
+		}
+		for n, key := range keys[i] {
+			if passes(n) && len(shown[i]) < q.MaxGroups {
+				shown[i] = append(shown[i], &group{Key: key, noised: q.layout.cellsOf(parts[i], n)})
 			}
 		}
 	}

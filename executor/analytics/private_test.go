@@ -24,16 +24,20 @@ var (
 		Name: "q", Select: []string{"count", "sum(v)", "mean(v)", "histogram(v 0)"}, GroupBy: []string{"g"},
 		GroupsPerClient: 2, RowsPerGroup: 3, Clamp: []Range{{"v", -10, 20}},
 	}
+	listedQuery = Query{
+		Name: "q", Select: []string{"count", "stddev(v)", "p90(v)", "sum(v + 1) as s"}, GroupBy: []string{"g"}, Keys: [][]string{{"2"}, {"0"}, {"9"}},
+		GroupsPerClient: 5, RowsPerGroup: 2, Clamp: []Range{{"v", -10, 20}, {"s", 5, 30}}, StandardErrors: true,
+	}
 )
 
 func summarize(t require.TestingT, rule *Rule, lanes [][]row) *accumulator {
 	window := &form{Rule: rule}
 	merged := window.Zero()
-	for _, rows := range lanes {
+	for i, rows := range lanes {
 		lane := window.Zero()
 		if len(rows) > 0 {
 			require.NoError(t, eachRun(t, rowtest.Encode(t, rows...), schemas.MaxRun, func(update *schemas.Update) error {
-				_, err := window.Accumulate(lane, &executor.Input{Update: update})
+				_, err := window.Accumulate(lane, &executor.Input{Update: update, Lane: executor.Lane{Partition: int32(i)}})
 				return err
 			}))
 		}
@@ -46,12 +50,13 @@ func summarize(t require.TestingT, rule *Rule, lanes [][]row) *accumulator {
 // unnoised gives each part's sensitivity, and its values by group.
 func unnoised(t require.TestingT, rule *Rule, lanes [][]row) (sensitivities []float64, values []map[string][]float64) {
 	q := rule.plan.queries[0]
-	totals := summarize(t, rule, lanes).Contributions[0].totals(q)
-	for _, part := range q.parts(totals, 1) {
+	totals := summarize(t, rule, lanes).Samples[0].totals(q)
+	keys := q.candidates(totals)
+	for _, part := range rule.plan.parts(q, totals, keys) {
 		byKey := map[string][]float64{}
-		for i, total := range totals {
-			width := len(part.Values) / len(totals)
-			byKey[total.Key] = part.Values[i*width:][:width]
+		for i, key := range keys {
+			width := len(part.Values) / len(keys)
+			byKey[key] = part.Values[i*width:][:width]
 		}
 		sensitivities, values = append(sensitivities, part.Sensitivity), append(values, byKey)
 	}
@@ -85,7 +90,7 @@ func distances(t require.TestingT, rule *Rule, lanes [][]row, client string) (mo
 }
 
 func TestOneDeviceMovesEachPartByAtMostItsSensitivity(t *testing.T) {
-	rules := []*Rule{ruleOf(t, usualNoise, boundedQuery), ruleOf(t, usualNoise, boundedExpressions)}
+	rules := []*Rule{ruleOf(t, usualNoise, boundedQuery), ruleOf(t, usualNoise, boundedExpressions), ruleOf(t, usualNoise, listedQuery)}
 	rapid.Check(t, func(t *rapid.T) {
 		moved, sensitivities := distances(t, rapid.SampledFrom(rules).Draw(t, "rule"), drawLanes(t), "0")
 		for part := range moved {
@@ -100,7 +105,7 @@ func TestAFloodOnEveryPartitionReachesTheSensitivityAndNoMore(t *testing.T) {
 		flood = append(flood, from("0", row{"g": i % 10, "v": 1e9}))
 	}
 	moved, sensitivities := distances(t, ruleOf(t, usualNoise, boundedQuery), [][]row{flood, flood, flood}, "0")
-	assert.InEpsilonSlice(t, []float64{math.Sqrt2, 3 * math.Sqrt2, 3 * math.Sqrt2, 60 * math.Sqrt2, 3 * math.Sqrt2}, moved, 1e-12)
+	assert.InEpsilonSlice(t, []float64{math.Sqrt2, 3 * math.Sqrt2, 6}, moved, 1e-12)
 	assert.InEpsilonSlice(t, moved, sensitivities, 1e-4)
 }
 
@@ -116,10 +121,10 @@ func crowd(groups, devices int) (rows []row) {
 func TestNoiseHasTheStatedVariance(t *testing.T) {
 	const groups, devices = 500, 100
 	result := run(t, ruleOf(t, usualNoise, boundedQuery), crowd(groups, devices))
-	// Five statistics share the cost.
-	unit := 3 * math.Sqrt2 * math.Sqrt(5)
+	// The devices, the histogram, the count of values and their centred sum share the cost.
+	unit := 3 * math.Sqrt2 * math.Sqrt(4)
 	for name, want := range map[string]struct{ value, deviation float64 }{
-		"count": {devices, unit}, "v_sum": {3 * devices, 20 * unit}, "v_lt_0": {devices / 2, unit}, "v_ge_0": {devices / 2, unit},
+		"count": {devices, unit}, "v_sum": {3 * devices, math.Hypot(5, 15) * unit}, "v_lt_0": {devices / 2, unit}, "v_ge_0": {devices / 2, unit},
 	} {
 		cells := rowtest.Cells(t, result.Metrics, name)
 		require.Len(t, cells, groups)
@@ -162,10 +167,10 @@ func TestNoiseRepeatsOnlyForTheSameRound(t *testing.T) {
 }
 
 func TestOnlyPrivateFormsAreAllowed(t *testing.T) {
-	for _, item := range []string{"min(v)", "max(v)", "variance(v)", "p99(v)", "median(v)", "distinct(v)", "top3(v)"} {
+	for _, item := range []string{"min(v)", "max(v)", "distinct(v)", "top3(v)"} {
 		_, err := New(Settings{Window: time.Hour, Privacy: usualNoise, Queries: []Query{{Name: "q", Select: []string{item}}}})
 		assert.ErrorContains(t, err, "has no private form", item)
 	}
 	_, err := New(Settings{Window: time.Hour, Privacy: usualNoise, Queries: []Query{{Name: "q", Select: []string{"sum(v)"}}}})
-	assert.ErrorContains(t, err, "queries[0].clamp: a private sum or mean needs the range")
+	assert.ErrorContains(t, err, "queries[0].clamp: a private sum, mean, variance or quantile needs the range")
 }

@@ -174,6 +174,7 @@ func TestRunsAndWorkersChangeNoBit(t *testing.T) {
 		}),
 		ruleOf(t, faintNoise, boundedQuery),
 		ruleOf(t, faintNoise, boundedExpressions),
+		ruleOf(t, faintNoise, listedQuery),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		rule, lanes := rapid.SampledFrom(rules).Draw(t, "rule"), drawLanes(t)

@@ -36,7 +36,7 @@ func newRule(settings Settings, of edition) (*Rule, error) {
 		if err := settings.Privacy.Check(); err != nil {
 			return nil, err
 		}
-		if settings.Privacy.SelectionDelta == 0 {
+		if settings.Privacy.SelectionDelta == 0 && slices.ContainsFunc(settings.Queries, Query.selects) {
 			settings.Privacy = new(settings.Privacy.WithSelection())
 		}
 	}
@@ -46,8 +46,11 @@ func newRule(settings Settings, of edition) (*Rule, error) {
 	}
 	r := &Rule{plan: p, batches: sync.Pool{New: func() any { return p.newBatch() }}}
 	r.inFirstArithmetic = sync.OnceValue(func() *Rule {
-		// These settings have just passed every check.
-		first, _ := newRule(settings, edition{firstSyntax: of.firstSyntax, firstArithmetic: true})
+		first, err := newRule(settings, edition{firstSyntax: of.firstSyntax, firstArithmetic: true})
+		if err != nil {
+			// This is a trial of what that version did not have, so there are no bits to repeat.
+			return r
+		}
 		return first
 	})
 	r.settings, err = json.Marshal(recordOf(settings, of))

@@ -3,117 +3,166 @@ package analytics
 import (
 	"cmp"
 	"slices"
-	"sort"
-	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/window"
 )
 
 // running keeps the totals of a private sliding window as panes enter and leave it. A device's
 // bounds hold across the window, so merging panes would go through all its devices each time.
-// The totals are integers, so taking a device's part out again is exact.
-type running struct {
-	plan    *plan
-	queries []runningQuery
-}
+// The totals are integers, so taking a row out again is exact.
+type running []*runningQuery
 
 type runningQuery struct {
-	// devices has each one's contributions, by rank and then by pane.
-	devices map[string][]paneContribution
-	totals  map[string]*total
+	*query
+	// devices has each one's groups, by rank. The first few count.
+	devices map[string][]heldGroup
+	totals  totals
 }
 
-type paneContribution struct {
-	*contribution
+// heldGroup has what all panes have kept of a device's rows in a group, by draw. The first few count.
+type heldGroup struct {
+	rankedKey
+	rows []heldRow
+}
+
+type heldRow struct {
+	drawnRow
 	pane int64
 }
 
+func byDrawThenPane(a, b heldRow) int {
+	return cmp.Or(cmp.Compare(a.Draw, b.Draw), cmp.Compare(a.pane, b.pane))
+}
+
 func (f *form) NewRunning() window.Running {
-	if f.plan.Privacy == nil {
+	if !f.plan.isPrivate() {
 		return nil
 	}
-	r := &running{plan: f.plan}
-	for range f.plan.queries {
-		r.queries = append(r.queries, runningQuery{map[string][]paneContribution{}, map[string]*total{}})
+	var r running
+	for _, q := range f.plan.queries {
+		r = append(r, &runningQuery{q, map[string][]heldGroup{}, totals{}})
 	}
 	return r
 }
 
-func (r *running) Enter(start int64, summary any) {
-	r.change(start, summary, func(own []paneContribution, at int, part paneContribution) []paneContribution {
-		return slices.Insert(own, at, part)
-	})
-}
+func (r running) Enter(start int64, summary any) { r.change(start, summary, (*runningQuery).enter) }
+func (r running) Leave(start int64, summary any) { r.change(start, summary, (*runningQuery).leave) }
 
-func (r *running) Leave(start int64, summary any) {
-	r.change(start, summary, func(own []paneContribution, at int, _ paneContribution) []paneContribution {
-		return slices.Delete(own, at, at+1)
-	})
-}
-
-func (r *running) change(start int64, summary any, edit func(own []paneContribution, at int, part paneContribution) []paneContribution) {
-	for i, q := range r.plan.queries {
-		state := r.queries[i]
-		for device, parts := range summary.(*accumulator).Contributions[i] {
-			own := state.devices[device]
-			state.count(q, own, -1)
-			for j := range parts {
-				part := paneContribution{&parts[j], start}
-				at, _ := slices.BinarySearchFunc(own, part, byRankThenPane)
-				own = edit(own, at, part)
+func (r running) change(pane int64, summary any, edit func(q *runningQuery, own []heldGroup, s *sample, pane int64) []heldGroup) {
+	for i, q := range r {
+		for device, samples := range summary.(*accumulator).Samples[i] {
+			own := q.devices[device]
+			for at := range samples {
+				own = edit(q, own, &samples[at], pane)
 			}
-			state.count(q, own, 1)
 			if len(own) == 0 {
-				delete(state.devices, device)
+				delete(q.devices, device)
 			} else {
-				state.devices[device] = own
+				q.devices[device] = own
 			}
 		}
 	}
 }
 
-func byRankThenPane(a, b paneContribution) int {
-	if a.Rank != b.Rank {
-		return cmp.Compare(a.Rank, b.Rank)
-	}
-	return cmp.Or(strings.Compare(a.Key, b.Key), cmp.Compare(a.pane, b.pane))
+func findGroup(own []heldGroup, key rankedKey) (at int, found bool) {
+	return slices.BinarySearchFunc(own, key, heldGroup.compare)
 }
 
-// count adds a device's first rows in its groups of lowest rank, or with a sign of -1 takes them out.
-func (s runningQuery) count(q *query, own []paneContribution, sign int64) {
-	for groups := 0; groups < q.GroupsPerClient && len(own) > 0; groups++ {
-		key := own[0].Key
-		t := s.totals[key]
-		if t == nil {
-			t = q.newTotal(key)
-			s.totals[key] = t
+func (q *runningQuery) enter(own []heldGroup, s *sample, pane int64) []heldGroup {
+	at, found := findGroup(own, s.Group)
+	if !found {
+		own = slices.Insert(own, at, heldGroup{rankedKey: s.Group})
+	}
+	g, rows := &own[at], s.trim(q.query)
+	if at >= q.GroupsPerClient {
+		g.insert(rows, pane)
+		return own
+	}
+	if !found {
+		q.count(g, 1)
+		if len(own) > q.GroupsPerClient {
+			q.count(&own[q.GroupsPerClient], -1)
 		}
-		end := sort.Search(len(own), func(i int) bool { return own[i].Key != key })
-		for i, left := 0, q.RowsPerGroup; i < end && left > 0; i++ {
-			rows := min(own[i].Rows, left)
-			t.addRows(q, rows, own[i].Values, sign)
-			left -= rows
+	}
+	q.displace(g, rows, pane, 1)
+	g.insert(rows, pane)
+	return own
+}
+
+func (q *runningQuery) leave(own []heldGroup, s *sample, pane int64) []heldGroup {
+	at, _ := findGroup(own, s.Group)
+	g, rows := &own[at], s.trim(q.query)
+	counts := at < q.GroupsPerClient
+	g.remove(rows, pane)
+	if counts {
+		q.displace(g, rows, pane, -1)
+	}
+	if len(g.rows) > 0 {
+		return own
+	}
+	if counts {
+		q.count(g, -1)
+		if len(own) > q.GroupsPerClient {
+			q.count(&own[q.GroupsPerClient], 1)
 		}
-		t.devices += sign
-		if t.devices == 0 {
-			delete(s.totals, key)
-		}
-		own = own[end:]
+	}
+	return slices.Delete(own, at, at+1)
+}
+
+// count adds a device and its rows to a group's totals, or with a sign of -1 takes them out.
+func (q *runningQuery) count(g *heldGroup, sign int64) {
+	cells := q.totals.of(q.query, g.Key)
+	for _, row := range g.rows[:min(len(g.rows), q.RowsPerGroup)] {
+		q.layout.addRow(cells, row.Values, sign)
+	}
+	cells[devicesCell] += sign
+	if cells[devicesCell] == 0 {
+		delete(q.totals, g.Key)
 	}
 }
 
-// Summary copies the totals, since noise is added in place.
-func (r *running) Summary() any {
+// displace counts those of a pane's rows that would be among a group's first, in place of as many
+// of the others. A sign of -1 undoes that. The group does not hold the pane's rows.
+func (q *runningQuery) displace(g *heldGroup, rows []drawnRow, pane, sign int64) {
+	cells := q.totals[g.Key]
+	for i, row := range rows {
+		last := q.RowsPerGroup - 1 - i
+		if last < len(g.rows) {
+			if byDrawThenPane(g.rows[last], heldRow{row, pane}) < 0 {
+				return
+			}
+			q.layout.addRow(cells, g.rows[last].Values, -sign)
+		}
+		q.layout.addRow(cells, row.Values, sign)
+	}
+}
+
+// insert merges from the back, so that each held row moves once.
+func (g *heldGroup) insert(rows []drawnRow, pane int64) {
+	end := len(g.rows)
+	g.rows = slices.Grow(g.rows, len(rows))[:end+len(rows)]
+	for i, row := range slices.Backward(rows) {
+		at, _ := slices.BinarySearchFunc(g.rows[:end], heldRow{row, pane}, byDrawThenPane)
+		copy(g.rows[at+i+1:], g.rows[at:end])
+		g.rows[at+i], end = heldRow{row, pane}, at
+	}
+}
+
+func (g *heldGroup) remove(rows []drawnRow, pane int64) {
+	kept, rest := 0, g.rows
+	for _, row := range rows {
+		at, _ := slices.BinarySearchFunc(rest, heldRow{row, pane}, byDrawThenPane)
+		kept += copy(g.rows[kept:], rest[:at])
+		rest = rest[at+1:]
+	}
+	g.rows = slices.Delete(g.rows, kept, len(g.rows)-len(rest))
+}
+
+// Summary is valid until the next change.
+func (r running) Summary() any {
 	a := new(accumulator)
-	for i, q := range r.plan.queries {
-		var copied []*total
-		for _, t := range r.queries[i].totals {
-			if t.devices >= int64(q.MinClients) {
-				copied = append(copied, &total{copyGroup(t.group), t.devices, slices.Clone(t.quanta)})
-			}
-		}
-		slices.SortFunc(copied, byKey)
-		a.totals = append(a.totals, copied)
+	for _, q := range r {
+		a.totals = append(a.totals, q.totals)
 	}
 	return a
 }

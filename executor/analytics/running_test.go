@@ -3,43 +3,38 @@ package analytics
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-func TestARunningWindowHasTheTotalsOfItsRowsInOrder(t *testing.T) {
+func TestARunningWindowHasTheTotalsOfItsMergedPanes(t *testing.T) {
 	rule, random := ruleOf(t, usualNoise, boundedQuery), rand.New(rand.NewPCG(1, 0))
 	f := &form{Rule: rule}
-	var panes [][]row
 	var summaries []any
-	for range 12 {
+	for pane := range 12 {
 		var rows []row
 		for range 40 {
-			rows = append(rows, from(fmt.Sprint(random.IntN(10)), row{"g": random.IntN(4), "v": 10 * random.NormFloat64()}))
+			rows = append(rows, from(fmt.Sprint(random.IntN(10)), row{"time": noon.Add(time.Duration(pane) * time.Second), "g": random.IntN(4), "v": 10 * random.NormFloat64()}))
 		}
-		panes, summaries = append(panes, rows), append(summaries, summarize(t, rule, [][]row{rows}))
+		summaries = append(summaries, summarize(t, rule, [][]row{rows}))
 	}
-	running, held := f.NewRunning(), make([]bool, len(panes))
-	for range 100 {
-		pane := random.IntN(len(panes))
+	running, held := f.NewRunning(), make([]bool, len(summaries))
+	for range 300 {
+		pane := random.IntN(len(summaries))
 		if held[pane] {
 			running.Leave(int64(pane), summaries[pane])
 		} else {
 			running.Enter(int64(pane), summaries[pane])
 		}
 		held[pane] = !held[pane]
-		var rows []row
-		for i := range panes {
+		merged := f.Zero()
+		for i := range summaries {
 			if held[i] {
-				rows = slices.Concat(rows, panes[i])
+				f.Absorb(merged, summaries[i])
 			}
 		}
-		if rows != nil {
-			q := rule.plan.queries[0]
-			want, got := rule.plan.totalsOf(summarize(t, rule, [][]row{rows})), rule.plan.totalsOf(running.Summary().(*accumulator))
-			require.Equal(t, q.parts(want[0], 1), q.parts(got[0], 1))
-		}
+		require.Equal(t, rule.plan.totalsOf(merged.(*accumulator)), rule.plan.totalsOf(running.Summary().(*accumulator)))
 	}
 }

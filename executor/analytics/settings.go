@@ -32,24 +32,33 @@ type Query struct {
 	Where   []string `json:"where,omitempty"`
 	GroupBy []string `json:"group_by,omitempty"`
 	// MinClients is the fewest distinct devices that a released group has. The default is 1.
+	// With privacy and public groups, it is the fewest that a released window has.
 	MinClients int `json:"min_clients"`
 	// MaxGroups bounds a window's groups. The default is DefaultMaxGroups.
 	MaxGroups int `json:"max_groups"`
 
-	// The rest bound a device's part in a window, and apply only with privacy.
-	// The two counts default to 1.
+	// The rest apply only with privacy. These bound a device's part in a window,
+	// and the two counts default to 1.
 	GroupsPerClient int     `json:"groups_per_client,omitempty"`
 	RowsPerGroup    int     `json:"rows_per_group,omitempty"`
 	Clamp           []Range `json:"clamp,omitempty"`
+	// Keys lists the only groups, each with a value for every column of GroupBy. They
+	// are public, so they are all shown.
+	Keys [][]string `json:"keys,omitempty"`
+	// StandardErrors adds a column <name>_stderr after each aggregate's.
+	StandardErrors bool `json:"standard_errors,omitempty"`
 }
 
-// Range is what the values of a sum or mean are clamped to.
+// Range is what the values of a sum, mean, variance or quantile are clamped to.
 type Range struct {
 	// Column is the aggregate's column or expression, or its `as` name.
 	Column string  `json:"column"`
 	Min    float64 `json:"min"`
 	Max    float64 `json:"max"`
 }
+
+// selects reports whether the rows decide which groups there are, so that privacy must choose those to show.
+func (q Query) selects() bool { return len(q.GroupBy) > 0 && len(q.Keys) == 0 }
 
 func (s Settings) withDefaults() Settings {
 	s.Queries = slices.Clone(s.Queries)

@@ -1,6 +1,9 @@
 package sketch
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 const (
 	// precision gives a standard error of 0.41%, so 2% is nearly five of them.
@@ -11,8 +14,8 @@ const (
 	ExactUpTo = 4096
 	// hashBytes is a hash in a Set that has just grown.
 	hashBytes = 32
-	// maxWaiting hashes beside shared registers are worth a copy of those.
-	maxWaiting = 200
+	// maxWaiting marks beside shared registers are worth a copy of those.
+	maxWaiting = 512
 )
 
 // Distinct counts hashes: exactly up to ExactUpTo, and then by HyperLogLog.
@@ -20,76 +23,92 @@ const (
 // Sliding windows copy and merge large sketches only to add a few hashes, or to count them
 // once. So sketches share their registers, and each keeps its newest hashes beside them.
 type Distinct struct {
-	// Exact has all the hashes, or beside shared registers those that wait to enter them.
 	Exact     Set
 	Registers *Registers
+	// Waiting is what has been added since the registers were shared.
+	Waiting []Mark
 }
 
 // Add counts a hash, and gives the most bytes that it comes to take.
 func (d *Distinct) Add(hash uint64) (grown int) {
-	if d.Registers != nil && !d.Registers.shared {
-		d.Registers.add(hash)
-		return 0
-	}
-	before := d.Exact.Len()
-	d.Exact.Add(hash)
-	if d.Registers == nil {
+	switch {
+	case d.Registers == nil:
+		before := d.Exact.Len()
+		d.Exact.Add(hash)
 		grown = hashBytes * (d.Exact.Len() - before)
-	}
-	if d.Exact.Len() > ExactUpTo {
-		d.flush()
+		if d.Exact.Len() > ExactUpTo {
+			d.use(&Registers{Ranks: make([]uint8, registers)})
+		}
+	case d.Registers.shared:
+		d.Waiting = append(d.Waiting, markOf(hash))
+		d.flushPast(2 * ExactUpTo)
+	default:
+		d.Registers.add(markOf(hash))
 	}
 	return grown
 }
 
-// flush enters the exact hashes in registers of the sketch's own.
-func (d *Distinct) flush() {
+// use moves an exact sketch to registers.
+func (d *Distinct) use(r *Registers) {
+	exact := d.Exact
+	*d = Distinct{Registers: r}
+	d.addAll(&exact)
+}
+
+func (d *Distinct) addAll(hashes *Set) (grown int) {
+	if d.Registers != nil && d.Registers.shared {
+		d.Waiting = slices.Grow(d.Waiting, hashes.Len())
+	}
+	for hash := range hashes.All() {
+		grown += d.Add(hash)
+	}
+	return grown
+}
+
+// flushPast gives the sketch registers of its own, if more marks than some number wait.
+func (d *Distinct) flushPast(most int) {
+	if len(d.Waiting) <= most {
+		return
+	}
 	own := d.Registers.clone()
-	for hash := range d.Exact.All() {
-		own.add(hash)
+	for _, mark := range d.Waiting {
+		own.add(mark)
 	}
 	*d = Distinct{Registers: own}
 }
 
 // share gives the registers, if any, which then never change.
 func (d *Distinct) share() *Registers {
-	if d.Registers == nil {
-		return nil
+	if d.Registers != nil {
+		d.flushPast(maxWaiting)
+		d.Registers.shared = true
 	}
-	if d.Exact.Len() > maxWaiting {
-		d.flush()
-	}
-	d.Registers.shared = true
 	return d.Registers
 }
 
 // Merge counts all that another has, and gives the most bytes that it comes to take.
 func (d *Distinct) Merge(other *Distinct) (grown int) {
-	switch theirs := other.share(); {
+	theirs, before := other.share(), d.Exact.Len()
+	switch {
+	case theirs == nil && d.Registers == nil && before+other.Exact.Len() <= ExactUpTo:
+		d.Exact.Merge(&other.Exact)
+		return hashBytes * (d.Exact.Len() - before)
 	case theirs == nil:
+		return d.addAll(&other.Exact)
 	case d.Registers == nil:
-		grown, d.Registers = registers, theirs
+		grown = registers
+		d.use(theirs)
 	default:
 		d.Registers = d.share().union(theirs)
 	}
-	before := d.Exact.Len()
-	if before+other.Exact.Len() > ExactUpTo || (d.Registers != nil && !d.Registers.shared) {
-		for hash := range other.Exact.All() {
-			grown += d.Add(hash)
-		}
-		return grown
-	}
-	d.Exact.Merge(&other.Exact)
-	if d.Registers == nil {
-		return hashBytes * (d.Exact.Len() - before)
-	}
+	d.Waiting = append(d.Waiting, other.Waiting...)
 	return grown
 }
 
 // Clone gives a copy. Neither sees what is later added to the other.
 func (d *Distinct) Clone() Distinct {
 	shared := d.share()
-	return Distinct{Exact: d.Exact.Clone(), Registers: shared}
+	return Distinct{Exact: d.Exact.Clone(), Registers: shared, Waiting: slices.Clip(d.Waiting)}
 }
 
 // Count uses Ertl's improved estimator, which needs no table of biases. Its term
@@ -98,7 +117,7 @@ func (d *Distinct) Count() int64 {
 	if d.Registers == nil {
 		return int64(d.Exact.Len())
 	}
-	ranks, sum := d.Registers.countWith(&d.Exact), 0.0
+	ranks, sum := d.Registers.countWith(d.Waiting), 0.0
 	for rank := maxRank; rank >= 1; rank-- {
 		sum = float64((sum + float64(ranks[rank])) / 2)
 	}

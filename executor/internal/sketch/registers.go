@@ -20,23 +20,20 @@ type Registers struct {
 // rankCounts says how many registers have each rank.
 type rankCounts [maxRank + 1]int32
 
-func place(hash uint64) (at uint16, rank uint8) {
+// Mark is what the registers keep of a hash.
+type Mark struct {
+	At   uint16
+	Rank uint8
+}
+
+func markOf(hash uint64) Mark {
 	hash = max(hash, 1)
-	return uint16(hash >> (64 - precision)), uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank))
+	return Mark{uint16(hash >> (64 - precision)), uint8(min(bits.LeadingZeros64(hash<<precision)+1, maxRank))}
 }
 
-func (r *Registers) add(hash uint64) {
-	at, rank := place(hash)
-	r.Ranks[at] = max(r.Ranks[at], rank)
-}
+func (r *Registers) add(m Mark) { r.Ranks[m.At] = max(r.Ranks[m.At], m.Rank) }
 
-// clone gives empty registers for nil.
-func (r *Registers) clone() *Registers {
-	if r == nil {
-		return &Registers{Ranks: make([]uint8, registers)}
-	}
-	return &Registers{Ranks: slices.Clone(r.Ranks)}
-}
+func (r *Registers) clone() *Registers { return &Registers{Ranks: slices.Clone(r.Ranks)} }
 
 // union takes the higher of each pair of shared registers, eight at a time. No rank has a byte's top bit.
 func (r *Registers) union(other *Registers) *Registers {
@@ -75,16 +72,18 @@ func (r *Registers) count() rankCounts {
 	return counts
 }
 
-// countWith counts the ranks as if some more hashes had been added.
-func (r *Registers) countWith(more *Set) rankCounts {
+// countWith counts the ranks as if some more marks had been added.
+func (r *Registers) countWith(more []Mark) rankCounts {
 	counts := r.count()
 	var raised [registers]uint8
-	for hash := range more.All() {
-		at, rank := place(hash)
-		before := max(r.Ranks[at], raised[at])
-		raised[at] = max(before, rank)
-		counts[before]--
-		counts[raised[at]]++
+	// Reading them first lets the cache misses overlap.
+	for _, m := range more {
+		raised[m.At] = r.Ranks[m.At]
+	}
+	for _, m := range more {
+		counts[raised[m.At]]--
+		raised[m.At] = max(raised[m.At], m.Rank)
+		counts[raised[m.At]]++
 	}
 	return counts
 }

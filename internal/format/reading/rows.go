@@ -12,6 +12,8 @@ type Rows interface {
 	Names() iter.Seq[string]
 	// CopyRow makes another *schemas.Rows hold a single one of the rows.
 	CopyRow(i int, into any)
+	// Times gives each row's time, in Unix milliseconds.
+	Times(into []int64)
 }
 
 // RowsOf takes a *schemas.Rows. Package schemas sets it, since it imports this one.

@@ -16,7 +16,7 @@ type Absences struct {
 
 // Note takes each round's result.
 func (a *Absences) Note(logger *slog.Logger, result executor.Result) {
-	if clients, _ := result.Stats["clients"].(int64); clients == 0 {
+	if clients, _ := result.Stats["clients"].(int64); clients == 0 && len(result.Absent) == 0 {
 		return
 	}
 	a.rounds++
