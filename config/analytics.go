@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ func querySettings(q *analytics.Query) []*setting {
 		scalars("select", &q.Select, anyText, "The aggregates, such as `count`, `p99(startup_ms)` or `sum(a) / sum(b) as ratio`. See [queries](queries.md).").mandatory(),
 		scalars("where", &q.Where, anyText, "Conditions that a row must all meet, such as `battery < 20 or charging = true`.").implying("every row"),
 		scalars("group_by", &q.GroupBy, anyText, "The columns whose values make a group.").implying("one group"),
-		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices. With `privacy` and public groups, a window does.").withDefault("1"),
+		scalar("min_clients", &q.MinClients, integer[int](1), "A group appears only with at least this many distinct devices. With `keys`, it counts the window's devices instead.").withDefault("1"),
 		scalar("max_groups", &q.MaxGroups, integer[int](1), "The most groups in a window. Past it, whole groups are dropped and their rows counted.").withDefault(strconv.Itoa(analytics.DefaultMaxGroups)),
 		scalar("groups_per_client", &q.GroupsPerClient, integer[int](1), "With `privacy`: how many groups a device counts in, in a window.").implying("`1`"),
 		scalar("rows_per_group", &q.RowsPerGroup, integer[int](1), "With `privacy`: how many of a device's rows count in each.").implying("`1`"),
@@ -59,12 +60,21 @@ func (c *Config) describeGroups(n int) string {
 	if c.analytics.Privacy() == nil {
 		return "for at least " + plural.Count(query.MinClients, "device")
 	}
-	window, groups := c.analytics.Smallest()
-	text := fmt.Sprintf("for groups of about %s or more", plural.Count(groups[n], "device"))
-	if groups[n] == 0 {
-		text = fmt.Sprintf("for %s of any size", plural.Count(max(len(query.Keys), 1), "public group"))
+	devices, selects := c.analytics.Smallest(n)
+	if selects {
+		return fmt.Sprintf("for groups of about %d devices or more", devices)
 	}
-	return fmt.Sprintf("%s; a window with fewer than %s is skipped, and costs nothing", text, plural.Count(window, "device"))
+	return fmt.Sprintf("for %s of any size, in windows of at least %d devices", plural.Count(max(len(query.Keys), 1), "public group"), devices)
+}
+
+// describeFreeWindows says which private windows cost nothing.
+func (c *Config) describeFreeWindows() string {
+	least := math.MaxInt
+	for n := range c.queries {
+		devices, _ := c.analytics.Smallest(n)
+		least = min(least, devices)
+	}
+	return fmt.Sprintf("a window with fewer than %d devices is skipped, and costs nothing", least)
 }
 
 func (c *Config) written(key string) bool {

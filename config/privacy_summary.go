@@ -17,6 +17,9 @@ func (c *Config) describePrivacy(line func(label, format string, args ...any)) {
 		return
 	}
 	line("privacy", "ε = %v at δ = %v %s", s.Epsilon, s.Delta, c.describeBudget(*s))
+	if c.analytics != nil {
+		line("privacy", "%s", c.describeFreeWindows())
+	}
 	if !c.written("privacy.noise_multiplier") {
 		line("noise", "noise_multiplier: %v is the least that the budget allows", s.NoiseMultiplier)
 	}

@@ -2,7 +2,9 @@ package pipeline_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	"github.com/fedstreamer/streamer/schemas"
+	"github.com/fedstreamer/streamer/sources"
 )
 
 func privateHourly(t *testing.T, epsilon float64, participations int) pipeline.Config {
@@ -70,4 +73,48 @@ func TestAFreeWindowReplaysUnderANewSecret(t *testing.T) {
 	loadFleet(t, config, 1, 0, 1)
 	runToEnd(t, config)
 	assert.Len(t, replay(t, config, pipeline.Selection{From: 2}, pipeline.Trial{}).rounds, 1)
+}
+
+// Each device has more groups and rows than count, on several partitions, so the sample decides the bits.
+func TestPrivateWindowsHaveTheSameBitsOnWorkersAfterARestartAndInAReplay(t *testing.T) {
+	for _, slide := range []time.Duration{0, 20 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			query := analytics.Query{
+				Name: "selected", Select: []string{"count", "mean(v)", "stddev(v)", "p90(v)"}, GroupBy: []string{"g"},
+				GroupsPerClient: 2, RowsPerGroup: 2, Clamp: []analytics.Range{{Column: "v", Max: 1}}, StandardErrors: true,
+			}
+			listed := query
+			listed.Name, listed.Keys = "listed", [][]string{{"0"}, {"9"}}
+			rule, err := analytics.New(analytics.Settings{
+				Window: time.Hour, Queries: []analytics.Query{query, listed},
+				Privacy: &privacy.Settings{NoiseMultiplier: 0.1, Epsilon: 1e4, Delta: 1e-5, Period: 24 * time.Hour},
+			})
+			require.NoError(t, err)
+			config := hourly(t, 0)
+			config.Rule, config.Secret, config.Rounds.Slide = rule, secretOf(t, secretText), slide
+			c, random := newCrew(t, config, 0, 0), rand.New(rand.NewPCG(1, 0))
+			c.addWorker()
+			c.addWorker()
+			for hour := range 3 {
+				for partition := range int32(crewPartitions) {
+					rows := make([]rowtest.Row, 200)
+					for i := range rows {
+						rows[i] = reading(fmt.Sprint(random.IntN(40)), 120*hour+random.IntN(60), random.Float64())
+						rows[i]["g"] = random.IntN(3)
+					}
+					c.append(partition, sources.Record{Value: rowtest.Encode(t, rows...)})
+				}
+				c.runToEnd()
+			}
+			releases := c.released.Values()
+			require.GreaterOrEqual(t, len(releases), 3)
+			for _, release := range releases {
+				assert.Len(t, rowtest.Cells(t, release.Value, "v_p90"), 5)
+			}
+			assertWindowsReplay(t, c.config, releases)
+			for _, worker := range c.workers {
+				worker.stop()
+			}
+		})
+	}
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,4 +45,40 @@ release: [{topic: {name: NAME.rows, records: rows}, only: metrics/q}]
 	assert.Equal(t, []string{"2", "1", "3"}, pick(lines[:3], "value", "count"))
 	assert.Equal(t, []string{"true"}, pick(lines[3:], "tombstone"))
 	assert.Equal(t, pick(lines[:2], "key"), pick(lines[2:], "key"))
+}
+
+func TestEverySinkSaysTheUnitOfARenewingGuarantee(t *testing.T) {
+	t.Parallel()
+	const unit = "device per 1w"
+	p := newProject(t, `rounds: {window: 1h}
+privacy: {epsilon: 4, delta: 1e-7, period: 1w, secret_file: noise.secret}
+queries: [{name: q, select: [count], group_by: [region], keys: [eu]}]
+release:
+  - csv: {path: results.csv}
+  - parquet: {dir: parquet}
+  - arrow: {dir: arrow}
+  - json: {dir: json}
+  - topic: {name: NAME.rows, records: rows}
+  - topic: {name: NAME.arrows, records: rows, format: arrow}
+  - topic: {name: NAME.whole}
+  - topic: {name: NAME.json, format: json}
+  - log: {}
+`)
+	p.write("noise.secret", []byte(hexSecret))
+	p.produceHour(0, 4)
+	process, stdout, stderr := spawn(t, "run", p.config, "--until-end")
+	require.NoError(t, process.Wait())
+	assert.Contains(t, stdout.String()+stderr.String(), unit)
+	assert.Equal(t, []string{unit}, column(t, p.path("results.csv"), "privacy_unit"))
+	for _, folder := range []string{"parquet", "arrow", "json"} {
+		files, err := filepath.Glob(p.path(folder + "/release_*"))
+		require.NoError(t, err)
+		require.Len(t, files, 1)
+		data, err := os.ReadFile(files[0])
+		require.NoError(t, err)
+		assert.Contains(t, string(data), unit, folder)
+	}
+	for _, topic := range []string{"rows", "arrows", "whole", "json"} {
+		assert.Contains(t, fmt.Sprint(p.tail(topic)), "privacy_unit:"+unit, topic)
+	}
 }

@@ -11,8 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 func TestAggregatesShareWhatTheyCan(t *testing.T) {
@@ -103,4 +105,27 @@ func TestAnEmptyGroupHasNoMeanAndAnOverflowNoError(t *testing.T) {
 	result := run(t, ruleOf(t, faintNoise, query), fleet("other", 0, 1))
 	cells := rowtest.Cells(t, result.Metrics, "v_mean", "v_mean_stderr", "v_stddev", "v_stddev_stderr", "v_median", "huge", "huge_stderr", "none_stderr")
 	assert.Equal(t, [][]any{{nil, nil, nil, nil, nil, nil, nil, 0.0}}, cells)
+}
+
+// Arithmetic 1 did not centre, so it is the yardstick. Its error grows with the clamp's distance from 0.
+func TestCentringCutsAMeansError(t *testing.T) {
+	const groups, devices = 300, 100
+	var rows []row
+	for device := range groups * devices {
+		rows = append(rows, from(fmt.Sprint(device), row{"g": device % groups, "v": 37}))
+	}
+	for clamp, gain := range map[Range]float64{{"v", 0, 74}: 2.2, {"v", 32, 42}: 11.2} {
+		rule := ruleOf(t, usualNoise, Query{Name: "q", Select: []string{"mean(v)"}, GroupBy: []string{"g"}, Clamp: []Range{clamp}})
+		errorIn := func(version int) float64 {
+			fold, squares := beginIn(t, rule, 1, executor.Arithmetic{Version: version}), 0.0
+			require.NoError(t, add(t, fold, 0, schemas.MaxRun, rows...))
+			means := rowtest.Cells(t, finish(t, fold).Metrics, "v_mean")
+			require.Len(t, means, groups)
+			for _, mean := range means {
+				squares += (mean[0].(float64) - 37) * (mean[0].(float64) - 37)
+			}
+			return math.Sqrt(squares / groups)
+		}
+		assert.InEpsilon(t, gain, errorIn(1)/errorIn(2), 0.2, "%v", clamp)
+	}
 }

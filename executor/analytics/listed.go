@@ -10,14 +10,14 @@ import (
 // maxListedBytes bounds the keys of all queries, since the ledger records them.
 const maxListedBytes = 128 << 10
 
-// listKeys gives a private query its public groups: those of Keys, or with no GroupBy the only one.
+// listKeys gives a private query its public groups: those of Keys, or the only one of a query that needs no threshold.
 func (q *query) listKeys() error {
 	switch {
 	case len(q.Keys) > 0 && len(q.GroupBy) == 0:
 		return schemas.BadSetting("keys", "needs group_by")
 	case len(q.Keys) > q.MaxGroups:
 		return schemas.BadSetting("keys", "lists %d groups, and max_groups is %d", len(q.Keys), q.MaxGroups)
-	case len(q.GroupBy) == 0:
+	case len(q.GroupBy) == 0 && !q.selects():
 		q.listed = []string{""}
 	}
 	seen := map[string]bool{}

@@ -26,19 +26,33 @@ func TestOnlyAQueryThatSelectsGroupsSpendsDelta(t *testing.T) {
 	assert.Positive(t, ruleOf(t, usualNoise, whole, boundedQuery).Privacy().SelectionDelta)
 }
 
-func TestAWindowThatCanHardlyShowAGroupIsSkipped(t *testing.T) {
+func TestAWindowTooSmallToShowAGroupIsSkipped(t *testing.T) {
 	loud := &privacy.Settings{NoiseMultiplier: 10, Epsilon: 4, Delta: 1e-7}
 	selecting := ruleOf(t, loud, Query{Name: "q", Select: []string{"count"}, GroupBy: []string{"g"}, MinClients: 50})
-	window, groups := selecting.Smallest()
-	assert.InDelta(t, groups[0]-30, window, 1)
-	assert.InDelta(t, 100, len(rowtest.Cells(t, run(t, selecting, crowd(200, groups[0])).Metrics, "g")), 30)
-	for least, rule := range map[int]*Rule{
-		window: selecting, 2: ruleOf(t, loud, listedQuery), 9: ruleOf(t, loud, Query{Name: "q", Select: []string{"count"}, MinClients: 9}),
-	} {
+	smallest, _ := selecting.Smallest(0)
+	assert.InDelta(t, 100, len(rowtest.Cells(t, run(t, selecting, crowd(200, smallest)).Metrics, "g")), 30)
+	atLeastNine := listedQuery
+	atLeastNine.MinClients = 9
+	for least, rule := range map[int]*Rule{smallest: selecting, 2: ruleOf(t, loud, listedQuery), 9: ruleOf(t, loud, atLeastNine)} {
 		skipped := run(t, rule, crowd(1, least-1))
 		assert.Subset(t, skipped.Stats, map[string]any{"skipped": privacy.SkippedTooFew, "clients": int64(0), "weight": 0.0})
 		assert.Empty(t, rowtest.Cells(t, skipped.Metrics, "count"))
 		assert.NotContains(t, run(t, rule, crowd(1, least)).Stats, "skipped")
+	}
+}
+
+func TestMinClientsHoldsForEachQuery(t *testing.T) {
+	count := []string{"count"}
+	rule := ruleOf(t, faintNoise,
+		Query{Name: "any", Select: count},
+		Query{Name: "listed", Select: count, GroupBy: []string{"g"}, Keys: [][]string{{"0"}}, MinClients: 50},
+		Query{Name: "filtered", Select: count, Where: []string{"v > 0"}, MinClients: 50},
+	)
+	for devices, want := range map[int][]int{49: {1, 0, 0}, 60: {1, 1, 0}, 120: {1, 1, 1}} {
+		tables := run(t, rule, crowd(1, devices)).Metrics
+		for i, name := range []string{"any", "listed", "filtered"} {
+			assert.Len(t, rowtest.Cells(t, tables[name], "count"), want[i], "%s with %d devices", name, devices)
+		}
 	}
 }
 

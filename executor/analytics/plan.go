@@ -61,6 +61,8 @@ type query struct {
 	// listed has the keys of public groups, sorted as bytes, and layout what a private group releases.
 	listed []string
 	layout *layout
+	// leastDevices is the fewest in a private window for which the query shows a group.
+	leastDevices int
 }
 
 // argument is what aggregates read: a column, or an expression, perhaps of only some rows.
@@ -173,6 +175,11 @@ func (p *plan) compile(q *query) error {
 	}
 	if q.StandardErrors {
 		q.addStandardErrors()
+	}
+	// Rows travel without their release's stats, and ε means another thing if it renews.
+	if p.Privacy.Period > 0 {
+		unit := p.Privacy.Unit()
+		q.addOutput("privacy_unit", schemas.TextCell, func(*group) any { return unit })
 	}
 	return q.listKeys()
 }

@@ -16,8 +16,6 @@ const (
 	clientsShare = 0.001
 	// conversionSlack covers the rounding of a cell to a float64, and of its gain.
 	conversionSlack = 1 + 0x1p-16
-	// remote is how many standard deviations of noise a window is not released in the hope of.
-	remote = 3
 )
 
 // totals has each group's cells, summed over its devices.
@@ -48,23 +46,20 @@ func (p *plan) planPrivacy() error {
 	}
 	p.leastDevices = math.MaxInt
 	for _, q := range p.queries {
-		p.leastDevices = min(p.leastDevices, p.leastFor(q))
+		q.leastDevices = p.leastFor(q)
+		p.leastDevices = min(p.leastDevices, q.leastDevices)
 	}
 	return p.checkListedSize()
 }
 
-// leastFor is the fewest devices for which a query is worth a release. It is at least 2, which
-// keeps a device with a wrong clock from spending the budget on windows of its own.
+// leastFor is the fewest devices in a window for which a query shows any group. It is at least 2,
+// which keeps a device with a wrong clock from spending the budget on windows of its own.
 func (p *plan) leastFor(q *query) int {
 	if !q.selects() {
 		return max(q.MinClients, 2)
 	}
-	hoped := float64(remote * q.layout.cells[devicesCell].deviation)
-	return above(max(p.threshold(q, p.Privacy.Threshold)-hoped, float64(q.MinClients)))
+	return int(min(p.threshold(q, p.Privacy.Threshold), math.MaxInt32-1)) + 1
 }
-
-// above gives the next whole number.
-func above(devices float64) int { return int(min(devices, math.MaxInt32-1)) + 1 }
 
 // threshold is what a group's noised count of devices must exceed. A group that one device
 // lifts to min_clients passes only by the chance that the budget sets aside for it.
@@ -78,17 +73,12 @@ func (p *plan) threshold(q *query, margin func(deviation float64, keys int) floa
 	return float64(q.MinClients) + margin(q.layout.cells[devicesCell].deviation, keys)
 }
 
-// Smallest says how many devices privacy needs. A window with fewer than window is skipped. For each
-// query, groups has the size from which a group is more likely shown than not, or 0 if its groups are public.
-func (r *Rule) Smallest() (window int, groups []int) {
-	p := r.plan
-	groups = make([]int, len(p.queries))
-	for i, q := range p.queries {
-		if p.isPrivate() && q.selects() {
-			groups[i] = above(p.threshold(q, p.Privacy.Threshold))
-		}
-	}
-	return p.leastDevices, groups
+// Smallest gives the fewest devices with which the nth query of a private rule shows a group. If it
+// selects its groups, that is the size from which a group is more likely shown than not. Otherwise it
+// shows them all, in any window of that many. A window with too few for every query costs nothing.
+func (r *Rule) Smallest(n int) (devices int, selects bool) {
+	q := r.plan.queries[n]
+	return q.leastDevices, q.selects()
 }
 
 // candidates gives the keys of the groups that get noise, in order.
@@ -163,8 +153,11 @@ func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, pa
 	}
 	keys, parts := make([][]string, len(p.queries)), make([][]privacy.Part, len(p.queries))
 	for i, t := range p.totalsOf(a) {
-		keys[i] = p.queries[i].candidates(t)
-		parts[i] = p.parts(p.queries[i], t, keys[i])
+		q := p.queries[i]
+		if devices >= q.leastDevices {
+			keys[i] = q.candidates(t)
+		}
+		parts[i] = p.parts(q, t, keys[i])
 	}
 	clients := privacy.Part{Values: []float64{float64(devices)}, Sensitivity: 1, Share: clientsShare}
 	if err := key.AddNoise(parallel, append(slices.Concat(parts...), clients)...); err != nil {

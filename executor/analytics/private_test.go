@@ -174,3 +174,37 @@ func TestOnlyPrivateFormsAreAllowed(t *testing.T) {
 	_, err := New(Settings{Window: time.Hour, Privacy: usualNoise, Queries: []Query{{Name: "q", Select: []string{"sum(v)"}}}})
 	assert.ErrorContains(t, err, "queries[0].clamp: a private sum, mean, variance or quantile needs the range")
 }
+
+// A raised epsilon plans on half of δ again, so the release's own charge must set the threshold.
+func TestGroupsNeedMoreDevicesOnceHalfOfDeltaIsSpent(t *testing.T) {
+	query := Query{Name: "q", Select: []string{"count", "mean(v)"}, GroupBy: []string{"g"}, Clamp: []Range{{"v", 0, 100}}, RowsPerGroup: 4}
+	for minClients, want := range map[int][2]int{1: {111, 135}, 50: {160, 184}} {
+		query.MinClients = minClients
+		first := ruleOf(t, &privacy.Settings{NoiseMultiplier: 10, Epsilon: 4, Delta: 1e-7}, query)
+		raised := ruleOf(t, &privacy.Settings{NoiseMultiplier: 10, Epsilon: 8, Delta: 1e-7}, query)
+		charge := privacy.AccountOf(first.Privacy().Cost(first.Privacy().Releases())).Open(*raised.Privacy())
+		charge.FitSelection()
+		key := keyOf(t, raised, 1).For(charge)
+		before, _ := first.Smallest(0)
+		after := int(raised.plan.threshold(raised.plan.queries[0], key.Threshold)) + 1
+		assert.Equal(t, want, [2]int{before, after})
+
+		const groups = 1000
+		all := totals{}
+		for g := range groups {
+			all.of(raised.plan.queries[0], string(appendCell(nil, fmt.Append(nil, g), true)))[devicesCell] = int64(after)
+		}
+		shown, err := raised.plan.releasePrivately(&accumulator{totals: []totals{all}}, groups*after, key, nil, map[string]any{})
+		require.NoError(t, err)
+		assert.InDelta(t, groups/2, len(shown[0]), 70)
+	}
+}
+
+func TestWithAPeriodEveryRowNamesTheUnit(t *testing.T) {
+	weekly := *usualNoise
+	weekly.Period = 7 * 24 * time.Hour
+	result := run(t, ruleOf(t, &weekly, listedQuery), crowd(1, 10))
+	assert.Equal(t, slices.Repeat([][]any{{"device per 1w"}}, 3), rowtest.Cells(t, result.Metrics, "privacy_unit"))
+	_, err := New(Settings{Window: time.Hour, Privacy: &weekly, Queries: []Query{{Name: "q", Select: []string{"count as privacy_unit"}}}})
+	assert.ErrorContains(t, err, `already have a column "privacy_unit"`)
+}

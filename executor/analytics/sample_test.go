@@ -101,3 +101,14 @@ func TestARowThatDoesNotFitIsOneThatAddsToNoGroup(t *testing.T) {
 	assert.Equal(t, want, release(row{"g": strings.Repeat("x", 2000), "v": "1"}))
 	assert.NotEqual(t, want, release(row{"g": "0", "v": "1"}))
 }
+
+func TestADrainingBatterysMeanIsNotThatOfItsFirstRows(t *testing.T) {
+	var levels []int
+	for hour := range 24 {
+		levels = append(levels, 100-4*hour)
+	}
+	// The first four have a mean of 94.
+	query := Query{Name: "q", Select: []string{"mean(level)"}, RowsPerGroup: 4, Clamp: []Range{{"level", 0, 100}}}
+	result := run(t, ruleOf(t, usualNoise, query), fleet("level", 0, levels...))
+	assert.InDelta(t, 54, rowtest.Cells(t, result.Metrics, "level_mean")[0][0], 1)
+}

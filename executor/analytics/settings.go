@@ -32,7 +32,7 @@ type Query struct {
 	Where   []string `json:"where,omitempty"`
 	GroupBy []string `json:"group_by,omitempty"`
 	// MinClients is the fewest distinct devices that a released group has. The default is 1.
-	// With privacy and public groups, it is the fewest that a released window has.
+	// With Keys, it is the fewest that a released window has.
 	MinClients int `json:"min_clients"`
 	// MaxGroups bounds a window's groups. The default is DefaultMaxGroups.
 	MaxGroups int `json:"max_groups"`
@@ -57,8 +57,8 @@ type Range struct {
 	Max    float64 `json:"max"`
 }
 
-// selects reports whether the rows decide which groups there are, so that privacy must choose those to show.
-func (q Query) selects() bool { return len(q.GroupBy) > 0 && len(q.Keys) == 0 }
+// selects reports whether the rows decide which groups may be shown, so that privacy must choose them.
+func (q Query) selects() bool { return len(q.Keys) == 0 && (len(q.GroupBy) > 0 || q.MinClients > 1) }
 
 func (s Settings) withDefaults() Settings {
 	s.Queries = slices.Clone(s.Queries)
