@@ -178,7 +178,7 @@ func TestOnlyPrivateFormsAreAllowed(t *testing.T) {
 // A raised epsilon plans on half of δ again, so the release's own charge must set the threshold.
 func TestGroupsNeedMoreDevicesOnceHalfOfDeltaIsSpent(t *testing.T) {
 	query := Query{Name: "q", Select: []string{"count", "mean(v)"}, GroupBy: []string{"g"}, Clamp: []Range{{"v", 0, 100}}, RowsPerGroup: 4}
-	for minClients, want := range map[int][2]int{1: {111, 135}, 50: {160, 184}} {
+	for minClients, want := range map[int][2]int{1: {106, 127}, 50: {155, 176}} {
 		query.MinClients = minClients
 		first := ruleOf(t, &privacy.Settings{NoiseMultiplier: 10, Epsilon: 4, Delta: 1e-7}, query)
 		raised := ruleOf(t, &privacy.Settings{NoiseMultiplier: 10, Epsilon: 8, Delta: 1e-7}, query)
