@@ -18,10 +18,12 @@ const windowed = "name: n\nrounds: {window: 1h}\nqueries: [{name: q, select: cou
 func TestTheAnalyticsPageAndExampleHaveSoundConfigs(t *testing.T) {
 	page, err := os.ReadFile("../docs/analytics.md")
 	require.NoError(t, err)
+	private, err := os.ReadFile("../docs/private-analytics.md")
+	require.NoError(t, err)
 	flights, err := os.ReadFile("../examples/flights/streamer.yaml")
 	require.NoError(t, err)
 	configs := []string{windowed, string(flights)}
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(name:.*?)```").FindAllStringSubmatch(string(page), -1) {
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(name:.*?)```").FindAllStringSubmatch(string(page)+string(private), -1) {
 		configs = append(configs, block[1])
 	}
 	require.Len(t, configs, 4)

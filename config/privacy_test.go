@@ -51,7 +51,7 @@ func privacySummary(c *Config) (text string) {
 }
 
 func TestThePrivacyPagesShowWhatTheirExamplesAllow(t *testing.T) {
-	for _, name := range []string{"privacy.md", "private-training.md"} {
+	for _, name := range []string{"privacy.md", "private-training.md", "private-analytics.md"} {
 		page, err := os.ReadFile("../docs/" + name)
 		require.NoError(t, err)
 		example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
