@@ -52,11 +52,14 @@ func privacySummary(c *Config) (text string) {
 
 func TestThePrivacyPagesShowWhatTheirExamplesAllow(t *testing.T) {
 	for _, name := range []string{"privacy.md", "private-training.md", "private-analytics.md"} {
-		page, err := os.ReadFile("../docs/" + name)
-		require.NoError(t, err)
-		example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
-		require.NotNil(t, example)
-		assert.Contains(t, string(page), privacySummary(mustLoad(t, string(example[1]))))
+		// Loading changes the folder until the test ends.
+		t.Run(name, func(t *testing.T) {
+			page, err := os.ReadFile("../docs/" + name)
+			require.NoError(t, err)
+			example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)
+			require.NotNil(t, example)
+			assert.Contains(t, string(page), privacySummary(mustLoad(t, string(example[1]))))
+		})
 	}
 }
 
