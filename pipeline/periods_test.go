@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/executor/analytics"
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
@@ -147,6 +148,31 @@ func TestOneDeviceCannotSpendAPeriod(t *testing.T) {
 	}
 	releases := runHours(t, config, 6, 7)
 	assert.Equal(t, "xx", shown(t, releases[len(releases)-2:]))
+}
+
+// ownRule has queries' results, from a form that a pipeline cannot tell to show nothing.
+type ownRule struct{ *analytics.Rule }
+
+type ownForm struct{ privacy.Form }
+
+func (ownForm) Tabular() {}
+
+func (r ownRule) Form(state executor.State, round int64) (executor.Form, error) {
+	form, err := r.Rule.Form(state, round)
+	return ownForm{form.(privacy.Form)}, err
+}
+
+func TestAFormOfOnesOwnShowsNothingOfASpentPeriod(t *testing.T) {
+	config := sumsUnder(t, hourly(t, 0), renewing(4*time.Hour))
+	memory := new(sinks.Memory)
+	config.Rule, config.UntilEnd = ownRule{config.Rule.(*analytics.Rule)}, true
+	config.Outputs = []pipeline.Output{{Name: "memory", Manager: memory}}
+	for hour := range 3 {
+		loadFleet(t, config, hour, 0, fleetSize)
+	}
+	_, err := pipeline.Run(t.Context(), config)
+	assert.ErrorContains(t, err, "privacy.period need")
+	assert.Equal(t, "xx", shown(t, memory.Values()))
 }
 
 // yearSink keeps nothing of the releases but a count, and the heap at some of them.

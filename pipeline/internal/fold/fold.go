@@ -162,6 +162,9 @@ func (f *Folder) FinishWindow(w window.Window) (executor.Result, error) {
 	}
 	if form, isTold := f.start.Form.(window.Form); isTold {
 		form.SetWindow(w)
+	} else if w.Widen != nil {
+		// Such a form would show the rows of a window that the privacy budget withholds.
+		return executor.Result{}, errors.New("rounds.slide and privacy.period need the forms of package analytics")
 	}
 	return f.Finish()
 }

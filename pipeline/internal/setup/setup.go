@@ -153,18 +153,20 @@ func (e *Env) CheckWindows() error {
 		return fmt.Errorf("the rule has windows of %v and the rounds of %v: an analytics rule and rounds in window mode need each other, with one length",
 			window, e.Rounds.Window)
 	}
+	var period time.Duration
 	if settings := privacy.Of(e.Rule); settings != nil {
-		if err := e.Rounds.CheckPeriod(settings.Period); err != nil {
-			return err
-		}
+		period = settings.Period
+	}
+	if err := e.Rounds.CheckPeriod(period); err != nil {
+		return err
 	}
 	if checker, checks := e.Rule.(interface {
 		CheckWindows(slides, amends bool) error
 	}); checks {
 		return checker.CheckWindows(e.Rounds.WithDefaults().Slide != 0, e.Rounds.AmendFor != 0)
 	}
-	if e.Rounds.WithDefaults().Slide != 0 || e.Rounds.AmendFor != 0 || e.Rounds.Zone != "" {
-		return errors.New("rounds.zone, rounds.slide and rounds.amend_for need the rule of package analytics")
+	if e.Rounds.WithDefaults().Slide != 0 || e.Rounds.AmendFor != 0 || e.Rounds.Zone != "" || period != 0 {
+		return errors.New("rounds.zone, rounds.slide, rounds.amend_for and privacy.period need the rule of package analytics")
 	}
 	return nil
 }
