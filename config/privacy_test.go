@@ -1,10 +1,10 @@
 package config
 
 import (
-	"strings"
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -127,6 +127,7 @@ func TestUnsoundPrivacyIsRefusedWithTheReason(t *testing.T) {
 		{scheduled, "privacy.metrics=[{metric: loss, min: 1, max: 1}]", "must be above min"},
 		{weekly, "privacy.mechanism=blt", "blt is for training"},
 		{weekly, "privacy.period=90m", "a whole multiple of 1h"},
+		{strings.Replace(weekly, "1h", "3d, zone: Europe/Berlin", 1), "privacy.period=3w", "cut some windows in two"},
 		{weekly, "privacy.metrics=[{metric: loss, min: 0, max: 1}]", "applies to training"},
 		{strings.Replace(weekly, ", period: 1w", "", 1), "name=p", "is required, unless privacy.period"},
 	} {

@@ -85,6 +85,8 @@ func (r Settings) CheckPeriod(period time.Duration) error {
 		return schemas.BadSetting("privacy.period", "applies only to windows, whose rows have a time; an update may come from a device's data of any age")
 	case period < r.Window || period%step != 0:
 		return schemas.BadSetting("privacy.period", "must be at least rounds.window, %v, and a whole multiple of %v", r.Window, step)
+	case r.Zone != "" && !window.Aligned(step, period):
+		return schemas.BadSetting("privacy.period", "would start on Monday in rounds.zone, and so cut some windows in two; take a length that is not whole weeks")
 	case period > 10*maxWindow:
 		return schemas.BadSetting("privacy.period", "must be at most ten years")
 	default:

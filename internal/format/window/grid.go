@@ -46,6 +46,11 @@ func NewGrid(size time.Duration, zone string) (*Grid, error) {
 	return g, err
 }
 
+// Aligned reports whether, in a zone, each bound of a grid is one of a finer grid whose size divides its own.
+func Aligned(finer, coarser time.Duration) bool {
+	return coarser%Week != 0 || finer%Week == 0 || (firstMonday*Day)%finer == 0
+}
+
 // Around gives the bounds of the pane that holds a time.
 func (g *Grid) Around(t int64) (start, end int64) {
 	g.Number(t)
