@@ -2,6 +2,7 @@ package evaluation
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -32,6 +33,7 @@ func (scalars) Merge(earlier, later any) (any, error) {
 	s, other := earlier.(*sums), later.(*sums)
 	s.clients += other.clients
 	s.weight += other.weight
+	s.devices = append(s.devices, other.devices...)
 	for name, part := range other.metrics {
 		s.add(name, part)
 	}
@@ -42,6 +44,8 @@ type sums struct {
 	clients int
 	weight  float64
 	metrics map[string]sum
+	// devices is kept with privacy, to key the noise.
+	devices []string
 }
 
 type sum struct {
@@ -112,6 +116,7 @@ func (f *privateForm) SetKey(key privacy.Key) { f.key = key }
 func (f *privateForm) Accumulate(accumulator any, input *executor.Input) (any, error) {
 	s, quantum := accumulator.(*sums), privacy.Quantum(1)
 	s.clients++
+	s.devices = append(s.devices, string(input.Update.ClientID))
 	for _, r := range f.settings.Clamp {
 		scaled := f.settings.Missing[r.Metric]
 		if value := metricOf(input.Update, r.Metric); math.Abs(value) <= math.MaxFloat64 {
@@ -132,6 +137,8 @@ func metricOf(report *schemas.Update, name string) float64 {
 func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Result, error) {
 	s, ranges := reported.(*sums), f.settings.Clamp
 	part := privacy.Part{Sensitivity: math.Nextafter(math.Sqrt(float64(len(ranges))), math.MaxFloat64), Share: 1}
+	// After a restored backup, other devices' reports may lie at the same positions.
+	part.Label = fmt.Appendf(nil, "%q", slices.Sorted(slices.Values(s.devices)))
 	for _, r := range ranges {
 		part.Values = append(part.Values, s.metrics[r.Metric].total)
 	}
