@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	// maxPeriods bounds the accounts. Those that were charged longest ago become one.
-	maxPeriods = 1024
-	// detailedPeriods of them know each device. The others charge everyone as the costliest.
+	// maxPeriods bounds the accounts. Past it, two of the joinablePeriods that were charged longest ago become one.
+	maxPeriods      = 1024
+	joinablePeriods = 24
+	// The newest detailedPeriods know each device. The others charge everyone as the costliest.
 	detailedPeriods = 4
 )
 
@@ -40,7 +41,7 @@ func (p periods) covering(life privacy.Cost, end int64) periods {
 		earlier := periodAccount{span{math.MinInt64, end}, privacy.AccountOf(life)}
 		// The life's cost includes that of any such account.
 		p.accounts = append(p.without(func(other span) bool { return other.start == math.MinInt64 && other.end <= end }), earlier)
-		p.covered = life
+		p.covered, p.most = life, highest(p.most, life)
 	}
 	return p
 }
@@ -68,14 +69,34 @@ func (p periods) with(period span, account privacy.Account) periods {
 		p.accounts[at].account = privacy.AccountOf(p.accounts[at].account.Spent())
 	}
 	for len(p.accounts) > maxPeriods {
-		first, second := p.accounts[0], &p.accounts[1]
-		second.span = span{min(first.start, second.start), max(first.end, second.end)}
-		second.account, p.accounts = second.account.Plus(first.account.Spent()), p.accounts[1:]
+		p.accounts = joinNearest(p.accounts)
 	}
 	own, others := p.of(period)
-	spent := own.Spent().Plus(others)
-	p.most = privacy.Cost{MuSquared: max(p.most.MuSquared, spent.MuSquared), Delta: max(p.most.Delta, spent.Delta)}
+	p.most = highest(p.most, own.Spent().Plus(others))
 	return p
+}
+
+// joinNearest makes one account of two that were charged long ago. The time between them
+// takes on their cost, so it chooses two with little: a history may be being loaded there.
+func joinNearest(accounts []periodAccount) []periodAccount {
+	gapAfter := func(i int) int64 {
+		a, b := accounts[i], accounts[i+1]
+		return max(max(a.start, b.start)-min(a.end, b.end), 0)
+	}
+	at := 0
+	for i := range joinablePeriods {
+		if gapAfter(i) < gapAfter(at) {
+			at = i
+		}
+	}
+	first, second := accounts[at], &accounts[at+1]
+	second.span = span{min(first.start, second.start), max(first.end, second.end)}
+	second.account = second.account.Plus(first.account.Spent())
+	return slices.Delete(accounts, at, at+1)
+}
+
+func highest(a, b privacy.Cost) privacy.Cost {
+	return privacy.Cost{MuSquared: max(a.MuSquared, b.MuSquared), Delta: max(a.Delta, b.Delta)}
 }
 
 type savedPeriods struct {
