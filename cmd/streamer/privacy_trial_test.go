@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,5 +85,11 @@ privacy: {noise_multiplier: 2, epsilon: 4, delta: 1e-6, period: 1d, secret_file:
 		return succeed(t, "replay", config, "--from", round, "--spend-privacy", "--set", "privacy.noise_multiplier=2.1")
 	}
 	assert.NotContains(t, from("9"), "does not cover")
-	assert.Contains(t, from("1"), "does not cover")
+	cost := regexp.MustCompile(`They cost .* together`).FindString(from("9"))
+	require.NotEmpty(t, cost)
+	assert.Contains(t, from("1"), cost, "each period costs the same")
+	assert.NotContains(t, from("1"), "Inf")
+	assert.NotContains(t, from("1"), "does not cover")
+	assert.Contains(t, succeed(t, "replay", config, "--spend-privacy", "--set", "privacy.noise_multiplier=2.1", "--set", "privacy.period=2d",
+		"--set", "privacy.epsilon=8"), "does not cover")
 }

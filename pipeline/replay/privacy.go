@@ -17,7 +17,8 @@ import (
 // Options.SpendPrivacy.
 var ErrNewRelease = errors.New("this replay is a new release of private data, at a cost that the pipeline's budget neither counts nor limits")
 
-// Cost is what a replay's new releases have cost the device that lost most.
+// Cost is what a replay's new releases have cost the device that lost most. If production's
+// budget renews, that is in the costliest period.
 type Cost struct {
 	// Epsilon covers the replay so far. WithProduction covers the ledger's rounds too.
 	Epsilon, WithProduction float64
@@ -114,21 +115,21 @@ func (r *replay) costOf(tried history.Server) *Cost {
 	if settings == nil || setup.IsSecure(tried.Rule) {
 		return nil
 	}
-	spent := tried.Budget.Account.Spent()
-	together := spent.Plus(r.spentByProduction)
+	spent, byProduction := tried.Budget.Account.Spent(), r.spentByProduction
+	if r.budget != nil && r.budget.Period > 0 {
+		byProduction = r.spentInPeriod
+		// A trial that may have other periods is held whole against one.
+		if record := tried.Budget.Record(); record != nil && settings.Period == r.budget.Period && r.Trial.Rounds == nil {
+			spent = privacy.Cost(record.InPeriod)
+		}
+	}
+	together := spent.Plus(byProduction)
 	doubled := privacy.Cost{MuSquared: 4 * together.MuSquared, Delta: together.Delta}
 	cost := &Cost{
 		Epsilon: spent.Epsilon(settings.Delta), WithProduction: together.Epsilon(settings.Delta),
 		BetweenValues: doubled.Epsilon(settings.Delta), Delta: settings.Delta,
 	}
-	if r.budget == nil {
-		return cost
-	}
-	if r.budget.Period > 0 {
-		// The trial's own periods may be any, so all of it is held against one.
-		together = spent.Plus(r.spentInPeriod)
-	}
-	if !r.budget.Allows(together) {
+	if r.budget != nil && !r.budget.Allows(together) {
 		cost.Exceeds = &Budget{r.budget.Epsilon, r.budget.Delta}
 	}
 	return cost

@@ -211,6 +211,7 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 		t.restorable[entry.Round] = step.after
 	}
 	h.Tip.Round, h.Opened, h.Closed, h.Server = entry.Round, h.Closed, entry.Time, step.after
+	h.WindowsEnd = t.production.WindowsEnd
 	return h, step, nil
 }
 
