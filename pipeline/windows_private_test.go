@@ -118,3 +118,16 @@ func TestPrivateWindowsHaveTheSameBitsOnWorkersAfterARestartAndInAReplay(t *test
 		})
 	}
 }
+
+// The release 38c5fec wrote this sample. The counts are those in its CSV, and Replay checks each digest.
+func TestPrivateWindowsOfTheFirstArithmeticReplay(t *testing.T) {
+	recorded, err := pipeline.OpenRecording(arithmeticSample(1, "private"))
+	require.NoError(t, err)
+	defer recorded.Close()
+	r, config := new(replayed), pipeline.Config{Logger: quietLogger, Secret: secretOf(t, secretText)}
+	require.NoError(t, recorded.Replay(t.Context(), config, r.options(pipeline.Selection{}, pipeline.Trial{})))
+	releases := r.memory.Values()
+	require.Len(t, releases, 3)
+	assert.Equal(t, [][]any{{int64(44)}, {int64(33)}, {nil}}, rowtest.Cells(t, releases[0].Value, "count"))
+	assert.Equal(t, privacy.SkippedTooFew, leaf(releases[1], "stats/skipped"))
+}

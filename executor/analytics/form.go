@@ -41,6 +41,8 @@ type accumulator struct {
 	Groupings     []grouping
 	Samples       []samples
 	Contributions []contributions
+	// packed stands for the samples in a pane that has entered a sliding window.
+	packed [][]packedSample
 	// totals stands for the samples in a whole sliding window.
 	totals []totals
 }

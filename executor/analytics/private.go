@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/schemas"
@@ -25,7 +26,7 @@ func (t totals) of(q *query, key string) []int64 {
 	cells := t[key]
 	if cells == nil {
 		cells = make([]int64, len(q.layout.cells))
-		t[key] = cells
+		t[strings.Clone(key)] = cells
 	}
 	return cells
 }

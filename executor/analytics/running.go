@@ -48,17 +48,17 @@ func (f *form) NewRunning() window.Running {
 func (r running) Enter(start int64, summary any) { r.change(start, summary, (*runningQuery).enter) }
 func (r running) Leave(start int64, summary any) { r.change(start, summary, (*runningQuery).leave) }
 
-func (r running) change(pane int64, summary any, edit func(q *runningQuery, own []heldGroup, s *sample, pane int64) []heldGroup) {
-	for i, q := range r {
-		for device, samples := range summary.(*accumulator).Samples[i] {
-			own := q.devices[device]
-			for at := range samples {
-				own = edit(q, own, &samples[at], pane)
-			}
+func (r running) change(pane int64, summary any, edit func(q *runningQuery, own []heldGroup, s *packedSample, pane int64) []heldGroup) {
+	for i, samples := range summary.(*accumulator).pack(r) {
+		q := r[i]
+		for at := range samples {
+			s := &samples[at]
+			own := edit(q, q.devices[s.device], s, pane)
 			if len(own) == 0 {
-				delete(q.devices, device)
+				delete(q.devices, s.device)
 			} else {
-				q.devices[device] = own
+				// This replaces the key too, so it keeps no old pane's memory.
+				q.devices[s.device] = own
 			}
 		}
 	}
@@ -68,12 +68,14 @@ func findGroup(own []heldGroup, key rankedKey) (at int, found bool) {
 	return slices.BinarySearchFunc(own, key, heldGroup.compare)
 }
 
-func (q *runningQuery) enter(own []heldGroup, s *sample, pane int64) []heldGroup {
-	at, found := findGroup(own, s.Group)
+func (q *runningQuery) enter(own []heldGroup, s *packedSample, pane int64) []heldGroup {
+	at, found := findGroup(own, s.group)
 	if !found {
-		own = slices.Insert(own, at, heldGroup{rankedKey: s.Group})
+		own = slices.Insert(own, at, heldGroup{rankedKey: s.group})
 	}
-	g, rows := &own[at], s.trim(q.query)
+	g, rows := &own[at], s.rows
+	// A key is a part of its pane's memory, so an old one would keep that from being freed.
+	g.Key = s.group.Key
 	if at >= q.GroupsPerClient {
 		g.insert(rows, pane)
 		return own
@@ -89,9 +91,9 @@ func (q *runningQuery) enter(own []heldGroup, s *sample, pane int64) []heldGroup
 	return own
 }
 
-func (q *runningQuery) leave(own []heldGroup, s *sample, pane int64) []heldGroup {
-	at, _ := findGroup(own, s.Group)
-	g, rows := &own[at], s.trim(q.query)
+func (q *runningQuery) leave(own []heldGroup, s *packedSample, pane int64) []heldGroup {
+	at, _ := findGroup(own, s.group)
+	g, rows := &own[at], s.rows
 	counts := at < q.GroupsPerClient
 	g.remove(rows, pane)
 	if counts {

@@ -12,21 +12,23 @@ import (
 func TestARunningWindowHasTheTotalsOfItsMergedPanes(t *testing.T) {
 	rule, random := ruleOf(t, usualNoise, boundedQuery), rand.New(rand.NewPCG(1, 0))
 	f := &form{Rule: rule}
-	var summaries []any
+	// A running window takes over the samples of its panes, so it gets copies.
+	var summaries, copies []any
 	for pane := range 12 {
 		var rows []row
 		for range 40 {
 			rows = append(rows, from(fmt.Sprint(random.IntN(10)), row{"time": noon.Add(time.Duration(pane) * time.Second), "g": random.IntN(4), "v": 10 * random.NormFloat64()}))
 		}
 		summaries = append(summaries, summarize(t, rule, [][]row{rows}))
+		copies = append(copies, summarize(t, rule, [][]row{rows}))
 	}
 	running, held := f.NewRunning(), make([]bool, len(summaries))
 	for range 300 {
 		pane := random.IntN(len(summaries))
 		if held[pane] {
-			running.Leave(int64(pane), summaries[pane])
+			running.Leave(int64(pane), copies[pane])
 		} else {
-			running.Enter(int64(pane), summaries[pane])
+			running.Enter(int64(pane), copies[pane])
 		}
 		held[pane] = !held[pane]
 		merged := f.Zero()
