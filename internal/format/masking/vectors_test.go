@@ -70,7 +70,7 @@ func (p published) task(t *testing.T, name string) *Task {
 
 func TestPublishedHashes(t *testing.T) {
 	p := readPublished(t)
-	require.Len(t, p.Tasks, 2)
+	require.Len(t, p.Tasks, 3)
 	for name, want := range p.Tasks {
 		assert.Equal(t, Digest(want.Hash), p.task(t, name).Hash(), name)
 	}

@@ -103,6 +103,22 @@ func aggregate(keys, column string) func(*runner, shape) experiment {
 	}
 }
 
+// listed looks for a canary in a column of a group whose key is public.
+func listed(aggregate, column string) func(*runner, shape) experiment {
+	return func(r *runner, size shape) experiment {
+		const others = 5
+		var keys []string
+		for group := range size.canaries {
+			keys = append(keys, keyOf(group))
+		}
+		return experiment{
+			settings: query(fmt.Sprintf("select: [%s], clamp: [{column: v, min: -10, max: 10}], keys: %s", aggregate, r.asJSON(keys))),
+			rows:     func(s shape, with bool) []row { return events(s, others, with) },
+			scores:   r.perGroup(column, asNumber),
+		}
+	}
+}
+
 // appearance has the canary tip its group over the threshold.
 func appearance(r *runner, _ shape) experiment {
 	settings := query("select: [count]")

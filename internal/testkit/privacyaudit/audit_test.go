@@ -40,8 +40,8 @@ type auditCase struct {
 	sizes sizes
 	// prepare may run pipelines, to fit the experiment to the runner's noise.
 	prepare func(*runner, shape) experiment
-	// hidden is set if the canary should not show in the scores at all, with any noise.
-	hidden bool
+	// weak is set if the scores show too little of the canary to catch a halved noise.
+	weak bool
 	// slow leaves topics to the long audit.
 	slow bool
 }
@@ -117,7 +117,7 @@ func auditBothWays(t *testing.T, c auditCase, route route, shape shape) {
 	honest := r.audit(c.prepare(r, shape), shape)
 	t.Log(honest)
 	require.LessOrEqual(t, honest.bound(), honest.stated, "violation: %s leaks more than stats/epsilon says", c.name)
-	if c.hidden || (route == fromTopic && !isLong()) {
+	if c.weak || (route == fromTopic && !isLong()) {
 		return
 	}
 	r.multiplier /= 2
