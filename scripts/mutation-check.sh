@@ -209,6 +209,57 @@ mutate "no record of rounds in the helper" helper/history.go \
   'if b.round <= newest {' 'if false {' \
   'has two answers'
 
+mutate "no charge for a lost intent" pipeline/internal/history/unread.go \
+  'h.Server.Budget = budget' '_ = budget' \
+  'released ε|should be \[capped'
+
+schedules=TestCorrelatedNoise
+
+# Nothing keeps an earlier round's buffers, so the mutation has to.
+mutate "blt: a rollback rewinds the buffers" pipeline/internal/history/budget.go \
+  'const statUnit =' \
+  'var buffersAfter = map[[2]any][]byte{}
+   const statUnit =' \
+  pipeline/internal/history/accountant.go \
+  'return next.withBudget(budget, p.arithmetic), nil' \
+  'buffersAfter[[2]any{budget.Pipeline, entry.Round}] = budget.Account.Buffers()
+   return next.withBudget(budget, p.arithmetic), nil' \
+  pipeline/internal/history/server.go \
+  'if entry.RestoresModel() {' \
+  'newest.Account = newest.Account.WithBuffers(buffersAfter[[2]any{newest.Pipeline, entry.Restored.Round}])
+   if entry.RestoresModel() {' \
+  'deviations of .*outlived a rollback'
+
+mutate "blt: every release has the same draws" executor/privacy/noise.go \
+  'newSampler(derive(seed, ' 'newSampler(derive(digest{}, ' \
+  "deviations of round [0-9]+'s draw"
+
+mutate "blt: the helper loses its buffers at a restart" helper/budget.go \
+  'bytes.Clone(tx.Bucket(metaBucket).Get(buffersKey))' 'bytes.Clone(nil)' \
+  'deviations of'
+
+mutate "blt: no rest between releases" executor/privacy/charge.go \
+  'return max(c.settings.BLT.MinSeparation-since, 0)' 'return 0' \
+  'should be \[resting'
+
+schedules=TestPrivacyPeriods
+
+mutate "period: it never renews" pipeline/internal/history/periods.go \
+  'a.start < period.end && period.start < a.end' 'true' \
+  'can pay for it'
+
+mutate "period: it renews at each restart" pipeline/internal/history/periods.go \
+  'p.accounts = append(p.accounts, periodAccount{span{a.Start, a.End}, account})' '_ = account' \
+  'passes the budget|released ε'
+
+mutate "period: a spent one shows its result" pipeline/internal/history/panes.go \
+  'if withheld {' 'if false && withheld {' \
+  'is past its budget'
+
+mutate "period: a sliding window is charged to one" pipeline/internal/history/period_round.go \
+  'p.spans = append(p.spans, period)' 'p.spans = []span{period}' \
+  'passes the budget'
+
 package=./internal/testkit/privacyaudit
 schedules=TestAudit
 
