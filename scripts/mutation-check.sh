@@ -246,7 +246,7 @@ schedules=TestPrivacyPeriods
 
 mutate "period: it never renews" pipeline/internal/history/periods.go \
   'a.start < period.end && period.start < a.end' 'true' \
-  'can pay for it'
+  'can pay for it|released ε'
 
 mutate "period: it renews at each restart" pipeline/internal/history/periods.go \
   'p.accounts = append(p.accounts, periodAccount{span{a.Start, a.End}, account})' '_ = account' \
@@ -258,7 +258,7 @@ mutate "period: a spent one shows its result" pipeline/internal/history/panes.go
 
 mutate "period: a sliding window is charged to one" pipeline/internal/history/period_round.go \
   'p.spans = append(p.spans, period)' 'p.spans = []span{period}' \
-  'passes the budget'
+  'passes the budget|released ε'
 
 package=./internal/testkit/privacyaudit
 schedules=TestAudit

@@ -394,7 +394,7 @@ func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 		return schemas.ReasonResting
 	case a.plan.secure:
 		return a.maskedFate(r)
-	case r.flaw == "", r.flaw == schemas.ReasonNonFinite && a.plan.private:
+	case r.flaw == "", a.plan.private && (r.flaw == schemas.ReasonNonFinite || r.hasTextForValue()):
 		return admitted
 	default:
 		return r.flaw

@@ -307,13 +307,25 @@ func (o *windows) checkCostAndResult(e *entry, rows []row, r release) {
 	}
 }
 
+// checkClients allows for a private window's noise, which has a thousandth of the release's cost.
+func (o *windows) checkClients(e *entry, devices int, r release) {
+	tooFew, slack := o.plan.private && devices <= e.settings.minClients, math.Round(farOut*e.settings.noise*math.Sqrt(1000))
+	if tooFew {
+		devices, slack = 0, 0
+	}
+	shown, found := r.leaf("stats/clients").(int64)
+	o.require(found && math.Abs(float64(shown)-float64(devices)) <= slack && tooFew == (r.leaf("stats/skipped") == "too_few_clients"),
+		"round %d should show %d devices, but released %v", e.Round, devices, r.leaves)
+	o.countIf(shown != int64(devices), "noised count of devices")
+}
+
 // checkResult computes the query of settings.analytics.
 func (o *windows) checkResult(e *entry, rows []row, r release) {
-	o.require(r.leaf("stats/clients") == int64(len(devicesOf(rows))), "round %d has the rows %v, but released %v", e.Round, rows, r.leaves)
+	o.checkClients(e, len(devicesOf(rows)), r)
 	got := columnsOf(r)
 	var shown []any
 	for _, region := range regions {
-		group := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.region != region })
+		group := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.region != region || r.hasTextForValue() })
 		devices, fewest := devicesOf(group), e.settings.minClients
 		count, sum, highest := len(group), 0.0, math.Inf(-1)
 		for _, r := range group {

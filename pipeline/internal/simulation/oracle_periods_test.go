@@ -126,4 +126,6 @@ func (o *periods) checkStats(e *entry, touched []period, r release) {
 	last, unit := touched[len(touched)-1], "device per "+e.settings.period.String()
 	o.require(r.leaf("stats/period_start") == text(last.Start) && r.leaf("stats/period_end") == text(last.End) && r.leaf("stats/privacy_unit") == unit,
 		"round %d ends in the period from %s, for each %s, and released %v", e.Round, text(last.Start), unit, r.leaves)
+	columns := columnsOf(r)
+	o.require(slices.Equal(columns["privacy_unit"], slices.Repeat([]any{unit}, len(columns["count"]))), "round %d has the units %v", e.Round, columns["privacy_unit"])
 }

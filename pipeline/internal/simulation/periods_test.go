@@ -10,7 +10,7 @@ func TestPrivacyPeriods(t *testing.T) {
 		"window in a period", "window on workers in a period", "window in two periods", "window of a spent period",
 		"window that needs an earlier period's budget", "period that another process had spent", "window after a spent period",
 		"period that overlaps others", "row rejected as capped", "cap that was renewed", "gap crossed",
-		"damaged checkpoint", "lost state folder", "deposed owner",
+		"noised count of devices", "damaged checkpoint", "lost state folder", "deposed owner",
 	})
 }
 

@@ -46,6 +46,8 @@ func (f *fleet) newReadings() (rows []update) {
 	}
 }
 
+func (u update) hasTextForValue() bool { return !u.time.IsZero() && u.values == nil }
+
 func (f *fleet) encodeReadings(rows []update) []byte {
 	columns := []schemas.TableColumn{
 		{Name: "client_id", Type: schemas.TextCell}, {Name: "update_id", Type: schemas.TextCell}, {Name: "time", Type: schemas.TimeCell},
