@@ -75,7 +75,7 @@ func (w *world) newPlan() plan {
 		p.copies = w.chance(0.7)
 	}
 	if !p.windows && w.chance(0.7) {
-		p.initial = w.vector()
+		p.initial = w.vectorOf(p.size)
 	}
 	p.oddFirst = !p.windows && p.initial == nil && !p.retention && p.clients == 8
 	if p.private {
@@ -85,8 +85,10 @@ func (w *world) newPlan() plan {
 	return p
 }
 
-func (w *world) vector() []float64 {
-	v := make([]float64, w.plan.size)
+func (w *world) vector() []float64 { return w.vectorOf(w.plan.size) }
+
+func (w *world) vectorOf(size int) []float64 {
+	v := make([]float64, size)
 	for i := range v {
 		v[i] = w.random.NormFloat64()
 	}
