@@ -164,7 +164,8 @@ def bench(paths: list[Path], folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="examples/flights/run", description=__doc__)
+    epilog = "`run private` compares private queries with PipelineDP's."
+    parser = argparse.ArgumentParser(prog="examples/flights/run", description=__doc__, epilog=epilog)
     parser.add_argument("job", choices=["check", "bench"], help="compare the results, or time the group-by")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
