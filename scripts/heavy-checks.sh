@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the checks that are too heavy for CI, or only the named ones:
-#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [direction]
+#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [private] [direction]
 #
 # saved-model installs tensorflow-cpu under ${XDG_CACHE_HOME:-~/.cache}/streamer/heavy,
 # and needs 8 GB of memory for its largest model.
@@ -10,6 +10,8 @@
 # names a Python that has it, pytest and the client's dependencies.
 # fashion-mnist needs Debian's dataset-fashion-mnist, and starts Apache Kafka
 # unless STREAMER_TEST_BROKERS is set. STREAMER_BIN names a built binary.
+#
+# private runs that example, which needs dataset-fashion-mnist too.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -57,7 +59,7 @@ check_mnist() {
   with_client examples/mnist/fedavg.py shards --streamer "$STREAMER_BIN"
 }
 
-[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist direction
+[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist private direction
 for check; do
   case $check in
   saved-model) check_saved_model ;;
@@ -65,9 +67,10 @@ for check; do
   pytorch) check_pytorch ;;
   fashion-mnist) check_fashion_mnist ;;
   mnist) check_mnist ;;
+  private) go run ./examples/private ;;
   direction) go run ./bench/direction ;;
   *)
-    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist and direction" >&2
+    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist, private and direction" >&2
     exit 2
     ;;
   esac
