@@ -6,7 +6,7 @@ import (
 )
 
 func TestPrivacyPeriods(t *testing.T) {
-	playSchedules(t, withPeriods, 30, []string{
+	playSchedules(t, withPeriods, 24, []string{
 		"window in a period", "window on workers in a period", "window in two periods", "window of a spent period",
 		"window that needs an earlier period's budget", "period that another process had spent", "window after a spent period",
 		"period that overlaps others", "row rejected as capped", "cap that was renewed", "gap crossed",
