@@ -30,8 +30,10 @@ func FitBLT(releases, minSeparation int64, maxParticipations int) (*BLT, error) 
 	s := search{releases: releases, separation: minSeparation, participations: maxParticipations, tries: min(maxTries, fitWork/releases)}
 	fitted := s.bltAt(s.descend(s.start()))
 	for j := range fitted.Decay {
-		// Rounding this way keeps HasBoundedNoise true.
-		fitted.Decay[j], fitted.Scale[j] = roundDecay(fitted.Decay[j]), roundTo(fitted.Scale[j]*(1-1e-3), fitDigits)
+		// Rounding this way keeps HasBoundedNoise true. Only a decay near 0 can lose much of itself.
+		decay := roundDecay(fitted.Decay[j])
+		fitted.Scale[j] = roundTo(min(fitted.Scale[j]*(1-1e-3), fitted.Scale[j]*decay/fitted.Decay[j]*(1-1e-4)), fitDigits)
+		fitted.Decay[j] = decay
 	}
 	if s.lossOf(fitted) >= s.lossOf(independent) {
 		return independent, nil
