@@ -113,7 +113,7 @@ func (c *Config) completeAnalytics() error {
 	if len(c.queries) == 0 {
 		return c.Errorf("queries", "windows need at least one, such as `- {name: events, select: [count]}`")
 	}
-	rule, err := analytics.New(analytics.Settings{Window: c.rounds.Window, Queries: c.queries, Privacy: c.privacy.Settings})
+	rule, err := analytics.New(analytics.Settings{Window: c.rounds.Window, Queries: c.queriesInEffect(), Privacy: c.privacy.Settings})
 	if err == nil {
 		err = rule.CheckWindows(c.rounds.WithDefaults().Slide != 0, c.rounds.AmendFor != 0)
 	}
@@ -132,6 +132,19 @@ func (c *Config) completeAnalytics() error {
 		}
 	}
 	return nil
+}
+
+// queriesInEffect lets privacy.enabled: false turn off what the queries say of privacy too.
+func (c *Config) queriesInEffect() []analytics.Query {
+	if !c.privacyIsSwitchedOff() {
+		return c.queries
+	}
+	queries := slices.Clone(c.queries)
+	for i := range queries {
+		q := &queries[i]
+		q.GroupsPerClient, q.RowsPerGroup, q.Clamp, q.Keys, q.StandardErrors = 0, 0, nil, nil, false
+	}
+	return queries
 }
 
 func (c *Config) checkTrains() error {

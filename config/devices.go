@@ -168,6 +168,10 @@ func (c *Config) describeDevices(line func(label, format string, args ...any)) {
 	if separation := c.rounds.MinSeparation; separation > 1 {
 		line("devices", "each counts once in %d rounds, so full rounds need %d that train", separation, separation*int64(c.rounds.Goal))
 	}
+	if p := c.privacy.Settings; p != nil && p.MaxParticipations > 0 && d.Stop.Rounds > 0 {
+		fleet := ceilDivide(d.Stop.Rounds*int64(c.rounds.Goal), int64(p.MaxParticipations))
+		line("devices", "each counts in at most %s, so filling all %d takes %d", plural.Count(p.MaxParticipations, "round"), d.Stop.Rounds, fleet)
+	}
 	if e := d.Evaluation; e != nil {
 		text := fmt.Sprintf("releases %d, %d and so on, by %s", e.Every, 2*e.Every, plural.Count(e.Goal, "device"))
 		if e.Holdout > 0 {

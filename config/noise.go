@@ -33,6 +33,9 @@ func (c *Config) completeNoise() (err error) {
 			return err
 		}
 	}
+	if settings.Period > 0 && settings.Releases() == 0 {
+		return c.Errorf("privacy.noise_multiplier", "makes one window cost more than a period's budget, so none would ever show anything; raise it, or leave it out")
+	}
 	if settings == *c.privacy.Settings {
 		return nil
 	}

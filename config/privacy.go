@@ -71,6 +71,10 @@ func (c *Config) completePrivacy() error {
 	return c.locate(p.written.Check())
 }
 
+func (c *Config) privacyIsSwitchedOff() bool {
+	return c.written("privacy.epsilon") && !c.privacy.enabled
+}
+
 func (c *Config) usePrivacy(settings privacy.Settings) {
 	p := &c.privacy
 	p.Settings = &settings

@@ -3,16 +3,21 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
 	"github.com/fedstreamer/streamer/executor/privacy"
+	"github.com/fedstreamer/streamer/executor/training"
 	"github.com/fedstreamer/streamer/internal/format/window"
 	"github.com/fedstreamer/streamer/internal/system/plural"
 )
 
 func (c *Config) describePrivacy(line func(label, format string, args ...any)) {
 	s := c.privacy.Settings
+	if c.privacyIsSwitchedOff() {
+		line("privacy", "is off, so releases have no noise")
+	}
 	if s == nil {
 		return
 	}
@@ -26,8 +31,20 @@ func (c *Config) describePrivacy(line func(label, format string, args ...any)) {
 	if s.BLT != nil && c.privacy.blt.Decay == nil {
 		line("noise", "blt: {decay: %s, scale: %s} suits this schedule", flowList(s.BLT.Decay), flowList(s.BLT.Scale))
 	}
+	if c.training.Privacy != nil {
+		c.describeMetricsNoise(line)
+	}
 	if compared := c.compareMechanisms(*s); compared != "" {
 		line("noise", "%s", compared)
+	}
+}
+
+func (c *Config) describeMetricsNoise(line func(label, format string, args ...any)) {
+	metrics := c.privacy.metrics
+	share := cmp.Or(metrics.Share, training.DefaultMetricsShare)
+	for _, r := range metrics.Clamp {
+		deviation := c.privacy.Settings.Deviation(math.Sqrt(float64(len(metrics.Clamp))), share) * (r.Max - r.Min) / 2 / float64(c.rounds.Goal)
+		line("noise", "the mean of %s has a deviation of %.3g in a full round", quote(r.Metric), deviation)
 	}
 }
 
@@ -46,7 +63,7 @@ func (c *Config) describeBudget(s privacy.Settings) string {
 		return fmt.Sprintf("allows only %s of stop.rounds, since all would cost ε = %.4g", plural.Count(allowed, "round"), c.plannedEpsilon(s))
 	case s.BLT != nil:
 		return fmt.Sprintf("allows all %s: a device counts in at most %d, at least %d apart, for ε = %.4g",
-			plural.Count(c.devices.Stop.Rounds, "round"), limit, s.BLT.MinSeparation, c.plannedEpsilon(s))
+			plural.Count(c.devices.Stop.Rounds, "round"), min(limit, ceilDivide(c.devices.Stop.Rounds, s.BLT.MinSeparation)), s.BLT.MinSeparation, c.plannedEpsilon(s))
 	case limit == 0 && c.analytics != nil:
 		return fmt.Sprintf("allows %s in all, for ε = %.4g, so it lasts %s; privacy.period would renew it",
 			plural.Count(allowed, "round"), epsilonAfter(allowed), c.timeOfWindows(allowed))

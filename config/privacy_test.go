@@ -27,8 +27,23 @@ func TestPrivacyReachesTheRuleWithTheGoal(t *testing.T) {
 
 	off := mustLoad(t, privateConfig("epsilon: 8, enabled: false"))
 	assert.Nil(t, off.training.Privacy)
-	assert.Empty(t, privacySummary(off))
+	assert.Contains(t, privacySummary(off), "is off")
 	assert.NotEmpty(t, off.privacy.SecretFile)
+}
+
+func TestPrivateQueriesRunWithPrivacySwitchedOff(t *testing.T) {
+	private := "queries=[{name: q, select: [mean(v)], group_by: [g], keys: [a], rows_per_group: 2, clamp: [{column: v, min: 0, max: 1}], standard_errors: true}]"
+	off := mustLoad(t, weekly, private, "privacy.enabled=false")
+	plain := mustLoad(t, weekly, "queries=[{name: q, select: [mean(v)], group_by: [g]}]", "privacy.enabled=false")
+	assert.JSONEq(t, string(plain.analytics.Settings()), string(off.analytics.Settings()))
+}
+
+func TestTheSummarySaysHowManyDevicesACapTakes(t *testing.T) {
+	var text string
+	mustLoad(t, privateConfig("epsilon: 8, max_participations: 2"), "stop.rounds=200").describeDevices(func(_, format string, args ...any) {
+		text += fmt.Sprintf(format, args...)
+	})
+	assert.Contains(t, text, "so filling all 200 takes 5000")
 }
 
 func TestPrivacyDescribesItsBudget(t *testing.T) {
@@ -126,6 +141,7 @@ func TestUnsoundPrivacyIsRefusedWithTheReason(t *testing.T) {
 		{scheduled, "privacy.metrics_share=0.1", "needs privacy.metrics"},
 		{scheduled, "privacy.metrics=[{metric: loss, min: 1, max: 1}]", "must be above min"},
 		{weekly, "privacy.mechanism=blt", "blt is for training"},
+		{weekly, "privacy.noise_multiplier=0.1", "none would ever show anything"},
 		{weekly, "privacy.period=90m", "a whole multiple of 1h"},
 		{strings.Replace(weekly, "1h", "3d, zone: Europe/Berlin", 1), "privacy.period=3w", "cut some windows in two"},
 		{weekly, "privacy.metrics=[{metric: loss, min: 0, max: 1}]", "applies to training"},

@@ -76,6 +76,8 @@ type Result struct {
 	Metrics, Stats map[string]any
 	// Absent is for the log. It is not released, and need not be the same in a replay.
 	Absent []AbsentColumn
+	// Unseen is likewise for the log. It has what else the settings list and no update had, such as `metric "loss"`.
+	Unseen []string
 }
 
 // AbsentColumn is a column that a query reads and that none of a round's rows has.

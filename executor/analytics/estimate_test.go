@@ -73,7 +73,7 @@ func TestTwoStandardErrorsCoverTheExactResult(t *testing.T) {
 	rule := ruleOf(t, &privacy.Settings{NoiseMultiplier: 8, Epsilon: 10, Delta: 1e-6}, query)
 	summary, covered := &accumulator{totals: rule.plan.totalsOf(summarize(t, rule, [][]row{rows}))}, map[string]float64{}
 	for round := range int64(releases) {
-		shown, err := rule.plan.releasePrivately(summary, devices, keyOf(t, rule, round), nil, map[string]any{})
+		shown, _, err := rule.plan.releasePrivately(summary, devices, keyOf(t, rule, round), nil, map[string]any{})
 		require.NoError(t, err)
 		for pair := range slices.Chunk(rule.plan.queries[0].outputs, 2) {
 			name := pair[0].name

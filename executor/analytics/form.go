@@ -160,6 +160,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 		stats[revisionColumn] = w.Revision
 	}
 	shown := make([][]*group, len(p.queries))
+	var unseen []string
 	switch {
 	case p.Privacy == nil:
 		stats["rows"] = a.Rows
@@ -170,7 +171,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 			stats["absent_columns"] = absent
 		}
 	case p.isPrivate():
-		shown, err = p.releasePrivately(a, devices, f.key, totals.Parallel, stats)
+		shown, unseen, err = p.releasePrivately(a, devices, f.key, totals.Parallel, stats)
 	default:
 		shown, err = p.releaseFirst(a, devices, f.key, totals.Parallel, stats)
 	}
@@ -188,7 +189,7 @@ func (f *form) Update(report any, totals executor.Totals) (_ executor.Result, er
 			queries[q.Name] = map[string]any{"groups": int64(len(shown[i]))}
 		}
 	}
-	return executor.Result{State: state{}, Metrics: tables, Stats: stats, Absent: a.Sightings.absent(p)}, nil
+	return executor.Result{State: state{}, Metrics: tables, Stats: stats, Absent: a.Sightings.absent(p), Unseen: unseen}, nil
 }
 
 const accumulatorVersion = int64(2)

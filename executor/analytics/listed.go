@@ -26,21 +26,36 @@ func (q *query) listKeys() error {
 		if len(cells) != len(q.GroupBy) {
 			return schemas.BadSetting(setting, "needs one value for each column of group_by, so %d and not %d", len(q.GroupBy), len(cells))
 		}
-		var key []byte
-		for _, cell := range cells {
-			if len(cell) > schemas.MaxIDLength {
-				return schemas.BadSetting(setting, "has a value of %d bytes; the limit is %d", len(cell), schemas.MaxIDLength)
-			}
-			key = appendCell(key, []byte(cell), true)
+		if slices.ContainsFunc(cells, func(cell string) bool { return len(cell) > schemas.MaxIDLength }) {
+			return schemas.BadSetting(setting, "has a value of more than %d bytes, which is the limit", schemas.MaxIDLength)
 		}
-		if seen[string(key)] {
+		key := listedKey(cells)
+		if seen[key] {
 			return schemas.BadSetting(setting, "%.80q is listed twice", cells)
 		}
-		seen[string(key)] = true
-		q.listed = append(q.listed, string(key))
+		seen[key] = true
+		q.listed = append(q.listed, key)
 	}
 	slices.Sort(q.listed)
 	return nil
+}
+
+func listedKey(cells []string) string {
+	var key []byte
+	for _, cell := range cells {
+		key = appendCell(key, []byte(cell), true)
+	}
+	return string(key)
+}
+
+// unseenKeys names the listed groups with no device. Noise would hide from a reader that one is misspelt.
+func (q *query) unseenKeys(t totals) (unseen []string) {
+	for _, cells := range q.Keys {
+		if t[listedKey(cells)] == nil {
+			unseen = append(unseen, fmt.Sprintf("key %q of query %s", cells, q.Name))
+		}
+	}
+	return unseen
 }
 
 func (p *plan) checkListedSize() error {

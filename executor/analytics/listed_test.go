@@ -16,6 +16,7 @@ func TestListedGroupsAreAllShownAndNoOthersUseABound(t *testing.T) {
 	rule := ruleOf(t, faintNoise, Query{Name: "q", Select: []string{"count"}, GroupBy: []string{"g"}, Keys: [][]string{{"7"}, {"10"}}, MinClients: 50})
 	result := run(t, rule, fleet("g", 0, 1, 2, 7, 3))
 	assert.Equal(t, [][]any{{"10", int64(0)}, {"7", int64(fleetSize)}}, rowtest.Cells(t, result.Metrics, "g", "count"))
+	assert.Equal(t, []string{`key ["10"] of query q`}, result.Unseen)
 	assert.Zero(t, rule.Privacy().SelectionDelta)
 	assert.Len(t, rule.plan.queries[0].layout.statistics, 1)
 }
@@ -81,7 +82,7 @@ func TestBadKeysAreRefused(t *testing.T) {
 		"keys[1]: needs one value for each":    {GroupBy: g, Keys: [][]string{{"a"}, {"a", "b"}}},
 		`keys[1]: ["a"] is listed twice`:       {GroupBy: g, Keys: [][]string{{"a"}, {"a"}}},
 		"lists 2 groups, and max_groups is 1":  {GroupBy: g, Keys: [][]string{{"a"}, {"b"}}, MaxGroups: 1},
-		"keys[0]: has a value of 2000 bytes":   {GroupBy: g, Keys: [][]string{{strings.Repeat("a", 2000)}}},
+		"keys[0]: has a value of more than 1024 bytes":   {GroupBy: g, Keys: [][]string{{strings.Repeat("a", 2000)}}},
 		"takes the keys of all queries to 200": {GroupBy: g, Keys: many},
 	} {
 		query.Name, query.Select = "q", []string{"count"}

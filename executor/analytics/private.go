@@ -146,11 +146,11 @@ func (p *plan) totalsOf(a *accumulator) []totals {
 
 // releasePrivately gives each query's groups, which hold only noised numbers, and noises the
 // stats' count of devices: some devices report only on an event.
-func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, parallel privacy.Parallel, stats map[string]any) ([][]*group, error) {
-	shown := make([][]*group, len(p.queries))
+func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, parallel privacy.Parallel, stats map[string]any) (shown [][]*group, unseen []string, err error) {
+	shown = make([][]*group, len(p.queries))
 	if devices < p.leastDevices {
 		stats["clients"], stats["weight"], stats["skipped"] = int64(0), 0.0, privacy.SkippedTooFew
-		return shown, nil
+		return shown, nil, nil
 	}
 	keys, parts := make([][]string, len(p.queries)), make([][]privacy.Part, len(p.queries))
 	for i, t := range p.totalsOf(a) {
@@ -159,10 +159,11 @@ func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, pa
 			keys[i] = q.candidates(t)
 		}
 		parts[i] = p.parts(q, t, keys[i])
+		unseen = append(unseen, q.unseenKeys(t)...)
 	}
 	clients := privacy.Part{Values: []float64{float64(devices)}, Sensitivity: 1, Share: clientsShare}
 	if err := key.AddNoise(parallel, append(slices.Concat(parts...), clients)...); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	noised := max(math.Round(clients.Values[0]), float64(p.leastDevices))
 	stats["clients"], stats["weight"] = int64(noised), noised
@@ -178,5 +179,5 @@ func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, pa
 			}
 		}
 	}
-	return shown, nil
+	return shown, unseen, nil
 }

@@ -194,7 +194,7 @@ func TestGroupsNeedMoreDevicesOnceHalfOfDeltaIsSpent(t *testing.T) {
 		for g := range groups {
 			all.of(raised.plan.queries[0], string(appendCell(nil, fmt.Append(nil, g), true)))[devicesCell] = int64(after)
 		}
-		shown, err := raised.plan.releasePrivately(&accumulator{totals: []totals{all}}, groups*after, key, nil, map[string]any{})
+		shown, _, err := raised.plan.releasePrivately(&accumulator{totals: []totals{all}}, groups*after, key, nil, map[string]any{})
 		require.NoError(t, err)
 		assert.InDelta(t, groups/2, len(shown[0]), 70)
 	}

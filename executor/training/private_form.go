@@ -208,7 +208,7 @@ func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Res
 	if err != nil {
 		return executor.Result{}, err
 	}
-	// From here on, only what is noised or public is in reach.
+	// From here on, only what is noised or public reaches the release.
 	settings := plain.rule.settings.Privacy
 	goal := float64(settings.Clients)
 	result := executor.Result{State: plain.state, Stats: map[string]any{
@@ -217,6 +217,7 @@ func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Res
 	}}
 	if settings.Metrics != nil {
 		result.Metrics, result.Stats["metrics_stddev"] = settings.Metrics.release(noised.parts[len(noised.parts)-1], settings.Settings, s.clients)
+		result.Unseen = settings.Metrics.unseen(&s.metrics)
 	}
 	// Holding back the model's whole share turns a mean change into mean values.
 	next := &step{form: plain, summary: &summary{weight: goal, heldBackWeight: goal}, next: plain.blankSuccessor()}

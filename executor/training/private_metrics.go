@@ -13,7 +13,7 @@ import (
 // PrivateMetrics are the clients' metrics that a private round releases.
 type PrivateMetrics struct {
 	Clamp []MetricRange `json:"clamp"`
-	// Share is the fraction of a round's cost that they take from the model. The default is 0.05.
+	// Share is the fraction of a round's cost that they take from the model.
 	Share float64 `json:"share"`
 }
 
@@ -24,16 +24,16 @@ type MetricRange struct {
 	Max    float64 `json:"max"`
 }
 
-const (
-	defaultMetricsShare = 0.05
-	maxPrivateMetrics   = 64
-)
+// DefaultMetricsShare is what a Share of 0 stands for.
+const DefaultMetricsShare = 0.05
+
+const maxPrivateMetrics = 64
 
 func (p *Privacy) completeMetrics() error {
 	if p.Metrics == nil {
 		return nil
 	}
-	m := &PrivateMetrics{Clamp: slices.Clone(p.Metrics.Clamp), Share: cmp.Or(p.Metrics.Share, defaultMetricsShare)}
+	m := &PrivateMetrics{Clamp: slices.Clone(p.Metrics.Clamp), Share: cmp.Or(p.Metrics.Share, DefaultMetricsShare)}
 	p.Metrics = m
 	if len(m.Clamp) < 1 || len(m.Clamp) > maxPrivateMetrics {
 		return schemas.BadSetting("privacy.metrics", "must list from 1 to %d metrics, such as {metric: loss, min: 0, max: 5}", maxPrivateMetrics)
@@ -79,6 +79,16 @@ func (m *PrivateMetrics) part(sums *metricSums) privacy.Part {
 		}
 	}
 	return part
+}
+
+// unseen names the metrics that no update had. Noise would hide from a reader that one is misspelt.
+func (m *PrivateMetrics) unseen(sums *metricSums) (unseen []string) {
+	for _, r := range m.Clamp {
+		if _, found := sums.places[r.Metric]; !found {
+			unseen = append(unseen, "metric "+quote(r.Metric))
+		}
+	}
+	return unseen
 }
 
 // release gives the means of a noised part, and the standard deviations of their noise.

@@ -59,7 +59,7 @@ func (c *Committer) warnIfShort(from history.Server) {
 		return
 	}
 	if !s.Allows(from.Budget.Account.Open(*s).Foresee(left)) {
-		c.Env.Logger.Warn("the privacy budget will be spent before stop.rounds", "rounds_left", left, "epsilon", s.Epsilon)
+		c.Env.Logger.Warn("the privacy budget will be spent before stop.rounds", "rounds_until_stop", left, "epsilon", s.Epsilon)
 	}
 }
 
@@ -67,6 +67,8 @@ func (c *Committer) warnIfShort(from history.Server) {
 func (c *Committer) checkPrivacy(from history.Server) error {
 	private, secret, log := privacy.Of(c.Env.Rule) != nil, c.Env.Secret, c.Env.Logger
 	switch {
+	case private && privacy.Of(c.Env.Rule).Period > 0 && privacy.Of(c.Env.Rule).Releases() == 0:
+		return errors.New("one window costs more than a period's budget, so none would ever show anything; raise the noise or ε")
 	case !private && from.Budget.Record() != nil:
 		log.Warn("privacy is off: new releases have no noise, and stats/epsilon will never cover them")
 	case !private, setup.IsSecure(c.Env.Rule):
