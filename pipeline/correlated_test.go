@@ -117,7 +117,7 @@ func TestADeviceThatCorrelatedNoiseRestsIsNotToldToTrain(t *testing.T) {
 	send(t, d, unchanged("a", 1))
 	_, err := pipeline.Rollback(t.Context(), config, 0)
 	require.NoError(t, errors.Join(err, d.Restart()))
-	assert.Equal(t, "resting", string(checkIn(t, d, "a").Reason))
+	assert.Equal(t, "resting", checkIn(t, d, "a").Reason)
 }
 
 func TestWorkersGiveTheCorrelatedNoiseOfOneProcess(t *testing.T) {

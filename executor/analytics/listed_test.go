@@ -78,12 +78,12 @@ func TestBadKeysAreRefused(t *testing.T) {
 	}
 	g := []string{"g"}
 	for want, query := range map[string]Query{
-		"keys: needs group_by":                 {Keys: [][]string{{"a"}}},
-		"keys[1]: needs one value for each":    {GroupBy: g, Keys: [][]string{{"a"}, {"a", "b"}}},
-		`keys[1]: ["a"] is listed twice`:       {GroupBy: g, Keys: [][]string{{"a"}, {"a"}}},
-		"lists 2 groups, and max_groups is 1":  {GroupBy: g, Keys: [][]string{{"a"}, {"b"}}, MaxGroups: 1},
-		"keys[0]: has a value of more than 1024 bytes":   {GroupBy: g, Keys: [][]string{{strings.Repeat("a", 2000)}}},
-		"takes the keys of all queries to 200": {GroupBy: g, Keys: many},
+		"keys: needs group_by":                         {Keys: [][]string{{"a"}}},
+		"keys[1]: needs one value for each":            {GroupBy: g, Keys: [][]string{{"a"}, {"a", "b"}}},
+		`keys[1]: ["a"] is listed twice`:               {GroupBy: g, Keys: [][]string{{"a"}, {"a"}}},
+		"lists 2 groups, and max_groups is 1":          {GroupBy: g, Keys: [][]string{{"a"}, {"b"}}, MaxGroups: 1},
+		"keys[0]: has a value of more than 1024 bytes": {GroupBy: g, Keys: [][]string{{strings.Repeat("a", 2000)}}},
+		"takes the keys of all queries to 200":         {GroupBy: g, Keys: many},
 	} {
 		query.Name, query.Select = "q", []string{"count"}
 		_, err := New(Settings{Window: time.Hour, Privacy: usualNoise, Queries: []Query{query}})
