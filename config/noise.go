@@ -10,6 +10,7 @@ import (
 const (
 	independent = "independent"
 	correlated  = "blt"
+	laplace     = "laplace"
 )
 
 // provisionalNoise lets the other settings be checked before the multiplier is worked out from them.

@@ -29,13 +29,13 @@ type privacyState struct {
 func (c *Config) privacySettings() *setting {
 	p := &c.privacy
 	return switchSection("privacy", "Turns on differential privacy for each device. [Privacy](privacy.md) states the guarantee.", func() {},
-		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result.").implying("the least that `epsilon` allows"),
+		scalar("noise_multiplier", &p.written.NoiseMultiplier, number, "The noise's standard deviation, as a multiple of the most that one device can change a result. With `mechanism: laplace` it is the scale, and a window costs an ε of 1 over it.").implying("the least that `epsilon` allows"),
 		scalar("epsilon", &p.written.Epsilon, number, "The ε that a device may lose over the pipeline's life, or in each `period`. No release may exceed it.").mandatory(),
 		scalar("delta", &p.written.Delta, number, "The δ that goes with ε. Keep it well below one over the number of devices.").mandatory(),
 		scalar("secret_file", &p.SecretFile, pathFrom(c.dir), "A file of at least 32 random bytes that keys the noise. It is required, except with `secure`, whose helper adds the noise."),
 		scalar("max_participations", &p.written.MaxParticipations, integer[int](1), "How many rounds a device may count in, in all or in each `period`. Each device is then charged only for its own rounds.").implying("no limit"),
 		scalar("period", &p.written.Period, duration, "For windows: the budget renews after this much event time, such as `1w`.").implying("it never renews"),
-		scalar("mechanism", &p.mechanism, choice(independent, correlated), "For training: `blt` is DP-FTRL, whose noise partly cancels between rounds. It needs `max_participations`, `rounds.min_separation` and `stop.rounds`.").withDefault(independent),
+		scalar("mechanism", &p.mechanism, choice(independent, correlated, laplace), "`independent` is Gaussian noise. For windows, `laplace` has less error if a budget covers few of them. For training, `blt` is DP-FTRL, whose noise partly cancels between rounds. It needs `max_participations`, `rounds.min_separation` and `stop.rounds`.").withDefault(independent),
 		section("blt", "The parameters of `mechanism: blt`, if not those that suit the schedule best.",
 			scalars("decay", &p.blt.Decay, number, "θ: what each buffer keeps from one round to the next."),
 			scalars("scale", &p.blt.Scale, number, "ω: how much of each buffer is taken off the noise."),
@@ -67,6 +67,7 @@ func (c *Config) completePrivacy() error {
 	if c.written("privacy.metrics_share") && p.metrics.Clamp == nil {
 		return c.Errorf("privacy.metrics_share", "needs privacy.metrics")
 	}
+	p.written.Laplace = p.mechanism == laplace
 	c.usePrivacy(p.written)
 	return c.locate(p.written.Check())
 }

@@ -116,7 +116,10 @@ func (c *Config) plannedEpsilon(s privacy.Settings) float64 {
 // spend. It is empty if the length of training is unknown.
 func (c *Config) compareMechanisms(s privacy.Settings) string {
 	rounds := c.devices.Stop.Rounds
-	if c.analytics != nil || rounds == 0 {
+	if c.analytics != nil {
+		return c.suggestMechanism(s)
+	}
+	if rounds == 0 {
 		return ""
 	}
 	other, otherName := s, independent

@@ -117,6 +117,17 @@ func TestTheNoiseIsWorkedOutFromEpsilon(t *testing.T) {
 	}
 }
 
+func TestTheSummaryNamesTheMechanismWithLessNoiseForWindows(t *testing.T) {
+	const withLaplace, hourly = "privacy.mechanism=laplace", "privacy.period=1h"
+	assert.InDelta(t, 168/4, mustLoad(t, weekly, withLaplace).analytics.Privacy().NoiseMultiplier, 0)
+	assert.NotContains(t, string(mustLoad(t, weekly).analytics.Settings()), "laplace")
+	assert.NotContains(t, privacySummary(mustLoad(t, weekly)), "would have")
+	assert.Contains(t, privacySummary(mustLoad(t, weekly, withLaplace)), "mechanism: independent would have 0.29 times the noise")
+	assert.Contains(t, privacySummary(mustLoad(t, weekly, hourly)),
+		"mechanism: laplace would have 0.27 times the noise (noise_multiplier: 0.2503), and q would show groups of about 6 devices or more")
+	assert.NotContains(t, privacySummary(mustLoad(t, weekly, hourly, withLaplace)), "would have")
+}
+
 func TestTheSummarySaysHowLongABudgetLasts(t *testing.T) {
 	daily := strings.NewReplacer("1h", "1d", "period: 1w", "noise_multiplier: 10").Replace(weekly)
 	assert.Contains(t, privacySummary(mustLoad(t, daily)), "so it lasts 56 days")
@@ -142,6 +153,7 @@ func TestUnsoundPrivacyIsRefusedWithTheReason(t *testing.T) {
 		{scheduled, "privacy.metrics=[{metric: loss, min: 1, max: 1}]", "must be above min"},
 		{weekly, "privacy.mechanism=blt", "blt is for training"},
 		{weekly, "privacy.noise_multiplier=0.1", "none would ever show anything"},
+		{scheduled, "privacy.mechanism=laplace", "privacy.mechanism: laplace applies only to windows"},
 		{weekly, "privacy.period=90m", "a whole multiple of 1h"},
 		{strings.Replace(weekly, "1h", "3d, zone: Europe/Berlin", 1), "privacy.period=3w", "cut some windows in two"},
 		{weekly, "privacy.metrics=[{metric: loss, min: 0, max: 1}]", "applies to training"},

@@ -74,6 +74,37 @@ func TestASpentPeriodShowsNothingUntilTheNext(t *testing.T) {
 	})
 }
 
+func TestPureCostsAddToAPeriodsGaussianOnes(t *testing.T) {
+	withAndWithoutCheckpoints(t, func(t *testing.T, state []pipeline.ProgramStateManager) {
+		config, pure := hourly(t, 0), renewing(4*time.Hour)
+		config.Checkpoints, pure.NoiseMultiplier, pure.Laplace = state, 0.5, true
+		runHours(t, sumsUnder(t, config, renewing(4*time.Hour)), 0)
+		releases := runHours(t, sumsUnder(t, config, pure), 1, 2, 4, 5, 6, 7)
+		assert.Equal(t, "xx-"+"xxx-", shown(t, releases))
+		assert.InDelta(t, 2+leaf(releases[0], "stats/epsilon").(float64), leaf(releases[1], "stats/epsilon"), 0.1)
+		assert.InDelta(t, 6, leaf(releases[5], "stats/epsilon"), 0)
+	})
+}
+
+func TestATrialIsHeldAgainstProductionsPureCost(t *testing.T) {
+	pure := privacy.Settings{NoiseMultiplier: 0.5, Epsilon: 4, Delta: 1e-5, Laplace: true}
+	config := sumsUnder(t, hourly(t, 0), pure)
+	runHours(t, config, 0, 1)
+	pure.NoiseMultiplier = 1
+	tried := new(replayed)
+	options := tried.options(pipeline.Selection{}, pipeline.Trial{Rule: sumsUnder(t, config, pure).Rule})
+	options.SpendPrivacy = true
+	require.NoError(t, pipeline.Replay(t.Context(), config, options))
+	last := tried.rounds[1].Cost
+	assert.Equal(t, []float64{2, 6, 12}, []float64{last.Epsilon, last.WithProduction, last.BetweenValues})
+	assert.NotNil(t, last.Exceeds)
+
+	loadFleet(t, config, 2, 0, fleetSize)
+	config.UntilEnd = true
+	_, err := pipeline.Run(t.Context(), config)
+	assert.ErrorContains(t, err, "would take ε from 4 to 6")
+}
+
 func TestWeeksOfPrivacyStartOnTheZonesMonday(t *testing.T) {
 	config := hourly(t, 0)
 	assert.Equal(t, "1999-05-31T00:00:00Z", leaf(runHours(t, sumsUnder(t, config, renewing(168*time.Hour)), 0)[0], "stats/period_start"))

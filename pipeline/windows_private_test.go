@@ -77,7 +77,10 @@ func TestAFreeWindowReplaysUnderANewSecret(t *testing.T) {
 
 // Each device has more groups and rows than count, on several partitions, so the sample decides the bits.
 func TestPrivateWindowsHaveTheSameBitsOnWorkersAfterARestartAndInAReplay(t *testing.T) {
-	for _, slide := range []time.Duration{0, 20 * time.Minute} {
+	for _, variant := range []struct {
+		slide   time.Duration
+		laplace bool
+	}{{0, false}, {20 * time.Minute, false}, {0, true}, {20 * time.Minute, true}} {
 		synctest.Test(t, func(t *testing.T) {
 			query := analytics.Query{
 				Name: "selected", Select: []string{"count", "mean(v)", "stddev(v)", "p90(v)"}, GroupBy: []string{"g"},
@@ -85,13 +88,14 @@ func TestPrivateWindowsHaveTheSameBitsOnWorkersAfterARestartAndInAReplay(t *test
 			}
 			listed := query
 			listed.Name, listed.Keys = "listed", [][]string{{"0"}, {"9"}}
-			rule, err := analytics.New(analytics.Settings{
-				Window: time.Hour, Queries: []analytics.Query{query, listed},
-				Privacy: &privacy.Settings{NoiseMultiplier: 0.1, Epsilon: 1e4, Delta: 1e-5, Period: 24 * time.Hour},
-			})
+			noise := privacy.Settings{NoiseMultiplier: 0.1, Epsilon: 1e4, Delta: 1e-5, Period: 24 * time.Hour}
+			if variant.laplace {
+				noise.NoiseMultiplier, noise.Laplace = 0.005, true
+			}
+			rule, err := analytics.New(analytics.Settings{Window: time.Hour, Queries: []analytics.Query{query, listed}, Privacy: &noise})
 			require.NoError(t, err)
 			config := hourly(t, 0)
-			config.Rule, config.Secret, config.Rounds.Slide = rule, secretOf(t, secretText), slide
+			config.Rule, config.Secret, config.Rounds.Slide = rule, secretOf(t, secretText), variant.slide
 			c, random := newCrew(t, config, 0, 0), rand.New(rand.NewPCG(1, 0))
 			c.addWorker()
 			c.addWorker()

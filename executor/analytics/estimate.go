@@ -82,11 +82,11 @@ func countOf(count linear, cells []float64) estimate {
 	return estimate{value: within(math.Round(count.of(cells)), 0, 1<<62), slopes: count}
 }
 
-// average is that of a cell to which each value adds from −1 to 1.
-func (c *measureCells) average(cell int, cells []float64) estimate {
+// average is that of a sum to which each value adds from −1 to 1.
+func (c *measureCells) average(sum linear, cells []float64) estimate {
 	count := c.count.of(cells)
-	average := within(cells[cell]/count, -1, 1)
-	return estimate{value: average, slopes: linear{{cell, 1 / count}}.plus(-average/count, c.count)}
+	average := within(sum.of(cells)/count, -1, 1)
+	return estimate{value: average, slopes: linear{}.plus(1/count, sum).plus(-average/count, c.count)}
 }
 
 func (c *measureCells) mean(clamp Range, cells []float64) estimate {
@@ -102,7 +102,7 @@ func (c *measureCells) variance(cells []float64) estimate {
 	if count < 2 {
 		return null
 	}
-	u, squares := c.average(c.centred, cells), c.average(c.squares, cells)
+	u, squares := c.average(c.centred, cells), c.average(cellsFrom(c.squares, 1), cells)
 	scale := c.radius * c.radius * count / (count - 1)
 	spread := max(float64((squares.value+1)/2)-float64(u.value*u.value), 0)
 	return estimate{value: float64(scale * spread)}.plus(scale/2, squares).plus(-2*scale*u.value, u)

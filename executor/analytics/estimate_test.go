@@ -47,6 +47,15 @@ func TestAggregatesShareWhatTheyCan(t *testing.T) {
 }
 
 func TestTwoStandardErrorsCoverTheExactResult(t *testing.T) {
+	t.Run("gaussian", func(t *testing.T) {
+		checkCoverage(t, privacy.Settings{NoiseMultiplier: 8, Epsilon: 10, Delta: 1e-6}, 0.95)
+	})
+	t.Run("laplace", func(t *testing.T) {
+		checkCoverage(t, privacy.Settings{NoiseMultiplier: 2, Epsilon: 10, Delta: 1e-6, Laplace: true}, 0.94)
+	})
+}
+
+func checkCoverage(t *testing.T, noise privacy.Settings, want float64) {
 	const devices, releases = 4000, 1000
 	random := rand.New(rand.NewPCG(1, 0))
 	var rows []row
@@ -70,18 +79,18 @@ func TestTwoStandardErrorsCoverTheExactResult(t *testing.T) {
 	quantiles := map[string]float64{"v_p10": quantile(0.1), "v_median": quantile(0.5), "v_p90": quantile(0.9), "iqr": quantile(0.75) - quantile(0.25)}
 
 	query.Clamp, query.StandardErrors = []Range{{"v", 0, 100}, {"bare", 1, 101}}, true
-	rule := ruleOf(t, &privacy.Settings{NoiseMultiplier: 8, Epsilon: 10, Delta: 1e-6}, query)
+	rule := ruleOf(t, &noise, query)
 	summary, covered := &accumulator{totals: rule.plan.totalsOf(summarize(t, rule, [][]row{rows}))}, map[string]float64{}
 	for round := range int64(releases) {
 		shown, _, err := rule.plan.releasePrivately(summary, devices, keyOf(t, rule, round), nil, map[string]any{})
 		require.NoError(t, err)
 		for pair := range slices.Chunk(rule.plan.queries[0].outputs, 2) {
 			name := pair[0].name
-			want, isQuantile := quantiles[name]
+			truth, isQuantile := quantiles[name]
 			if !isQuantile {
-				want = numberOf(rowtest.Cells(t, exact, name)[0][0])
+				truth = numberOf(rowtest.Cells(t, exact, name)[0][0])
 			}
-			if math.Abs(numberOf(pair[0].of(shown[0][0]))-want) <= 1.96*numberOf(pair[1].of(shown[0][0])) {
+			if math.Abs(numberOf(pair[0].of(shown[0][0]))-truth) <= 1.96*numberOf(pair[1].of(shown[0][0])) {
 				covered[name] += 1.0 / releases
 			}
 		}
@@ -92,7 +101,7 @@ func TestTwoStandardErrorsCoverTheExactResult(t *testing.T) {
 		if _, isQuantile := quantiles[name]; isQuantile {
 			assert.InDelta(t, 0.96, share, 0.035, name)
 		} else {
-			assert.InDelta(t, 0.95, share, 0.025, name)
+			assert.InDelta(t, want, share, 0.025, name)
 		}
 	}
 }

@@ -17,6 +17,8 @@ const (
 // layout is the cells that a private query sums and noises for each group, and how its
 // aggregates follow from them. Aggregates that can share a cell do.
 type layout struct {
+	// laplace is set if the noise follows the L1 norm of what a row adds, and not the L2 norm.
+	laplace    bool
 	cells      []cell
 	statistics []statistic
 	// rows counts a group's rows. It is nil if that is neither wanted nor free.
@@ -35,24 +37,27 @@ type cell struct {
 // statistic is neighbouring cells that are paid for together.
 type statistic struct {
 	first, end int
-	// weight bounds the squared L2 norm of what a row adds. It is also the statistic's part of the
-	// query's cost, so that all cells get the same noise.
+	// weight bounds the squared L2 norm of what a row adds, or with Laplace noise its L1 norm. It is also
+	// the statistic's part of the query's cost, so that all cells get the same noise.
 	weight float64
+	// typical is a number of the statistic that means the same with either noise.
+	typical linear
 	// add is nil for the count of devices.
 	add func(cells []int64, row []float64, sign int64)
 }
 
 // measureCells says where a measure's aggregates come from.
 type measureCells struct {
-	count, sum linear
+	// centred is the sum of u.
+	count, sum, centred linear
 	// A value is summed as u = (x − centre) / radius, which lies from −1 to 1.
 	centre, radius float64
-	// These are cells: the sums of u and of 2u² − 1, and the first of a histogram and of a tree.
-	centred, squares, buckets, tree int
+	// These are cells: the sum of 2u² − 1, and the first of a histogram and of a tree.
+	squares, buckets, tree int
 }
 
-func newLayout(q *query) *layout {
-	l := &layout{measures: make([]measureCells, len(q.measures))}
+func newLayout(q *query, laplace bool) *layout {
+	l := &layout{laplace: laplace, measures: make([]measureCells, len(q.measures))}
 	l.grow(1, 1)
 	// rowCounts are independent, and each counts a group's rows.
 	var rowCounts []linear
@@ -87,14 +92,22 @@ func (l *layout) grow(count int, unit float64) (first int) {
 
 // pay makes a statistic of the newest cells.
 func (l *layout) pay(first int, weight float64, add func(cells []int64, row []float64, sign int64)) {
-	l.statistics = append(l.statistics, statistic{first, len(l.cells), weight, add})
+	l.statistics = append(l.statistics, statistic{first, len(l.cells), weight, cellsFrom(first, 1), add})
+}
+
+// norm is the length of a vector with a weight.
+func (l *layout) norm(weight float64) float64 {
+	if l.laplace {
+		return weight
+	}
+	return math.Sqrt(weight)
 }
 
 // payForValues makes a statistic of a measure's values, and gives the count of the rows that have
 // none. That is free, since such a row adds to no other cell of the statistic.
 func (l *layout) payForValues(at, first int, weight float64, add func(cells []int64, x float64, sign int64)) (missing linear) {
 	none := l.grow(1, 1)
-	l.cells[none].gain = math.Sqrt(weight)
+	l.cells[none].gain = l.norm(weight)
 	l.pay(first, weight, func(cells []int64, row []float64, sign int64) {
 		if x := row[at]; math.IsNaN(x) {
 			cells[none] += sign
@@ -129,11 +142,14 @@ func (l *layout) addMeasure(m *measure, at int) (rowCounts []linear) {
 
 // addMoments has the count of a measure's values, and perhaps their sum and their squares.
 func (l *layout) addMoments(m *measure, at int) (rows linear) {
-	c, count := &l.measures[at], l.grow(1, 1)
+	if l.laplace && m.sum {
+		return l.addSplitMoments(m, at)
+	}
+	c, count, centred := &l.measures[at], l.grow(1, 1), 0
 	c.count = cellsFrom(count, 1)
 	if m.sum {
 		c.centre, c.radius = m.clamp.middle()
-		l.addCentred(c, c.count)
+		centred = l.addCentred(c, c.count)
 	}
 	if m.variance {
 		c.squares = l.grow(1, 1.0/quanta)
@@ -144,11 +160,35 @@ func (l *layout) addMoments(m *measure, at int) (rows linear) {
 			return
 		}
 		u := c.scaled(x)
-		cells[c.centred] += sign * inQuanta(u)
+		cells[centred] += sign * inQuanta(u)
 		if m.variance {
 			cells[c.squares] += sign * inQuanta(float64(2*u*u)-1)
 		}
 	})
+	return c.count.plus(1, missing)
+}
+
+// addSplitMoments splits each value's 1 between two cells, as (1 + u)/2 and (1 − u)/2. Their sum is the count
+// and their difference the centred sum. That halves the L1 norm, and so the variance of both under Laplace noise.
+func (l *layout) addSplitMoments(m *measure, at int) (rows linear) {
+	c, upper, lower := &l.measures[at], l.grow(1, 1.0/quanta), l.grow(1, 1.0/quanta)
+	c.centre, c.radius = m.clamp.middle()
+	c.count, c.centred = cellsFrom(upper, 2), linear{{upper, 1}, {lower, -1}}
+	c.sum = linear{}.plus(c.radius, c.centred).plus(c.centre, c.count)
+	weight := 1.0
+	if m.variance {
+		c.squares, weight = l.grow(1, 1.0/quanta), 2
+	}
+	missing := l.payForValues(at, upper, weight, func(cells []int64, x float64, sign int64) {
+		u := c.scaled(x)
+		part := inQuanta((1 + u) / 2)
+		cells[upper] += sign * part
+		cells[lower] += sign * (quanta - part)
+		if m.variance {
+			cells[c.squares] += sign * inQuanta(float64(2*u*u)-1)
+		}
+	})
+	l.statistics[len(l.statistics)-1].typical = c.count
 	return c.count.plus(1, missing)
 }
 
@@ -161,19 +201,20 @@ func (l *layout) addBareSum(clamp Range, at int) {
 	if l.rows == nil || centredError >= float64(clamp.bound()*clamp.bound()) {
 		c.centre, c.radius = 0, clamp.bound()
 	}
-	l.addCentred(c, l.rows)
-	l.pay(c.centred, 1, func(cells []int64, row []float64, sign int64) {
+	centred := l.addCentred(c, l.rows)
+	l.pay(centred, 1, func(cells []int64, row []float64, sign int64) {
 		x := 0.0
 		if !math.IsNaN(row[at]) {
 			x = within(row[at], clamp.Min, clamp.Max)
 		}
-		cells[c.centred] += sign * inQuanta(c.scaled(x))
+		cells[centred] += sign * inQuanta(c.scaled(x))
 	})
 }
 
-func (l *layout) addCentred(c *measureCells, count linear) {
-	c.centred = l.grow(1, 1.0/quanta)
-	c.sum = linear{{c.centred, c.radius}}.plus(c.centre, count)
+func (l *layout) addCentred(c *measureCells, count linear) (cell int) {
+	cell = l.grow(1, 1.0/quanta)
+	c.centred, c.sum = cellsFrom(cell, 1), linear{{cell, c.radius}}.plus(c.centre, count)
+	return cell
 }
 
 // pool weighs independent estimates of one number by their precision.

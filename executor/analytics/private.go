@@ -34,12 +34,16 @@ func (t totals) of(q *query, key string) []int64 {
 // planPrivacy lays out each query's cells, and works out their noise.
 func (p *plan) planPrivacy() error {
 	for i, q := range p.queries {
-		q.layout = newLayout(q)
+		q.layout = newLayout(q, p.Privacy.Laplace)
 		for at, part := range p.parts(q, nil, nil) {
 			if part.Share < privacy.MinShare {
 				return schemas.BadSetting(fmt.Sprintf("queries[%d].select", i), "has too many statistics to share one release's cost")
 			}
 			s := q.layout.statistics[at]
+			if p.Privacy.Laplace && q.mostChanged(s) > privacy.MaxChanged {
+				return schemas.BadSetting(fmt.Sprintf("queries[%d].groups_per_client", i),
+					"lets a device change more than %d numbers, which is too many for mechanism: laplace", privacy.MaxChanged)
+			}
 			for i := s.first; i < s.end; i++ {
 				q.layout.cells[i].deviation = p.Privacy.Deviation(part.Sensitivity, part.Share) / q.layout.cells[i].gain
 			}
@@ -51,6 +55,22 @@ func (p *plan) planPrivacy() error {
 		p.leastDevices = min(p.leastDevices, q.leastDevices)
 	}
 	return p.checkListedSize()
+}
+
+// mostChanged bounds the cells of a statistic that one device adds to. A row adds to no more than 3.
+func (q *query) mostChanged(s statistic) float64 {
+	return float64(q.mostGroups()) * min(float64(s.end-s.first), 3*float64(q.RowsPerGroup))
+}
+
+// Deviations gives the standard deviation of the noise in each statistic of a private rule. Rules that
+// differ only in their privacy settings have the same statistics, in the same order.
+func (r *Rule) Deviations() (deviations []float64) {
+	for _, q := range r.plan.queries {
+		for _, s := range q.layout.statistics {
+			deviations = append(deviations, q.layout.standardError(estimate{slopes: s.typical}))
+		}
+	}
+	return deviations
 }
 
 // leastFor is the fewest devices in a window for which a query shows any group. It is at least 2,
@@ -106,7 +126,7 @@ func (p *plan) parts(q *query, t totals, keys []string) []privacy.Part {
 		}
 		parts[at] = privacy.Part{
 			Values:      make([]float64, width*len(keys)),
-			Sensitivity: rows * math.Sqrt(s.weight*float64(q.mostGroups())) * conversionSlack,
+			Sensitivity: rows * q.layout.norm(s.weight*float64(q.mostGroups())) * conversionSlack,
 			Share:       (1 - clientsShare) / float64(len(p.queries)) * s.weight / weights,
 		}
 		for n, key := range keys {

@@ -72,25 +72,32 @@ func distances(t require.TestingT, rule *Rule, lanes [][]row, client string) (mo
 	sensitivities, with := unnoised(t, rule, lanes)
 	_, without := unnoised(t, rule, others)
 	for part := range with {
-		squares := 0.0
+		squares, sum := 0.0, 0.0
 		for key, values := range with[part] {
 			for i, x := range values {
 				if rest := without[part][key]; rest != nil {
 					x -= rest[i]
 				}
-				squares += x * x
+				squares, sum = squares+x*x, sum+math.Abs(x)
 			}
 		}
 		for key := range without[part] {
 			require.Contains(t, with[part], key)
 		}
-		moved = append(moved, math.Sqrt(squares))
+		if rule.Privacy().Laplace {
+			moved = append(moved, sum)
+		} else {
+			moved = append(moved, math.Sqrt(squares))
+		}
 	}
 	return moved, sensitivities
 }
 
 func TestOneDeviceMovesEachPartByAtMostItsSensitivity(t *testing.T) {
-	rules := []*Rule{ruleOf(t, usualNoise, boundedQuery), ruleOf(t, usualNoise, boundedExpressions), ruleOf(t, usualNoise, listedQuery)}
+	var rules []*Rule
+	for _, query := range []Query{boundedQuery, boundedExpressions, listedQuery} {
+		rules = append(rules, ruleOf(t, usualNoise, query), ruleOf(t, laplaceNoise, query))
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		moved, sensitivities := distances(t, rapid.SampledFrom(rules).Draw(t, "rule"), drawLanes(t), "0")
 		for part := range moved {
@@ -106,6 +113,9 @@ func TestAFloodOnEveryPartitionReachesTheSensitivityAndNoMore(t *testing.T) {
 	}
 	moved, sensitivities := distances(t, ruleOf(t, usualNoise, boundedQuery), [][]row{flood, flood, flood}, "0")
 	assert.InEpsilonSlice(t, []float64{math.Sqrt2, 3 * math.Sqrt2, 6}, moved, 1e-12)
+	assert.InEpsilonSlice(t, moved, sensitivities, 1e-4)
+	moved, sensitivities = distances(t, ruleOf(t, laplaceNoise, boundedQuery), [][]row{flood, flood, flood}, "0")
+	assert.Equal(t, []float64{2, 6, 6}, moved)
 	assert.InEpsilonSlice(t, moved, sensitivities, 1e-4)
 }
 

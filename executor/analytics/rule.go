@@ -36,6 +36,9 @@ func newRule(settings Settings, of edition) (*Rule, error) {
 		if err := settings.Privacy.Check(); err != nil {
 			return nil, err
 		}
+		if settings.Privacy.Laplace && of.firstArithmetic {
+			return nil, errors.New("the first arithmetic has only Gaussian noise")
+		}
 		if settings.Privacy.SelectionDelta == 0 && slices.ContainsFunc(settings.Queries, Query.selects) {
 			settings.Privacy = new(settings.Privacy.WithSelection())
 		}

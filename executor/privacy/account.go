@@ -101,7 +101,7 @@ func (a Account) counting(ids map[deviceID]struct{}, charge func(*device)) Accou
 		d = a.device(id)
 		d.rounds++
 		charge(&d)
-		top[id], a.highest = d, a.highest.atLeast(d.cost)
+		top[id], a.highest = d, a.highest.AtLeast(d.cost)
 	}
 	layers := a.layers
 	for len(layers) > 0 && len(layers[len(layers)-1]) <= 2*len(top) {

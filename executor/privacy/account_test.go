@@ -65,7 +65,7 @@ func TestAfreshKeepsTheCapAndDropsTheCost(t *testing.T) {
 	charge := AccountOf(Cost{MuSquared: 3}).Open(s)
 	charge.Add([]byte("a"))
 	account := charge.Settle()
-	assert.Equal(t, Cost{4, 0.25}, account.Spent())
+	assert.Equal(t, Cost{MuSquared: 4, Delta: 0.25}, account.Spent())
 	assert.Zero(t, account.Afresh().Spent())
 	assert.False(t, account.Afresh().Open(s).Admits([]byte("a")))
 }

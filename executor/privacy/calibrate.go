@@ -24,6 +24,11 @@ func (s Settings) WithNoiseFor(releases, others int64) (Settings, error) {
 	// The margin covers the rounding of an account's sums.
 	atOne := float64((s.Cost(releases).MuSquared + float64(others)) * (1 + 1e-9))
 	suffices := func(multiplier float64) bool {
+		if s.Laplace {
+			tried := s
+			tried.NoiseMultiplier, tried.SelectionDelta = multiplier, 0
+			return s.Allows(tried.Cost(releases + others))
+		}
 		return s.allowsPlanned(Cost{MuSquared: atOne / float64(multiplier*multiplier)})
 	}
 	if !suffices(maxMultiplier) {

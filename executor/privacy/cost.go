@@ -7,27 +7,34 @@ import (
 )
 
 // Cost is the privacy that a device has lost. Gaussian releases compose exactly
-// into one Gaussian release, so costs simply add.
+// into one Gaussian release, and pure ones add their ε to that, so costs simply add.
 type Cost struct {
-	// MuSquared is the sum of 1/z² over releases with noise multiplier z.
+	// MuSquared is the sum of 1/z² over Gaussian releases with noise multiplier z.
 	MuSquared float64 `json:"mu_squared"`
 	// Delta is the sum of the δ spent on selecting keys.
 	Delta float64 `json:"delta,omitempty"`
+	// Pure is the sum of the ε of releases with Laplace noise.
+	Pure float64 `json:"pure,omitempty"`
 }
 
 // Plus gives the cost of both.
 func (c Cost) Plus(other Cost) Cost {
-	return Cost{c.MuSquared + other.MuSquared, c.Delta + other.Delta}
+	return Cost{c.MuSquared + other.MuSquared, c.Delta + other.Delta, c.Pure + other.Pure}
 }
 
-func (c Cost) atLeast(other Cost) Cost {
-	return Cost{max(c.MuSquared, other.MuSquared), max(c.Delta, other.Delta)}
+// AtLeast gives the higher of each term, which covers either cost.
+func (c Cost) AtLeast(other Cost) Cost {
+	return Cost{max(c.MuSquared, other.MuSquared), max(c.Delta, other.Delta), max(c.Pure, other.Pure)}
 }
 
-// Epsilon is the least ε for which the cost is (ε, δ)-private. It is infinite
-// if selecting keys has used up δ.
+// Epsilon is an ε for which the cost is (ε, δ)-private, and the least if it is all Gaussian.
+// It is infinite if selecting keys has used up δ.
 func (c Cost) Epsilon(delta float64) float64 {
-	mu, left := math.Sqrt(c.MuSquared), delta-c.Delta
+	return c.Pure + gaussianEpsilon(math.Sqrt(c.MuSquared), delta-c.Delta)
+}
+
+// gaussianEpsilon is the least ε at the δ that is left.
+func gaussianEpsilon(mu, left float64) float64 {
 	if left <= 0 {
 		return math.Inf(1)
 	}

@@ -43,7 +43,8 @@ type Part struct {
 	// Values must be finite, and in an order that the round's input determines.
 	Values []float64
 	// Sensitivity is the most, in L2 norm, that Values change when one device's
-	// contribution is replaced with zero.
+	// contribution is replaced with zero. With Settings.Laplace it is in L1 norm,
+	// and at most MaxChanged of the values may change.
 	Sensitivity float64
 	// Share is the part's fraction of the release's cost. Shares add up to 1 at most.
 	Share float64
@@ -54,7 +55,12 @@ type Part struct {
 
 // Deviation is the standard deviation of a part's noise: slightly above
 // NoiseMultiplier·sensitivity/√share, since it also covers the grid's rounding.
+// With Laplace it is slightly above √2·NoiseMultiplier·sensitivity/share.
 func (s Settings) Deviation(sensitivity, share float64) float64 {
+	if s.Laplace {
+		grid, scale := s.laplaceScale(sensitivity, share)
+		return float64(math.Sqrt2 * float64(scale) * grid)
+	}
 	grid, width := s.scale(sensitivity, share)
 	return float64(float64(width*stripsPerSigma) * grid)
 }
@@ -62,11 +68,27 @@ func (s Settings) Deviation(sensitivity, share float64) float64 {
 // scale gives the grid's step, and the steps in one of the sampler's strips.
 func (s Settings) scale(sensitivity, share float64) (grid float64, width uint64) {
 	multiplier := s.NoiseMultiplier / math.Sqrt(share)
-	_, exponent := math.Frexp(multiplier * sensitivity)
-	grid = math.Ldexp(1, exponent-1-gridBits)
+	grid = gridFor(multiplier * sensitivity)
 	steps := float64(multiplier * (sensitivity/grid + roundingSteps))
 	// The second strip step covers the rounding in this arithmetic and in shares.
 	return grid, uint64(steps/stripsPerSigma) + 2
+}
+
+func gridFor(noise float64) float64 {
+	_, exponent := math.Frexp(noise)
+	return math.Ldexp(1, exponent-1-gridBits)
+}
+
+// source gives noise in steps of a grid.
+type source interface{ next() int64 }
+
+func (s Settings) noiseFor(part *Part, seed digest) (grid float64, noise source) {
+	if s.Laplace {
+		grid, scale := s.laplaceScale(part.Sensitivity, part.Share)
+		return grid, newLaplaceSampler(seed, scale)
+	}
+	grid, width := s.scale(part.Sensitivity, part.Share)
+	return grid, newSampler(seed, width)
 }
 
 // Parallel runs tasks, as executor.Totals.Parallel does.
@@ -84,7 +106,7 @@ func inOrder(tasks int, do func(int) error) (err error) {
 // so a round repeats it and another aggregate never does. parallel may be nil.
 //
 // Each value is rounded to a power-of-two grid and moved by a whole number of
-// steps from a discrete Gaussian, so its low bits say nothing of where it was.
+// steps from a discrete Gaussian or Laplace, so its low bits say nothing of where it was.
 func (k Key) AddNoise(parallel Parallel, parts ...Part) error {
 	if err := k.check(parts); err != nil {
 		return err
@@ -120,8 +142,7 @@ func (k Key) AddNoise(parallel Parallel, parts ...Part) error {
 	next := earlier.successor(seed)
 	err = parallel(len(blocks), func(i int) error {
 		b := blocks[i]
-		grid, width := k.settings.scale(b.Sensitivity, b.Share)
-		noise := newSampler(derive(seed, binary.LittleEndian.AppendUint64(nil, uint64(i))), width)
+		grid, noise := k.settings.noiseFor(b.Part, derive(seed, binary.LittleEndian.AppendUint64(nil, uint64(i))))
 		if b.Correlated && earlier != nil {
 			perturbCorrelated(b.values, b.start, grid, noise, earlier, next)
 		} else {
@@ -173,7 +194,7 @@ func appendFloats(data []byte, values []float64) []byte {
 	return data
 }
 
-func perturb(values []float64, grid float64, noise *sampler) {
+func perturb(values []float64, grid float64, noise source) {
 	for i, x := range values {
 		values[i] = move(x, float64(noise.next()), grid)
 	}

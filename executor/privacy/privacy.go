@@ -52,7 +52,7 @@ func Of(rule executor.Rule) *Settings {
 
 // Settings say what one release costs, and how much may be spent in all.
 type Settings struct {
-	// NoiseMultiplier is the noise's standard deviation over the sensitivity.
+	// NoiseMultiplier is the noise's standard deviation over the sensitivity. With Laplace it is its scale.
 	NoiseMultiplier float64 `json:"noise_multiplier"`
 	// Epsilon and Delta are each device's budget over the pipeline's life, or for each Period.
 	Epsilon float64 `json:"epsilon"`
@@ -67,6 +67,9 @@ type Settings struct {
 	Period time.Duration `json:"period_ns,omitempty"`
 	// BLT, unless nil, correlates the noise of a model's rounds. It needs MaxParticipations.
 	BLT *BLT `json:"blt,omitempty"`
+	// Laplace has Laplace noise in place of Gaussian, so that a release costs a pure ε of
+	// 1/NoiseMultiplier. The rule must then give its sensitivities in L1 norm.
+	Laplace bool `json:"laplace,omitempty"`
 }
 
 const (
@@ -91,6 +94,8 @@ func (s Settings) Check() error {
 		return schemas.BadSetting("privacy.delta", "must be above the %v that each release spends on selecting keys", s.SelectionDelta)
 	case s.Period < 0:
 		return schemas.BadSetting("privacy.period", "must not be negative")
+	case s.BLT != nil && s.Laplace:
+		return schemas.BadSetting("privacy.mechanism", "cannot be both blt and laplace")
 	case s.BLT != nil && s.MaxParticipations == 0:
 		return schemas.BadSetting("privacy.max_participations", "is required with mechanism: blt, whose noise covers only that many rounds of a device")
 	case s.BLT != nil:
@@ -104,6 +109,9 @@ func (s Settings) Check() error {
 // can. Without BLT, that is in all of them.
 func (s Settings) Cost(releases int64) Cost {
 	n := float64(releases)
+	if s.Laplace {
+		return Cost{Pure: float64(n * s.pureCost()), Delta: float64(n * s.SelectionDelta)}
+	}
 	sensitivity := n
 	if s.BLT != nil {
 		sensitivity = s.BLT.sensitivitySquared(releases, s.MaxParticipations)

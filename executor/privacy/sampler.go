@@ -23,9 +23,9 @@ const (
 // exp(−f·(f+2k)/spread) that makes its weight exp(−(k+f)²/spread). Only the
 // table is inexact, in its 192nd bit.
 type sampler struct {
-	random rand.ChaCha8
-	width  uint64
-	table  *stripTable
+	uniform
+	width uint64
+	table *stripTable
 }
 
 func newSampler(seed digest, width uint64) *sampler {
@@ -57,8 +57,11 @@ func (s *sampler) keeps(strip, offset uint64) bool {
 	return trial&1 == 1
 }
 
+// uniform is a sampler's source of random bits.
+type uniform struct{ random rand.ChaCha8 }
+
 // below is uniform from 0 to n−1, with no bias.
-func (s *sampler) below(n uint64) uint64 {
+func (s *uniform) below(n uint64) uint64 {
 	for {
 		if high, low := bits.Mul64(s.random.Uint64(), n); low >= n || low >= -n%n {
 			return high

@@ -39,6 +39,9 @@ func (c *Charge) FitSelection() {
 // at most SelectionDelta/keys. A pipeline's rule needs Key.Threshold.
 func (s Settings) Threshold(deviation float64, keys int) float64 {
 	chance := s.SelectionDelta / float64(keys)
+	if s.Laplace {
+		return laplaceThreshold(deviation, chance)
+	}
 	sigmas := bisect(0, farTail, func(x float64) bool { return upperTail(x) <= chance })
 	return float64(sigmas * deviation)
 }

@@ -1,6 +1,7 @@
 package privacy
 
 import (
+	"errors"
 	"fmt"
 	"math"
 )
@@ -18,6 +19,9 @@ const maxWholeSensitivity = 1 << 32
 func (s Secret) WholeNoise(settings Settings, sensitivity int64) (next func() int64, err error) {
 	if err := checkWhole(sensitivity); err != nil {
 		return nil, err
+	}
+	if settings.Laplace {
+		return nil, errors.New("whole noise is only Gaussian")
 	}
 	if err := (Key{secret: s, settings: settings}).check(nil); err != nil {
 		return nil, err

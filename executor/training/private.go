@@ -61,6 +61,8 @@ func (s *Settings) completePrivacy() error {
 		return schemas.BadSetting("aggregate.clip.norm", "must be from %v to %v with privacy, not %v", 1/maxEstimate, maxEstimate, a.Clip.Norm)
 	case a.Clip.Adaptive && s.Privacy.BLT != nil:
 		return schemas.BadSetting("aggregate.clip.adaptive", "cannot be used with mechanism: blt, whose noise cancels only if its size stays the same; set a fixed norm")
+	case s.Privacy.Laplace:
+		return schemas.BadSetting("privacy.mechanism", "laplace applies only to windows: its noise follows the L1 norm, and an update is clipped in L2 norm; use independent or blt")
 	case s.Privacy.Period != 0:
 		return schemas.BadSetting("privacy.period", "applies only to windows, whose rows have a time; an update may come from a device's data of any age")
 	case a.Zero != nil && a.Zero.Adaptive:

@@ -124,7 +124,7 @@ func (r *replay) costOf(tried history.Server) *Cost {
 		}
 	}
 	together := spent.Plus(byProduction)
-	doubled := privacy.Cost{MuSquared: 4 * together.MuSquared, Delta: together.Delta}
+	doubled := privacy.Cost{MuSquared: 4 * together.MuSquared, Delta: together.Delta, Pure: 2 * together.Pure}
 	cost := &Cost{
 		Epsilon: spent.Epsilon(settings.Delta), WithProduction: together.Epsilon(settings.Delta),
 		BetweenValues: doubled.Epsilon(settings.Delta), Delta: settings.Delta,

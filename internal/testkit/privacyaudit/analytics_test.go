@@ -105,6 +105,17 @@ func aggregate(keys, column string) func(*runner, shape) experiment {
 
 // listed looks for a canary in a column of a group whose key is public.
 func listed(aggregate, column string) func(*runner, shape) experiment {
+	return listedWithin(-10, aggregate, column)
+}
+
+// withLaplace has a clamp from 0, with which the sum is the one cell that the canary moves.
+func withLaplace(r *runner, size shape) experiment {
+	e := listedWithin(0, "sum(v), mean(v)", "v_sum")(r, size)
+	e.overrides, e.notGaussian = []string{"privacy.mechanism=laplace"}, true
+	return e
+}
+
+func listedWithin(lowest int, aggregate, column string) func(*runner, shape) experiment {
 	return func(r *runner, size shape) experiment {
 		const others = 5
 		var keys []string
@@ -112,7 +123,7 @@ func listed(aggregate, column string) func(*runner, shape) experiment {
 			keys = append(keys, keyOf(group))
 		}
 		return experiment{
-			settings: query(fmt.Sprintf("select: [%s], clamp: [{column: v, min: -10, max: 10}], keys: %s", aggregate, r.asJSON(keys))),
+			settings: query(fmt.Sprintf("select: [%s], clamp: [{column: v, min: %d, max: 10}], keys: %s", aggregate, lowest, r.asJSON(keys))),
 			rows:     func(s shape, with bool) []row { return events(s, others, with) },
 			scores:   r.perGroup(column, asNumber),
 		}

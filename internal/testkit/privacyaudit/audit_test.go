@@ -63,19 +63,30 @@ type experiment struct {
 	scores func(s shape, releases []any) []float64
 	// wholeRun is set if a sample draws on every release, and not on one.
 	wholeRun bool
+	// notGaussian leaves only the bound for any mechanism.
+	notGaussian bool
 }
 
 // finding sets an attack's error rates beside the ε that the pipeline released.
 type finding struct {
 	errorRates
-	stated float64
+	stated      float64
+	notGaussian bool
 }
 
 func (f finding) String() string {
+	if f.notGaussian {
+		return fmt.Sprintf("ε ≥ %.2f as any mechanism; stated %.2f", f.anyEpsilon(), f.stated)
+	}
 	return fmt.Sprintf("ε ≥ %.2f as a Gaussian mechanism, and ≥ %.2f as any; stated %.2f", f.gaussianEpsilon(), f.anyEpsilon(), f.stated)
 }
 
-func (f finding) bound() float64 { return max(f.gaussianEpsilon(), f.anyEpsilon()) }
+func (f finding) bound() float64 {
+	if f.notGaussian {
+		return f.anyEpsilon()
+	}
+	return max(f.gaussianEpsilon(), f.anyEpsilon())
+}
 
 // audit chooses an attack on one pair of runs, and measures it on another.
 func (r *runner) audit(e experiment, s shape) (found finding) {
@@ -90,7 +101,11 @@ func (r *runner) audit(e experiment, s shape) (found finding) {
 		return e.scores(s, releases)
 	}
 	practice := shape{s.canaries, (s.releases + 3) / 4}
-	chosen := bestAttack(scores{sample(practice, true), sample(practice, false)})
+	strength := errorRates.mu
+	if e.notGaussian {
+		strength, found.notGaussian = errorRates.anyEpsilon, true
+	}
+	chosen := bestAttack(scores{sample(practice, true), sample(practice, false)}, strength)
 	found.errorRates = chosen.rates(scores{sample(s, true), sample(s, false)})
 	return found
 }

@@ -37,15 +37,15 @@ func (a attack) rates(s scores) errorRates {
 }
 
 // bestAttack must get other scores than those that measure it.
-func bestAttack(s scores) (best attack) {
+func bestAttack(s scores, strength func(errorRates) float64) (best attack) {
 	const candidates = 50
 	all := slices.Sorted(slices.Values(slices.Concat(s.with, s.without)))
 	greatest := math.Inf(-1)
 	for i := range candidates {
 		for _, sign := range []float64{1, -1} {
 			tried := attack{sign, sign * all[i*len(all)/candidates]}
-			if mu := tried.rates(s).mu(); mu > greatest {
-				best, greatest = tried, mu
+			if found := strength(tried.rates(s)); found > greatest {
+				best, greatest = tried, found
 			}
 		}
 	}
@@ -119,7 +119,7 @@ func TestTheBoundIsJustBelowAGaussianMechanismsMu(t *testing.T) {
 			}
 			return s
 		}
-		found := bestAttack(draw()).rates(draw()).mu()
+		found := bestAttack(draw(), errorRates.mu).rates(draw()).mu()
 		assert.Less(t, found, mu)
 		assert.Greater(t, found, mu-0.3)
 	}

@@ -7,6 +7,7 @@ var cases = []auditCase{
 	{name: "count", sizes: usualSizes, prepare: aggregate("select: [count]", "count")},
 	{name: "sum", sizes: usualSizes, prepare: aggregate("select: [sum(v)], clamp: [{column: v, min: -10, max: 10}]", "v_sum")},
 	{name: "listed sum", sizes: usualSizes, prepare: listed("sum(v)", "v_sum"), slow: true},
+	{name: "laplace", sizes: usualSizes, prepare: withLaplace, slow: true},
 	{name: "variance", sizes: usualSizes, prepare: listed("variance(v)", "v_variance"), slow: true, weak: true},
 	{name: "quantile", sizes: usualSizes, prepare: listed("p99(v)", "v_p99"), slow: true, weak: true},
 	{name: "group", sizes: usualSizes, prepare: appearance},

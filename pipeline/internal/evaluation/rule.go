@@ -33,7 +33,7 @@ func New(from *devices.Settings, private *privacy.Settings) *Rule {
 	}
 	// Evaluations are not summed, so their noise is independent whatever that of the rounds is.
 	r.settings.Privacy = new(*private)
-	r.settings.Privacy.BLT = nil
+	r.settings.Privacy.BLT, r.settings.Privacy.Laplace = nil, false
 	// A private result cannot tell how many reports lacked a metric, so those that decide count as their worst.
 	worst := map[string]float64{devices.Higher: -1, devices.Lower: 1}
 	r.settings.Missing = map[string]float64{}

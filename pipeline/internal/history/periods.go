@@ -41,7 +41,7 @@ func (p periods) covering(life privacy.Cost, end int64) periods {
 		earlier := periodAccount{span{math.MinInt64, end}, privacy.AccountOf(life)}
 		// The life's cost includes that of any such account.
 		p.accounts = append(p.without(func(other span) bool { return other.start == math.MinInt64 && other.end <= end }), earlier)
-		p.covered, p.most = life, highest(p.most, life)
+		p.covered, p.most = life, p.most.AtLeast(life)
 	}
 	return p
 }
@@ -72,7 +72,7 @@ func (p periods) with(period span, account privacy.Account) periods {
 		p.accounts = joinNearest(p.accounts)
 	}
 	own, others := p.of(period)
-	p.most = highest(p.most, own.Spent().Plus(others))
+	p.most = p.most.AtLeast(own.Spent().Plus(others))
 	return p
 }
 
@@ -93,10 +93,6 @@ func joinNearest(accounts []periodAccount) []periodAccount {
 	second.span = span{min(first.start, second.start), max(first.end, second.end)}
 	second.account = second.account.Plus(first.account.Spent())
 	return slices.Delete(accounts, at, at+1)
-}
-
-func highest(a, b privacy.Cost) privacy.Cost {
-	return privacy.Cost{MuSquared: max(a.MuSquared, b.MuSquared), Delta: max(a.Delta, b.Delta)}
 }
 
 type savedPeriods struct {

@@ -138,6 +138,7 @@ type Privacy struct {
 type Cost struct {
 	MuSquared float64 `json:"mu_squared"`
 	Delta     float64 `json:"delta,omitempty"`
+	Pure      float64 `json:"pure,omitempty"`
 }
 
 // SavedModel stands for the round in a rollback that returns to none.
