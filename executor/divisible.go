@@ -73,6 +73,7 @@ func (c *Checker) Check(update *schemas.Update) (err error) {
 		_, err = c.form.Accumulate(c.form.Zero(), &c.input)
 	}
 	clear(c.input.Terms)
+	c.input.Sparse = c.input.Sparse[:0]
 	c.input.scratch.reset()
 	return err
 }

@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -67,6 +68,7 @@ func (f *fold) Add(name Lane, update *schemas.Update, discount float64) error {
 		accumulator = f.form.Zero()
 	}
 	f.input.Update, f.input.Discount, f.input.Lane = update, discount, name
+	f.input.Sparse = f.input.Sparse[:0]
 	clear(f.input.Terms)
 	accumulator, refusal := f.form.Accumulate(accumulator, &f.input)
 	if refusal == nil {
@@ -87,6 +89,14 @@ func (f *fold) Add(name Lane, update *schemas.Update, discount float64) error {
 
 // store takes over the terms of an update that the form has counted.
 func (f *fold) store(l *lane, terms []Term) error {
+	if len(f.input.Sparse) > 0 {
+		if err := f.storeSparse(l, terms); err != nil {
+			return err
+		}
+		if f.layout.gatheredBytes == 0 && !slices.ContainsFunc(terms, hasData) {
+			return nil
+		}
+	}
 	for i := range terms {
 		vector, got := &f.layout.vectors[i], len(terms[i].Data)
 		if got != vector.Len*vector.size && (got > 0 || vector.Reduction == nil) {
@@ -107,6 +117,8 @@ func (f *fold) store(l *lane, terms []Term) error {
 	f.enqueue(l, terms)
 	return nil
 }
+
+func hasData(term Term) bool { return len(term.Data) > 0 }
 
 func (f *fold) Flush() error {
 	if err := f.check(); err != nil {

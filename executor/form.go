@@ -69,6 +69,8 @@ type Input struct {
 	// Terms has an empty Term for each vector. Point its Data into the update's
 	// variables or into Scratch.
 	Terms []Term
+	// Sparse starts empty. Append the terms that have only some elements.
+	Sparse []SparseTerm
 
 	scratch arena
 }

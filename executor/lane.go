@@ -56,7 +56,7 @@ func (f *fold) addLane(name Lane, position int) *lane {
 		l.total = f.memory.take(&f.memory.totals, f.layout.words, f.plan.totalsBudget)
 	}
 	if l.total == nil {
-		l.disk = newDiskLane(&f.spill, &f.layout, len(f.lanes))
+		l.disk = newDiskLane(&f.spill, &f.layout, len(f.spans), len(f.lanes))
 	}
 	f.lanes = slices.Insert(f.lanes, position, l)
 	return l

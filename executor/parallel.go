@@ -33,6 +33,9 @@ type workspace struct {
 	terms        []Term
 	total, later []float64
 	bytes        []byte
+	// These serve sparse terms.
+	places []uint32
+	picked []float64
 }
 
 // resize gives *buffer a length, and keeps its memory if it can.

@@ -114,6 +114,8 @@ func newLayout(vectors []Vector) (layout, error) {
 type span struct {
 	*placedVector
 	vector, start, end int
+	// number is its place among all spans.
+	number int
 }
 
 func (l layout) spans(slice int) []span {
@@ -121,7 +123,7 @@ func (l layout) spans(slice int) []span {
 	for i := range l.vectors {
 		vector := &l.vectors[i]
 		for start := 0; vector.Reduction != nil && start < vector.Len; start += slice {
-			spans = append(spans, span{vector, i, start, min(start+slice, vector.Len)})
+			spans = append(spans, span{vector, i, start, min(start+slice, vector.Len), len(spans)})
 		}
 	}
 	return spans
