@@ -151,6 +151,9 @@ func (c *Config) checkTrains() error {
 	if c.queries != nil {
 		return c.Errorf("queries", "need rounds.mode: window")
 	}
+	if (c.training.Partial || c.training.LoRA != "") && c.initialModel == "" {
+		return c.Errorf("model.init", "is required with model.partial or model.lora, since an update need not have the model's variables")
+	}
 	c.rounds.MaxAhead = cmp.Or(c.rounds.MaxAhead, 10_000)
 	if !c.written("rounds.goal") {
 		return c.Errorf("rounds.goal", "is required: the number of updates that closes a round at once")

@@ -29,6 +29,8 @@ func (c *Config) settings() []*setting {
 		section("model", "The model, and what an update says about it.",
 			scalar("init", &c.initialModel, path, "The initial model, as safetensors, NumPy `.npz` or an Arrow release. It goes out as release 0. Without it the model has the first variables that two clients share, which start at zero."),
 			scalar("updates", &c.training.Updates, choice("values", "deltas", "gradients"), "What clients send: trained values, trained − initial, or initial − trained.").withDefault("values"),
+			scalar("partial", &c.training.Partial, boolean, "An update may [leave variables out](aggregation.md#partial-updates). It needs `model.init`.").withDefault("false"),
+			scalar("lora", &c.training.LoRA, choice("product"), "Average the [products](aggregation.md#lora) of `lora_A` and `lora_B`, from clients of any rank. It needs `model.init`.").implying("each factor is averaged apart"),
 			sections("variables", &c.training.Variables, "How to treat particular variables. The first item that matches wins.", variableSettings),
 		),
 		section("aggregate", "How a round's updates are combined.", aggregateSettings(&c.training.Aggregate)...),

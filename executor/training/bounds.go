@@ -86,7 +86,7 @@ func (f *form) bound(terms []executor.Term) (factor float64, zeroed, clipped tal
 func (f *form) largestChange(terms []executor.Term) (largest float64) {
 	for vector, i := range f.written {
 		switch v := &f.variables[i]; {
-		case !v.trainable:
+		case !v.trainable || len(terms[vector].Data) == 0:
 		case f.rule.settings.Updates == values:
 			largest = max(largest, kernels.MaxAbsDistance(v.DType, terms[vector].Data, f.held[i].data))
 		default:
@@ -100,7 +100,7 @@ func (f *form) changeNorm(terms []executor.Term) float64 {
 	var squares kernels.Lanes
 	for vector, i := range f.written {
 		switch v := &f.variables[i]; {
-		case !v.trainable:
+		case !v.trainable || len(terms[vector].Data) == 0:
 		case f.rule.settings.Updates == values:
 			squares.AddSquaredDistance(v.DType, terms[vector].Data, f.held[i].data)
 		default:

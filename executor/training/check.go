@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/compact"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -34,6 +35,8 @@ type binding struct {
 	// columns gives the column of each variable, or -1 if it is not read. One with no
 	// elements may always be left out, since that is what an empty list means.
 	columns []int
+	// compact is nil unless a variable is sparse or 4-bit. Its entry in columns is then the first of two.
+	compact []compact.Columns
 	// metrics gives each metric's place in the lane's sums, once it has one.
 	metrics []int
 	// fault rejects every update that has these columns.
@@ -50,9 +53,12 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 	for i := range s.variables {
 		v := &s.variables[i]
 		column, found := slices.BinarySearch(columns.Variables, v.Name)
+		if !found && v.hasVector() {
+			column, found = b.findCompact(i, v.Name, columns.Variables, known)
+		}
 		if found {
 			known[column] = true
-		} else if v.sync == schemas.SynchronizationOnWrite && v.length > 0 && faults == nil {
+		} else if v.sync == schemas.SynchronizationOnWrite && v.length > 0 && faults == nil && !s.rule.settings.Partial {
 			faults = append(faults, "variable "+quote(v.Name)+" is missing")
 		}
 		if !found || v.sync == schemas.SynchronizationNone {
@@ -70,6 +76,18 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 		b.fault = schemas.Reject(schemas.ReasonSchema, "%s", strings.Join(faults, ", and "))
 	}
 	return b
+}
+
+func (b *binding) findCompact(i int, variable string, names []string, known []bool) (column int, found bool) {
+	columns := compact.Find(names, variable)
+	if columns.Kind == compact.Dense {
+		return 0, false
+	}
+	if b.compact == nil {
+		b.compact = make([]compact.Columns, len(b.columns))
+	}
+	b.compact[i], known[columns.Second] = columns, true
+	return columns.First, true
 }
 
 func checkColumns(u *schemas.Update) error {

@@ -72,7 +72,10 @@ func (r *Rule) BriefedForm(brief any, round int64) (executor.Form, error) {
 	if in.err != nil {
 		return nil, in.err
 	}
-	s.scheme = r.newScheme(specs)
+	var err error
+	if s.scheme, err = r.newScheme(specs); err != nil {
+		return nil, err
+	}
 	for i := range s.variables {
 		v := &s.variables[i]
 		in.expect(!r.accumulatesAgainst(v) || len(held[i].data) == v.length*v.DType.Size(), "the values of "+quote(v.Name))
@@ -105,7 +108,11 @@ func (s *summary) counts() []*int64 {
 }
 
 func (s *summary) sums() []*float64 {
-	return []*float64{&s.weight, &s.heldBackWeight, &s.heldBackCount}
+	sums := s.numbers()
+	for i := range s.byVariable {
+		sums = append(sums, s.byVariable[i].numbers()...)
+	}
+	return sums
 }
 
 func saveNumbers[T any](numbers []*T) []any {
@@ -134,17 +141,24 @@ func (f *form) SaveAccumulator(accumulator any) any {
 	for i, copies := range s.copies {
 		onRead[f.variables[i].Name] = saveCopies(copies)
 	}
-	return map[string]any{
+	tree := map[string]any{
 		"counts": saveNumbers(s.counts()), "sums": saveNumbers(s.sums()),
 		"metrics": metrics, "metrics_overflowed": s.metrics.overflowed, "on_read": onRead,
 	}
+	if len(s.products) > 0 {
+		tree["products"] = saveProducts(s.products)
+	}
+	return tree
 }
 
 func (f *form) LoadAccumulator(saved any) (any, error) {
 	var in reader
-	s, tree := &summary{}, read[map[string]any](&in, saved, "the accumulator")
+	s, tree := f.newSummary(), read[map[string]any](&in, saved, "the accumulator")
 	loadNumbers(&in, tree["counts"], s.counts(), "the accumulator's counts")
 	loadNumbers(&in, tree["sums"], s.sums(), "the accumulator's sums")
+	if len(s.products) > 0 {
+		f.loadProducts(&in, tree["products"], s.products)
+	}
 	const what = "the accumulator's metrics"
 	s.metrics.overflowed = read[bool](&in, tree["metrics_overflowed"], what)
 	for _, node := range read[[]any](&in, tree["metrics"], what) {

@@ -3,8 +3,10 @@ package training
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/executor/internal/lowrank"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -24,12 +26,13 @@ type form struct {
 // summary is the accumulator: all that a lane keeps beside its vectors.
 type summary struct {
 	clients int64
-	weight  float64
-	// A value x whose change from the model w is scaled by s is s·x + (1−s)·w.
-	// The vectors take the first part, and these sum the shares of w.
-	heldBackWeight, heldBackCount float64
-	zeroed, clipped               tally
-	metrics                       metricSums
+	shares
+	// byVariable is nil unless updates may be partial.
+	byVariable []shares
+	// products has a sum for each pair of factors.
+	products        []lowrank.Sum
+	zeroed, clipped tally
+	metrics         metricSums
 	// weights has each client's, in fold order, if the rule has an Aggregator.
 	weights []float64
 	// senders has their ids too, if the form explains.
@@ -38,10 +41,11 @@ type summary struct {
 	copies map[int][]clientCopy
 
 	// The rest only saves work.
-	columns  *schemas.Columns
-	binding  *binding
-	bindings map[*schemas.Columns]*binding
-	onRead   []sentCopy
+	columns   *schemas.Columns
+	binding   *binding
+	bindings  map[*schemas.Columns]*binding
+	onRead    []sentCopy
+	sentPairs []sentPair
 }
 
 type sentCopy struct {
@@ -53,7 +57,15 @@ func (f *form) SetArithmetic(a executor.Arithmetic) { f.arithmetic = a }
 
 func (f *form) Vectors() []executor.Vector { return f.vectors }
 
-func (f *form) Zero() any { return &summary{} }
+func (f *form) Zero() any { return f.newSummary() }
+
+func (f *form) newSummary() *summary {
+	s := &summary{products: make([]lowrank.Sum, len(f.pairs))}
+	if f.rule.settings.Partial {
+		s.byVariable = make([]shares, len(f.variables))
+	}
+	return s
+}
 
 func (f *form) Accumulate(accumulator any, input *executor.Input) (any, error) {
 	s, update := accumulator.(*summary), input.Update
@@ -69,9 +81,14 @@ func (f *form) Accumulate(accumulator any, input *executor.Input) (any, error) {
 
 	// Nothing fails from here on.
 	s.clients++
-	s.weight += weight
-	s.heldBackWeight += float64(weight * (1 - factor))
-	s.heldBackCount += 1 - factor
+	own := shares{weight: weight, heldBackWeight: float64(weight * (1 - factor)), heldBackCount: 1 - factor}
+	s.add(own)
+	if s.byVariable != nil {
+		s.countSent(update, own)
+	}
+	if len(f.pairs) > 0 {
+		f.addPairs(s, weight)
+	}
 	s.zeroed.add(zeroed)
 	s.clipped.add(clipped)
 	s.metrics.add(update, weight, s.binding.metrics)
@@ -97,16 +114,19 @@ func (f *form) read(s *summary, input *executor.Input) error {
 		return err
 	}
 	s.onRead = s.onRead[:0]
+	if f.rule.settings.Partial && !slices.ContainsFunc(s.binding.columns, func(column int) bool { return isSent(update, column) }) {
+		return schemas.Reject(schemas.ReasonSchema, "the update has none of the variables that clients train")
+	}
 	for i, column := range s.binding.columns {
 		v := &f.variables[i]
 		onRead := v.sync == schemas.SynchronizationOnRead
-		if column < 0 && v.sync == schemas.SynchronizationOnWrite {
-			input.Terms[v.vector].Data = nil
-		}
-		if column < 0 || (onRead && update.Variables[column].Null) {
+		if v.factor || column < 0 || (update.Variables[column].Null && (onRead || f.rule.settings.Partial)) {
+			if v.hasVector() {
+				input.Terms[v.vector].Data = nil
+			}
 			continue
 		}
-		data, err := v.accept(&update.Variables[column], input.Checked, input)
+		data, err := f.sent(s, i, input.Checked, input)
 		if err == nil && v.summed && f.arithmetic.Version >= 2 && f.arithmetic.Goal > 0 {
 			err = f.checkShare(v, data)
 		}
@@ -118,6 +138,9 @@ func (f *form) read(s *summary, input *executor.Input) error {
 		default:
 			input.Terms[v.vector].Data = data
 		}
+	}
+	if len(f.pairs) > 0 {
+		return f.readPairs(s, input)
 	}
 	return nil
 }
@@ -165,7 +188,7 @@ func (f *form) scale(input *executor.Input, weight, factor float64, firstInLane 
 		switch {
 		case v.aggregation == schemas.AggregationOnlyFirstReplica && !firstInLane:
 			term.Data = nil
-		case factor == 1 || !v.trainable:
+		case factor == 1 || !v.trainable || len(term.Data) == 0:
 		case v.additive():
 			term.Scale *= factor
 		default:
@@ -187,9 +210,13 @@ func (s *summary) keep(variable int, copies ...clientCopy) {
 func (f *form) Merge(earlier, later any) (any, error) {
 	s, other := earlier.(*summary), later.(*summary)
 	s.clients += other.clients
-	s.weight += other.weight
-	s.heldBackWeight += other.heldBackWeight
-	s.heldBackCount += other.heldBackCount
+	s.add(other.shares)
+	for i, sent := range other.byVariable {
+		s.byVariable[i].add(sent)
+	}
+	for n, product := range other.products {
+		f.pairs[n].add(&s.products[n], product)
+	}
 	s.zeroed.add(other.zeroed)
 	s.clipped.add(other.clipped)
 	s.metrics.merge(&other.metrics)

@@ -88,7 +88,7 @@ func (f *privateForm) read(s *summary, input *executor.Input) (finite bool, err 
 			input.Terms[vector].Data = nil
 			continue
 		}
-		input.Terms[vector].Data, err = f.plain.variables[i].accept(&input.Update.Variables[column], false, input)
+		input.Terms[vector].Data, err = f.plain.sent(s, i, false, input)
 		if rejection, ok := errors.AsType[*schemas.Rejection](err); ok && rejection.Reason == schemas.ReasonNonFinite {
 			finite = false
 		} else if err != nil {
@@ -110,6 +110,7 @@ func (f *privateForm) Accumulate(accumulator any, input *executor.Input) (any, e
 	}
 	if norm == 0 || math.IsInf(norm, 0) {
 		clear(input.Terms)
+		input.Sparse = input.Sparse[:0]
 		f.count(s, input.Update)
 		return s, nil
 	}
@@ -140,13 +141,14 @@ func (f *privateForm) count(s *summary, update *schemas.Update) {
 // quantize gives variable i's change times a scale, cut toward zero to int32.
 func (f *privateForm) quantize(i int, data []byte, scale float64, input *executor.Input) ([]byte, error) {
 	v := &f.plain.variables[i]
-	quanta, err := input.Scratch(v.length * schemas.Int32.Size())
+	length := len(data) / v.DType.Size()
+	quanta, err := input.Scratch(length * schemas.Int32.Size())
 	if err != nil {
 		return nil, err
 	}
 	var sent, origin [blockSize]float64
-	for start := 0; start < v.length; start += blockSize {
-		count := min(blockSize, v.length-start)
+	for start := 0; start < length; start += blockSize {
+		count := min(blockSize, length-start)
 		kernels.Widen(sent[:count], v.DType, elements(v.DType, data, start, count))
 		if f.plain.rule.settings.Updates == values {
 			kernels.Widen(origin[:count], v.DType, elements(v.DType, f.plain.held[i].data, start, count))
@@ -219,8 +221,7 @@ func (f *privateForm) Update(reported any, totals executor.Totals) (executor.Res
 		result.Metrics, result.Stats["metrics_stddev"] = settings.Metrics.release(noised.parts[len(noised.parts)-1], settings.Settings, s.clients)
 		result.Unseen = settings.Metrics.unseen(&s.metrics)
 	}
-	// Holding back the model's whole share turns a mean change into mean values.
-	next := &step{form: plain, summary: &summary{weight: goal, heldBackWeight: goal}, next: plain.blankSuccessor()}
+	next := &step{form: plain, summary: summaryOfChanges(goal), next: plain.blankSuccessor()}
 	if plain.clip.Adaptive {
 		next.next.clipEstimate = plain.clip.toward(max(0, min(0.5+noised.count[0]/goal, 1)))
 	}

@@ -4,6 +4,7 @@ package training
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -72,7 +73,7 @@ func newRule(settings Settings, custom plugins) (_ *Rule, err error) {
 	if err := r.chooseMethod(); err != nil {
 		return nil, err
 	}
-	if err := r.pinTask(); err != nil {
+	if err := cmp.Or(r.pinTask(), r.checkPartial(), r.checkLoRA()); err != nil {
 		return nil, err
 	}
 	recorded := record{Settings: r.settings}

@@ -155,6 +155,10 @@ func (r *Rule) CheckSecure() error {
 	switch a, p := r.settings.Aggregate, r.settings.Privacy; {
 	case r.custom.aggregator != nil:
 		return schemas.BadSetting("aggregate", "a custom Aggregator %s", hidden)
+	case r.settings.Partial:
+		return schemas.BadSetting("model.partial", "cannot be used with secure aggregation, since the sum of a variable that one client sent is that client's")
+	case r.settings.LoRA != "":
+		return schemas.BadSetting("model.lora", "%s; leave it out, and freeze A with sync: none", hidden)
 	case p != nil && p.Metrics != nil:
 		return schemas.BadSetting("privacy.metrics", "cannot be used with secure aggregation, since no metrics travel")
 	case p != nil && p.BLT != nil && !p.BLT.HasBoundedNoise():

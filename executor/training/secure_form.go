@@ -136,8 +136,7 @@ func (f *secureForm) Update(reported any, totals executor.Totals) (executor.Resu
 		return result, nil
 	}
 	result.Stats["weight"] = shares * f.task.MaxWeight
-	// Holding back the model's whole share turns a mean change into mean values.
-	next := &step{form: plain, summary: &summary{weight: shares, heldBackWeight: shares}, next: plain.blankSuccessor()}
+	next := &step{form: plain, summary: summaryOfChanges(shares), next: plain.blankSuccessor()}
 	return next.conclude(result, next.settleAll(f.asSent(changes, shares), totals))
 }
 

@@ -23,6 +23,11 @@ type Settings struct {
 	Variables []Variable         `json:"variables,omitempty"`
 	Aggregate Aggregate          `json:"aggregate"`
 	Optimizer optimizer.Settings `json:"optimizer"`
+	// Partial lets an update leave variables out. Each is combined over the updates that have it.
+	Partial bool `json:"partial,omitempty"`
+	// LoRA is empty, or "product" to average the product of each pair of lora_A and lora_B
+	// variables, which clients may then send at any rank up to 64, or up to the model's.
+	LoRA string `json:"lora,omitempty"`
 	// Privacy, unless nil, adds noise. It needs Aggregate.Clip.
 	Privacy *Privacy `json:"privacy,omitempty"`
 	// Secure, unless nil, is the task of secure aggregation, from Rule.NewTask. The rule then
@@ -107,6 +112,9 @@ func (s Settings) CheckRounds(fewest, goal int, async bool) error {
 	s, err := s.complete()
 	if err != nil {
 		return err
+	}
+	if async && s.LoRA != "" {
+		return schemas.BadSetting("model.lora", "needs sync rounds, since a stale product would pull the model back")
 	}
 	if async && s.Updates == values {
 		return schemas.BadSetting("model.updates", "async rounds need deltas or gradients, since stale values would pull the model back")

@@ -31,6 +31,8 @@ type heldVariable struct {
 	// slots has float64 elements for each slot of the optimizer, if the
 	// variable is trainable.
 	slots [][]byte
+	// missed counts the optimizer's steps that left the variable out.
+	missed int64
 	// copies is set for an on-read variable.
 	copies *copies
 }
@@ -50,8 +52,12 @@ func (r *Rule) newState(model schemas.Model) (*state, error) {
 	if err := r.checkMasked(model.Specs()); err != nil {
 		return nil, err
 	}
+	scheme, err := r.newScheme(model.Specs())
+	if err != nil {
+		return nil, err
+	}
 	s := &state{
-		scheme: r.newScheme(model.Specs()), held: make([]heldVariable, len(model)),
+		scheme: scheme, held: make([]heldVariable, len(model)),
 		clipEstimate: firstEstimate(r.settings.Aggregate.Clip), zeroEstimate: firstEstimate(r.settings.Aggregate.Zero),
 	}
 	for i := range s.variables {
@@ -138,11 +144,15 @@ const saveVersion int64 = 1
 
 func (s *state) Save() any {
 	model, onRead, slots, wide := map[string]any{}, map[string]any{}, map[string]any{}, map[string]any{}
+	missed := map[string]any{}
 	for i := range s.variables {
 		v, held := &s.variables[i], &s.held[i]
 		model[v.Name] = v.tensor(held.data)
 		if held.wide != nil {
 			wide[v.Name] = schemas.Tensor{DType: schemas.Float32, Shape: []int{v.length}, Data: held.wide}
+		}
+		if held.missed > 0 {
+			missed[v.Name] = held.missed
 		}
 		if held.copies != nil {
 			onRead[v.Name] = saveCopies(held.copies.latest())
@@ -162,6 +172,9 @@ func (s *state) Save() any {
 	}
 	if len(wide) > 0 {
 		tree["wide"] = wide
+	}
+	if len(missed) > 0 {
+		tree["missed"] = missed
 	}
 	return tree
 }
@@ -243,7 +256,9 @@ func (s *state) restoreOptimizer(in *reader, tree map[string]any) error {
 		return nil
 	}
 	s.steps = read[int64](in, tree["steps"], "steps")
+	missed, _ := tree["missed"].(map[string]any)
 	for i, v := range s.variables {
+		s.held[i].missed, _ = missed[v.Name].(int64)
 		saved, ok := slots[v.Name]
 		if !ok || !v.trainable {
 			continue

@@ -36,6 +36,9 @@ func (f *form) Update(reported any, totals executor.Totals) (executor.Result, er
 	if err == nil && f.rule.aggregator != nil {
 		err = step.aggregate(totals)
 	}
+	if err == nil && len(f.pairs) > 0 {
+		result.Stats["lora_dropped"], err = step.settlePairs(totals)
+	}
 	return step.conclude(result, err)
 }
 
@@ -46,6 +49,9 @@ func (f *form) stats(s *summary) map[string]any {
 	}
 	if f.clip.Bound != nil {
 		stats["clipping_norm"], stats["clipped_count"] = f.clip.limit, s.clipped.beyond
+	}
+	if f.rule.settings.Partial {
+		stats["unsent_count"] = f.countUnsent(s)
 	}
 	if s.metrics.overflowed {
 		stats["metrics_truncated"] = int64(1)
@@ -73,6 +79,7 @@ func (s *step) conclude(result executor.Result, err error) (executor.Result, err
 func (f *form) successor(s *summary) *state {
 	next := f.blankSuccessor()
 	next.clipEstimate, next.zeroEstimate = f.clip.nextEstimate(s.clipped, s.clients), f.zero.nextEstimate(s.zeroed, s.clients)
+	f.keepUnsent(s, next)
 	for i, copies := range s.copies {
 		next.held[i].copies = f.held[i].copies.with(copies)
 	}
@@ -83,7 +90,7 @@ func (f *form) successor(s *summary) *state {
 func (f *form) blankSuccessor() *state {
 	next := &state{scheme: f.scheme, held: slices.Clone(f.held), steps: f.steps + 1}
 	for _, i := range f.written {
-		next.held[i] = heldVariable{data: make([]byte, len(f.held[i].data))}
+		next.held[i] = heldVariable{data: make([]byte, len(f.held[i].data)), missed: f.held[i].missed}
 		if v := &f.variables[i]; v.widened && f.arithmetic.Version >= 2 {
 			next.held[i].wide = make([]byte, v.length*schemas.Float32.Size())
 		}
@@ -166,6 +173,10 @@ func (s *step) aggregate(totals executor.Totals) error {
 // settle turns a slice of a vector's total into that slice of the next state.
 func (s *step) settle(vector, start int, total []float64) error {
 	i := s.form.written[vector]
+	weight := s.summary.sharesOf(i).weight
+	if weight == 0 {
+		return nil
+	}
 	v, count := &s.form.variables[i], len(total)
 	if reduction := s.form.vectors[vector].Reduction; reduction != nil {
 		count /= reduction.Width()
@@ -175,7 +186,7 @@ func (s *step) settle(vector, start int, total []float64) error {
 	if v.DType.IsFloat() {
 		sound = s.settleFloats(i, start, data, total)
 	} else {
-		sound = v.settleIntegers(data, total, s.summary.weight)
+		sound = v.settleIntegers(data, total, weight)
 	}
 	if !sound {
 		return errNonFinite
@@ -186,9 +197,10 @@ func (s *step) settle(vector, start int, total []float64) error {
 func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite bool) {
 	v, rule := &s.form.variables[i], s.form.rule
 	current := elements(v.DType, s.form.held[i].data, start, len(total))
-	heldBack, divisor := s.summary.heldBackCount, 1.0
+	sent := s.summary.sharesOf(i)
+	heldBack, divisor := sent.heldBackCount, 1.0
 	if v.aggregation == schemas.AggregationMean {
-		heldBack, divisor = s.summary.heldBackWeight, s.summary.weight
+		heldBack, divisor = sent.heldBackWeight, sent.weight
 	}
 	if heldBack != 0 && v.trainable && v.additive() && rule.settings.Updates == values {
 		kernels.Accumulate(total, v.DType, []kernels.Term{{Data: current, Scale: heldBack}})
@@ -214,7 +226,7 @@ func (s *step) settleFloats(i, start int, data []byte, total []float64) (finite 
 	if wide != nil && nextWide != nil {
 		kernels.Widen(weights, schemas.Float32, elements(schemas.Float32, wide, start, len(total)))
 	}
-	rule.optimizer.Step(optimizer.Progress{Step: s.next.steps, Round: s.form.round}, weights, total, slots)
+	rule.optimizer.Step(optimizer.Progress{Step: s.next.steps - s.next.held[i].missed, Round: s.form.round}, weights, total, slots)
 	for j, slot := range s.next.held[i].slots {
 		if !kernels.Narrow(elements(schemas.Float64, slot, start, len(total)), schemas.Float64, slots[j]) {
 			return false

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/compact"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -27,9 +28,13 @@ type variable struct {
 	summed bool
 	// widened is set if the optimizer steps a float32 copy of a 16-bit variable.
 	widened bool
-	// vector is the index among the form's vectors, for an on-write variable.
+	// factor is set for one of a pair whose product is averaged.
+	factor bool
+	// vector is the index among the form's vectors, if it has one.
 	vector int
 }
+
+func (v *variable) hasVector() bool { return v.sync == schemas.SynchronizationOnWrite && !v.factor }
 
 func (v *variable) additive() bool {
 	return v.aggregation == schemas.AggregationMean || v.aggregation == schemas.AggregationSum
@@ -51,6 +56,10 @@ func (r *Rule) describe(spec schemas.Spec) variable {
 	v.limited = spec.DType == schemas.Float64 && (v.additive() || v.averaged() || (v.trainable && !r.replaces))
 	v.summed = v.aggregation == schemas.AggregationSum && spec.DType != schemas.Float64 && (!v.trainable || !r.bounded())
 	v.widened = v.trainable && !r.replaces && spec.DType.Size() == 2
+	if r.settings.LoRA != "" && v.sync != schemas.SynchronizationNone {
+		partner, _ := partnerOf(spec.Name)
+		v.factor = partner != ""
+	}
 	return v
 }
 
@@ -77,20 +86,22 @@ type scheme struct {
 	vectors   []executor.Vector
 	// written gives the index among variables of each vector.
 	written []int
+	pairs   []pair
 }
 
-func (r *Rule) newScheme(specs []schemas.Spec) *scheme {
+func (r *Rule) newScheme(specs []schemas.Spec) (*scheme, error) {
 	s := &scheme{rule: r}
 	for i, spec := range specs {
 		v := r.describe(spec)
-		if v.sync == schemas.SynchronizationOnWrite {
+		if v.hasVector() {
 			v.vector = len(s.vectors)
 			s.vectors = append(s.vectors, executor.Vector{DType: v.DType, Len: v.length, Reduction: v.reduction()})
 			s.written = append(s.written, i)
 		}
 		s.variables = append(s.variables, v)
 	}
-	return s
+	err := s.findPairs()
+	return s, err
 }
 
 // safetensorsHeaderKey is the one name that a model file cannot hold.
@@ -105,6 +116,12 @@ func (r *Rule) Infer(first *schemas.Update) ([]schemas.Spec, error) {
 	}
 	if err := r.checkKind(first); err != nil {
 		return nil, err
+	}
+	if r.settings.Partial || r.settings.LoRA != "" {
+		return nil, schemas.Reject(schemas.ReasonSchema, "model.partial and model.lora need model.init, since an update need not have the model's variables")
+	}
+	if name, found := compact.Any(first.Columns.Variables); found {
+		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s is sparse or 4-bit, and does not give its shape, so it needs model.init", quote(name))
 	}
 	var specs []schemas.Spec
 	var absent []string

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/compact"
 	"github.com/fedstreamer/streamer/internal/kernels"
 	"github.com/fedstreamer/streamer/pipeline/internal/setup"
 	"github.com/fedstreamer/streamer/schemas"
@@ -28,18 +29,18 @@ func newChanges(rule executor.Rule, specs []schemas.Spec, before schemas.Model) 
 			c.variables = append(c.variables, spec)
 		}
 	}
-	c.model = c.flatten(nil, func(name string) schemas.Tensor { return before[name] }, nil)
+	c.model = c.flatten(nil, func(name string, _ int) schemas.Tensor { return before[name] }, nil)
 	c.directions = make([]float64, len(c.model))
 	return c
 }
 
 // flatten takes a variable that is missing from a fallback, or else as zero.
-func (c *changes) flatten(into []float64, find func(name string) schemas.Tensor, fallback []float64) []float64 {
+func (c *changes) flatten(into []float64, find func(name string, length int) schemas.Tensor, fallback []float64) []float64 {
 	into = into[:0]
 	for _, spec := range c.variables {
 		start, length := len(into), schemas.Tensor{Shape: spec.Shape}.Len()
 		into = append(into, make([]float64, length)...)
-		if tensor := find(spec.Name); tensor.Data != nil && tensor.Len() == length {
+		if tensor := find(spec.Name, length); tensor.Data != nil && tensor.Len() == length {
 			kernels.Widen(into[start:], tensor.DType, tensor.Data)
 		} else if fallback != nil {
 			copy(into[start:], fallback[start:])
@@ -54,9 +55,14 @@ func (c *changes) read(update *schemas.Update) float64 {
 	if c.kind != "deltas" && c.kind != "gradients" {
 		origin = c.model
 	}
-	c.change = c.flatten(c.change, func(name string) schemas.Tensor {
+	c.change = c.flatten(c.change, func(name string, length int) schemas.Tensor {
 		if at, sent := slices.BinarySearch(update.Columns.Variables, name); sent {
 			return update.Variables[at].Tensor
+		}
+		if columns := compact.Find(update.Columns.Variables, name); columns.Kind != compact.Dense {
+			// The update was admitted, so it is sound.
+			whole, _ := columns.Expand(update.Variables, length)
+			return whole
 		}
 		return schemas.Tensor{}
 	}, origin)
@@ -98,7 +104,7 @@ func (c *changes) addDirection(update *schemas.Update) {
 
 // setAggregate takes the model that plain steps lead to, and gives the norm of its change.
 func (c *changes) setAggregate(after schemas.Model) float64 {
-	c.aggregate = c.flatten(nil, func(name string) schemas.Tensor { return after[name] }, c.model)
+	c.aggregate = c.flatten(nil, func(name string, _ int) schemas.Tensor { return after[name] }, c.model)
 	for i := range c.aggregate {
 		c.aggregate[i] -= c.model[i]
 	}

@@ -1,0 +1,61 @@
+package training
+
+import (
+	"github.com/fedstreamer/streamer/executor"
+	"github.com/fedstreamer/streamer/internal/format/compact"
+	"github.com/fedstreamer/streamer/schemas"
+)
+
+// sent gives variable i of an update, checked and in the variable's type. If that is only some
+// of its elements, it notes which in input.Sparse.
+func (f *form) sent(s *summary, i int, knownFinite bool, input *executor.Input) ([]byte, error) {
+	v := &f.variables[i]
+	if s.binding.compact == nil || s.binding.compact[i].Kind == compact.Dense {
+		return v.accept(&input.Update.Variables[s.binding.columns[i]], knownFinite, input)
+	}
+	columns := s.binding.compact[i]
+	if columns.Kind == compact.Int4 {
+		return v.acceptInt4(columns, input)
+	}
+	if !v.trainable || f.rule.settings.Updates == values {
+		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s is sent as values, and only deltas and gradients can be sparse", quote(v.Name))
+	}
+	return v.acceptSparse(columns, input)
+}
+
+func (v *variable) acceptInt4(columns compact.Columns, input *executor.Input) ([]byte, error) {
+	data, err := input.Scratch(v.length * schemas.Float32.Size())
+	if err != nil {
+		return nil, err
+	}
+	if err := columns.Dequantize(data, input.Update.Variables); err != nil {
+		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s %v", quote(v.Name), err)
+	}
+	return v.accept(&schemas.Variable{Tensor: schemas.Tensor{DType: schemas.Float32, Shape: v.Shape, Data: data}}, false, input)
+}
+
+func (v *variable) acceptSparse(columns compact.Columns, input *executor.Input) ([]byte, error) {
+	indices, err := columns.Indices(input.Update.Variables, v.length)
+	if err != nil {
+		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s %v", quote(v.Name), err)
+	}
+	sent := &input.Update.Variables[columns.Second]
+	part := *v
+	part.Shape, part.length = sent.Shape, len(indices)
+	data, err := part.accept(sent, false, input)
+	if err != nil {
+		return nil, err
+	}
+	if v.additive() {
+		input.Sparse = append(input.Sparse, executor.SparseTerm{Vector: v.vector, Indices: indices})
+		return data, nil
+	}
+	// Zeros count in a median or a minimum.
+	whole, err := input.Scratch(v.length * v.DType.Size())
+	if err != nil {
+		return nil, err
+	}
+	clear(whole)
+	compact.Scatter(whole, indices, data, v.DType.Size())
+	return whole, nil
+}
