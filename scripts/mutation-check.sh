@@ -231,7 +231,7 @@ mutate "blt: a rollback rewinds the buffers" pipeline/internal/history/budget.go
   'deviations of .*outlived a rollback'
 
 mutate "blt: every release has the same draws" executor/privacy/noise.go \
-  'newSampler(derive(seed, ' 'newSampler(derive(digest{}, ' \
+  'b.Part, derive(seed, ' 'b.Part, derive(digest{}, ' \
   "deviations of round [0-9]+'s draw"
 
 mutate "blt: the helper loses its buffers at a restart" helper/budget.go \

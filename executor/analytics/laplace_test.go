@@ -19,15 +19,15 @@ func TestUnderLaplaceACountAndASumShareOneRowsWorthOfNoise(t *testing.T) {
 	query := Query{Name: "q", Select: []string{"count(v)", "sum(v)", "mean(v)"}, Clamp: []Range{{"v", -10, 10}}, StandardErrors: true}
 	result := run(t, ruleOf(t, laplaceNoise, query), crowd(1, 1000))
 	cells := rowtest.Cells(t, result.Metrics, "v_count_stderr", "v_sum_stderr", "v_mean")[0]
-	assert.InEpsilon(t, 2, cells[0], 0.002)
-	assert.InEpsilon(t, 20, cells[1], 0.002)
+	assert.InEpsilon(t, 2/0.99, cells[0], 1e-4)
+	assert.InEpsilon(t, 20/0.99, cells[1], 1e-4)
 	assert.InDelta(t, 3, cells[2], 0.1)
 }
 
 func TestLaplaceChoosesGroupsByItsOwnTail(t *testing.T) {
 	rule := ruleOf(t, laplaceNoise, Query{Name: "q", Select: []string{"count"}, GroupBy: []string{"g"}, GroupsPerClient: 2})
 	// Ten releases share half of δ, for two groups each.
-	chance, scale := 1e-6/2/10/2, 2/(1-clientsShare)
+	chance, scale := 1e-6/2/10/2, 2/0.99
 	devices, _ := rule.Smallest(0)
 	assert.Equal(t, int(1+scale*math.Log(0.5/chance))+1, devices)
 	assert.InDelta(t, 110, len(rowtest.Cells(t, run(t, rule, crowd(200, devices)).Metrics, "g")), 30)

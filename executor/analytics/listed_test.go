@@ -68,7 +68,7 @@ func TestTheCountOfDevicesIsNoised(t *testing.T) {
 		assert.Equal(t, devices+noise, stats["weight"])
 		squares += noise * noise
 	}
-	assert.InEpsilon(t, 1/clientsShare, squares/rounds, 0.5)
+	assert.InEpsilon(t, 1/rule.plan.clientsShare(), squares/rounds, 0.5)
 }
 
 func TestBadKeysAreRefused(t *testing.T) {

@@ -12,12 +12,17 @@ import (
 	"github.com/fedstreamer/streamer/schemas"
 )
 
-const (
-	// clientsShare is the part of a release's cost that pays for stats/clients.
-	clientsShare = 0.001
-	// conversionSlack covers the rounding of a cell to a float64, and of its gain.
-	conversionSlack = 1 + 0x1p-16
-)
+// conversionSlack covers the rounding of a cell to a float64, and of its gain.
+const conversionSlack = 1 + 0x1p-16
+
+// clientsShare is the part of a release's cost that pays for stats/clients. Laplace noise
+// grows as one over a share, and not as its root, so it takes more.
+func (p *plan) clientsShare() float64 {
+	if p.Privacy.Laplace {
+		return 0.01
+	}
+	return 0.001
+}
 
 // totals has each group's cells, summed over its devices.
 type totals map[string][]int64
@@ -127,7 +132,7 @@ func (p *plan) parts(q *query, t totals, keys []string) []privacy.Part {
 		parts[at] = privacy.Part{
 			Values:      make([]float64, width*len(keys)),
 			Sensitivity: rows * q.layout.norm(s.weight*float64(q.mostGroups())) * conversionSlack,
-			Share:       (1 - clientsShare) / float64(len(p.queries)) * s.weight / weights,
+			Share:       (1 - p.clientsShare()) / float64(len(p.queries)) * s.weight / weights,
 		}
 		for n, key := range keys {
 			// A listed group may have had no rows.
@@ -181,7 +186,7 @@ func (p *plan) releasePrivately(a *accumulator, devices int, key privacy.Key, pa
 		parts[i] = p.parts(q, t, keys[i])
 		unseen = append(unseen, q.unseenKeys(t)...)
 	}
-	clients := privacy.Part{Values: []float64{float64(devices)}, Sensitivity: 1, Share: clientsShare}
+	clients := privacy.Part{Values: []float64{float64(devices)}, Sensitivity: 1, Share: p.clientsShare()}
 	if err := key.AddNoise(parallel, append(slices.Concat(parts...), clients)...); err != nil {
 		return nil, nil, err
 	}
