@@ -1,4 +1,4 @@
-# What `run private` compares with PipelineDP. It also tries a daily period, and lists the airports as keys.
+# What `run private` compares with PipelineDP. It also tries a daily period and both mechanisms, and lists the airports as keys.
 name: flights
 source:
   files: {paths: flights.parquet}
