@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,7 +55,7 @@ func TestEveryFieldOfTheRuleAndTheRoundsHasAKey(t *testing.T) {
 			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 			name = strings.TrimSuffix(name, "_ns")
 			key := join(prefix, name)
-			if key == "updates" || key == "variables" {
+			if slices.Contains([]string{"updates", "variables", "partial", "lora"}, key) {
 				key = "model." + key
 			}
 			if key == "privacy" {

@@ -1,8 +1,11 @@
 package compat
 
 import (
+	"encoding/csv"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,11 +35,11 @@ func TestSamplesGoOnAsStored(t *testing.T) {
 	forEachRelease(t, samples, func(t *testing.T, path string) {
 		s := open(t, path)
 		s.goOn()
-		assert.Equal(t, s.Outcome.Digests, s.replay())
+		s.checkDigests(1, s.replay())
 
 		// This recording has entries of both releases.
 		s.streamer("record", configFile, "both.recording")
-		assert.Equal(t, s.Outcome.Digests, s.replay("--file", "both.recording"))
+		s.checkDigests(1, s.replay("--file", "both.recording"))
 	})
 }
 
@@ -48,7 +51,7 @@ func TestSamplesGoOnWithNoCheckpoint(t *testing.T) {
 			s.deleteStateTopic()
 		}
 		s.goOn()
-		assert.Equal(t, s.Outcome.Digests, s.replay())
+		s.checkDigests(1, s.replay())
 	})
 }
 
@@ -66,7 +69,7 @@ func TestSamplesGoOnFromOneCheckpoint(t *testing.T) {
 				deleteOther(s)
 				s.expireOldUpdates()
 				s.goOn()
-				assert.Equal(t, s.Outcome.Digests[s.Rounds:], s.replay("--from", strconv.Itoa(s.Rounds+1)))
+				s.checkDigests(s.Rounds+1, s.replay("--from", strconv.Itoa(s.Rounds+1)))
 			})
 		})
 	}
@@ -77,9 +80,48 @@ func TestSamplesGoOnFromOneCheckpoint(t *testing.T) {
 func (s *sample) goOn() {
 	s.addFurtherInput()
 	s.streamer("run", configFile, "--until-end")
-	assert.Equal(s.t, s.Outcome.CSV, s.read("released.csv"))
 	assert.ElementsMatch(s.t, s.Outcome.Rejections, s.rejections())
+	if s.hasNewNoise() {
+		s.checkAllButNewNoise()
+		return
+	}
+	assert.Equal(s.t, s.Outcome.CSV, s.read("released.csv"))
 	if s.kafka != nil {
 		assert.Equal(s.t, s.Outcome.Releases, s.releases())
 	}
+}
+
+// hasNewNoise is true of a private sample whose noise was not yet keyed by the devices that were admitted.
+func (s *sample) hasNewNoise() bool {
+	return s.has("secret") && !strings.Contains(s.Outcome.CSV, "stats/privacy_unit")
+}
+
+func (s *sample) checkDigests(from int, got []string) {
+	want := s.Outcome.Digests[from-1:]
+	require.Len(s.t, got, len(want))
+	if stored := s.Rounds - from + 1; s.hasNewNoise() {
+		want, got = want[:stored], got[:stored]
+	}
+	assert.Equal(s.t, want, got)
+}
+
+func (s *sample) checkAllButNewNoise() {
+	want, err := csv.NewReader(strings.NewReader(s.Outcome.CSV)).ReadAll()
+	require.NoError(s.t, err)
+	got, err := csv.NewReader(strings.NewReader(s.read("released.csv"))).ReadAll()
+	require.NoError(s.t, err)
+	require.Len(s.t, got, len(want))
+	for column, name := range want[0] {
+		place := slices.Index(got[0], name)
+		require.GreaterOrEqual(s.t, place, 0, name)
+		for round := 1; round < len(want); round++ {
+			if round <= s.Rounds || !strings.HasPrefix(name, "model/") {
+				assert.Equal(s.t, want[round][column], got[round][place], "%s of round %d", name, round)
+			}
+		}
+	}
+	releases := s.releases()
+	assert.Len(s.t, releases, len(s.Outcome.Releases))
+	unchanged := slices.DeleteFunc(releases, func(hash string) bool { return !slices.Contains(s.Outcome.Releases, hash) })
+	assert.Len(s.t, unchanged, 1+s.Rounds)
 }
