@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fedstreamer/streamer/executor/analytics"
+	"github.com/fedstreamer/streamer/executor/privacy"
 	"github.com/fedstreamer/streamer/internal/testkit/rowtest"
 	"github.com/fedstreamer/streamer/pipeline"
 	past "github.com/fedstreamer/streamer/pipeline/replay"
@@ -24,7 +25,7 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-var newPrivateSample = flag.String("new-private-sample", "", "write testdata/correlated/NAME and testdata/periods/NAME")
+var newPrivateSample = flag.String("new-private-sample", "", "write testdata/SAMPLE/NAME for each private sample")
 
 // privateSample is a pipeline whose next releases depend on what its checkpoints keep for privacy.
 type privateSample struct {
@@ -39,7 +40,7 @@ type privateSample struct {
 	check func(*testing.T, []sinks.KeyedValue)
 }
 
-var privateSamples = map[string]privateSample{"correlated": correlatedSample, "periods": periodsSample}
+var privateSamples = map[string]privateSample{"correlated": correlatedSample, "periods": periodsSample(renewing(3 * time.Hour)), "laplace": periodsSample(renewingLaplace)}
 
 func sendUpdates(round int64, clients ...string) func(*testing.T, pipeline.Config) {
 	return func(t *testing.T, config pipeline.Config) {
@@ -84,30 +85,34 @@ func sendHour(hour int) func(*testing.T, pipeline.Config) {
 }
 
 // periodsSample stops with one period spent, and with half of the next one left.
-var periodsSample = privateSample{
-	config: func(t *testing.T) pipeline.Config {
-		rule, err := analytics.New(analytics.Settings{Window: time.Hour, Privacy: new(renewing(3 * time.Hour)), Queries: []analytics.Query{{
-			Name: "q", Select: []string{"count", "sum(v)", "p50(v)"}, Clamp: []analytics.Range{{Column: "v", Max: fleetSize}},
-			GroupBy: []string{"region"}, Keys: [][]string{{"north"}, {"south"}, {"west"}}, StandardErrors: true,
-		}}})
-		require.NoError(t, err)
-		config := hourly(t, 0)
-		config.Rule, config.Secret = rule, secretOf(t, secretText)
-		return config
-	},
-	steps: []func(*testing.T, pipeline.Config){sendHour(0), sendHour(1), sendHour(2), sendHour(3), sendHour(4)},
-	further: func(t *testing.T, config pipeline.Config) {
-		sendHour(5)(t, config)
-		sendHour(6)(t, config)
-	},
-	check: func(t *testing.T, releases []sinks.KeyedValue) {
-		require.Equal(t, "xx-xx-x", shown(t, releases))
-		rows := rowtest.Cells(t, releases[6].Value, "region", "privacy_unit", "v_p50", "v_p50_stderr")
-		require.Len(t, rows, 3)
-		assert.Equal(t, []any{"north", "device per 3h"}, rows[0][:2])
-		assert.NotContains(t, rows[0], nil)
-	},
+func periodsSample(settings privacy.Settings) privateSample {
+	return privateSample{
+		config: func(t *testing.T) pipeline.Config {
+			rule, err := analytics.New(analytics.Settings{Window: time.Hour, Privacy: &settings, Queries: []analytics.Query{{
+				Name: "q", Select: []string{"count", "sum(v)", "p50(v)"}, Clamp: []analytics.Range{{Column: "v", Max: fleetSize}},
+				GroupBy: []string{"region"}, Keys: [][]string{{"north"}, {"south"}, {"west"}}, StandardErrors: true,
+			}}})
+			require.NoError(t, err)
+			config := hourly(t, 0)
+			config.Rule, config.Secret = rule, secretOf(t, secretText)
+			return config
+		},
+		steps: []func(*testing.T, pipeline.Config){sendHour(0), sendHour(1), sendHour(2), sendHour(3), sendHour(4)},
+		further: func(t *testing.T, config pipeline.Config) {
+			sendHour(5)(t, config)
+			sendHour(6)(t, config)
+		},
+		check: func(t *testing.T, releases []sinks.KeyedValue) {
+			require.Equal(t, "xx-xx-x", shown(t, releases))
+			rows := rowtest.Cells(t, releases[6].Value, "region", "privacy_unit", "v_p50", "v_p50_stderr")
+			require.Len(t, rows, 3)
+			assert.Equal(t, []any{"north", "device per 3h"}, rows[0][:2])
+			assert.NotContains(t, rows[0], nil)
+		},
+	}
 }
+
+var renewingLaplace = privacy.Settings{Laplace: true, NoiseMultiplier: 0.5, Epsilon: 5, Delta: 1e-5, Period: 3 * time.Hour}
 
 func TestWriteNewPrivateSamples(t *testing.T) {
 	for name, sample := range privateSamples {
