@@ -118,7 +118,7 @@ func (o *periods) checkStats(e *entry, touched []period, r release) {
 	shown, _ := r.leaf("stats/epsilon").(float64)
 	// Choosing which groups to show takes part of δ, which moves ε far less than a release does.
 	// Periods of another length that have together passed the budget may have taken all of it.
-	low, high := epsilonOf(spent, delta), epsilonOf(spent, delta/10)
+	low, high := e.settings.epsilon(spent, delta), e.settings.epsilon(spent, delta/10)
 	o.require(shown >= low*(1-1e-7) && (shown <= high || spent > e.settings.allowance),
 		"round %d released ε = %v, and the oracle has %v to %v", e.Round, shown, low, high)
 

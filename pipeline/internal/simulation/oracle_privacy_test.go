@@ -32,7 +32,19 @@ func newAccount(w *world) *account {
 	return a
 }
 
-func (s settings) cost() float64 { return 1 / (s.noise * s.noise) }
+func (s settings) cost() float64 {
+	if s.laplace {
+		return 1 / s.noise
+	}
+	return 1 / (s.noise * s.noise)
+}
+
+func (s settings) epsilon(cost, delta float64) float64 {
+	if s.laplace {
+		return cost
+	}
+	return epsilonOf(cost, delta)
+}
 
 func (a *account) atCap(s settings, client string) bool {
 	return s.maxParticipations > 0 && a.rounds[client] >= s.maxParticipations

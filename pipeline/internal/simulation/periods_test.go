@@ -14,12 +14,22 @@ func TestPrivacyPeriods(t *testing.T) {
 	})
 }
 
+func TestLaplacePeriods(t *testing.T) {
+	playSchedules(t, withLaplace, 8, []string{"window in a period", "window of a spent period", "window after a spent period", "deposed owner"})
+}
+
+func withLaplace(w *world) {
+	withPeriods(w)
+	w.plan.renewal.laplace = true
+}
+
 // renewal is a budget for each period.
 type renewal struct {
 	// period is the usual length, which restarts keep or stray from.
 	period time.Duration
 	// releases is how many windows it pays for, which is fewer than a period has.
 	releases float64
+	laplace  bool
 }
 
 // withPeriods is the variant in which the budget of tumbling or sliding windows renews.
@@ -40,5 +50,9 @@ func withPeriods(w *world) {
 
 func (w *world) drawPeriod(s *settings) {
 	usual := w.plan.renewal
+	if usual.laplace {
+		// Its tails are longer, so rounded counts need less of it to stay exact.
+		s.laplace, s.noise = true, 1.0/1024
+	}
 	s.period, s.allowance = pick(w, usual.period, usual.period, usual.period, 5*windowLength), (usual.releases+0.5)*s.cost()
 }

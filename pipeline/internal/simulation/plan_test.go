@@ -111,6 +111,8 @@ type settings struct {
 	// allowance is the budget in that unit.
 	noise, allowance  float64
 	maxParticipations int
+	// laplace makes that cost 1/noise, which is an ε.
+	laplace bool
 	// blt is zero for independent noise.
 	blt blt
 	// period, unless 0, renews the allowance and the cap.
@@ -208,7 +210,7 @@ func (s settings) privacy() *privacy.Settings {
 		return nil
 	}
 	p := &privacy.Settings{
-		NoiseMultiplier: s.noise, Epsilon: epsilonOf(s.allowance, delta), Delta: delta, MaxParticipations: s.maxParticipations, Period: s.period,
+		NoiseMultiplier: s.noise, Epsilon: s.epsilon(s.allowance, delta), Delta: delta, Laplace: s.laplace, MaxParticipations: s.maxParticipations, Period: s.period,
 	}
 	if s.isCorrelated() {
 		p.BLT = &privacy.BLT{Decay: s.blt.decay[:], Scale: s.blt.scale[:], MinSeparation: int64(s.blt.separation)}
