@@ -123,7 +123,7 @@ func (c *Config) completeAnalytics() error {
 	c.analytics, c.privacy.Settings, c.training.Privacy = rule, rule.Privacy(), nil
 	for i, r := range c.releases {
 		item := fmt.Sprintf("release[%d]", i)
-		if r.names("safetensors", "saved_model") {
+		if r.names("safetensors", "huggingface", "saved_model") {
 			return c.Errorf(item, "writes models, and queries make none; use csv, parquet, arrow, json or topic")
 		}
 		kept := func(q analytics.Query) bool { return matchAny(r.Only, "metrics/"+q.Name) }

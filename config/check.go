@@ -80,7 +80,7 @@ func (c *Config) loadFiles(parts *pipeline.Config) (err error) {
 			return c.Errorf("model.init", "%v", err)
 		}
 	}
-	if err := cmp.Or(c.checkXLA(parts.Model), c.loadSecure(parts)); err != nil {
+	if err := cmp.Or(c.loadPretrained(parts), c.checkXLA(parts.Model), c.loadSecure(parts)); err != nil {
 		return err
 	}
 	return c.checkPaths()

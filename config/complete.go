@@ -133,7 +133,7 @@ func (c *Config) completeReleases() error {
 		slices.Sort(r.kinds)
 		switch {
 		case len(r.kinds) == 0:
-			return c.Errorf(item, "names no sink; add topic, csv, safetensors, tensorboard, saved_model, parquet, arrow, json, log or memory")
+			return c.Errorf(item, "names no sink; add topic, csv, safetensors, huggingface, tensorboard, saved_model, parquet, arrow, json, log or memory")
 		case len(r.kinds) > 1:
 			return c.Errorf(item, `has both %s and %s; start each sink's item with "- "`, r.kinds[0], r.kinds[1])
 		case topics[r.Topic] == exchangeRole:

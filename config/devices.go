@@ -138,7 +138,7 @@ func (c *Config) completeDevices() error {
 }
 
 func (c *Config) checkSideRelease(r *releaseItem) error {
-	tables, models := []string{"parquet", "arrow", "json"}, []string{"safetensors", "saved_model"}
+	tables, models := []string{"parquet", "arrow", "json"}, []string{"safetensors", "huggingface", "saved_model"}
 	switch {
 	case r.list() == "":
 		return nil

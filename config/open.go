@@ -226,6 +226,8 @@ func (c *Connection) sink(ctx context.Context, r releaseItem, model schemas.Mode
 		})
 	case "safetensors":
 		return sinks.NewSafetensors(r.Path)
+	case "huggingface":
+		return sinks.NewHuggingFace(r.Path, c.config.initialModel)
 	case "tensorboard":
 		return sinks.NewTensorBoard(r.Path)
 	case "saved_model":

@@ -46,6 +46,8 @@ type Config struct {
 	// Model is the initial model. Without one, the first update that another client agrees with
 	// gives the variables, which start at zero, and there is no release 0.
 	Model schemas.Model
+	// Adapter goes out with each release of a LoRA adapter. See schemas.Instructions.
+	Adapter string
 	// Rule defaults to the weighted mean of values.
 	Rule executor.Rule
 	// Secret keys the noise of a private Rule. Workers do not need it.
@@ -111,7 +113,7 @@ func (c Config) ForReplay() replay.Config {
 func (c Config) env() (*setup.Env, error) {
 	env, err := setup.Env{
 		Source: c.Source, Start: c.Start, Columns: c.Columns, Registry: c.Registry, Schema: c.Schema,
-		Rounds: c.Rounds, Model: c.Model, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
+		Rounds: c.Rounds, Model: c.Model, Adapter: c.Adapter, Rule: c.Rule, Secret: c.Secret, Factory: c.Factory,
 		Helper: c.Helper, Exchange: c.Exchange, Outputs: c.Outputs, Stores: c.Stores, CheckpointEvery: c.CheckpointEvery, IncompleteAfter: c.IncompleteAfter,
 		SpoolDir: c.SpoolDir, SkipDeleted: c.SkipDeleted, UntilEnd: c.UntilEnd, LastRound: c.LastRound, Logger: c.Logger,
 		Devices: c.Devices, EvaluationOutputs: c.EvaluationOutputs, StableOutputs: c.StableOutputs,

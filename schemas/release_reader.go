@@ -49,7 +49,11 @@ func (r *releaseReader) read(data []byte) error {
 	if reader.Rows() != 1 {
 		return fmt.Errorf("it has %d rows, not one", reader.Rows())
 	}
-	r.Instructions = Instructions{Config: reader.Schema().Config, Updates: reader.Schema().Updates, Secure: reader.Schema().Secure}
+	stated := reader.Schema()
+	r.Instructions = Instructions{
+		Config: stated.Config, Updates: stated.Updates, Secure: stated.Secure,
+		Partial: stated.Partial, Sync: stated.Sync, LoRA: stated.LoRA, Adapter: stated.Adapter,
+	}
 	columns, err := reader.Schema().Columns()
 	if err != nil {
 		return err

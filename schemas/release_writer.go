@@ -37,6 +37,16 @@ type Instructions struct {
 	Updates string
 	// Secure says that updates must be masked.
 	Secure bool
+	// Partial says that an update may leave any variable out.
+	Partial bool
+	// Sync is the JSON of pairs of a pattern and "on_write", "on_read" or "none". The
+	// first that matches a variable's name applies, and the default is "on_write".
+	Sync string
+	// LoRA is "product" if an update's LoRA factors may have any rank.
+	LoRA string
+	// Adapter is the JSON of the settings that scale the model's LoRA factors, under PEFT's
+	// names: r, lora_alpha, use_rslora, rank_pattern and alpha_pattern.
+	Adapter string
 }
 
 // WriteRelease is the function of that name, with the instructions in the schema's metadata.
@@ -50,10 +60,16 @@ func (i Instructions) WriteRelease(w io.Writer, round int64, value any) error {
 	if err != nil {
 		return err
 	}
-	metadata := map[string]string{arrowipc.ConfigKey: i.Config, arrowipc.UpdatesKey: i.Updates}
+	metadata := map[string]string{
+		arrowipc.ConfigKey: i.Config, arrowipc.UpdatesKey: i.Updates,
+		arrowipc.SyncKey: i.Sync, arrowipc.LoRAKey: i.LoRA, arrowipc.AdapterKey: i.Adapter,
+	}
 	maps.DeleteFunc(metadata, func(_, text string) bool { return text == "" })
 	if i.Secure {
 		metadata[arrowipc.SecureKey] = "true"
+	}
+	if i.Partial {
+		metadata[arrowipc.PartialKey] = "true"
 	}
 	return writeStream(w, 1, releaseColumns(members), metadata)
 }

@@ -16,9 +16,11 @@ import (
 func TestSinksConform(t *testing.T) {
 	type sink = sinks.ReleaseManager
 	topic, _ := topicSetup(t)
+	pretrained := folderWith(t, "config.json")
 	for name, open := range map[string]func(path string) (sink, error){
 		"csv":         func(path string) (sink, error) { return sinks.NewCSVFile(path, sinks.CSVOptions{}) },
 		"safetensors": func(path string) (sink, error) { return sinks.NewSafetensors(path) },
+		"huggingface": func(path string) (sink, error) { return sinks.NewHuggingFace(path, pretrained) },
 		"tensorboard": func(path string) (sink, error) { return sinks.NewTensorBoard(path) },
 		"saved_model": func(path string) (sink, error) { return sinks.NewSavedModelFile(path) },
 		"topic":       func(string) (sink, error) { return sinks.NewTopic(t.Context(), topic) },

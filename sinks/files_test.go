@@ -23,9 +23,11 @@ import (
 type opener func(path string) (storingSink, error)
 
 func forEachFileSink(t *testing.T, test func(t *testing.T, open opener, path string)) {
+	pretrained := folderWith(t, "config.json")
 	for name, open := range map[string]opener{
 		"csv":         func(path string) (storingSink, error) { return sinks.NewCSVFile(path, sinks.CSVOptions{}) },
 		"safetensors": func(path string) (storingSink, error) { return sinks.NewSafetensors(path) },
+		"huggingface": func(path string) (storingSink, error) { return sinks.NewHuggingFace(path, pretrained) },
 		"tensorboard": func(path string) (storingSink, error) { return sinks.NewTensorBoard(path) },
 		"saved_model": func(path string) (storingSink, error) { return sinks.NewSavedModelFile(path) },
 	} {

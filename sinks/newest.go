@@ -32,12 +32,17 @@ func (t *Topic) Newest(ctx context.Context) (release schemas.Release, err error)
 }
 
 // Newest implements Readable. It gives only the model.
-func (s *Safetensors) Newest(ctx context.Context) (schemas.Release, error) {
-	key, found, err := s.Highest(ctx)
+func (s *Safetensors) Newest(ctx context.Context) (schemas.Release, error) { return s.newestModel(ctx) }
+
+// Newest implements Readable. It gives only the model.
+func (h *HuggingFace) Newest(ctx context.Context) (schemas.Release, error) { return h.newestModel(ctx) }
+
+func (d *releaseDir) newestModel(ctx context.Context) (schemas.Release, error) {
+	key, found, err := d.Highest(ctx)
 	if err != nil || !found {
 		return schemas.Release{}, cmp.Or(err, ErrReleasedValueNotFound)
 	}
-	model, err := modelfile.Read(s.path(key))
+	model, err := modelfile.Read(d.path(key))
 	return schemas.Release{Round: key, Model: model}, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -84,6 +85,28 @@ func (d *releaseDir) store(key int64, write func(path string) error) error {
 	}
 	d.highest.see(key)
 	return nil
+}
+
+// storeFolder is store for an entry that is a folder, which write makes at a temporary path.
+func (d *releaseDir) storeFolder(key int64, write func(path string) error) error {
+	return d.store(key, func(path string) error {
+		fresh, old := atomicfile.TempName(path), atomicfile.TempName(path)
+		defer os.RemoveAll(fresh)
+		if err := write(fresh); err != nil {
+			return err
+		}
+		// A folder cannot be renamed over another, and deleting the old one in
+		// place could leave a part of it.
+		if err := os.Rename(path, old); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		defer os.RemoveAll(old)
+		if err := os.Rename(fresh, path); err != nil {
+			_ = os.Rename(old, path)
+			return err
+		}
+		return atomicfile.SyncDir(d.dir)
+	})
 }
 
 // Highest implements Durable.

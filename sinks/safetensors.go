@@ -35,6 +35,15 @@ func NewSafetensors(dir string) (*Safetensors, error) {
 // The variables are the leaves outside "metrics" and "stats", named without
 // "model/" in front. In a bare schemas.Model, every leaf is a variable.
 func (s *Safetensors) Release(ctx context.Context, value, key any) error {
+	return releaseVariables(ctx, value, key, func(round int64, model schemas.Model, metadata map[string]string) error {
+		return s.store(round, func(path string) error {
+			return atomicfile.Write(path, func(w io.Writer) error { return modelfile.WriteSafetensors(w, model, metadata) })
+		})
+	})
+}
+
+// releaseVariables calls write with what a release's safetensors file holds.
+func releaseVariables(ctx context.Context, value, key any, write func(round int64, model schemas.Model, metadata map[string]string) error) error {
 	number, err := integerKey(key)
 	if err != nil {
 		return err
@@ -45,9 +54,7 @@ func (s *Safetensors) Release(ctx context.Context, value, key any) error {
 	}
 	// Hugging Face's loaders refuse a file with metadata that lacks "format".
 	metadata := map[string]string{"format": "pt", "round": strconv.FormatInt(number, 10)}
-	err = s.store(number, func(path string) error {
-		return atomicfile.Write(path, func(w io.Writer) error { return modelfile.WriteSafetensors(w, model, metadata) })
-	})
+	err = write(number, model, metadata)
 	if errors.Is(err, modelfile.ErrUnwritable) {
 		return fmt.Errorf("%w: %w", ErrUnsupportedValue, err)
 	}

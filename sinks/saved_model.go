@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/savedmodel"
-	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -70,24 +69,7 @@ func (s *SavedModelFile) Release(ctx context.Context, value, key any) error {
 	if err != nil {
 		return err
 	}
-	return s.store(number, func(path string) error {
-		fresh, old := atomicfile.TempName(path), atomicfile.TempName(path)
-		defer os.RemoveAll(fresh)
-		if err := savedmodel.Write(fresh, outputs, layout); err != nil {
-			return err
-		}
-		// A folder cannot be renamed over another, and deleting the old one in
-		// place could leave a part of it.
-		if err := os.Rename(path, old); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		defer os.RemoveAll(old)
-		if err := os.Rename(fresh, path); err != nil {
-			_ = os.Rename(old, path)
-			return err
-		}
-		return atomicfile.SyncDir(s.dir)
-	})
+	return s.storeFolder(number, func(path string) error { return savedmodel.Write(path, outputs, layout) })
 }
 
 // signatureOutputs also gives the output's name for each leaf, which is empty

@@ -20,19 +20,28 @@ import (
 
 // configFrom writes the config, to be kept in dir, for a model or a data file.
 func configFrom(path, dir string, given userfiles.Columns) (string, error) {
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return "", usagef("--from %s: %w", path, errors.Unwrap(err))
-	} else if !info.Mode().IsRegular() {
-		return "", usagef("--from %s: name one data file or model file", path)
 	}
 	shown, err := pathFromFolder(dir, path)
 	if err != nil {
 		return "", err
 	}
+	withModel := strings.Replace(starterConfig, starterInit, "init: "+yamlText(shown), 1)
+	if info.IsDir() {
+		if _, err := modelfile.Read(path); err != nil {
+			return "", usagef("--from %s: name one data file or model file, or a model's folder: %w", path, err)
+		}
+		return withModel, nil
+	}
+	if !info.Mode().IsRegular() {
+		return "", usagef("--from %s: name one data file or model file", path)
+	}
 	s, err := surveyFile(path, given)
 	if errors.Is(err, userfiles.ErrUnreadable) || (s != nil && s.isRelease()) {
 		if _, notModel := modelfile.Read(path); notModel == nil {
-			return strings.Replace(starterConfig, starterInit, "init: "+yamlText(shown), 1), nil
+			return withModel, nil
 		} else if err != nil {
 			return "", fmt.Errorf("%w. Nor is it a model: %w", err, errors.Unwrap(notModel))
 		}

@@ -50,6 +50,6 @@ pipeline whose newest state can no longer be rebuilt.`,
 		}),
 	}
 	command.Flags().Int64Var(&to, "to", 0, "the `round` to return to")
-	command.Flags().StringVar(&modelPath, "model", "", "the model `file` to return to, in any format that model.init takes")
+	command.Flags().StringVar(&modelPath, "model", "", "the model `file` or folder to return to, in any format that model.init takes")
 	return command
 }

@@ -112,6 +112,9 @@ func (r *rule) Expects(model []schemas.Spec) (updates string, asValues []string)
 	return r.Rule.(*training.Rule).Expects(model)
 }
 
+// Instructions are likewise those of the training rule.
+func (r *rule) Instructions() schemas.Instructions { return r.Rule.(*training.Rule).Instructions() }
+
 func (have resources) newRule(settings training.Settings, recorded provenance) (executor.Rule, error) {
 	if settings.Privacy != nil {
 		// The guarantee rests on the native arithmetic, bit for bit.

@@ -13,6 +13,10 @@ const (
 	ConfigKey, UpdatesKey = "streamer.config", "streamer.updates"
 	// SecureKey is in the releases of a pipeline that takes only masked updates.
 	SecureKey = "streamer.secure"
+	// PartialKey and SyncKey are a release's, and say which variables an update may leave out.
+	PartialKey, SyncKey = "streamer.partial", "streamer.sync"
+	// LoRAKey and AdapterKey are a release's, and say how LoRA factors are combined and scaled.
+	LoRAKey, AdapterKey = "streamer.lora", "streamer.adapter"
 )
 
 // Schema describes the columns of a stream. It holds no part of the input.
@@ -24,10 +28,10 @@ type Schema struct {
 	Mapped bool
 	// Stamp is the metadata under StampKey.
 	Stamp string
-	// Config and Updates are the metadata under their keys.
-	Config, Updates string
-	// Secure is set if the metadata has SecureKey.
-	Secure bool
+	// These are the metadata under their keys.
+	Config, Updates, Sync, LoRA, Adapter string
+	// Secure and Partial are set if the metadata has their keys.
+	Secure, Partial bool
 	// Size is the length of the schema's message.
 	Size int
 	// Derived is for the caller to keep what it works out from the schema. It
@@ -102,6 +106,8 @@ func parseSchema(m *message) (*Schema, error) {
 	schema.Secure = len(m.lookUp(m.header, 2, SecureKey)) > 0
 	schema.Stamp = string(m.lookUp(m.header, 2, StampKey))
 	schema.Config, schema.Updates = string(m.lookUp(m.header, 2, ConfigKey)), string(m.lookUp(m.header, 2, UpdatesKey))
+	schema.Partial, schema.Sync = len(m.lookUp(m.header, 2, PartialKey)) > 0, string(m.lookUp(m.header, 2, SyncKey))
+	schema.LoRA, schema.Adapter = string(m.lookUp(m.header, 2, LoRAKey)), string(m.lookUp(m.header, 2, AdapterKey))
 	parser := schemaParser{&m.flatbuffer, schema, 64<<10 + allowancePerByte*len(m.bytes)}
 	fields, err := parser.fields(m.header, 1, 1)
 	if m.damaged {

@@ -1,5 +1,5 @@
-// Package modelfile reads models from safetensors, NumPy .npz and Arrow files,
-// and writes them as safetensors.
+// Package modelfile reads models from safetensors, NumPy .npz and Arrow files and
+// from Hugging Face folders, and writes them as safetensors and as such folders.
 package modelfile
 
 import (
@@ -22,10 +22,20 @@ const (
 	maxArrayBytes  = 1 << 40
 )
 
-// Read tells a file's format by its content, whatever its name. A large model
-// lies outside the heap until the process ends.
+// Read takes a file, whose format it tells by its content, or a Hugging Face or
+// PEFT folder. A large model lies outside the heap until the process ends.
 func Read(path string) (schemas.Model, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return readFolder(path)
+	}
+	return readFile(path)
+}
+
+func readFile(path string) (schemas.Model, error) {
 	file, err := os.Open(path)
+	if target, notLink := os.Readlink(path); notLink == nil && errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%s is a link to %s, which does not exist; copy a folder of links with cp -rL", path, target)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +45,7 @@ func Read(path string) (schemas.Model, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file; a model is one safetensors, .npz or Arrow file", path)
+		return nil, fmt.Errorf("%s is not a regular file; a model is a safetensors, .npz or Arrow file, or a Hugging Face folder", path)
 	}
 	model, err := read(io.NewSectionReader(file, 0, info.Size()))
 	if err == nil && len(model) == 0 {

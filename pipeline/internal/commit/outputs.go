@@ -188,6 +188,8 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 
 // instructions are for the round after a release.
 func (o *Outputs) instructions(facts *history.Facts, release int64) (given schemas.Instructions) {
+	given = setup.Instructions(o.env.Rule)
+	given.Adapter = o.env.Adapter
 	given.Updates, _ = setup.Expects(o.env.Rule, nil)
 	given.Secure = setup.IsSecure(o.env.Rule)
 	if facts.Roster.Devices == nil {

@@ -41,3 +41,11 @@ func Expects(rule executor.Rule, model []schemas.Spec) (updates string, asValues
 	}
 	return "", nil
 }
+
+// Instructions gives what a rule tells devices of the variables that they send.
+func Instructions(rule executor.Rule) schemas.Instructions {
+	if rule, ok := rule.(interface{ Instructions() schemas.Instructions }); ok {
+		return rule.Instructions()
+	}
+	return schemas.Instructions{}
+}

@@ -41,6 +41,7 @@ type Env struct {
 	Schema                                    *registry.Schema
 	Rounds                                    rounds.Settings
 	Model                                     schemas.Model
+	Adapter                                   string
 	Rule                                      executor.Rule
 	Secret                                    privacy.Secret
 	Factory                                   executor.Factory

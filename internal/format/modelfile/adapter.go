@@ -1,0 +1,59 @@
+package modelfile
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// loraScale is the part of adapter_config.json from which PEFT works out each layer's scale.
+type loraScale struct {
+	Rank   int     `json:"r"`
+	Alpha  float64 `json:"lora_alpha"`
+	RSLoRA bool    `json:"use_rslora"`
+	// The patterns are Python's regular expressions and the first match wins, so they pass as they are.
+	Ranks  json.RawMessage `json:"rank_pattern,omitempty"`
+	Alphas json.RawMessage `json:"alpha_pattern,omitempty"`
+}
+
+// AdapterScale gives the JSON of the settings that scale a LoRA adapter, or ""
+// if path is not the folder of one.
+func AdapterScale(path string) (string, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() || !holds(path, adapterConfig) {
+		return "", nil
+	}
+	path = filepath.Join(path, adapterConfig)
+	var config struct {
+		Type string `json:"peft_type"`
+		loraScale
+	}
+	if err := readJSON(path, &config); err != nil {
+		return "", err
+	}
+	switch {
+	case config.Type == "":
+		return "", fmt.Errorf("%s has no peft_type", path)
+	case config.Type != "LORA":
+		return "", nil
+	case config.Rank < 1 || config.Alpha <= 0:
+		return "", fmt.Errorf("%s: r and lora_alpha must both be given, and above 0", path)
+	case !allPositive(config.Ranks) || !allPositive(config.Alphas):
+		return "", fmt.Errorf("%s: rank_pattern and alpha_pattern must map patterns to numbers above 0", path)
+	}
+	scale, err := json.Marshal(config.loraScale)
+	return string(scale), err
+}
+
+func allPositive(patterns json.RawMessage) bool {
+	var numbers map[string]float64
+	if patterns != nil && json.Unmarshal(patterns, &numbers) != nil {
+		return false
+	}
+	for _, number := range numbers {
+		if number <= 0 {
+			return false
+		}
+	}
+	return true
+}
