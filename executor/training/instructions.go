@@ -9,7 +9,7 @@ import (
 
 // Instructions tell devices which variables an update must have, and in what form.
 func (r *Rule) Instructions() schemas.Instructions {
-	return schemas.Instructions{Sync: r.settings.syncPatterns()}
+	return schemas.Instructions{Partial: r.settings.Partial, Sync: r.settings.syncPatterns(), LoRA: r.settings.LoRA}
 }
 
 // syncPatterns is empty if every variable is on-write.

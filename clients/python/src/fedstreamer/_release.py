@@ -2,16 +2,18 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
+from . import _modules
 from ._stencil import Stencil
-from ._tensors import BFLOAT16, Array, flatten, to_torch
+from ._sync import Patterns, sync_of
+from ._tensors import BFLOAT16, Array, Deltas, deltas, flatten, to_torch
 from .errors import StreamerError
 
 _Metadata = dict[bytes, bytes]
@@ -34,6 +36,17 @@ class Release:
     """The kind of update that the pipeline takes. A JSON release has neither this nor `config`."""
     secure: bool = False
     """Whether the pipeline takes only masked updates. A JSON release does not say."""
+    partial: bool = False
+    """Whether an update may leave any variable out."""
+    lora: str | None = None
+    """Is "product" if an update's LoRA factors may have any rank."""
+    adapter: dict[str, Any] = field(default_factory=dict)
+    """The settings that scale the model's LoRA factors, as adapter_config.json has them."""
+    _sync: Patterns = field(default=(), repr=False)
+
+    def sync(self, name: str) -> str:
+        """The variable's `sync` in the pipeline's config: "on_write", "on_read" or "none"."""
+        return sync_of(name, self._sync)
 
     def arrays(self) -> dict[str, Array]:
         """The model as writable NumPy arrays."""
@@ -42,6 +55,26 @@ class Release:
     def state_dict(self) -> dict[str, Any]:
         """The model as PyTorch tensors, for `load_state_dict`."""
         return {name: to_torch(array) for name, array in self.model.items()}
+
+    def load_into(self, module: Any) -> None:
+        """Sets the weights of a PyTorch module, which may be of transformers, or of PEFT with any rank."""
+        _modules.load(module, self)
+
+    def update_from(self, module: Any, *, untrainable: Iterable[str] = ()) -> dict[str, Array]:
+        """Gives the update of a module that was trained from this release, of the kind that the pipeline takes.
+
+        Tied weights are in it once. Frozen ones are left out, so the pipeline needs `model.partial: true`,
+        or `sync: none` for them. `untrainable` is as for `deltas`.
+        """
+        values = _modules.trained_values(module, self)
+        if self.updates not in ("deltas", "gradients"):
+            return values
+        patterns = [untrainable] if isinstance(untrainable, str) else list(untrainable)
+        patterns += [name for name in values if self.sync(name) != "on_write"]
+        changes = cast(Deltas, deltas(values, self.model, untrainable=patterns))
+        if self.updates == "gradients":
+            changes.update({name: -change for name, change in changes.items() if name not in changes.as_values})
+        return changes
 
 
 def decode_release(data: bytes | memoryview) -> Release:
@@ -52,9 +85,7 @@ def decode_release(data: bytes | memoryview) -> Release:
             leaves = dict(_json_leaves(data))
         else:
             leaves, metadata = _arrow_leaves(memoryview(data).cast("B").toreadonly())
-        config = json.loads(metadata.get(b"streamer.config", b"{}"))
-        updates = metadata.get(b"streamer.updates", b"").decode() or None
-        release = Release(int(leaves.pop("round")), {}, {}, {}, {}, config, updates, b"streamer.secure" in metadata)
+        release = Release(int(leaves.pop("round")), {}, {}, {}, {}, **_instructions(metadata))
         for path, leaf in leaves.items():
             section, _, name = path.partition("/")
             if section == "model" and isinstance(leaf, np.ndarray):
@@ -71,6 +102,21 @@ def decode_release(data: bytes | memoryview) -> Release:
     except (pa.ArrowException, OSError, ValueError, TypeError, KeyError, StopIteration) as error:
         raise StreamerError(f"the value is not a release: {error!r}") from error
     return release
+
+
+def _instructions(metadata: _Metadata) -> dict[str, Any]:
+    def parsed(key: bytes, default: Any) -> Any:
+        return json.loads(metadata[key]) if key in metadata else default
+
+    return {
+        "config": parsed(b"streamer.config", {}),
+        "updates": metadata.get(b"streamer.updates", b"").decode() or None,
+        "secure": b"streamer.secure" in metadata,
+        "partial": b"streamer.partial" in metadata,
+        "lora": metadata.get(b"streamer.lora", b"").decode() or None,
+        "adapter": parsed(b"streamer.adapter", {}),
+        "_sync": parsed(b"streamer.sync", ()),
+    }
 
 
 def _json_leaves(data: bytes | memoryview) -> Iterator[tuple[str, Any]]:

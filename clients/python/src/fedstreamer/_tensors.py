@@ -16,10 +16,16 @@ Array = npt.NDArray[Any]
 Variables = Mapping[str, Any]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_COPY_UP_TO = 4096
 
 
 def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype == BFLOAT16
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only * is special, as in the pipeline's config."""
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -54,6 +60,8 @@ def to_array(value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         value = value.detach().cpu().to_dense().resolve_neg()
+        # PyTorch can never again resize what NumPy has viewed, as quantization's observers do to their statistics.
+        value = value.clone() if value.numel() <= _COPY_UP_TO else value
         is_bfloat16 = value.dtype == torch.bfloat16
         value = value.view(torch.int16).numpy().view(BFLOAT16) if is_bfloat16 else value.numpy()
     array = np.asarray(value)
@@ -84,7 +92,9 @@ class Deltas(dict[str, Array]):
 def subtract(left: Array, right: Array) -> Array:
     """Gives at least float32, in which a small step of a 16-bit model survives."""
     wide = np.float64 if left.itemsize == 8 else np.float32
-    return np.asarray(left.astype(wide, copy=False) - right.astype(wide, copy=False))
+    # Sending names a variable that is not finite.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(left.astype(wide, copy=False) - right.astype(wide, copy=False))
 
 
 def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str] = ()) -> dict[str, Array]:
@@ -92,14 +102,12 @@ def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str]
 
     Integers and the variables that match an `untrainable` pattern stay values, as the server expects.
     """
-    given = [untrainable] if isinstance(untrainable, str) else untrainable
-    # Only * is special, as in the pipeline's config.
-    patterns = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in given]
+    patterns = [untrainable] if isinstance(untrainable, str) else list(untrainable)
     before, changes = to_arrays(initial), Deltas(to_arrays(trained))
     changes.as_values = frozenset(
         name
         for name, after in changes.items()
-        if not is_float(after) or any(fnmatchcase(name, pattern) for pattern in patterns)
+        if not is_float(after) or any(matches(name, pattern) for pattern in patterns)
     )
     for name, after in changes.items():
         if name in changes.as_values:
