@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Runs the checks that are too heavy for CI, or only the named ones:
-#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [private] [direction]
+#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [lora] [private] [direction]
 #
 # saved-model installs tensorflow-cpu under ${XDG_CACHE_HOME:-~/.cache}/streamer/heavy,
 # and needs 8 GB of memory for its largest model.
 #
-# pytorch tests the Python client with PyTorch, and fashion-mnist and mnist run
+# pytorch tests the Python client with PyTorch, and fashion-mnist, mnist and lora run
 # those examples. They install PyTorch beside that folder, unless TORCH_PYTHON
-# names a Python that has it, pytest and the client's dependencies.
+# names a Python that has it, transformers, peft, pytest and the client's dependencies.
+# pytorch downloads distilgpt2 from the Hugging Face Hub, and lora SmolLM2-135M-Instruct.
 # fashion-mnist needs Debian's dataset-fashion-mnist, and starts Apache Kafka
 # unless STREAMER_TEST_BROKERS is set. STREAMER_BIN names a built binary.
 #
@@ -30,7 +31,7 @@ with_client() {
   if [[ -z ${TORCH_PYTHON:-} ]]; then
     local venv=${XDG_CACHE_HOME:-$HOME/.cache}/streamer/heavy-pytorch
     [[ -x $venv/bin/pip ]] || "${PYTHON:-python3}" -m venv "$venv"
-    "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "./clients/python[kafka]" pytest torch
+    "$venv/bin/pip" install -q --disable-pip-version-check --no-compile "./clients/python[kafka,secure]" pytest torch transformers peft
     TORCH_PYTHON=$venv/bin/python
   fi
   PYTHONPATH=$PWD/clients/python/src "$TORCH_PYTHON" "$@"
@@ -59,7 +60,12 @@ check_mnist() {
   with_client examples/mnist/fedavg.py shards --streamer "$STREAMER_BIN"
 }
 
-[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist private direction
+check_lora() {
+  need_binary
+  with_client examples/lora/federate.py --streamer "$STREAMER_BIN"
+}
+
+[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist lora private direction
 for check; do
   case $check in
   saved-model) check_saved_model ;;
@@ -67,10 +73,11 @@ for check; do
   pytorch) check_pytorch ;;
   fashion-mnist) check_fashion_mnist ;;
   mnist) check_mnist ;;
+  lora) check_lora ;;
   private) go run ./examples/private ;;
   direction) go run ./bench/direction ;;
   *)
-    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist, private and direction" >&2
+    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist, lora, private and direction" >&2
     exit 2
     ;;
   esac

@@ -138,7 +138,7 @@ func TestBadFilesGetAClearError(t *testing.T) {
 		assert.ErrorContains(t, err, path)
 	}
 	_, err := Read(t.TempDir())
-	assert.ErrorContains(t, err, "not a regular file")
+	assert.ErrorContains(t, err, "has no model.safetensors")
 }
 
 func TestDamageGivesAnErrorOrSoundTensors(t *testing.T) {

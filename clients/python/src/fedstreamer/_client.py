@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 from ._deadline import Deadline
 from ._http import File
 from ._release import Release, decode_release
+from ._sync import Patterns, without_masks
 from ._task import Attributes, CheckIn, Only, Task
 from ._tensors import Deltas, Variables
 from ._update import Kind, encode, encode_report
-from ._worker import NO_EVALUATION, Evaluate, Train, Worker, log
+from ._worker import NO_EVALUATION, Evaluate, Torch, Train, Worker, log
 from .errors import NotFound, Rejected, StreamerError
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ class Client(ABC):
     _finished = _gave_up = 0
     # The kind of update that the last release asked for.
     _takes: str | None = None
+    # The last release's patterns of `sync`.
+    _sync: Patterns = ()
     # Whether the pipeline has said that it takes only masked updates.
     _secure = False
     _warned_of_kind = _warned_of_metrics = False
@@ -76,7 +79,7 @@ class Client(ABC):
         evaluate: Evaluate | None = None,
         *,
         attributes: Attributes | Callable[[], Attributes] | None = None,
-        torch: bool = False,
+        torch: Torch = False,
         quantize: bool | Callable[[str], bool] = False,
         timeout: float | None = None,
     ) -> int:
@@ -84,7 +87,8 @@ class Client(ABC):
 
         `train(model, config)` returns the trained values, a weight and metrics, whatever kind of update
         the pipeline takes. `evaluate(model, config)` returns a weight and metrics. The model is a dict of
-        writable arrays, or with `torch` a state dict. A function with a parameter `task` gets the Task too.
+        writable arrays, or with `torch=True` a state dict. If `torch` is a module, the model is that module with
+        the release loaded, and `train` returns it. A function with a parameter `task` gets the Task too.
 
         An exception frees the task's place and ends the loop. An update that is not finite only costs its
         task. TimeoutError says that neither a task nor a new release came for `timeout` seconds.
@@ -179,6 +183,7 @@ class Client(ABC):
         with the same one, or with its receipt's, repeats the first's bytes.
         """
         self._check_can_send()
+        variables = without_masks(variables, self._sync)
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
         update_id = None if update_id is None else str(update_id)
@@ -244,6 +249,7 @@ class Client(ABC):
         """`round` is the one that was asked for."""
         release = decode_release(data)
         self._takes = release.updates
+        self._sync = self._sync if stable else release._sync
         # A task tells of the pipeline as it is now, and its release may be from before a change of the config.
         told = self._task is not None and self._task.kind == "train" and self._task.release >= release.round
         if not (stable or told):

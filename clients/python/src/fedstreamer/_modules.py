@@ -18,6 +18,12 @@ log = logging.getLogger("fedstreamer")
 _warned: set[str] = set()
 
 
+def is_module(value: Any) -> bool:
+    # Whoever holds a module has imported PyTorch already.
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
 def load(module: Any, release: "Release") -> None:
     import torch
 
@@ -69,7 +75,7 @@ def _some(names: list[str]) -> str:
 def _unwrapped(module: Any) -> Any:
     import torch
 
-    if not isinstance(module, torch.nn.Module):
+    if not is_module(module):
         raise TypeError(f"a PyTorch module is needed, not a {type(module).__name__}")
     if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         return _unwrapped(module.module)

@@ -5,10 +5,9 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-
+from . import _modules
 from ._deadline import Deadline
 from ._release import Release
 from ._task import Attributes, Only, Task
@@ -21,6 +20,13 @@ if TYPE_CHECKING:
 
 Train = Callable[..., tuple[Variables, float, Mapping[str, Any]]]
 Evaluate = Callable[..., tuple[float, Mapping[str, Any]]]
+
+
+class Module(Protocol):
+    def state_dict(self) -> Any: ...
+
+
+Torch = bool | Module
 
 # Under the idle timeouts of common proxies.
 _HOLD_SECONDS = 45.0
@@ -42,7 +48,7 @@ class Worker:
         evaluate: Evaluate | None,
         *,
         attributes: Attributes | Callable[[], Attributes] | None = None,
-        torch: bool = False,
+        torch: Torch = False,
         quantize: bool | Callable[[str], bool] = False,
         fetch: Callable[[int], Release] | None = None,
         returns: Kind = "values",
@@ -119,17 +125,20 @@ class Worker:
                 raise NotFound(f"{error}; the pipeline needs model.init, and a release to its model topic") from error
             log.warning("Giving up a task: %s", error)
             return
-        model = release.state_dict() if self._torch else release.arrays()
-        result = function(model, task.config, **({"task": task} if _takes_task(function) else {}))
+        # A given `fetch` goes past the client.
+        self._client._sync = release._sync
+        result = function(self._model(release), task.config, **({"task": task} if _takes_task(function) else {}))
         if task.kind == "evaluate":
             self._client.report(task.release, *_checked(result, "evaluate", ("weight", "metrics")))
             self._held = release if self._keeps else None
             return
         trained, weight, metrics = _checked(result, "train", ("model", "weight", "metrics"))
+        if _modules.is_module(trained):
+            trained = _modules.trained_values(trained, release)
         if self._returns == "values":
             # A client that masks subtracts the release itself.
             kind = "values" if self._masks else task.updates
-            update = _update(trained, release.model, kind, task.as_values)
+            update = _update(trained, release, kind, task.as_values)
         else:
             update, kind = to_arrays(trained), self._returns
         try:
@@ -141,6 +150,12 @@ class Worker:
                 raise
             self.non_finite[task.round] += 1
             log.warning("Giving up round %s: %s", task.round, refusal.detail)
+
+    def _model(self, release: Release) -> Any:
+        if _modules.is_module(self._torch):
+            release.load_into(self._torch)
+            return self._torch
+        return release.state_dict() if self._torch else release.arrays()
 
 
 def _takes_task(function: Callable[..., Any]) -> bool:
@@ -155,19 +170,16 @@ def _checked(result: Any, function: str, members: tuple[str, ...]) -> tuple[Any,
     return tuple(result)
 
 
-def _update(
-    trained: Variables, initial: Mapping[str, Array], kind: Kind | None, as_values: Iterable[str]
-) -> dict[str, Array]:
+def _update(trained: Variables, release: Release, kind: Kind | None, as_values: Iterable[str]) -> dict[str, Array]:
     if isinstance(trained, Deltas):
         raise TypeError("train must return the trained values: the loop subtracts the release where it must")
     update, as_values = to_arrays(trained), set(as_values)
     for name, after in update.items():
-        if (before := initial.get(name)) is None:
+        before = release.model.get(name)
+        if before is None or (release.lora == "product" and "lora_" in name):
             continue
         if after.shape != before.shape:
             raise ValueError(f"train returned {name!r} with shape {after.shape}, but the model's is {before.shape}")
         if kind in ("deltas", "gradients") and is_float(before) and name not in as_values:
-            # send names a variable that is not finite.
-            with np.errstate(over="ignore", invalid="ignore"):
-                update[name] = subtract(after, before) if kind == "deltas" else subtract(before, after)
+            update[name] = subtract(after, before) if kind == "deltas" else subtract(before, after)
     return update

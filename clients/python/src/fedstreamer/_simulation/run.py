@@ -16,12 +16,12 @@ from .._client import Client
 from .._plan import is_held_out
 from .._release import Release
 from .._task import Attributes
-from .._worker import Evaluate, Train, Worker
+from .._worker import Evaluate, Torch, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
 from .fleet import MAX_THREADS, Fleet, allow_connections, device_id
 from .history import History, Rounds, read_rounds
-from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Model, Settings
+from .settings import EVALUATION_CSV, TRAINING_CSV, Config, Initial, Settings
 
 
 def simulate(
@@ -30,10 +30,10 @@ def simulate(
     evaluate: Evaluate | None = None,
     *,
     devices: int,
-    model: Model | None = None,
+    model: Initial | None = None,
     overrides: Mapping[str, Any] | None = None,
     attributes: Callable[[int], Attributes] | None = None,
-    torch: bool = False,
+    torch: Torch = False,
     quantize: bool | Callable[[str], bool] = False,
     timeout: float | None = 30,
 ) -> History:

@@ -19,6 +19,8 @@ from .binary import run_command
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 Model = Variables | Sequence[Array]
+# A model, or the path of its file or folder.
+Initial = Model | str | os.PathLike[str]
 
 TRAINING_CSV, EVALUATION_CSV = "training.csv", "evaluation.csv"
 # The paths that a simulation reads.
@@ -28,7 +30,7 @@ _INPUTS = [("model", "init"), ("executor", "plugin"), ("executor", "step")]
 class Settings:
     """A config that the binary has accepted, and that has an end and a model."""
 
-    def __init__(self, config: Config, overrides: Mapping[str, Any], model: Model | None, folder: Path) -> None:
+    def __init__(self, config: Config, overrides: Mapping[str, Any], model: Initial | None, folder: Path) -> None:
         if isinstance(config, Mapping):
             self._file = str(folder / "config")
             Path(self._file).write_text(_json(_from_here(config)), "utf-8")
@@ -37,7 +39,9 @@ class Settings:
             self._file = os.path.abspath(config)
         # A list, since the later of two assignments wins.
         self._assignments = [*overrides.items(), *_confinement(folder).items()]
-        if model is not None:
+        if isinstance(model, str | os.PathLike):
+            self._assignments.append(("model.init", Path(model).expanduser().absolute()))
+        elif model is not None:
             save_model(folder / "model.safetensors", named_arrays(model))
             self._assignments.append(("model.init", folder / "model.safetensors"))
         (folder / "privacy.secret").write_text(secrets.token_hex(32))
