@@ -169,7 +169,8 @@ def test_frozen_a_under_privacy(project, caplog):
     adapted(r=4).save_pretrained(project.folder / "init")
     (project.folder / "privacy.secret").write_text("ab" * 32)
     privacy = {"noise_multiplier": 0.1, "epsilon": 1000, "delta": 1e-6, "secret_file": "privacy.secret"}
-    update, release = one_round(project, with_frozen_a(), FROZEN_A, privacy=privacy, aggregate={"clip": 1})
+    clip = {"clip": {"norm": 1}}
+    update, release = one_round(project, with_frozen_a(), FROZEN_A, privacy=privacy, aggregate=clip)
     assert all("lora_B" in name for name in update) and "leaves out" not in caplog.text
     for name, initial in load_file(project.folder / "init/adapter_model.safetensors").items():
         assert torch.equal(release.state_dict()[name], initial) == ("lora_A" in name)

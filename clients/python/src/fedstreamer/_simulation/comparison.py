@@ -12,7 +12,7 @@ from .._worker import Evaluate, Train
 from ..errors import StreamerError
 from .history import History
 from .run import check_fleet, simulate
-from .settings import Config, Model, Settings, named_arrays
+from .settings import Config, Initial, Settings, named_arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -101,7 +101,7 @@ def compare(
     *,
     settings: Mapping[str, Mapping[str, Any]],
     devices: int,
-    model: Model | None = None,
+    model: Initial | None = None,
     overrides: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -111,7 +111,7 @@ def compare(
     """
     if not settings:
         raise ValueError("settings is empty, so there is nothing to compare")
-    if model is not None:
+    if model is not None and not isinstance(model, str | os.PathLike):
         # A state dict shares memory with the network that the first run trains.
         model = {name: array.copy() for name, array in named_arrays(model).items()}
     runs = {str(label): _after(overrides or {}, own) for label, own in settings.items()}
