@@ -1,8 +1,11 @@
 package config
 
 import (
+	"fmt"
+
 	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 // loadPretrained reads what a folder in model.init has beside its weights.
@@ -23,4 +26,21 @@ func (c *Config) loadPretrained(parts *pipeline.Config) (err error) {
 		}
 	}
 	return nil
+}
+
+// ReadModel reads a file or folder, of any kind that model.init takes, for use in this
+// pipeline. It refuses a LoRA adapter that is scaled otherwise than the pipeline's.
+func (c *Config) ReadModel(path string) (schemas.Model, error) {
+	scale, err := modelfile.AdapterScale(path)
+	if err != nil {
+		return nil, err
+	}
+	own, err := modelfile.AdapterScale(c.initialModel)
+	if err != nil {
+		return nil, err
+	}
+	if scale != "" && own != "" && scale != own {
+		return nil, fmt.Errorf("the adapter in %s has %s, so its factors would mean another model under model.init's %s", path, scale, own)
+	}
+	return modelfile.Read(path)
 }

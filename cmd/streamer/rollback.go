@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fedstreamer/streamer/config"
-	"github.com/fedstreamer/streamer/internal/format/modelfile"
 )
 
 func newRollbackCommand(app *app) *cobra.Command {
@@ -32,7 +31,7 @@ pipeline whose newest state can no longer be rebuilt.`,
 			result, restored := map[string]any{"to": to}, fmt.Sprint("the state of round ", to)
 			rollBack := func(past *config.Past) (int64, error) { return past.Rollback(ctx, to) }
 			if modelPath != "" {
-				model, err := modelfile.Read(modelPath)
+				model, err := cfg.ReadModel(modelPath)
 				if err != nil {
 					return usagef("--model: %v", err)
 				}

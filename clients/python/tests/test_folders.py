@@ -13,9 +13,15 @@ A, B = "base_model.model.q.lora_A.weight", "base_model.model.q.lora_B.weight"
 SCALE = {"r": 2, "lora_alpha": 8, "use_rslora": True, "alpha_pattern": {"z": 1, "q": 3}}
 
 
-def write_adapter(folder, b=0.0):
+def write_adapter(folder, b=0.0, **settings):
     fedstreamer.save_model(folder / "adapter_model.safetensors", {A: np.eye(2, 3), B: np.full((3, 2), b)})
-    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"} | SCALE))
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"} | SCALE | settings))
+
+
+def refusal(project, command, *flags):
+    done = subprocess.run([project.streamer, command, project.config, *flags], capture_output=True, check=False)
+    assert done.returncode == 2
+    return done.stderr.decode()
 
 
 def test_an_adapter_goes_in_and_out_with_its_scale(project, connect):
@@ -60,8 +66,14 @@ def test_the_commands_take_and_write_folders(project):
 
 def test_the_sink_needs_a_folder_to_copy_from(project):
     project.configure({"w": [1.0]}, release=[{"huggingface": {"dir": "out"}}])
-    checked = subprocess.run([project.streamer, "check", project.config], capture_output=True, text=True)
-    assert checked.returncode and "huggingface: needs a Hugging Face or PEFT folder as model.init" in checked.stderr
+    assert "huggingface: needs a Hugging Face or PEFT folder as model.init" in refusal(project, "check")
+
+
+def test_a_rollback_refuses_an_adapter_of_another_scale(project):
+    write_adapter(project.folder / "adapter")
+    write_adapter(project.folder / "other", lora_alpha=16)
+    project.configure(None, model={"init": "adapter"})
+    assert "would mean another model" in refusal(project, "rollback", "--model", project.folder / "other")
 
 
 def test_a_simulation_takes_a_folder_and_a_mask(binary, tmp_path):

@@ -1,6 +1,7 @@
 package modelfile
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -41,8 +42,17 @@ func AdapterScale(path string) (string, error) {
 	case !allPositive(config.Ranks) || !allPositive(config.Alphas):
 		return "", fmt.Errorf("%s: rank_pattern and alpha_pattern must map patterns to numbers above 0", path)
 	}
+	config.Ranks, config.Alphas = unlessEmpty(config.Ranks), unlessEmpty(config.Alphas)
 	scale, err := json.Marshal(config.loraScale)
 	return string(scale), err
+}
+
+// unlessEmpty gives one form to no patterns, so that equal settings have equal text.
+func unlessEmpty(patterns json.RawMessage) json.RawMessage {
+	if !bytes.ContainsRune(patterns, ':') {
+		return nil
+	}
+	return patterns
 }
 
 func allPositive(patterns json.RawMessage) bool {

@@ -97,8 +97,8 @@ func TestAdapterScale(t *testing.T) {
 	scale := func(config string) (string, error) { return AdapterScale(cached(t, files{adapterConfig: config})) }
 	for config, want := range map[string]string{
 		`{"peft_type": "IA3"}`: "",
-		`{"peft_type": "LORA", "r": 4, "lora_alpha": 8, "base_model_name_or_path": "/home/me"}`:                   `{"r":4,"lora_alpha":8,"use_rslora":false}`,
-		`{"peft_type": "LORA", "r": 4, "lora_alpha": 0.5, "use_rslora": true, "alpha_pattern": {"z": 1, "a": 2}}`: `{"r":4,"lora_alpha":0.5,"use_rslora":true,"alpha_pattern":{"z":1,"a":2}}`,
+		`{"peft_type": "LORA", "r": 4, "lora_alpha": 8, "rank_pattern": {}, "base_model_name_or_path": "/home/me"}`: `{"r":4,"lora_alpha":8,"use_rslora":false}`,
+		`{"peft_type": "LORA", "r": 4, "lora_alpha": 0.5, "use_rslora": true, "alpha_pattern": {"z": 1, "a": 2}}`:   `{"r":4,"lora_alpha":0.5,"use_rslora":true,"alpha_pattern":{"z":1,"a":2}}`,
 	} {
 		got, err := scale(config)
 		require.NoError(t, err)
