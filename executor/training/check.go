@@ -49,11 +49,12 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 	}
 	b := &binding{columns: make([]int, len(s.variables)), metrics: slices.Repeat([]int{unplaced}, len(columns.Metrics))}
 	known := make([]bool, len(columns.Variables))
+	_, anyCompact := compact.Any(columns.Variables)
 	var faults []string
 	for i := range s.variables {
 		v := &s.variables[i]
 		column, found := slices.BinarySearch(columns.Variables, v.Name)
-		if !found && v.hasVector() {
+		if !found && anyCompact && !v.factor {
 			column, found = b.findCompact(i, v.Name, columns.Variables, known)
 		}
 		if found {

@@ -24,13 +24,15 @@ func (f *form) sent(s *summary, i int, knownFinite bool, input *executor.Input) 
 }
 
 func (v *variable) acceptInt4(columns compact.Columns, input *executor.Input) ([]byte, error) {
+	codes, err := columns.Codes(input.Update.Variables, v.length)
+	if err != nil {
+		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s %v", quote(v.Name), err)
+	}
 	data, err := input.Scratch(v.length * schemas.Float32.Size())
 	if err != nil {
 		return nil, err
 	}
-	if err := columns.Dequantize(data, input.Update.Variables); err != nil {
-		return nil, schemas.Reject(schemas.ReasonSchema, "variable %s %v", quote(v.Name), err)
-	}
+	codes.Dequantize(data)
 	return v.accept(&schemas.Variable{Tensor: schemas.Tensor{DType: schemas.Float32, Shape: v.Shape, Data: data}}, false, input)
 }
 
@@ -46,16 +48,28 @@ func (v *variable) acceptSparse(columns compact.Columns, input *executor.Input) 
 	if err != nil {
 		return nil, err
 	}
-	if v.additive() {
-		input.Sparse = append(input.Sparse, executor.SparseTerm{Vector: v.vector, Indices: indices})
-		return data, nil
+	input.Sparse = append(input.Sparse, executor.SparseTerm{Vector: v.vector, Indices: indices})
+	return data, nil
+}
+
+// fillIn gives sparse terms their zeros where those count, as in a median or a minimum. That
+// costs the variable's size, so it waits until the update has passed every check.
+func (f *form) fillIn(input *executor.Input) error {
+	stillSparse := input.Sparse[:0]
+	for _, sparse := range input.Sparse {
+		v, term := &f.variables[f.written[sparse.Vector]], &input.Terms[sparse.Vector]
+		if v.additive() {
+			stillSparse = append(stillSparse, sparse)
+			continue
+		}
+		whole, err := input.Scratch(v.length * v.DType.Size())
+		if err != nil {
+			return err
+		}
+		clear(whole)
+		compact.Scatter(whole, sparse.Indices, term.Data, v.DType.Size())
+		term.Data = whole
 	}
-	// Zeros count in a median or a minimum.
-	whole, err := input.Scratch(v.length * v.DType.Size())
-	if err != nil {
-		return nil, err
-	}
-	clear(whole)
-	compact.Scatter(whole, indices, data, v.DType.Size())
-	return whole, nil
+	input.Sparse = stillSparse
+	return nil
 }

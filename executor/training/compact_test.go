@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -135,4 +136,33 @@ func BenchmarkSparse(b *testing.B) {
 			}
 		})
 	}
+}
+
+// A record holds many rows, and each may be checked without ever counting.
+func TestASmallRowCostsLittleUntilItCounts(t *testing.T) {
+	const length = 1 << 20
+	s := serve(t, Settings{Updates: deltas, Aggregate: Aggregate{Method: "median"}}, schemas.Model{"w": schemas.Zeros(schemas.Float32, length)})
+	for name, update := range map[string]sent{
+		"sparse": sparseW(int32s(7), f32(1)), "too short": send(schemas.Model{"w/int4": schemas.NewTensor([]uint8{1}), "w/int4_scales": f32(1)}),
+	} {
+		checker := executor.NewChecker(must(s.rule.Form(s.State, 1)))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		err := checker.Check(update.Update)
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, name == "sparse", err == nil, name)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(length), name)
+	}
+}
+
+func TestACompactVariableKeepsItsSync(t *testing.T) {
+	settings := Settings{Updates: deltas, Variables: []Variable{
+		{Match: "frozen", Sync: schemas.SynchronizationNone}, {Match: "local", Sync: schemas.SynchronizationOnRead},
+	}}
+	s := serve(t, settings, schemas.Model{"frozen": f64(5), "local": f64(0), "w": f64(0)}).round(send(schemas.Model{
+		"frozen/sparse_indices": int32s(0), "frozen/sparse_values": f32(1),
+		"local/int4": schemas.NewTensor([]uint8{0x8b}), "local/int4_scales": f32(2), "w": f64(1),
+	}))
+	require.Empty(t, s.rejections)
+	assert.Equal(t, map[string]any{"frozen": f64(5), "local": f64(6), "w": f64(1)}, s.model())
 }

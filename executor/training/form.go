@@ -72,6 +72,11 @@ func (f *form) Accumulate(accumulator any, input *executor.Input) (any, error) {
 	if err := f.read(s, input); err != nil {
 		return nil, err
 	}
+	if len(input.Sparse) > 0 {
+		if err := f.fillIn(input); err != nil {
+			return nil, err
+		}
+	}
 	factor, zeroed, clipped := f.bound(input.Terms)
 	factor = float64(factor * input.Discount)
 	weight := f.rule.settings.Aggregate.weigh(update.Weight)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -150,4 +151,17 @@ func TestAModelWhoseFactorsMakeNoPairIsRefused(t *testing.T) {
 		_, err := rule.Start(model)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAFactorWhoseSquaresUnderflowLeavesTheOthersProductAlone(t *testing.T) {
+	const side = 40
+	random := rand.New(rand.NewPCG(5, 6))
+	honest, tiny := randomAdapter(random, 4, side), slices.Repeat([]float64{1.5e-162}, side)
+	tiny[0] = 2.3e-162
+	updates := []sent{send(adapter(1, tiny, make([]float64, side))), send(honest)}
+	got := serve(t, Settings{LoRA: loraProduct}, randomAdapter(random, 2, side))
+	want := serve(t, Settings{LoRA: loraProduct}, randomAdapter(random, 2, side))
+	got.round(updates...)
+	want.round(send(adapter(1, make([]float64, side), make([]float64, side))), updates[1])
+	assert.InDeltaSlice(t, productOf(want.get(nameA), want.get(nameB), 2), productOf(got.get(nameA), got.get(nameB), 2), 1e-12)
 }

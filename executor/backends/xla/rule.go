@@ -140,6 +140,8 @@ func (have resources) newRule(settings training.Settings, recorded provenance) (
 		return nil, schemas.BadSetting("optimizer", "must be left out, since the StableHLO step takes its place")
 	case recorded.Step != "" && settings.Partial:
 		return nil, schemas.BadSetting("model.partial", "cannot be used with a StableHLO step, which moves every variable")
+	case recorded.Step != "" && settings.LoRA != "":
+		return nil, schemas.BadSetting("model.lora", "cannot be used with a StableHLO step, whose state would not follow the factors as they turn")
 	case recorded.Step != "":
 		return newStepRule(r, plain)
 	case optimizes || (settings.Updates != "" && settings.Updates != "values"):

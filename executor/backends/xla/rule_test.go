@@ -98,6 +98,10 @@ func TestAStepMustFitTheRuleAndTheModel(t *testing.T) {
 	step := uncompiled(t, meanStep)
 	_, err := broken().Rule(adam, step)
 	assert.ErrorContains(t, err, "optimizer: must be left out")
+	for _, settings := range []training.Settings{{Partial: true}, {LoRA: "product"}} {
+		_, err = broken().Rule(settings, step)
+		assert.ErrorContains(t, err, "cannot be used with a StableHLO step")
+	}
 
 	rule := must(broken().Rule(training.Settings{}, step))
 	_, err = rule.Start(w(1, 2, 3))

@@ -16,6 +16,8 @@ import (
 const (
 	// A vector with less than this share of its length outside the span of the others is taken to lie in it.
 	inSpan = 1e-10
+	// The squares of a vector much shorter than this underflow, so it could not be scaled to length 1.
+	shortest = 1e-100
 	// A component with less than this share of the largest one's squared norm is only rounding.
 	negligible = 1e-14
 )
@@ -63,7 +65,7 @@ func (s *Sum) overBasis() (left, basis [][]float64) {
 				along[j] += share
 			}
 		}
-		if length := math.Sqrt(dot(rest, rest)); length > inSpan*math.Sqrt(dot(right, right)) {
+		if length := math.Sqrt(dot(rest, rest)); length > max(shortest, inSpan*math.Sqrt(dot(right, right))) {
 			kernels.Divide(rest, length)
 			basis, along = append(basis, rest), append(along, length)
 			left = append(left, make([]float64, len(s.Left[k])))

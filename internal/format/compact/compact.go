@@ -49,8 +49,10 @@ func Find(names []string, variable string) Columns {
 // Any gives a variable that has a pair of columns among an update's sorted names.
 func Any(names []string) (variable string, found bool) {
 	for _, name := range names {
-		if end := strings.LastIndexByte(name, '/'); end >= 0 && Find(names, name[:end]).Kind != Dense {
-			return name[:end], true
+		for _, pair := range members[Sparse:] {
+			if variable, isFirst := strings.CutSuffix(name, pair[0]); isFirst && Find(names, variable).Kind != Dense {
+				return variable, true
+			}
 		}
 	}
 	return "", false
@@ -62,7 +64,7 @@ func (c Columns) Indices(sent []schemas.Variable, length int) ([]int, error) {
 	if indices.Check() != nil || values.Check() != nil || indices.Len() != values.Len() {
 		return nil, fmt.Errorf("has %d sparse_indices for %d sparse_values", indices.Len(), values.Len())
 	}
-	list, previous := make([]int, 0, indices.Len()), -1
+	list, previous := make([]int, 0, min(indices.Len(), length)), -1
 	for i := range indices.Len() {
 		// JSON gives floats, which hold every index exactly.
 		index := indices.Float(i)
@@ -78,28 +80,36 @@ func (c Columns) Indices(sent []schemas.Variable, length int) ([]int, error) {
 	return list, nil
 }
 
-// Dequantize fills the bytes of a float32 tensor from an Int4 variable.
-func (c Columns) Dequantize(into []byte, sent []schemas.Variable) error {
-	codes, scales, length := sent[c.First].Tensor, sent[c.Second].Tensor, len(into)/4
+// Codes is an Int4 variable that has been checked.
+type Codes struct {
+	packed []byte
+	scales schemas.Tensor
+}
+
+// Codes checks those of an Int4 variable with so many elements.
+func (c Columns) Codes(sent []schemas.Variable, length int) (Codes, error) {
+	codes, scales := sent[c.First].Tensor, sent[c.Second].Tensor
 	pairs, blocks := (length+1)/2, (length+int4Block-1)/int4Block
 	if codes.Check() != nil || scales.Check() != nil || codes.Len() != pairs || scales.Len() != blocks {
-		return fmt.Errorf("has %d elements, so it needs %d bytes of int4 and %d int4_scales, not %d and %d", length, pairs, blocks, codes.Len(), scales.Len())
+		return Codes{}, fmt.Errorf("has %d elements, so it needs %d bytes of int4 and %d int4_scales, not %d and %d", length, pairs, blocks, codes.Len(), scales.Len())
 	}
 	packed, err := asBytes(codes)
-	if err != nil {
-		return err
-	}
-	for block := range blocks {
+	return Codes{packed, scales}, err
+}
+
+// Dequantize fills the bytes of the variable as a float32 tensor.
+func (c Codes) Dequantize(into []byte) {
+	length := len(into) / 4
+	for block := range c.scales.Len() {
 		var levels [16]uint32
-		scale := scales.Float(block)
+		scale := c.scales.Float(block)
 		for code := range levels {
 			levels[code] = math.Float32bits(float32(float64(code-8) * scale))
 		}
 		for i := block * int4Block; i < min((block+1)*int4Block, length); i++ {
-			binary.LittleEndian.PutUint32(into[4*i:], levels[packed[i/2]>>(4*(i%2))&15])
+			binary.LittleEndian.PutUint32(into[4*i:], levels[c.packed[i/2]>>(4*(i%2))&15])
 		}
 	}
-	return nil
 }
 
 // asBytes also takes the wider numbers that JSON gives.
@@ -121,8 +131,13 @@ func asBytes(codes schemas.Tensor) ([]byte, error) {
 // Expand gives all of a variable's elements.
 func (c Columns) Expand(sent []schemas.Variable, length int) (schemas.Tensor, error) {
 	if c.Kind == Int4 {
+		codes, err := c.Codes(sent, length)
+		if err != nil {
+			return schemas.Tensor{}, err
+		}
 		whole := schemas.Zeros(schemas.Float32, length)
-		return whole, c.Dequantize(whole.Data, sent)
+		codes.Dequantize(whole.Data)
+		return whole, nil
 	}
 	indices, err := c.Indices(sent, length)
 	if err != nil {
