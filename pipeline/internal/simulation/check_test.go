@@ -122,6 +122,7 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		w.counts["round"]++
 		w.counts["round closed by "+e.Cause]++
 		w.counts["admitted update"] += len(rows)
+		w.countForms(e, rows)
 		if w.plan.secure {
 			w.checkMasking(e, rows, r)
 			rows = withinMaxWeight(rows)
@@ -145,6 +146,8 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 			next, noise = servers[e.Round-1].afterPrivate(e, rows, got)
 			draws.check(e, noise)
 			w.checkLoss(e, rows, r)
+		case e.settings.partial || e.settings.lora:
+			next = w.afterPartial(servers[e.Round-1], e, rows, r)
 		default:
 			next = servers[e.Round-1].after(e, rows)
 		}

@@ -10,6 +10,7 @@
 //	STREAMER_SCHEDULES=2000 go test ./pipeline/internal/simulation -v -run Sliding
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Secure
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Correlated
+//	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run FineTuning
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Periods
 //
 // A seed fixes every choice of the scheduler. Go still picks at random when a

@@ -30,6 +30,8 @@ type update struct {
 	flaw schemas.Reason
 	// masked is set once it has been sent to a secure pipeline.
 	masked *maskedUpdate
+	// tuned is set once it has been sent to a pipeline that fine-tunes.
+	tuned *tunedUpdate
 }
 
 // loss is the metric that it is sent with, which is NaN if that is its flaw.
@@ -183,6 +185,9 @@ func (f *fleet) encode(rows []update) []byte {
 	}
 	if f.plan.secure {
 		return f.encodeMasked(rows)
+	}
+	if f.plan.tuning != nil {
+		return f.encodeTuned(rows)
 	}
 	var updates []schemas.ClientUpdate
 	for _, u := range rows {

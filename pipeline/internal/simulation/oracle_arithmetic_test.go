@@ -14,6 +14,8 @@ type server struct {
 	steps     float64
 	// estimate is adaptive clipping's, or 0.
 	estimate float64
+	// stepsOf counts each variable's own steps, if updates may be partial.
+	stepsOf map[string]float64
 }
 
 // adopt gives a copy, which keeps what new settings still use and starts the rest afresh.

@@ -93,6 +93,9 @@ func (w *world) hasOptimizerOf(saved []byte, s server) bool {
 	}
 	tree, err := valuecodec.Read(saved)
 	w.must(err)
-	slots, _ := tree.(map[string]any)["slots"].(map[string]any)["w"].([]any)
-	return len(slots) > 0 && slices.EqualFunc(slots[0].(schemas.Tensor).Floats(), s.m, w.near)
+	moments := schemas.Model{}
+	for name, slots := range tree.(map[string]any)["slots"].(map[string]any) {
+		moments[name] = slots.([]any)[0].(schemas.Tensor)
+	}
+	return slices.EqualFunc(endToEnd(moments), s.m, w.near)
 }

@@ -56,6 +56,8 @@ type plan struct {
 	usual *noiseSettings
 	// renewal is zero if the budget is for the pipeline's life.
 	renewal renewal
+	// tuning is nil if every update has the whole model, in dense columns.
+	tuning *tuning
 }
 
 func (w *world) newPlan() plan {
@@ -118,7 +120,8 @@ type settings struct {
 	// period, unless 0, renews the allowance and the cap.
 	period time.Duration
 	// showsLoss releases that metric of the clients.
-	showsLoss bool
+	showsLoss     bool
+	partial, lora bool
 	direction
 }
 
@@ -155,6 +158,9 @@ func (w *world) newSettings() settings {
 	}
 	if w.plan.renewal.period > 0 {
 		w.drawPeriod(&s)
+	}
+	if w.plan.tuning != nil {
+		w.plan.tuning.keepSound(&s)
 	}
 	return s
 }
@@ -232,6 +238,10 @@ func (s settings) analytics() analytics.Settings {
 
 func (s settings) training() training.Settings {
 	t := training.Settings{Updates: s.updates, Aggregate: training.Aggregate{Method: s.method}, Optimizer: optimizer.Settings{LearningRate: &s.rate}}
+	t.Partial = s.partial
+	if s.lora {
+		t.LoRA = "product"
+	}
 	switch s.optimizer {
 	case "momentum":
 		t.Optimizer.Momentum = new(momentum)

@@ -168,6 +168,9 @@ func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 	if w.plan.initial != nil {
 		config.Model = modelOf(w.plan.initial)
 	}
+	if w.plan.tuning != nil {
+		config.Model = w.plan.tuning.modelOf(w.plan.initial)
+	}
 	for _, store := range checkpoints {
 		config.Checkpoints = append(config.Checkpoints, checkpointClient{p, store})
 	}

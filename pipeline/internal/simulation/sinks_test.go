@@ -44,7 +44,17 @@ func (r release) leaf(path string) any {
 	return nil
 }
 
-func (r release) model() []float64 { return r.leaf("model/w").(schemas.Tensor).Floats() }
+func (r release) variables() schemas.Model {
+	model := schemas.Model{}
+	for _, leaf := range r.leaves {
+		if leaf.Path[0] == "model" {
+			model[leaf.Path[1:].String()] = leaf.Value.(schemas.Tensor)
+		}
+	}
+	return model
+}
+
+func (r release) model() []float64 { return endToEnd(r.variables()) }
 
 func (s *sinkStore) highest() int64 {
 	highest := int64(-1)
@@ -112,7 +122,7 @@ func (c modelClient) Newest(context.Context) (schemas.Release, error) {
 	}
 	newest := slices.MaxFunc(held, func(a, b release) int { return cmp.Compare(a.round, b.round) })
 	c.recalled = newest.round
-	found := schemas.Release{Round: newest.round, Model: schemas.Model{"w": newest.leaf("model/w").(schemas.Tensor)}, Stats: map[string]any{}}
+	found := schemas.Release{Round: newest.round, Model: newest.variables(), Stats: map[string]any{}}
 	for _, leaf := range newest.leaves {
 		if leaf.Path[0] == "stats" && c.world.plan.readBack == "release" {
 			found.Stats[leaf.Path[1:].String()] = leaf.Value
