@@ -260,6 +260,20 @@ mutate "period: a sliding window is charged to one" pipeline/internal/history/pe
   'p.spans = append(p.spans, period)' 'p.spans = []span{period}' \
   'passes the budget|released ε'
 
+schedules=TestFineTuning
+
+mutate "tuning: a checkpoint forgets the steps that a variable missed" executor/training/state.go \
+  'held.missed > 0' 'false' \
+  'the oracle has'
+
+mutate "tuning: a worker's products are lost" executor/training/divisible.go \
+  'f.loadProducts(&in, tree["products"], s.products)' '' \
+  'the oracle has|also released as'
+
+mutate "tuning: an index may repeat" internal/format/compact/compact.go \
+  'case int(index) <= previous:' 'case int(index) < previous:' \
+  'does not fit vector|should be \[schema'
+
 package=./internal/testkit/privacyaudit
 schedules=TestAudit
 

@@ -25,10 +25,10 @@ import (
 	"github.com/fedstreamer/streamer/sources"
 )
 
-var newPrivateSample = flag.String("new-private-sample", "", "write testdata/SAMPLE/NAME for each private sample")
+var newStoppedSample = flag.String("new-stopped-sample", "", "write testdata/SAMPLE/NAME for each sample that -run selects")
 
-// privateSample is a pipeline whose next releases depend on what its checkpoints keep for privacy.
-type privateSample struct {
+// stoppedSample is a pipeline whose next releases depend on what its checkpoints keep.
+type stoppedSample struct {
 	config func(*testing.T) pipeline.Config
 	// steps each send some input. A ledger holds only its positions, so a sample's test sends it again.
 	steps []func(*testing.T, pipeline.Config)
@@ -40,7 +40,10 @@ type privateSample struct {
 	check func(*testing.T, []sinks.KeyedValue)
 }
 
-var privateSamples = map[string]privateSample{"correlated": correlatedSample, "periods": periodsSample(renewing(3 * time.Hour)), "laplace": periodsSample(renewingLaplace)}
+var stoppedSamples = map[string]stoppedSample{
+	"correlated": correlatedSample, "periods": periodsSample(renewing(3 * time.Hour)), "laplace": periodsSample(renewingLaplace),
+	"lora": loraSample, "partial": partialSample,
+}
 
 func sendUpdates(round int64, clients ...string) func(*testing.T, pipeline.Config) {
 	return func(t *testing.T, config pipeline.Config) {
@@ -51,7 +54,7 @@ func sendUpdates(round int64, clients ...string) func(*testing.T, pipeline.Confi
 }
 
 // correlatedSample stops after a rollback and one more round, with a at its cap and b still resting.
-var correlatedSample = privateSample{
+var correlatedSample = stoppedSample{
 	config: func(t *testing.T) pipeline.Config {
 		config := correlatedConfig(t)
 		config.Model = modelOf(0, 0, 0)
@@ -85,8 +88,8 @@ func sendHour(hour int) func(*testing.T, pipeline.Config) {
 }
 
 // periodsSample stops with one period spent, and with half of the next one left.
-func periodsSample(settings privacy.Settings) privateSample {
-	return privateSample{
+func periodsSample(settings privacy.Settings) stoppedSample {
+	return stoppedSample{
 		config: func(t *testing.T) pipeline.Config {
 			rule, err := analytics.New(analytics.Settings{Window: time.Hour, Privacy: &settings, Queries: []analytics.Query{{
 				Name: "q", Select: []string{"count", "sum(v)", "p50(v)"}, Clamp: []analytics.Range{{Column: "v", Max: fleetSize}},
@@ -114,12 +117,12 @@ func periodsSample(settings privacy.Settings) privateSample {
 
 var renewingLaplace = privacy.Settings{Laplace: true, NoiseMultiplier: 0.5, Epsilon: 5, Delta: 1e-5, Period: 3 * time.Hour}
 
-func TestWriteNewPrivateSamples(t *testing.T) {
-	for name, sample := range privateSamples {
+func TestWriteNewStoppedSamples(t *testing.T) {
+	for name, sample := range stoppedSamples {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			if *newPrivateSample != "" {
-				dir = filepath.Join("testdata", name, *newPrivateSample)
+			if *newStoppedSample != "" {
+				dir = filepath.Join("testdata", name, *newStoppedSample)
 				require.NoDirExists(t, dir, "a stored sample never changes")
 			}
 			sample.write(t, dir)
@@ -128,8 +131,8 @@ func TestWriteNewPrivateSamples(t *testing.T) {
 	}
 }
 
-func TestStoredPrivateSamplesGoOn(t *testing.T) {
-	for name, sample := range privateSamples {
+func TestStoredStoppedSamplesGoOn(t *testing.T) {
+	for name, sample := range stoppedSamples {
 		t.Run(name, func(t *testing.T) {
 			dirs, err := filepath.Glob(filepath.Join("testdata", name, "*"))
 			require.NoError(t, err)
@@ -141,7 +144,7 @@ func TestStoredPrivateSamplesGoOn(t *testing.T) {
 	}
 }
 
-func (s privateSample) write(t *testing.T, dir string) {
+func (s stoppedSample) write(t *testing.T, dir string) {
 	config := s.config(t)
 	config.Checkpoints, config.CheckpointEvery = fileState(t, filepath.Join(dir, "state")), time.Nanosecond
 	d := drive(t, config)
@@ -174,7 +177,7 @@ func (s privateSample) write(t *testing.T, dir string) {
 }
 
 // goOn demands the releases that the sample's writer had, before and after the stop.
-func (s privateSample) goOn(t *testing.T, dir string) {
+func (s stoppedSample) goOn(t *testing.T, dir string) {
 	read := func(name string) []byte {
 		data, err := os.ReadFile(filepath.Join(dir, name))
 		require.NoError(t, err)
