@@ -47,7 +47,7 @@ def load(module: Any, release: "Release") -> None:
 def trained_values(module: Any, release: "Release") -> dict[str, Array]:
     module = _unwrapped(module)
     tensors = _matched(module, release)
-    if not any(tensor.requires_grad for tensor in tensors.values()):
+    if not any(weight.requires_grad for weight in module.parameters()):
         raise ValueError("every weight of the module is frozen; PeftModel.from_pretrained needs is_trainable=True")
     values = {name: to_array(tensor) for name, tensor in tensors.items() if not _is_frozen(tensor)}
     for layer in _lora.layers(module, tensors, release):

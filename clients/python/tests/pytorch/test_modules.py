@@ -140,6 +140,23 @@ def test_an_adapter_keeps_its_function_across_ranks_and_scales(project, server, 
         assert_alike(other, net)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
+        peft.IA3Config(target_modules=["v_proj"], feedforward_modules=[]),
+        peft.LoraConfig(r=2, use_dora=True, target_modules=["v_proj"]),
+    ],
+)
+def test_other_kinds_of_adapter(project, config):
+    peft.get_peft_model(tiny(), copy.deepcopy(config)).save_pretrained(project.folder / "init")
+    net, fresh = (peft.get_peft_model(tiny(), copy.deepcopy(config)) for _ in range(2))
+    _, release = one_round(project, net, {})
+    release.load_into(fresh)
+    assert_alike(fresh, net)
+    assert_alike(peft.PeftModel.from_pretrained(tiny(), project.folder / "out/release_1"), net)
+
+
 def test_a_rank_above_the_servers_trains_all_its_components(project):
     adapted(r=2).save_pretrained(project.folder / "init")
     update, release = one_round(project, adapted(r=6), {"lora": "product"})
