@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -159,4 +160,33 @@ func TestABlockedDevicesDeclinesDoNotHideItsTasks(t *testing.T) {
 	require.Len(t, device.Decisions, 3)
 	assert.Equal(t, "train", device.Decisions[0].Kind)
 	assert.Equal(t, int64(6), device.Decisions[2].Round)
+}
+
+func TestExplainMeasuresAdaptersOfAnyRankByTheirProduct(t *testing.T) {
+	for inputs, tolerance := range map[int]float64{20: 1e-9, 200: 0.2} {
+		const pairs = 20
+		// Each pair's product is one row, which has the size in every column.
+		adapter := func(rank int, size float64) schemas.Model {
+			model := schemas.Model{}
+			for pair := range pairs {
+				model[fmt.Sprint(pair, ".lora_A")] = schemas.NewTensor(slices.Repeat([]float64{float64(rank)}, rank*inputs), rank, inputs)
+				model[fmt.Sprint(pair, ".lora_B")] = schemas.NewTensor(slices.Repeat([]float64{size / float64(rank*rank)}, rank), 1, rank)
+			}
+			return model
+		}
+		config := withStores(goal(4))
+		config.Model, config.Rule = adapter(2, 1), ruleOf(t, training.Settings{LoRA: "product"})
+		d := drive(t, config)
+		for rank, size := range map[int]float64{1: 2, 2: 2, 4: 2, 8: -99} {
+			send(t, d, schemas.ClientUpdate{ClientID: fmt.Sprint("rank ", rank), Variables: adapter(rank, size)})
+		}
+		updates, unit := explainRound(t, config, 1).Updates, math.Sqrt(float64(pairs*inputs))
+		assert.Equal(t, "rank 8", updates[0].ClientID)
+		assert.InEpsilon(t, 100*unit, updates[0].Norm, tolerance)
+		assert.InDelta(t, 1, updates[0].Cosine, 1e-9)
+		for _, honest := range updates[1:] {
+			assert.InEpsilon(t, unit, honest.Norm, tolerance)
+			assert.InDelta(t, -1, honest.Cosine, 1e-9)
+		}
+	}
 }

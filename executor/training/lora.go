@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -18,27 +18,12 @@ const (
 	maxFactor = 1e15
 )
 
-// factorNames has PEFT's names for the two factors of a pair.
-var factorNames = [][2]string{{"lora_A", "lora_B"}, {"lora_embedding_A", "lora_embedding_B"}}
-
 // pair is an adapter whose product B·A is averaged. A is [rank, inputs] and B is [outputs, rank].
 // A convolution's further dimensions count among A's inputs.
 type pair struct {
 	// a and b are indices among the scheme's variables.
 	a, b                  int
 	rank, inputs, outputs int
-}
-
-// partnerOf gives the name of a factor's other half, or nothing if the name is not a factor's.
-func partnerOf(name string) (partner string, isA bool) {
-	for _, names := range factorNames {
-		for side, own := range names {
-			if at := strings.LastIndex(name, own); at >= 0 {
-				return name[:at] + names[1-side] + name[at+len(own):], side == 0
-			}
-		}
-	}
-	return "", false
 }
 
 // checkLoRA refuses what has no meaning for factors of different ranks.
@@ -70,7 +55,7 @@ func (s *scheme) findPairs() error {
 		if !v.factor {
 			continue
 		}
-		name, isA := partnerOf(v.Name)
+		name, isA := lora.Partner(v.Name)
 		j, found := slices.BinarySearchFunc(s.variables, name, func(v variable, name string) int { return cmp.Compare(v.Name, name) })
 		if !found || !s.variables[j].factor || !v.trainable || v.aggregation != schemas.AggregationMean {
 			return fmt.Errorf("model.lora: product needs both %s and %s, trainable and averaged", quote(v.Name), quote(name))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fedstreamer/streamer/executor"
 	"github.com/fedstreamer/streamer/internal/format/compact"
+	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -57,7 +58,7 @@ func (r *Rule) describe(spec schemas.Spec) variable {
 	v.summed = v.aggregation == schemas.AggregationSum && spec.DType != schemas.Float64 && (!v.trainable || !r.bounded())
 	v.widened = v.trainable && !r.replaces && spec.DType.Size() == 2
 	if r.settings.LoRA != "" && v.sync != schemas.SynchronizationNone {
-		partner, _ := partnerOf(spec.Name)
+		partner, _ := lora.Partner(spec.Name)
 		v.factor = partner != ""
 	}
 	return v

@@ -14,18 +14,24 @@ import (
 // changes reads updates as changes to a model's trainable variables, laid end to end.
 type changes struct {
 	variables []schemas.Spec
-	kind      string
+	// products follow the variables, in the place of their factors.
+	products []product
+	kind     string
 	// model is the one before the round, and change is scratch for one update.
 	model, change []float64
 	// directions sums the updates' unit vectors.
 	directions, aggregate []float64
 }
 
-func newChanges(rule executor.Rule, specs []schemas.Spec, before schemas.Model) *changes {
+func newChanges(rule executor.Rule, specs []schemas.Spec, before schemas.Model, seed uint64) *changes {
 	kind, asValues := setup.Expects(rule, specs)
 	c := &changes{kind: kind}
+	if setup.Instructions(rule).LoRA != "" {
+		c.products = findProducts(specs, seed)
+	}
 	for _, spec := range specs {
-		if spec.DType.IsFloat() && !slices.Contains(asValues, spec.Name) {
+		isFactor := slices.ContainsFunc(c.products, func(p product) bool { return spec.Name == p.a || spec.Name == p.b })
+		if spec.DType.IsFloat() && !isFactor && !slices.Contains(asValues, spec.Name) {
 			c.variables = append(c.variables, spec)
 		}
 	}
@@ -43,6 +49,13 @@ func (c *changes) flatten(into []float64, find func(name string, length int) sch
 		if tensor := find(spec.Name, length); tensor.Data != nil && tensor.Len() == length {
 			kernels.Widen(into[start:], tensor.DType, tensor.Data)
 		} else if fallback != nil {
+			copy(into[start:], fallback[start:])
+		}
+	}
+	for _, p := range c.products {
+		start := len(into)
+		into = append(into, make([]float64, p.outputs*p.width())...)
+		if !p.sketch(into[start:], find(p.a, 0), find(p.b, 0)) && fallback != nil {
 			copy(into[start:], fallback[start:])
 		}
 	}

@@ -128,7 +128,7 @@ func findRound(ctx context.Context, refolder *history.Refolder, round int64) (be
 // for each update's cosines to them. So it holds a few models, however many updates there are.
 func (e *ExplainedRound) measure(ctx context.Context, refolder *history.Refolder, before *history.History, after history.Server, entry *ledger.Entry) error {
 	rule := withoutOptimizer(after.Rule, before.Server, entry)
-	changes := newChanges(after.Rule, entry.Schema, variablesOf(before.Server))
+	changes := newChanges(after.Rule, entry.Schema, variablesOf(before.Server), uint64(entry.Time.UnixNano()))
 	stepped, _, err := refolder.Fold(ctx, before, rule, entry, eachUpdate(changes.addDirection))
 	if err != nil {
 		return err
