@@ -102,12 +102,13 @@ func TestInitSaysWhyAFileWouldGiveNothing(t *testing.T) {
 	t.Parallel()
 	p := &project{t: t, dir: t.TempDir()}
 	for content, want := range map[string]string{
-		"user,round,w\na,1,[1]\na,1,[2]\n":              `client "a" has several rows in round 1`,
-		"user,round,w\na,1,[1]\na,5,[2]\n":              "no row is for round 2",
-		"user,round,w\na,0,[1]\na,1,[2]\n":              "starts at 0",
-		"user,w\na,[1]\na,[2]\nb,[3]\na,[4]\n":          `add a column "round"`,
-		"user,time,x\na,2999-01-01 10:00,1\n":           "have not come yet",
-		"user,time,x\na,1700000000,1\nb,,1\nc,,1\nd,,1": "no readable time in most rows",
+		"user,round,w\na,1,[1]\na,1,[2]\n":                   `client "a" has several rows in round 1`,
+		"user,round,w\na,1,[1]\na,5,[2]\n":                   "no row is for round 2",
+		"user,round,w\na,0,[1]\na,1,[2]\n":                   "starts at 0",
+		"user,w\na,[1]\na,[2]\nb,[3]\na,[4]\n":               `add a column "round"`,
+		"user,w/sparse_indices,w/sparse_values\na,[1],[2]\n": "give --from the model's file",
+		"user,time,x\na,2999-01-01 10:00,1\n":                "have not come yet",
+		"user,time,x\na,1700000000,1\nb,,1\nc,,1\nd,,1":      "no readable time in most rows",
 	} {
 		assert.Contains(t, fail(t, exitFailure, "init", "--from", p.write("a.csv", []byte(content)), "-"), want)
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/fedstreamer/streamer/internal/format/compact"
 	"github.com/fedstreamer/streamer/internal/format/reading"
 	"github.com/fedstreamer/streamer/internal/format/userfiles"
 	"github.com/fedstreamer/streamer/schemas"
@@ -85,6 +86,7 @@ func roundSizes(path string, columns userfiles.Columns) (sizes map[int64]int, er
 	sizes, seen, seed := map[int64]int{}, map[uint64]bool{}, maphash.MakeSeed()
 	decoder, open, rejected, total := decoderFor(columns), int64(1), 0, 0
 	var firstFault error
+	var shapeless string
 	err = eachRecord(path, columns, decoder, func(rows int) {
 		for row := 0; row < rows && total < mostTried; row++ {
 			total++
@@ -102,12 +104,18 @@ func roundSizes(path string, columns userfiles.Columns) (sizes map[int64]int, er
 				rejected, firstFault = rejected+1, cmp.Or(firstFault, fault)
 				continue
 			}
+			if name, found := compact.Any(update.Columns.Variables); found {
+				shapeless = name
+			}
 			seen[key()] = true
 			sizes[cmp.Or(update.Round, open)]++
 		}
 	})
 	if err != nil {
 		return nil, err
+	}
+	if shapeless != "" {
+		return nil, fmt.Errorf("%s: variable %.100q is sparse or 4-bit, and does not give its shape; give --from the model's file", path, shapeless)
 	}
 	if 2*rejected >= total {
 		return nil, fmt.Errorf("%w: %d of %d would be rejected, the first because %w", errNoRounds, rejected, total, firstFault)

@@ -69,7 +69,7 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 	}
 	for i, name := range columns.Variables {
 		if !known[i] && s.rule.settings.treatment(name).Sync != schemas.SynchronizationNone {
-			faults = append(faults, "the model has no variable "+quote(name))
+			faults = append(faults, unknownColumn(columns.Variables, name))
 			break
 		}
 	}
@@ -77,6 +77,13 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 		b.fault = schemas.Reject(schemas.ReasonSchema, "%s", strings.Join(faults, ", and "))
 	}
 	return b
+}
+
+func unknownColumn(names []string, name string) string {
+	if other, lacking := compact.Lacking(names, name); lacking {
+		return quote(name) + " needs " + quote(other) + " beside it"
+	}
+	return "the model has no variable " + quote(name)
 }
 
 func (b *binding) findCompact(i int, variable string, names []string, known []bool) (column int, found bool) {

@@ -84,6 +84,7 @@ func TestABadCompactVariableRejectsItsUpdateWhole(t *testing.T) {
 		"index 0 after 2":            {"w/sparse_indices": int32s(2, 0), "w/sparse_values": f32(1, 1)},
 		"2 sparse_indices for 1":     {"w/sparse_indices": int32s(0, 1), "w/sparse_values": f32(1)},
 		"NaN or infinity":            {"w/sparse_indices": int32s(0), "w/sparse_values": f64(math.Inf(1))},
+		`needs "w/int4" beside it`:   {"w/int4_scales": f32(1)},
 		`"w" is missing`:             {"w/sparse_indices": int32s(0)},
 		`no variable "w/sparse_indi`: {"w": f32(1, 1, 1, 1), "w/sparse_indices": int32s(0), "w/sparse_values": f32(1)},
 		"needs 2 bytes of int4":      {"w/int4": schemas.NewTensor([]uint8{1}), "w/int4_scales": f32(1)},

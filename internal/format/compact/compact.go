@@ -58,6 +58,20 @@ func Any(names []string) (variable string, found bool) {
 	return "", false
 }
 
+// Lacking gives the column that should have come with one of a pair, if it is not among an update's sorted names.
+func Lacking(names []string, column string) (other string, found bool) {
+	for _, pair := range members[Sparse:] {
+		for side, member := range pair {
+			if variable, isMember := strings.CutSuffix(column, member); isMember {
+				other = variable + pair[1-side]
+				_, sent := slices.BinarySearch(names, other)
+				return other, !sent
+			}
+		}
+	}
+	return "", false
+}
+
 // Indices checks those of a Sparse variable with so many elements.
 func (c Columns) Indices(sent []schemas.Variable, length int) ([]int, error) {
 	indices, values := sent[c.First].Tensor, sent[c.Second].Tensor
