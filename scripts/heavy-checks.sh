@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the checks that are too heavy for CI, or only the named ones:
-#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [mnist] [lora] [private] [direction]
+#   scripts/heavy-checks.sh [saved-model] [conformance] [pytorch] [fashion-mnist] [uplink] [mnist] [lora] [private] [direction]
 #
 # saved-model installs tensorflow-cpu under ${XDG_CACHE_HOME:-~/.cache}/streamer/heavy,
 # and needs 8 GB of memory for its largest model.
@@ -11,6 +11,8 @@
 # pytorch downloads distilgpt2 from the Hugging Face Hub, and lora SmolLM2-135M-Instruct.
 # fashion-mnist needs Debian's dataset-fashion-mnist, and starts Apache Kafka
 # unless STREAMER_TEST_BROKERS is set. STREAMER_BIN names a built binary.
+#
+# uplink compares dense, sparse and 4-bit updates on the example of fashion-mnist.
 #
 # private runs that example, which needs dataset-fashion-mnist too.
 set -euo pipefail
@@ -54,6 +56,11 @@ check_fashion_mnist() {
     ${STREAMER_TEST_BROKERS:+--brokers "$STREAMER_TEST_BROKERS"}
 }
 
+check_uplink() {
+  need_binary
+  with_client examples/pytorch/uplink.py --streamer "$STREAMER_BIN"
+}
+
 check_mnist() {
   need_binary
   with_client examples/mnist/fedavg.py iid --streamer "$STREAMER_BIN"
@@ -65,19 +72,20 @@ check_lora() {
   with_client examples/lora/federate.py --streamer "$STREAMER_BIN"
 }
 
-[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist mnist lora private direction
+[[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist uplink mnist lora private direction
 for check; do
   case $check in
   saved-model) check_saved_model ;;
   conformance) interop/conformance/run ;;
   pytorch) check_pytorch ;;
   fashion-mnist) check_fashion_mnist ;;
+  uplink) check_uplink ;;
   mnist) check_mnist ;;
   lora) check_lora ;;
   private) go run ./examples/private ;;
   direction) go run ./bench/direction ;;
   *)
-    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, mnist, lora, private and direction" >&2
+    echo "unknown check $check; the checks are saved-model, conformance, pytorch, fashion-mnist, uplink, mnist, lora, private and direction" >&2
     exit 2
     ;;
   esac

@@ -40,6 +40,12 @@ class Fleet(ExitStack):
         self.config, self.address = folder / "streamer.yaml", f"127.0.0.1:{free_port()}"
         self.env = os.environ | {"PIPELINE": f"fashion-{secrets.token_hex(4)}", "GATEWAY": self.address}
 
+    def write_files(self, model: torch.nn.Module) -> None:
+        shutil.copy(HERE / "streamer.yaml", self.config)
+        (self.folder / "gateway.secret").touch(0o600)
+        (self.folder / "gateway.secret").write_text(secrets.token_hex(32))
+        fedstreamer.save_model(self.folder / "model.safetensors", model.state_dict())
+
     def start(self, *command: str | Path, **env: str) -> subprocess.Popen[bytes]:
         process = self.enter_context(subprocess.Popen(command, env=self.env | env))
         self.callback(process.kill)
@@ -65,10 +71,7 @@ class Fleet(ExitStack):
 
 
 def train(fleet: Fleet) -> None:
-    shutil.copy(HERE / "streamer.yaml", fleet.config)
-    (fleet.folder / "gateway.secret").touch(0o600)
-    (fleet.folder / "gateway.secret").write_text(secrets.token_hex(32))
-    fedstreamer.save_model(fleet.folder / "model.safetensors", fashion.network().state_dict())
+    fleet.write_files(fashion.network())
     server = fleet.start_streamer("run", "--rounds", str(ROUNDS))
     fleet.start_streamer("gateway")
     devices = [fleet.start_device(index) for index in range(DEVICES)]
@@ -110,6 +113,13 @@ def check(folder: Path, data: Path) -> None:
         sys.exit(f"That is below {TARGET:.0%}.")
 
 
+def check_inputs(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if not (options.data / "train-images-idx3-ubyte.gz").exists():
+        parser.error(f"{options.data} lacks Fashion-MNIST: apt-get install dataset-fashion-mnist, or give --data")
+    if shutil.which(options.streamer) is None:
+        parser.error(f"{options.streamer} is missing: go build ./cmd/streamer, or give --streamer")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streamer", default="./streamer", help="the binary (default: %(default)s)")
@@ -117,10 +127,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=fashion.DEBIAN_DATA, help="a folder with the four .gz files")
     parser.add_argument("--dir", type=Path, help="a new folder in which to keep the config, models and metrics")
     options = parser.parse_args()
-    if not (options.data / "train-images-idx3-ubyte.gz").exists():
-        parser.error(f"{options.data} lacks Fashion-MNIST: apt-get install dataset-fashion-mnist, or give --data")
-    if shutil.which(options.streamer) is None:
-        parser.error(f"{options.streamer} is missing: go build ./cmd/streamer, or give --streamer")
+    check_inputs(parser, options)
     if options.dir is not None and options.dir.exists():
         parser.error(f"{options.dir} exists already")
     torch.set_num_threads(1)

@@ -154,6 +154,16 @@ def work(device):
     return device.work(train, Trainer().evaluate, quantize=lambda _: True)
 
 
+def test_a_masked_update_cannot_be_sparse(leader):
+    leader.pin()
+    device, top_k = leader.device(3), fedstreamer.TopK(0.5)
+    with pytest.raises(ValueError, match="a masked update is dense"):
+        device.send({"w": [1.0, 2.0]}, round=4, updates="deltas", top_k=top_k)
+    with pytest.raises(ValueError, match="a masked update is dense"):
+        device.work(lambda model, config: pytest.fail("it trained in vain"), top_k=top_k)
+    assert not leader.received()
+
+
 def run_flower(device):
     return flower.run_client(Trainer(), device, names=["steps", "w"], evaluate=True)
 

@@ -11,6 +11,7 @@ from ._simulation.history import History
 from ._simulation.run import simulate
 from ._task import Task
 from ._tensors import deltas, save_model
+from ._top_k import TopK
 from .errors import Denied, NotFound, Rejected, StreamerError, Unavailable
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Release",
     "StreamerError",
     "Task",
+    "TopK",
     "Unavailable",
     "compare",
     "decode_release",

@@ -1,19 +1,22 @@
 """What a device does, whichever way it reaches the pipeline."""
 
+import operator
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from ._deadline import Deadline
 from ._http import File
+from ._quantize import Quantize
 from ._release import Release, decode_release
 from ._sync import Patterns, without_masks
 from ._task import Attributes, CheckIn, Only, Task
-from ._tensors import Deltas, Variables
+from ._tensors import Deltas, Variables, is_float, to_arrays
+from ._top_k import TopK
 from ._update import Kind, encode, encode_report
 from ._worker import NO_EVALUATION, Evaluate, Torch, Train, Worker, log
 from .errors import NotFound, Rejected, StreamerError
@@ -47,6 +50,8 @@ class Client(ABC):
     _takes: str | None = None
     # The last release's patterns of `sync`.
     _sync: Patterns = ()
+    # The names of the last release's variables.
+    _variables: frozenset[str] | None = None
     # Whether the pipeline has said that it takes only masked updates.
     _secure = False
     _warned_of_kind = _warned_of_metrics = False
@@ -80,7 +85,8 @@ class Client(ABC):
         *,
         attributes: Attributes | Callable[[], Attributes] | None = None,
         torch: Torch = False,
-        quantize: bool | Callable[[str], bool] = False,
+        quantize: Quantize = False,
+        top_k: TopK | None = None,
         timeout: float | None = None,
     ) -> int:
         """Trains and evaluates as the pipeline directs until it is done, and gives the last release's round.
@@ -94,7 +100,7 @@ class Client(ABC):
         task. TimeoutError says that neither a task nor a new release came for `timeout` seconds.
         A client with a `task` never calls `evaluate`.
         """
-        worker = Worker(self, train, evaluate, attributes=attributes, torch=torch, quantize=quantize)
+        worker = Worker(self, train, evaluate, attributes=attributes, torch=torch, quantize=quantize, top_k=top_k)
         tasks = worker.tasks(timeout)
         while (task := next(tasks)).kind != "done":
             if task.kind != "wait":
@@ -165,7 +171,8 @@ class Client(ABC):
         weight: float = 1,
         metrics: Mapping[str, Any] | None = None,
         updates: Kind | None = None,
-        quantize: bool | Callable[[str], bool] = False,
+        quantize: Quantize = False,
+        top_k: TopK | None = None,
         time: datetime | None = None,
         update_id: str | None = None,
         client_id: str | None = None,
@@ -175,8 +182,9 @@ class Client(ABC):
         A device that holds release r sends `round` r+1; None means whichever round is open.
         `updates` states what the variables are, so that a pipeline which takes another kind rejects them.
         It is "deltas" for the result of `deltas` if the last release asked for deltas or values, and else unstated.
-        `quantize=True` sends float tensors of 1,024 elements or more as 8-bit integers, and a
-        function chooses them by name. `update_id` is random unless given.
+        `quantize=True` sends float tensors of 1,024 elements or more as 8-bit integers, 4 as 4-bit ones, and
+        a function chooses by name. `top_k` sends only the largest elements of deltas or gradients, and keeps
+        the rest for the next update. `update_id` is random unless given.
 
         A client with a `task` must have fetched release r, and None follows the last one that it fetched.
         It masks the change, and sends no metrics or time. `update_id` stays on the device: a second call
@@ -184,6 +192,10 @@ class Client(ABC):
         """
         self._check_can_send()
         variables = without_masks(variables, self._sync)
+        # A task is newer than the release that it names.
+        takes = (self._task and self._task.updates) or self._takes
+        self._check_top_k(top_k, updates, takes)
+        sending: AbstractContextManager[None] = nullcontext()
         client_id = self.client_id if client_id is None else client_id
         client_id = None if client_id is None else str(client_id)
         update_id = None if update_id is None else str(update_id)
@@ -201,7 +213,24 @@ class Client(ABC):
                 own_id=update_id,
             )
         else:
+            own_id = update_id is not None
             update_id = uuid.uuid4().hex if update_id is None else update_id
+            updates = self._kind_of(variables) if updates is None else updates
+            as_values = {*self._as_values(variables), *(self._task.as_values if self._task else ())}
+            packed = None
+            if top_k:
+                variables = to_arrays(variables)
+                packed, residual = top_k._split(
+                    {name: array for name, array in variables.items() if is_float(array) and name not in as_values},
+                    quantize,
+                    model=self._variables,
+                    kind=updates or takes,
+                    client_id=client_id,
+                    round=None if round is None else operator.index(round),
+                    update_id=update_id,
+                    own_id=own_id,
+                )
+                sending = top_k._sending(residual)
             body = encode(
                 variables,
                 client_id=client_id,
@@ -211,9 +240,12 @@ class Client(ABC):
                 metrics=metrics or {},
                 time=time,
                 quantize=quantize,
-                updates=self._kind_of(variables) if updates is None else updates,
+                updates=updates,
+                as_values=as_values,
+                packed=packed,
             )
-        receipt = self._deliver(body, client_id, update_id)
+        with sending:
+            receipt = self._deliver(body, client_id, update_id)
         if client_id == self.client_id:
             self._finish("train", None if round is None else round - 1)
         return receipt
@@ -225,6 +257,16 @@ class Client(ABC):
                 "the pipeline takes only masked updates, and this client would send in the clear: "
                 "give it `task`, the file that `streamer task` wrote",
             )
+
+    def _check_top_k(self, top_k: TopK | None, *kinds: str | None) -> None:
+        if top_k is None:
+            return
+        if not isinstance(top_k, TopK):
+            raise TypeError(f"top_k must be a TopK that the device keeps, such as TopK(0.01), not {top_k!r:.40}")
+        if self._masker:
+            raise ValueError("a device that pins a task cannot use top_k, since a masked update is dense")
+        if "values" in kinds:
+            raise ValueError("top_k needs model.updates to be deltas or gradients: an unsent value would count as 0")
 
     def _kind_of(self, variables: Variables) -> Kind | None:
         if isinstance(variables, Deltas):
@@ -252,6 +294,8 @@ class Client(ABC):
         self._sync = self._sync if stable else release._sync
         # A task tells of the pipeline as it is now, and its release may be from before a change of the config.
         told = self._task is not None and self._task.kind == "train" and self._task.release >= release.round
+        if not stable:
+            self._variables = frozenset(release.model)
         if not (stable or told):
             self._secure = release.secure
         if self._masker and not stable:

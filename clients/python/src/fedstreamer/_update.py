@@ -2,19 +2,18 @@
 
 import json
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
 
+from ._quantize import Members, Quantize, bits_for, pack
 from ._stencil import Stencil
 from ._tensors import BFLOAT16, Array, Variables, flatten, is_float, to_array, to_arrays
 from .errors import Rejected
 
-# Smaller tensors save little, and biases and statistics suffer most from rounding.
-QUANTIZE_FROM = 1024
 MAX_ID_BYTES = 1024
 MAX_REPORTED_METRICS, MAX_METRIC_NAME_BYTES = 64, 256
 
@@ -37,9 +36,12 @@ def encode(
     weight: float,
     metrics: Mapping[str, Any],
     time: datetime | None,
-    quantize: bool | Callable[[str], bool],
+    quantize: Quantize,
     updates: Kind | None = None,
+    as_values: Collection[str] = (),
+    packed: Mapping[str, Members] | None = None,
 ) -> memoryview:
+    """`packed` has the variables whose columns are made already."""
     columns = [_text_column("update_id", update_id), _number_column("weight", checked_weight(weight))]
     if client_id is not None:
         columns.append(_text_column("client_id", client_id))
@@ -53,14 +55,16 @@ def encode(
         columns.append(_number_column("time", time.timestamp()))
     columns += _metric_columns(metrics)
     for name, array in to_arrays(variables).items():
-        if not is_float(array):
-            columns.append(Column(f"model/{name}", array))
-        elif not np.isfinite(array).all():
-            raise Rejected("non_finite", f"variable {name!r} holds NaN or an infinity")
-        elif quantize(name) if callable(quantize) else quantize and array.size >= QUANTIZE_FROM:
-            columns += _quantized_columns(f"model/{name}", array)
+        if packed and name in packed:
+            members = packed[name]
+        elif is_float(array):
+            check_finite(name, array)
+            bits = bits_for(quantize, name, array)
+            # Four bits suit a change, and would ruin a statistic that is sent as its value.
+            members = pack(array, 0 if bits == 4 and name in as_values else bits)
         else:
-            columns.append(Column(f"model/{name}", array))
+            members = {"": array}
+        columns += [Column(f"model/{name}{member}", part) for member, part in members.items()]
     return _stream(columns)
 
 
@@ -95,6 +99,11 @@ def check_kind(updates: Kind | None) -> None:
         raise ValueError(f"updates must be values, deltas or gradients, not {updates!r}")
 
 
+def check_finite(name: str, array: Array) -> None:
+    if not np.isfinite(array).all():
+        raise Rejected("non_finite", f"variable {name!r} holds NaN or an infinity")
+
+
 def checked_weight(weight: float) -> float:
     if not 0 <= weight <= 2**53:
         raise Rejected("bad_weight", f"weight is {weight}, but must be from 0 to 2^53")
@@ -120,16 +129,6 @@ def _text_column(name: str, text: str) -> Column:
 
 def _number_column(name: str, number: float) -> Column:
     return Column(name, np.asarray(number))
-
-
-def _quantized_columns(name: str, array: Array) -> list[Column]:
-    values = array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
-    largest = max(float(values.max(initial=0)), -float(values.min(initial=0))) or 1.0
-    # Dividing by the largest first cannot overflow, however tiny that is.
-    scaled = np.asarray(values / largest)
-    scaled *= 127
-    codes = np.rint(scaled, out=scaled).astype(np.int8)
-    return [Column(f"{name}/quantized", codes), _number_column(f"{name}/scale", largest / 127)]
 
 
 # The last update's stencil, and the columns' names, types and shapes that it is for.

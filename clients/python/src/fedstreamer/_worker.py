@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from . import _modules
 from ._deadline import Deadline
+from ._quantize import Quantize, checked_bits
 from ._release import Release
 from ._task import Attributes, Only, Task
 from ._tensors import Array, Deltas, Variables, is_float, subtract, to_arrays
+from ._top_k import TopK
 from ._update import Kind
 from .errors import NotFound, Rejected
 
@@ -49,7 +51,8 @@ class Worker:
         *,
         attributes: Attributes | Callable[[], Attributes] | None = None,
         torch: Torch = False,
-        quantize: bool | Callable[[str], bool] = False,
+        quantize: Quantize = False,
+        top_k: TopK | None = None,
         fetch: Callable[[int], Release] | None = None,
         returns: Kind = "values",
     ) -> None:
@@ -58,9 +61,12 @@ class Worker:
         self._masks = client._masker is not None
         if self._masks and train is None:
             raise ValueError(NO_EVALUATION)
+        client._check_top_k(top_k)
+        if not callable(quantize):
+            checked_bits(quantize)
         self._client, self._train, self._evaluate = client, train, None if self._masks else evaluate
         self._attributes, self._torch, self._quantize = attributes, torch, quantize
-        self._returns = returns
+        self._top_k, self._returns = top_k, returns
         self._fetch = fetch or client.fetch_round
         # A device often trains from the release that it has just evaluated. A given `fetch` has its own cache.
         self._held: Release | None = None
@@ -116,6 +122,8 @@ class Worker:
             # The task was given before the device said what it can do.
             return
         self._client._check_can_send()
+        if task.kind == "train":
+            self._client._check_top_k(self._top_k, task.updates)
         release = self._held if self._held and self._held.round == task.release else None
         self._held = None
         try:
@@ -143,7 +151,13 @@ class Worker:
             update, kind = to_arrays(trained), self._returns
         try:
             self._client.send(
-                update, round=task.round, weight=weight, metrics=metrics, updates=kind, quantize=self._quantize
+                update,
+                round=task.round,
+                weight=weight,
+                metrics=metrics,
+                updates=kind,
+                quantize=self._quantize,
+                top_k=self._top_k,
             )
         except Rejected as refusal:
             if refusal.reason != "non_finite":

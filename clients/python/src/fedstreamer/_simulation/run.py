@@ -14,8 +14,10 @@ from typing import Any
 
 from .._client import Client
 from .._plan import is_held_out
+from .._quantize import Quantize
 from .._release import Release
 from .._task import Attributes
+from .._top_k import TopK
 from .._worker import Evaluate, Torch, Train, Worker
 from ..errors import NotFound, StreamerError
 from .binary import Server, run_command
@@ -34,7 +36,8 @@ def simulate(
     overrides: Mapping[str, Any] | None = None,
     attributes: Callable[[int], Attributes] | None = None,
     torch: Torch = False,
-    quantize: bool | Callable[[str], bool] = False,
+    quantize: Quantize = False,
+    top_k: float | None = None,
     timeout: float | None = 30,
 ) -> History:
     """Runs a config, a file's or a dict, with virtual devices until its `stop`.
@@ -42,13 +45,17 @@ def simulate(
     The functions are those of `Client.work`. They run one at a time on the calling thread, and
     `task.device` is the device's number. `overrides` has dotted keys, as `--set` does, and `model`
     takes the place of `model.init`. The run fails if no device gets a task for `timeout` seconds.
+    `top_k` is the share for a `TopK`, of which each device gets its own.
     """
     if operator.index(devices) < 1:
         raise ValueError(f"devices must be 1 or more, not {devices}")
 
     def make_worker(device: int, client: Client, fetch: Callable[[int], Release]) -> Worker:
         stated = None if attributes is None else attributes(device)
-        return Worker(client, train, evaluate, attributes=stated, torch=torch, quantize=quantize, fetch=fetch)
+        own = None if top_k is None else TopK(top_k)
+        return Worker(
+            client, train, evaluate, attributes=stated, torch=torch, quantize=quantize, top_k=own, fetch=fetch
+        )
 
     with ExitStack() as stack:
         _exit_on_sigterm(stack)
