@@ -25,8 +25,8 @@ class Form(NamedTuple):
     quantize: int
 
 
-DENSE, SPARSE = "dense", "top 2%, 8-bit"
-FORMS = {DENSE: Form(None, False), "4-bit": Form(None, 4), SPARSE: Form(0.02, 8)}
+DENSE, SPARSE = "dense", "top 3.5%, 8-bit"
+FORMS = {DENSE: Form(None, False), "4-bit": Form(None, 4), SPARSE: Form(0.035, 8)}
 
 
 class Meter:

@@ -3,9 +3,9 @@
 import fedstreamer
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 from fedstreamer import Denied, Rejected, TopK, Unavailable
-from fedstreamer._release import _parse
 
 STATISTICS = {"variables": [{"match": "*.running_*", "trainable": False}]}
 
@@ -33,8 +33,8 @@ class Recorder(fedstreamer.Client):
         pass
 
     def sent(self, name="w"):
-        columns, _ = _parse(memoryview(self.bodies[-1]))
-        indices, values = (columns[f"model/{name}/sparse_{member}"].tolist() for member in ("indices", "values"))
+        (row,) = pa.ipc.open_stream(self.bodies[-1]).read_all().to_pylist()
+        indices, values = (row[f"model/{name}/sparse_{member}"] for member in ("indices", "values"))
         return dict(zip(indices, values, strict=True))
 
 
@@ -226,12 +226,12 @@ def test_ties_and_zeros_do_not_swell_an_update():
 
 
 @pytest.mark.parametrize(
-    ("share", "quantize", "bits"), [(None, 4, 4.5), (0.01, False, 0.64), (0.01, True, 0.4), (0.9, False, 32)]
+    ("share", "quantize", "bits"), [(None, 4, 4.51), (0.01, False, 0.6), (0.01, True, 0.36), (0.9, False, 32)]
 )
 def test_bits_for_each_element(share, quantize, bits):
     client = Recorder()
     client.send({"w": normal(0, 1_000_000)}, round=1, quantize=quantize, top_k=share and TopK(share))
-    assert 0 < len(client.bodies[0]) - bits * 1_000_000 / 8 < 1500
+    assert 8 * len(client.bodies[0]) / 1_000_000 < bits
 
 
 def test_mistakes_are_named(tmp_path):

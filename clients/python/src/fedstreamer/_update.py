@@ -65,7 +65,7 @@ def encode(
         else:
             members = {"": array}
         columns += [Column(f"model/{name}{member}", part) for member, part in members.items()]
-    return _stream(columns)
+    return _serialize(columns, small=True) if packed else _stream(columns)
 
 
 def encode_masked(client_id: str, update_id: str, round: int, words: Array) -> memoryview:
@@ -150,7 +150,7 @@ def _stream(columns: list[Column]) -> memoryview:
     return stream
 
 
-def _to_arrow(name: str, array: Array, text: bool) -> tuple[Any, Any]:
+def _to_arrow(name: str, array: Array, text: bool, small: bool) -> tuple[Any, Any]:
     if text:
         return pa.field(name, pa.string()), pa.array([array.tobytes()], pa.string())
     metadata = {}
@@ -158,21 +158,29 @@ def _to_arrow(name: str, array: Array, text: bool) -> tuple[Any, Any]:
         array, metadata = array.view(np.uint16), {"dtype": "bfloat16"}
     elements = pa.py_buffer(array.reshape(-1).view(np.uint8))
     column = pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), array.size, [None, elements])
-    if array.ndim:
+    if small and array.ndim == 1 and 0 < array.size < 2**31:
+        # This needs neither offsets nor a stated shape.
+        column = pa.FixedSizeListArray.from_arrays(column, array.size)
+    elif array.ndim:
         # Unlike fixed_shape_tensor, this form holds any number of elements.
         column = pa.LargeListArray.from_arrays([0, array.size], column)
         metadata["shape"] = json.dumps(array.shape)
     return pa.field(name, column.type, metadata=metadata), column
 
 
-def _serialize(columns: list[Column]) -> memoryview:
-    fields, arrays = zip(*(_to_arrow(*column) for column in columns), strict=True)
+def _serialize(columns: list[Column], *, small: bool = False) -> memoryview:
+    """`small` spends time to save bytes. It suits a sparse update, whose indices compress well."""
+    fields, arrays = zip(*(_to_arrow(*column, small) for column in columns), strict=True)
     batch = pa.record_batch(list(arrays), schema=pa.schema(fields))
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True, compression="zstd" if small else None)
 
     def write(sink: Any) -> None:
-        with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
+        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
             writer.write_batch(batch)
 
+    if small:
+        write(sink := pa.BufferOutputStream())
+        return memoryview(sink.getvalue().to_pybytes())
     # Measuring first keeps a large update to one copy.
     write(measure := pa.MockOutputStream())
     body = np.empty(measure.size(), np.uint8)

@@ -9,6 +9,8 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"testing/iotest"
@@ -202,4 +204,28 @@ func TestDeviceWithATokenFollowsTheReleasesAndLearnsItsFate(t *testing.T) {
 	fate, err := device.Fate(r.Context, receipt)
 	require.NoError(t, err)
 	assert.Equal(t, audit.Fate{Status: audit.Counted, Round: 2}, fate)
+}
+
+func TestDeviceSendsSparseAnd4BitVariablesByNamingTheirColumns(t *testing.T) {
+	t.Parallel()
+	zeros := schemas.Zeros(schemas.Float32, 3)
+	p := pipelinetest.New(t, schemas.Model{"a": zeros, "b": zeros, "c": zeros}, "rounds: {goal: 1}")
+	config, err := os.ReadFile(p.Path("streamer.yaml"))
+	require.NoError(t, err)
+	p.Write("streamer.yaml", strings.Replace(string(config), "model: {", "model: {updates: deltas, ", 1))
+	p.Run()
+	address, _ := serve(t, p)
+	_, err = throughGateway(t, "http://"+address, "a").Send(p.Context, schemas.ClientUpdate{Variables: schemas.Model{
+		"a/sparse_indices": schemas.NewTensor([]uint16{0, 2}),
+		"a/sparse_values":  schemas.NewTensor([]float32{5, -7}),
+		"b/sparse_indices": schemas.NewTensor([]uint16{}),
+		"b/sparse_values":  schemas.NewTensor([]float32{}),
+		"c/int4":           schemas.NewTensor([]uint8{0xf0, 0x09}),
+		"c/int4_scales":    schemas.NewTensor([]float32{0.5}),
+	}})
+	require.NoError(t, err)
+	p.Run()
+	for name, want := range map[string][]float32{"a": {5, 0, -7}, "b": {0, 0, 0}, "c": {-4, 3.5, 0.5}} {
+		assert.Equal(t, schemas.NewTensor(want).Data, p.Newest().Model[name].Data, name)
+	}
 }
