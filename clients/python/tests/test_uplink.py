@@ -140,6 +140,29 @@ def test_deltas_and_the_loop_may_leave_variables_out(project):
     assert {name: array[:2].tolist() for name, array in model.items()} == {"a": [3, 3], "b": [1, 6], "frozen": [1, 1]}
 
 
+@pytest.mark.parametrize("options", [{"quantize": 4}, {"top_k": TopK(ONE)}])
+def test_a_frozen_variable_may_be_among_the_deltas(project, options):
+    initial = {name: np.zeros(2000, np.float32) for name in ("w", "frozen")}
+    project.run(initial, model={"updates": "deltas", "variables": [{"match": "frozen", "sync": "none"}]})
+    client = project.over_gateway("a")
+    changes = fedstreamer.deltas(initial | {"w": initial["w"] + 7}, client.fetch(timeout=60).model)
+    client.send(changes, round=1, **options)
+    assert client.fetch(0, timeout=60).model["w"][0] == 7
+
+
+def test_the_factors_of_a_product_are_not_sent_in_four_bits(project):
+    factors = {"lora_A.weight": normal(0, 2, 600), "lora_B.weight": normal(1, 600, 2)}
+    factors = {f"layer.{name}": array for name, array in factors.items()}
+    project.run(factors, model={"lora": "product"})
+    client = project.over_gateway("a")
+    client.fetch(timeout=60)
+    client.send(factors, round=1, quantize=4)
+    got, sent = (
+        m["layer.lora_B.weight"] @ m["layer.lora_A.weight"] for m in (client.fetch(0, timeout=60).model, factors)
+    )
+    np.testing.assert_allclose(got, sent, atol=1e-4)
+
+
 def test_values_cannot_be_sparse(project):
     project.run(change(), devices={"select": True})
     client = project.over_kafka("a")

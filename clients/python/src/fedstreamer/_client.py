@@ -52,6 +52,8 @@ class Client(ABC):
     _sync: Patterns = ()
     # The names of the last release's variables.
     _variables: frozenset[str] | None = None
+    # Those that are factors of `lora: product`, which cannot have 4 bits.
+    _factors: Collection[str] = ()
     # Whether the pipeline has said that it takes only masked updates.
     _secure = False
     _warned_of_kind = _warned_of_metrics = False
@@ -216,7 +218,7 @@ class Client(ABC):
             own_id = update_id is not None
             update_id = uuid.uuid4().hex if update_id is None else update_id
             updates = self._kind_of(variables) if updates is None else updates
-            as_values = {*self._as_values(variables), *(self._task.as_values if self._task else ())}
+            as_values = {*self._as_values(variables), *(self._task.as_values if self._task else ()), *self._factors}
             packed = None
             if top_k:
                 variables = to_arrays(variables)
@@ -291,11 +293,10 @@ class Client(ABC):
         """`round` is the one that was asked for."""
         release = decode_release(data)
         self._takes = release.updates
-        self._sync = self._sync if stable else release._sync
+        if not stable:
+            self._note_variables(release)
         # A task tells of the pipeline as it is now, and its release may be from before a change of the config.
         told = self._task is not None and self._task.kind == "train" and self._task.release >= release.round
-        if not stable:
-            self._variables = frozenset(release.model)
         if not (stable or told):
             self._secure = release.secure
         if self._masker and not stable:
@@ -305,6 +306,10 @@ class Client(ABC):
                 raise StreamerError(f"the pipeline gave release {release.round} in place of release {round}")
             self._masker.remember(release)
         return release
+
+    def _note_variables(self, release: Release) -> None:
+        self._sync, self._variables = release._sync, frozenset(release.model)
+        self._factors = [name for name in release.model if release.lora == "product" and "lora_" in name]
 
     def report(self, release: int | Release, weight: float, metrics: Mapping[str, Any]) -> None:
         """Sends what the device has measured of a release, and returns once Kafka has it."""

@@ -134,7 +134,7 @@ class Worker:
             log.warning("Giving up a task: %s", error)
             return
         # A given `fetch` goes past the client.
-        self._client._sync = release._sync
+        self._client._note_variables(release)
         result = function(self._model(release), task.config, **({"task": task} if _takes_task(function) else {}))
         if task.kind == "evaluate":
             self._client.report(task.release, *_checked(result, "evaluate", ("weight", "metrics")))
