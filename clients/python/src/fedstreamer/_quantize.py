@@ -48,7 +48,7 @@ def unpack(members: Members, count: int) -> Array:
         return (members["/quantized"].reshape(-1) * members["/scale"]).astype(np.float32)
     pairs = members["/int4"]
     codes = np.stack([pairs & 15, pairs >> 4], axis=1).reshape(-1)[:count]
-    return (codes.astype(np.float32) - 8) * np.repeat(members["/int4_scales"], BLOCK)[:count]
+    return np.asarray((codes.astype(np.float32) - 8) * np.repeat(members["/int4_scales"], BLOCK)[:count])
 
 
 def _pack_8(values: Array) -> Members:

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ class TopK:
     """
 
     def __init__(self, share: float, file: str | os.PathLike[str] | None = None) -> None:
-        if isinstance(share, bool) or not isinstance(share, Real) or not 0 < share <= 1:
+        if isinstance(share, bool) or not isinstance(share, int | float | np.floating) or not 0 < share <= 1:
             raise ValueError(f"top-k takes the share of elements to send, above 0 and at most 1, not {share!r}")
         self._share = share
         self._file = None if file is None else Path(file).absolute()
@@ -99,7 +98,7 @@ class TopK:
 
 def _total(name: str, change: Array, residual: Array | None) -> Array:
     """Gives a new array of at least float32. A variable whose shape has changed starts afresh."""
-    total = np.array(change, np.float64 if change.itemsize == 8 else np.float32)
+    total: Array = np.array(change, np.float64 if change.itemsize == 8 else np.float32)
     if residual is not None and residual.shape == total.shape:
         with np.errstate(over="ignore"):
             total += residual
