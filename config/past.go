@@ -134,6 +134,15 @@ func (p *Past) RollbackToModel(ctx context.Context, model schemas.Model) (int64,
 	return replay.RollbackToModel(ctx, writable, model)
 }
 
+// Reshape opens the ledger for writing, and adds or drops variables. See [replay.Reshape].
+func (p *Past) Reshape(ctx context.Context, change replay.Reshaping) (replay.Reshaped, error) {
+	writable, err := p.writable(ctx)
+	if err != nil {
+		return replay.Reshaped{}, err
+	}
+	return replay.Reshape(ctx, writable, change)
+}
+
 // Promote opens the ledger for writing, and makes a release the stable one. See [replay.Promote].
 func (p *Past) Promote(ctx context.Context, release int64) (failure string, err error) {
 	if p.config.readsFiles() && len(p.config.stableReleases) == 0 {

@@ -34,7 +34,7 @@ func (c *Config) gatewaySettings() *setting {
 				scalar("client_ca_file", &t.CAFile, path, "Turns on client certificates from these PEM authorities. The common name is the client's id."),
 			}
 		}),
-		scalar("max_body", &g.MaxBody, byteSize, "The largest update, as sent and once decompressed.").implying("64 MiB plus 8 bytes for each element of `model.init`, or else 4 GiB"),
+		scalar("max_body", &g.MaxBody, byteSize, "The largest update, as sent and once decompressed.").implying("64 MiB plus 8 bytes for each element of the model, or 4 GiB with no `model.init`"),
 		scalar("max_spool", &g.MaxSpool, byteSize, "The disk that uploads in progress may take together, in the temporary folder.").implying("4 × `max_body`, and at least 4 GiB"),
 		scalar("rate", &g.Rate, positive, "Requests a second from each client, in bursts of five seconds' worth. A part counts as a tenth.").withDefault("20"),
 		scalar("max_connections", &g.MaxConnections, integer[int](1), "Past it, the connection that has been idle longest is closed, or else the new one.").withDefault("10000"),

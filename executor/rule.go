@@ -35,3 +35,11 @@ type State interface {
 	// bool, string and []byte. It shares the tensors' memory.
 	Save() any
 }
+
+// Reshapable is a State whose model can gain and lose variables between rounds.
+type Reshapable interface {
+	State
+	// SaveReshaped is Save without the variables in drop, and then with those in add, which
+	// the model no longer has. Rule.Restore makes a state of it.
+	SaveReshaped(drop []string, add schemas.Model) any
+}

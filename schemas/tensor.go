@@ -152,6 +152,11 @@ func (m Model) Specs() []Spec {
 	return specs
 }
 
+// SameSpecs reports whether two lists have the same variables, with the same types and shapes.
+func SameSpecs(a, b []Spec) bool {
+	return slices.EqualFunc(a, b, func(a, b Spec) bool { return a.Name == b.Name && a.DType == b.DType && slices.Equal(a.Shape, b.Shape) })
+}
+
 // ZeroModel makes the model of those variables that is zero everywhere.
 func ZeroModel(specs []Spec) Model {
 	model := make(Model, len(specs))

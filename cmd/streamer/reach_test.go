@@ -92,3 +92,19 @@ func TestAnOpenRoundOutlivesRetentionUnlessCopiesAreOff(t *testing.T) {
 		})
 	}
 }
+
+func TestReshapeChangesTheVariablesBetweenRuns(t *testing.T) {
+	t.Parallel()
+	p := afterTwoRounds(t)
+	var model bytes.Buffer
+	require.NoError(t, modelfile.WriteSafetensors(&model, schemas.Model{"a,b": schemas.Scalar(10.0)}, nil))
+	added := p.write("added.safetensors", model.Bytes())
+	fail(t, exitWrongCall, "reshape", p.config)
+	fail(t, exitWrongCall, "reshape", p.config, "--add", p.config)
+	assert.Contains(t, succeed(t, "reshape", p.config, "--add", added), "Committed round 3, which adds 1 ")
+	assert.JSONEq(t, `{"round": 4, "added": [], "dropped": ["a,b"]}`, succeed(t, "reshape", p.config, "--drop", "a,*", "--json"))
+	p.send(2, 2, 2)
+	p.run()
+	p.requireModels("3", "5.5", "5.5", "5.5", "8.75")
+	assert.Contains(t, succeed(t, "replay", p.config), "every digest matches")
+}

@@ -93,7 +93,7 @@ func newRootCommand(app *app) *cobra.Command {
 	root.PersistentFlags().StringVar(&format, "log-format", "text", "`format` of the logs: text or json")
 	root.AddCommand(newCheckCommand(app), newRunCommand(app), newStatusCommand(app), newExplainCommand(app), newTokenCommand(app))
 	root.AddCommand(newReplayCommand(app), newRecordCommand(app), newPlayCommand(app), newRollbackCommand(app), newVersionCommand(app))
-	root.AddCommand(newPromoteCommand(app), newBlockCommand(app), newUnblockCommand(app))
+	root.AddCommand(newReshapeCommand(app), newPromoteCommand(app), newBlockCommand(app), newUnblockCommand(app))
 	// The commands so far end with a report, and the rest do not.
 	for _, command := range root.Commands() {
 		command.Flags().BoolVar(&app.asJSON, "json", false, "print one JSON object in place of text")

@@ -89,6 +89,8 @@ type Auditor struct {
 	failure   error
 	rounds    *roundIndex
 	rejects   *rejectIndex
+	// variablesRead is when Variables last began to read the ledger.
+	variablesRead time.Time
 }
 
 // tailer finds the end of a ledger or a log of rejections without reading it all.
@@ -128,12 +130,10 @@ func (a *Auditor) Close() error {
 // sources.ErrUnavailable may pass.
 func (a *Auditor) Lookup(ctx context.Context, at Position) (Fate, error) {
 	asked := time.Now()
-	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
-	case <-ctx.Done():
-		return Fate{}, ctx.Err()
+	if err := a.takeTurn(ctx); err != nil {
+		return Fate{}, err
 	}
+	defer a.endTurn()
 	if fate, found := a.rounds.find(at); found {
 		return fate, nil
 	}
@@ -151,6 +151,35 @@ func (a *Auditor) Lookup(ctx context.Context, at Position) (Fate, error) {
 	}
 	return a.judge(at), nil
 }
+
+// Variables visits the model's variables as of the call, which are nil if it has none yet.
+// Visits come one at a time, in the ledger's order.
+func (a *Auditor) Variables(ctx context.Context, visit func([]schemas.Spec) error) error {
+	asked := time.Now()
+	if err := a.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer a.endTurn()
+	if a.variablesRead.Before(asked) {
+		began := time.Now()
+		if err := a.rounds.refresh(ctx); err != nil && !errors.Is(err, kafka.ErrNoTopic) {
+			return err
+		}
+		a.variablesRead = began
+	}
+	return visit(a.rounds.variables)
+}
+
+func (a *Auditor) takeTurn(ctx context.Context) error {
+	select {
+	case a.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (a *Auditor) endTurn() { <-a.turn }
 
 // refresh reads the ledger first, because a round's rejections are stored
 // before its entry.

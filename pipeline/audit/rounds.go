@@ -7,6 +7,7 @@ import (
 
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/store"
+	"github.com/fedstreamer/streamer/schemas"
 	"github.com/fedstreamer/streamer/sources"
 )
 
@@ -33,6 +34,8 @@ type roundIndex struct {
 	read, forgotten []ledger.Cursor
 	// started has the cursors that source.start gave, if the entry with those is remembered.
 	started []ledger.Cursor
+	// variables is the model's, as of the newest round or the origin.
+	variables []schemas.Spec
 }
 
 type round struct {
@@ -71,6 +74,9 @@ func (r *roundIndex) follow(ctx context.Context) error {
 		}
 		if entry.Kind == ledger.Origin || (entry.Kind == ledger.Claim && entry.Resume.Cursors != nil) {
 			r.noteStart(entry)
+		}
+		if entry.Kind == ledger.Round || entry.Kind == ledger.Origin {
+			r.variables = entry.Schema
 		}
 		if entry.Kind == ledger.Round {
 			r.add(entry)

@@ -29,7 +29,6 @@ const intentPatience = 5 * time.Second
 // appendAct tries until an operator's entry comes between two of the owner's. Before each
 // try it follows the entries after the tip, and has the act made ready for the newest.
 func appendAct(ctx context.Context, env *setup.Env, tip ledger.Tip, act *ledger.Entry, follow func(*ledger.Entry), ready func(ledger.Tip) error) (round int64, err error) {
-	large := (act.Restored != nil && len(act.Restored.State) > largeAct) || (act.Promoted != nil && len(act.Promoted.Server) > largeAct)
 	// intended is when an intent that is still open was read.
 	var intended time.Time
 	for next := act; ; {
@@ -47,7 +46,8 @@ func appendAct(ctx context.Context, env *setup.Env, tip ledger.Tip, act *ledger.
 			}
 			continue
 		}
-		if err == nil {
+		// Making a reshape ready folds the newest rounds, which would keep its notice from coming first.
+		if err == nil && (next == act || act.Reshaped == nil) {
 			err = ready(tip)
 		}
 		if err != nil {
@@ -56,7 +56,7 @@ func appendAct(ctx context.Context, env *setup.Env, tip ledger.Tip, act *ledger.
 		committed, err := env.Chain().Propose(ctx, tip, next, rand.Text(), env.Now())
 		_, lost := errors.AsType[*ledger.SupersededError](err)
 		switch {
-		case lost && large:
+		case lost && isSlow(act):
 			next = &ledger.Entry{Kind: ledger.Notice}
 		case lost:
 		case err != nil || next == act:
@@ -65,6 +65,11 @@ func appendAct(ctx context.Context, env *setup.Env, tip ledger.Tip, act *ledger.
 			next = act
 		}
 	}
+}
+
+// isSlow reports whether an act needs the owner to wait for it.
+func isSlow(act *ledger.Entry) bool {
+	return act.Reshaped != nil || (act.Restored != nil && len(act.Restored.State) > largeAct) || (act.Promoted != nil && len(act.Promoted.Server) > largeAct)
 }
 
 // Block has a client's updates and reports rejected from now on, with those that wait or

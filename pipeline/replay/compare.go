@@ -54,7 +54,7 @@ func compare(production, trial transition, private bool) *Comparison {
 		if !isTensor || !shared || other.Len() != is.Len() {
 			continue
 		}
-		from, otherFrom := was[name], trialWas[name]
+		from, otherFrom := unlessReshaped(was[name], is), unlessReshaped(trialWas[name], is)
 		for i := range is.Len() {
 			a, b := is.Float(i), other.Float(i)
 			change, otherChange := a-elementOrZero(from, i), b-elementOrZero(otherFrom, i)
@@ -68,6 +68,14 @@ func compare(production, trial transition, private bool) *Comparison {
 		c.Differences = differences(production.notes, trial.notes)
 	}
 	return c
+}
+
+// unlessReshaped gives a variable as it was, or nothing if it had another size.
+func unlessReshaped(was, is schemas.Tensor) schemas.Tensor {
+	if was.Len() != is.Len() {
+		return schemas.Tensor{}
+	}
+	return was
 }
 
 func square(x float64) float64 { return float64(x * x) }

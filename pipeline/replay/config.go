@@ -1,7 +1,7 @@
 // Package replay works with a pipeline's past: it computes rounds again, tries other
 // settings on them, explains them, and records them to a file. It also has an operator's
-// acts: rollback, promotion and blocks. All of it can run beside the pipeline, and only
-// those acts write anything.
+// acts: rollback, reshape, promotion and blocks. All of it can run beside the pipeline, and
+// only those acts write anything.
 package replay
 
 import (

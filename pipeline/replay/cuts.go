@@ -99,6 +99,9 @@ func (r *replay) holdsForRounds(holds func(was, is rounds.Settings) bool) bool {
 // weighCuts settles whether the trial cuts rounds of its own, and of which it cannot be sure.
 func (r *replay) weighCuts(ctx context.Context) error {
 	r.recuts = r.mustRecut()
+	if err := r.span.checkRecut(); err != nil && r.recuts {
+		return err
+	}
 	// In training, other columns may give the same updates another model.
 	remodels := r.Trial.Columns != nil && r.span.windows == nil
 	if !r.recuts || !r.keepsShape() || r.Trial.Without != nil || remodels {

@@ -23,6 +23,7 @@ const (
 	byArrival   = "some rows may have arrived at a time when the new rounds settings would not take them"
 	byEarlier   = "the change may take rows that production rejected before the first selected round, which a trial cannot add: select from an earlier round"
 	byRetention = "production refused rows before the first selected round, and retention may have removed them: select from a later round"
+	byReshape   = "production refused updates after the model's variables changed, which the new settings may take: select from the round after that change"
 	byStamp     = "the records carry their own mapping of columns, as those of `streamer produce` do, so source.columns does not apply to them"
 )
 

@@ -38,7 +38,7 @@ func oldestRound(ctx context.Context, env *setup.Env, last int64) (int64, error)
 		if lacksUpdates(entry, bounds) {
 			lost, start = entry.Round, math.MaxInt64
 		}
-		if entry.RestoresModel() || entry.Checkpoint != nil {
+		if entry.StandsAlone() || entry.Checkpoint != nil {
 			start = min(start, entry.Round)
 		}
 		newest = entry.Round

@@ -42,6 +42,10 @@ func (r *replay) readRefusals(ctx context.Context) (refusals, error) {
 	err := r.eachEntry(ctx, func(entry *ledger.Entry) {
 		for reason := range entry.Rejected {
 			found.counted = found.counted || isRefusal(reason)
+			if isRefusal(reason) && r.span.reshaped != 0 && entry.Round > r.span.reshaped && entry.Kind == ledger.Round {
+				// A rehearsal keeps the variables that it began with, so it cannot judge these.
+				r.doubts[cutKey{round: entry.Round}] = byReshape
+			}
 		}
 		if entry.Windows == nil {
 			return

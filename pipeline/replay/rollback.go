@@ -41,7 +41,7 @@ func Rollback(ctx context.Context, config Config, to int64) (round int64, err er
 	return commitRollback(ctx, env, past, state, to)
 }
 
-// RollbackToModel is Rollback to a saved model, which must have the pipeline's variables.
+// RollbackToModel is Rollback to a saved model, which must have the newest round's variables.
 // The rest of the rule's state starts afresh, and the privacy budget stays as it is. It
 // works even if retention has removed the updates of rounds that no checkpoint covers.
 func RollbackToModel(ctx context.Context, config Config, model schemas.Model) (round int64, err error) {
@@ -56,7 +56,11 @@ func RollbackToModel(ctx context.Context, config Config, model schemas.Model) (r
 	if err != nil {
 		return 0, fmt.Errorf("the settings do not fit the model: %w", err)
 	}
-	if err := checkVariables(ctx, env, state.Specs()); err != nil {
+	wanted, err := newestVariables(ctx, env)
+	if err != nil {
+		return 0, err
+	}
+	if err := checkVariables(state.Specs(), wanted); err != nil {
 		return 0, err
 	}
 	// This takes the path of the next start, so that no entry is written which that could not reach.
@@ -72,21 +76,24 @@ func RollbackToModel(ctx context.Context, config Config, model schemas.Model) (r
 	return commitRollback(ctx, env, newest, state, ledger.SavedModel)
 }
 
-// checkVariables compares variables with those of the ledger's first round.
-func checkVariables(ctx context.Context, env *setup.Env, given []schemas.Spec) error {
-	var first *ledger.Entry
-	err := env.Chain().Follow(ctx, ledger.Tip{}, func(entry *ledger.Entry, _ ledger.Tip) error {
-		if entry.Kind != ledger.Round {
-			return nil
+// newestVariables gives those of the ledger's newest round.
+func newestVariables(ctx context.Context, env *setup.Env) (newest []schemas.Spec, err error) {
+	committed := false
+	err = env.Chain().Follow(ctx, ledger.Tip{}, func(entry *ledger.Entry, _ ledger.Tip) error {
+		if entry.Kind == ledger.Round {
+			newest, committed = entry.Schema, true
 		}
-		first = entry
-		return ledger.ErrStop
+		return nil
 	})
-	if first == nil {
-		return cmp.Or(err, errNoRounds)
+	if !committed {
+		return nil, cmp.Or(err, errNoRounds)
 	}
-	for i := range max(len(given), len(first.Schema)) {
-		if has, wants := variableAt(given, i), variableAt(first.Schema, i); has != wants {
+	return newest, err
+}
+
+func checkVariables(given, wanted []schemas.Spec) error {
+	for i := range max(len(given), len(wanted)) {
+		if has, wants := variableAt(given, i), variableAt(wanted, i); has != wants {
 			return fmt.Errorf("the model has %s where the pipeline has %s", has, wants)
 		}
 	}
@@ -114,17 +121,27 @@ func commitRollback(ctx context.Context, env *setup.Env, past *history.History, 
 	}
 	describe(past.Server.Budget.Record())
 	var spent *ledger.Privacy
+	variables := state.Specs()
+	if past.Server.HasModel() {
+		variables = past.Server.Specs()
+	}
 	return appendAct(ctx, env, past.Tip, entry, func(newer *ledger.Entry) {
 		if newer.Resume.Cursors != nil {
 			entry.Resume.Cursors = newer.Resume.Cursors
 		}
 		if newer.Kind == ledger.Round {
-			entry.Rounds = newer.Rounds
+			entry.Rounds, variables = newer.Rounds, newer.Schema
 		}
 		spent = cmp.Or(newer.Privacy, spent)
 	}, func(tip ledger.Tip) error {
 		if tip.Round == 0 {
 			return errNoRounds
+		}
+		if to == ledger.SavedModel {
+			// A reshape may have come since the first check.
+			if err := checkVariables(state.Specs(), variables); err != nil {
+				return err
+			}
 		}
 		// The release shows what has been spent, so it is described again if that has changed.
 		if spent != nil {

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,8 @@ type span struct {
 	// rollbacks return to.
 	settings []stretch
 	restored map[int64]bool
+	// reshaped is the first round that has other variables than the one before, or 0.
+	reshaped int64
 	// unreadable is set if the rounds rejected rows that other columns might have made sound.
 	unreadable bool
 	// early and late are set if they rejected rows for those reasons.
@@ -57,10 +60,11 @@ type span struct {
 
 func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Selection) (span, error) {
 	s := span{tip: from, restored: map[int64]bool{}}
+	var variables, variablesBefore []schemas.Spec
 	err := env.Chain().Follow(ctx, from, func(entry *ledger.Entry, tip ledger.Tip) error {
 		s.tip = tip
 		if entry.Kind == ledger.Round {
-			s.newest = entry.Time
+			s.newest, variables, variablesBefore = entry.Time, entry.Schema, variables
 		}
 		if entry.Kind == ledger.Round && entry.Windows != nil {
 			s.windows = append(s.windows, releasedWindow{entry.Round, windowIn(entry.Stats)})
@@ -79,8 +83,11 @@ func locate(ctx context.Context, env *setup.Env, from ledger.Tip, selection Sele
 		s.unreadable = s.unreadable || entry.Rejected[schemas.ReasonMalformed]+entry.Rejected[schemas.ReasonSchema] > 0
 		s.early = s.early || entry.Rejected[schemas.ReasonEarly] > 0
 		s.late = s.late || entry.Rejected[schemas.ReasonLate] > 0
-		if entry.Restored != nil {
+		if entry.Restored != nil && entry.Reshaped == nil {
 			s.restored[entry.Restored.Round] = true
+		}
+		if entry.Reshaped != nil || (variablesBefore != nil && !schemas.SameSpecs(variables, variablesBefore)) {
+			s.reshaped = cmp.Or(s.reshaped, entry.Round)
 		}
 		return nil
 	})
@@ -104,6 +111,15 @@ func (s span) check() error {
 	default:
 		return nil
 	}
+}
+
+// checkRecut refuses to cut rounds again past a change of the variables, which has no place among other rounds.
+func (s span) checkRecut() error {
+	if s.reshaped == 0 {
+		return nil
+	}
+	return fmt.Errorf("this trial has to cut rounds again, and round %d changed the model's variables: try the rounds before it with --to %d, or those after it with --from %d",
+		s.reshaped, s.reshaped-1, s.reshaped+1)
 }
 
 // allCutBy reports whether every selected round has those settings.

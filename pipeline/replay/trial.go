@@ -132,6 +132,9 @@ func (r *replay) startTrial(ctx context.Context) (trialRun, error) {
 		}
 	}
 	if r.recuts {
+		if err := r.span.checkRecut(); err != nil {
+			return nil, err
+		}
 		return r.newRecut(ctx, env, &start)
 	}
 	return &refolded{
@@ -199,9 +202,12 @@ func (t *refolded) next(ctx context.Context, entry *ledger.Entry, production his
 	if t.columns != nil {
 		entry.Columns = setup.JSON(t.columns)
 	}
-	if entry.Restored != nil {
+	switch {
+	case entry.Reshaped != nil:
+		step.after, err = t.reshape(ctx, rule, entry, production)
+	case entry.Restored != nil:
 		step.after, err = t.rollBack(rule, entry, production)
-	} else {
+	default:
 		step.after, _, err = t.refolder.Fold(ctx, h, rule, entry, fold.Lenient{})
 	}
 	if err != nil {
@@ -229,7 +235,33 @@ func (t *refolded) rollBack(rule executor.Rule, entry *ledger.Entry, production 
 	if err != nil {
 		return history.Server{}, err
 	}
-	return history.RolledBack(rule, state, entry, t.history.Server.Budget), nil
+	return history.RolledBack(rule, state, entry, t.history.Server.BudgetFor(state)), nil
+}
+
+// reshape makes production's change to the trial's own state.
+func (t *refolded) reshape(ctx context.Context, rule executor.Rule, entry *ledger.Entry, production history.Server) (history.Server, error) {
+	added := schemas.Model{}
+	for _, leaf := range schemas.Flatten(production.State.Model()) {
+		name := leaf.Path.String()
+		if _, isNew := slices.BinarySearch(entry.Reshaped.Added, name); !isNew {
+			continue
+		}
+		// An on-read variable is a reference to its first value.
+		value, err := schemas.MaterializeValue(ctx, leaf.Value)
+		if err != nil {
+			return history.Server{}, err
+		}
+		added[name], _ = value.(schemas.Tensor)
+	}
+	own, err := adapt(t.history.Server, rule)
+	if err != nil {
+		return history.Server{}, err
+	}
+	state, err := own.Reshaped(rule, entry.Reshaped.Dropped, added)
+	if err != nil {
+		return history.Server{}, err
+	}
+	return history.RolledBack(rule, state, entry, own.Budget), nil
 }
 
 // recut cuts the log into rounds again, with the pipeline's own loop.

@@ -140,6 +140,16 @@ func TestAChangedStepKeepsOnlyAStateThatFits(t *testing.T) {
 	}
 }
 
+func TestAReshapedModelNeedsAStepThatFitsIt(t *testing.T) {
+	s := serve(t, must(broken().Rule(training.Settings{}, uncompiled(t, meanStep))), w(0, 0))
+	s.State.(*stepState).memory = stepMemory{[]schemas.Tensor{w(1, 2)["w"]}, 7}
+	saved := s.State.(executor.Reshapable).SaveReshaped([]string{"w"}, w(1, 2, 3))
+	_, err := s.rule.Restore(saved)
+	assert.ErrorContains(t, err, "tensor<3xf32>")
+	wider := must(broken().Rule(training.Settings{}, uncompiled(t, strings.ReplaceAll(meanStep, "<2x", "<3x"))))
+	assert.Equal(t, stepMemory{tensors: []schemas.Tensor{w(0, 0, 0)["w"]}}, must(wider.Restore(saved)).(*stepState).memory)
+}
+
 func TestGradientsAreReadFromTheTrainingState(t *testing.T) {
 	noting := must(training.New(training.Settings{}, training.WithOptimizer(gradientNoter{})))
 	s := serve(t, noting, w(5, 5)).fold(w(1, 2))

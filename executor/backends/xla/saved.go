@@ -35,6 +35,11 @@ func (s *stepState) Save() any {
 	return tree
 }
 
+// SaveReshaped leaves out the step's memory, in which nothing says what belongs to which variable.
+func (s *stepState) SaveReshaped(drop []string, add schemas.Model) any {
+	return s.State.(executor.Reshapable).SaveReshaped(drop, add)
+}
+
 // restoreMemory gives an empty memory if the state was saved without a step.
 func restoreMemory(saved any) (stepMemory, error) {
 	tree, _ := saved.(map[string]any)

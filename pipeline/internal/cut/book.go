@@ -51,7 +51,7 @@ func (b *Book) Commit(entry *ledger.Entry, rules rounds.Settings, ids IDs) error
 	}
 	b.round = entry.Round
 	b.windows.noteRows(entry)
-	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback {
+	if rules.Mode == rounds.Sync || entry.Cause == ledger.Rollback || entry.Cause == ledger.Reshape {
 		b.closed = entry.Round
 	}
 	b.ids.push(ids, rules.RememberIDs)

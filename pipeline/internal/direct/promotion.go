@@ -7,11 +7,17 @@ import (
 	"github.com/fedstreamer/streamer/pipeline/devices"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
 	"github.com/fedstreamer/streamer/pipeline/internal/roster"
+	"github.com/fedstreamer/streamer/schemas"
 )
 
 func (d *Director) hasKept(release int64) bool {
 	_, kept := d.history.Kept[release]
 	return kept
+}
+
+// canReturnTo is false for a release with other variables, since only an operator changes those.
+func (d *Director) canReturnTo(release int64) bool {
+	return d.hasKept(release) && schemas.SameSpecs(d.history.Kept[release].Specs(), d.history.Server.Specs())
 }
 
 func (d *Director) mustRollBack() bool {
@@ -26,7 +32,7 @@ func (d *Director) judge(result *ledger.Evaluated, scarce []string) {
 		result.Verdict, result.Why = ledger.Passed, failure(rule, result.Metrics, scarce, stable)
 		if result.Why != "" {
 			result.Verdict = ledger.Failed
-			result.RollBack = rule.OnFailure == devices.Rollback && stable != nil && !stable.Undone && d.hasKept(stable.Release)
+			result.RollBack = rule.OnFailure == devices.Rollback && stable != nil && !stable.Undone && d.canReturnTo(stable.Release)
 		}
 	}
 	result.Reached = result.Verdict != ledger.Failed && !slices.Contains(scarce, settings.Stop.Metric) && reaches(settings.Stop, result.Metrics)

@@ -11,11 +11,11 @@ import (
 )
 
 // CrossGap moves a history whose next round has lost its updates on to the next entry that
-// holds a checkpoint. Failing that, it goes to the next rollback to a saved model, by which an
-// operator has given up the rounds between. It reports whether there is either up to a round,
+// holds a checkpoint. Failing that, it goes to the next reshape, or rollback to a saved model,
+// which need none of the rounds between. It reports whether there is any of these up to a round,
 // and otherwise changes nothing.
 func (r *Refolder) CrossGap(ctx context.Context, h *History, upTo int64) (crossed bool, err error) {
-	rolledBack := false
+	standsAlone := false
 	err = r.Env.Chain().Follow(ctx, h.Tip, func(entry *ledger.Entry, tip ledger.Tip) error {
 		switch {
 		case entry.Round > upTo:
@@ -24,11 +24,11 @@ func (r *Refolder) CrossGap(ctx context.Context, h *History, upTo int64) (crosse
 			crossed = true
 			return cmp.Or(r.load(h, entry, tip), ledger.ErrStop)
 		default:
-			rolledBack = rolledBack || entry.RestoresModel()
+			standsAlone = standsAlone || entry.StandsAlone()
 			return nil
 		}
 	})
-	if err != nil || crossed || !rolledBack {
+	if err != nil || crossed || !standsAlone {
 		return crossed && err == nil, err
 	}
 	skipped, err := h.clone()
@@ -53,7 +53,7 @@ func (h *History) clone() (_ *History, err error) {
 var ErrParticipantsUnknown = errors.New("with privacy.max_participations each device has its own account, and only the updates say who took part. " +
 	"Restore the state folder or the updates topic, or set source.skip_deleted to charge the round to every device")
 
-// Skip follows the ledger without folding, through the next rollback to a saved model or
+// Skip follows the ledger without folding, through the next entry that stands alone or
 // else to its end. The book and the budget keep up, but the rule's state is stale until a
 // rollback replaces it. The ids of the skipped rounds' updates are not remembered.
 func (r *Refolder) Skip(ctx context.Context, h *History) error {
@@ -65,7 +65,7 @@ func (r *Refolder) Skip(ctx context.Context, h *History) error {
 			}
 			return h.skipRound(entry, tip, budget)
 		}
-		if err := r.Apply(ctx, h, entry, tip); err != nil || !entry.RestoresModel() {
+		if err := r.Apply(ctx, h, entry, tip); err != nil || !entry.StandsAlone() {
 			return err
 		}
 		return ledger.ErrStop

@@ -67,6 +67,7 @@ func (r *Refolder) FindLoss(ctx context.Context, from *History) (*Loss, error) {
 		if err == nil && entry.Restored != nil {
 			loss.StateOf = entry.Round
 			h.Server, _, err = r.recompute(ctx, h, entry)
+			budget.Account = budget.Account.WithBuffers(h.Server.Budget.Account.Buffers())
 		}
 		if err != nil {
 			return fmt.Errorf("round %d: %w", entry.Round, err)

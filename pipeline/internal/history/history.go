@@ -132,7 +132,7 @@ func (h *History) Advance(round cut.Round, rules rounds.Settings, next Server) e
 	h.Masked = h.Masked.After(entry, rules.MaxStaleness)
 	h.noteWindow(next.Stats)
 	h.noteWindow(entry.Stats)
-	if entry.Cause != ledger.Rollback {
+	if entry.Restored == nil {
 		h.ReadWith, h.Rejected = "", nil
 	}
 	if entry.SchemaFrom != "" {

@@ -154,7 +154,7 @@ func (r *Refolder) recompute(ctx context.Context, h *History, entry *ledger.Entr
 		return Server{}, nil, err
 	}
 	if entry.Restored != nil {
-		next, err := restore(rule, entry, h.Server.Budget)
+		next, err := restore(rule, entry, h.Server)
 		return next, nil, err
 	}
 	if err := checkSecret(r.Env.Secret, rule, entry); err != nil {
@@ -263,8 +263,8 @@ func recordedRule(env *setup.Env, settings json.RawMessage, known executor.Rule)
 	return env.Rule.WithSettings(settings)
 }
 
-// restore gives the server after a rollback entry, which holds its state.
-func restore(rule executor.Rule, entry *ledger.Entry, newest Budget) (Server, error) {
+// restore gives the server after a rollback or a reshape, whose entry holds its state.
+func restore(rule executor.Rule, entry *ledger.Entry, newest Server) (Server, error) {
 	saved, err := valuecodec.Read(entry.Restored.State)
 	if err != nil {
 		return Server{}, err
@@ -273,5 +273,5 @@ func restore(rule executor.Rule, entry *ledger.Entry, newest Budget) (Server, er
 	if err != nil {
 		return Server{}, err
 	}
-	return RolledBack(rule, state, entry, newest), nil
+	return RolledBack(rule, state, entry, newest.BudgetFor(state)), nil
 }

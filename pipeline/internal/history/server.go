@@ -94,15 +94,30 @@ func newServer(rule executor.Rule, result executor.Result, entry *ledger.Entry) 
 	return next
 }
 
-// RolledBack is the server after a rollback to a state. It keeps the newest budget,
+// RolledBack is the server after a rollback to a state, or a reshape. It keeps the newest budget,
 // since what was released stays released.
 func RolledBack(rule executor.Rule, state executor.State, entry *ledger.Entry, newest Budget) Server {
-	stats := map[string]any{"clients": int64(0), "weight": 0.0, "rolled_back_to": entry.Restored.Round}
-	if entry.RestoresModel() {
+	stats := map[string]any{"clients": int64(0), "weight": 0.0}
+	if change := entry.Reshaped; change != nil {
+		stats["variables_added"], stats["variables_dropped"] = int64(len(change.Added)), int64(len(change.Dropped))
+	} else {
+		stats["rolled_back_to"] = entry.Restored.Round
+	}
+	if entry.StandsAlone() {
 		// The rounds before such an entry may be passed over, and their noise is then unknown.
 		newest.Account = newest.Account.WithBuffers(nil)
 	}
 	return newServer(rule, executor.Result{State: state, Stats: stats}, entry).withBudget(newest, entry.Arithmetic)
+}
+
+// BudgetFor gives the budget that goes on with another state. The buffers of correlated noise
+// belong to the coordinates of one model, even if another has as many.
+func (s Server) BudgetFor(state executor.State) Budget {
+	budget := s.Budget
+	if !schemas.SameSpecs(s.Specs(), state.Specs()) {
+		budget.Account = budget.Account.WithBuffers(nil)
+	}
+	return budget
 }
 
 // Describe fills in the parts of an entry that the server it leaves determines.

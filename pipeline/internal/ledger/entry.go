@@ -43,6 +43,8 @@ const (
 	End       Cause = "end"
 	Abandoned Cause = "abandoned"
 	Rollback  Cause = "rollback"
+	// Reshape is a round in which an operator adds or drops variables.
+	Reshape Cause = "reshape"
 	// Watermark closes a window that enough devices have passed.
 	Watermark Cause = "watermark"
 	// LateRows gives a window again.
@@ -115,8 +117,9 @@ type Entry struct {
 	Masking  *Masking `json:"masking,omitempty"`
 	Intended *Entry   `json:"intended,omitempty"`
 
-	// Restored is set in a rollback.
+	// Restored is set in a rollback and in a reshape, and Reshaped only in the latter.
 	Restored *Restored `json:"restored,omitempty"`
+	Reshaped *Reshaped `json:"reshaped,omitempty"`
 
 	Direction
 
@@ -150,6 +153,12 @@ type Restored struct {
 	// Round is SavedModel if the state was made from a model file.
 	Round int64  `json:"round"`
 	State []byte `json:"state,omitempty"`
+}
+
+// Reshaped names the variables in which a reshape's state differs from that of the round before.
+type Reshaped struct {
+	Added   []string `json:"added"`
+	Dropped []string `json:"dropped"`
 }
 
 // Resume is where reading goes on after an entry.
@@ -193,8 +202,11 @@ func (e *Entry) Count() int {
 	return count
 }
 
-// RestoresModel reports whether the entry is a rollback to a saved model.
-func (e *Entry) RestoresModel() bool { return e.Restored != nil && e.Restored.Round == SavedModel }
+// StandsAlone reports whether the entry is a rollback to a saved model, or a reshape. Later
+// rounds then need nothing that only the updates of earlier ones could tell.
+func (e *Entry) StandsAlone() bool {
+	return e.Restored != nil && (e.Restored.Round == SavedModel || e.Reshaped != nil)
+}
 
 // Settings reads a round's Rounds.
 func (e *Entry) Settings() (settings rounds.Settings, err error) {

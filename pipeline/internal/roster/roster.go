@@ -148,6 +148,10 @@ func (r *Roster) closeRound(entry *ledger.Entry, rules rounds.Settings) {
 		return
 	}
 	r.RollBack = false
+	if entry.Reshaped != nil {
+		// It undoes no release.
+		return
+	}
 	if r.Stable != nil && entry.LostFrom == 0 && entry.Restored.Round <= r.Stable.Release {
 		r.Stable = &Stable{r.Stable.Release, r.Stable.Metrics, entry.Restored.Round < r.Stable.Release}
 		if !r.Stable.Undone {

@@ -133,12 +133,15 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 		switch {
 		case e.LostFrom > 0:
 			next = w.afterGap(e, servers)
+		case e.Cause == "reshape":
+			next = w.afterReshape(servers[e.Round-1], e)
 		case e.restoresModel():
 			next = server{w: e.writer.model}.adopt(e.settings)
 		case e.Restored != nil && w.hasOptimizerOf(e.Restored.State, givenUp[e.Restored.Round]):
 			next = givenUp[e.Restored.Round].adopt(e.settings)
 		case e.Restored != nil:
 			next = servers[e.Restored.Round].adopt(e.settings)
+			w.countIf(len(next.w) != len(servers[e.Round-1].w), "rollback to other variables")
 		case staysMasked:
 			next = servers[e.Round-1].adopt(e.settings)
 		case w.plan.private && e.Cause != "abandoned":
@@ -150,6 +153,7 @@ func (w *world) checkTraining(admit func(*entry) []row, budget *account, release
 			next = w.afterPartial(servers[e.Round-1], e, rows, r)
 		default:
 			next = servers[e.Round-1].after(e, rows)
+			w.countIf(next.optimizer == "adam" && next.addedAfter > 0 && next.steps > next.addedAfter && len(next.w) > next.addedFrom, "step of an added variable by adam")
 		}
 		weight := totalWeight(rows)
 		if staysMasked {

@@ -63,6 +63,11 @@ func correlated(w *world) {
 		// Rounds are given up only where no checkpoint covers them.
 		p.retention, p.checkpointEvery, p.readBack, p.copies = true, time.Minute, pick(w, "release", "release", "model", ""), false
 	}
+	w.correlate()
+}
+
+func (w *world) correlate() {
+	p := &w.plan
 	p.clients = pick(w, 8, 20)
 	// The helper takes only a correlation whose scales over its decays add up to 1 at most.
 	correlation := blt{decay: [2]float64{1, 0.9}, scale: [2]float64{0.3, 0.6}, separation: pick(w, 1, 2, 3)}

@@ -12,6 +12,7 @@
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Correlated
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run FineTuning
 //	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Periods
+//	STREAMER_SCHEDULES=1000 go test ./pipeline/internal/simulation -v -run Reshapes
 //
 // A seed fixes every choice of the scheduler. Go still picks at random when a
 // select has several cases ready, so a failure may need -count to show again.

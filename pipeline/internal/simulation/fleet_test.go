@@ -114,7 +114,7 @@ func (f *fleet) beginOutage() {
 
 func (f *fleet) newUpdate() update {
 	f.serial++
-	u := update{client: fmt.Sprint("c", f.random.IntN(f.plan.clients)), weight: pick[float64](f.world, 0, 1, 1, 2, 7, 30), values: f.vector()}
+	u := update{client: fmt.Sprint("c", f.random.IntN(f.plan.clients)), weight: pick[float64](f.world, 0, 1, 1, 2, 7, 30), values: f.trained()}
 	if f.chance(0.7) {
 		u.round = max(1, f.ledger.round()+1+pick[int64](f.world, 0, 0, 0, 0, 0, 1, 1, 2, 4, -1, -1, -2, -4))
 	}
@@ -143,7 +143,7 @@ func (f *fleet) newRows() []update {
 		rows[0] = update{client: oddClient, weight: 1, values: f.vector()[1:], flaw: schemas.ReasonSchema}
 	case f.chance(0.04):
 		rows[0].flaw = schemas.ReasonMalformed
-	case f.chance(0.04) && f.plan.initial != nil && rows[0].flaw == "":
+	case f.chance(0.04) && f.plan.initial != nil && f.plan.fixed == 0 && rows[0].flaw == "":
 		rows[0].values, rows[0].flaw = rows[0].values[1:], schemas.ReasonSchema
 	default:
 		for range pick(f.world, 0, 0, 0, 1, 4) {
@@ -191,7 +191,7 @@ func (f *fleet) encode(rows []update) []byte {
 	}
 	var updates []schemas.ClientUpdate
 	for _, u := range rows {
-		sent := schemas.ClientUpdate{ClientID: u.client, UpdateID: u.id, Round: u.round, Weight: &u.weight, Variables: modelOf(u.values)}
+		sent := schemas.ClientUpdate{ClientID: u.client, UpdateID: u.id, Round: u.round, Weight: &u.weight, Variables: f.plan.variablesOf(u.values)}
 		if f.plan.usual != nil {
 			sent.Metrics = map[string]float64{"loss": u.loss(), "unlisted": 1}
 		}
@@ -253,7 +253,7 @@ func (f *fleet) fillRound() {
 	var rows []update
 	for range 4 {
 		f.serial++
-		rows = append(rows, update{client: fmt.Sprint("new", f.serial), weight: 1, values: f.vector(), region: regions[0], time: time.Now()})
+		rows = append(rows, update{client: fmt.Sprint("new", f.serial), weight: 1, values: f.trained(), region: regions[0], time: time.Now()})
 	}
 	f.send(f.anyPartition(), rows)
 }

@@ -61,6 +61,9 @@ func (o *operator) moves() (moves []move) {
 	if o.ledger.round() > 0 && o.plan.usual != nil && !o.plan.retention {
 		moves = append(moves, move{0.015, o.rollBackToModel})
 	}
+	if o.ledger.round() >= 0 && o.plan.fixed > 0 {
+		moves = append(moves, move{0.04, o.reshape})
+	}
 	return moves
 }
 
@@ -133,7 +136,7 @@ func (o *operator) rollBackToModel() {
 		config := p.config(o.stateTopic).ForReplay()
 		p.model = o.vector()
 		return func(ctx context.Context) error {
-			_, err := replay.RollbackToModel(ctx, config, modelOf(p.model))
+			_, err := replay.RollbackToModel(ctx, config, o.plan.variablesOf(p.model))
 			return err
 		}
 	})

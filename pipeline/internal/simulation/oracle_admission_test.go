@@ -83,13 +83,15 @@ func (a *admission) next(e *entry) (counted []row) {
 	case e.Kind == "claim":
 		a.claim(e)
 		return nil
+	case e.Kind == "notice":
+		return nil
 	case e.isProgress():
 		a.counts["progress"]++
 		a.rules = e.settings.rounds
 		a.members = a.checkFates(e)
 		a.previous = e
 		return nil
-	case e.Cause == "rollback":
+	case e.Cause == "rollback", e.Cause == "reshape":
 		a.require(len(e.Admitted) == 0 && slices.Equal(e.Resume.Cursors, a.previous.Resume.Cursors), "rollback %d moved the cursors", e.Round)
 		a.closed = e.Round
 	default:
@@ -394,6 +396,13 @@ func (a *admission) ownFate(e *entry, r row) schemas.Reason {
 		return schemas.ReasonResting
 	case a.plan.secure:
 		return a.maskedFate(r)
+	case a.plan.fixed > 0 && len(r.values) != a.sizeAfter(e.open()-1):
+		a.counts["update with other variables"]++
+		// Names are compared first, and then each variable is checked in turn.
+		if hasSameNames := min(len(r.values), a.sizeAfter(e.open()-1)) > a.plan.fixed; hasSameNames && r.flaw != "" {
+			return r.flaw
+		}
+		return schemas.ReasonSchema
 	case r.flaw == "", a.plan.private && (r.flaw == schemas.ReasonNonFinite || r.hasTextForValue()):
 		return admitted
 	default:

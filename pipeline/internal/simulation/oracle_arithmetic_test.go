@@ -12,6 +12,9 @@ type server struct {
 	w, m, v   []float64
 	optimizer string
 	steps     float64
+	// The elements from addedFrom on came after that many steps.
+	addedFrom  int
+	addedAfter float64
 	// estimate is adaptive clipping's, or 0.
 	estimate float64
 	// stepsOf counts each variable's own steps, if updates may be partial.
@@ -146,7 +149,11 @@ func (s *server) step(c settings, i int, gradient float64) {
 	case "adam":
 		s.m[i] = beta1*s.m[i] + (1-beta1)*gradient
 		s.v[i] = beta2*s.v[i] + (1-beta2)*gradient*gradient
-		correction := math.Sqrt(1-math.Pow(beta2, s.steps)) / (1 - math.Pow(beta1, s.steps))
+		steps := s.steps
+		if i >= s.addedFrom {
+			steps -= s.addedAfter
+		}
+		correction := math.Sqrt(1-math.Pow(beta2, steps)) / (1 - math.Pow(beta1, steps))
 		s.w[i] -= c.rate * correction * s.m[i] / (math.Sqrt(s.v[i]) + epsilon)
 	default:
 		s.w[i] -= c.rate * gradient

@@ -60,6 +60,8 @@ func (d *draws) follow(e *entry) {
 	case e.LostFrom > 0:
 		d.clear("rounds that were given up")
 	case e.Kind != "round":
+	case e.Cause == "reshape":
+		d.clear("a reshape")
 	case e.restoresModel():
 		d.clear("a saved model")
 	case !e.settings.isCorrelated():

@@ -131,7 +131,7 @@ func (a *account) charge(e *entry, rows []row, r release) {
 	a.require(r.leaf("stats/privacy_unit") == "device", "round %d has the unit %v", e.Round, r.leaf("stats/privacy_unit"))
 	s, devices, free := e.settings, devicesOf(rows), false
 	switch {
-	case e.Cause == "rollback":
+	case e.Restored != nil:
 		a.counts["private rollback"]++
 		free = true
 	case e.Cause == "abandoned", a.plan.windows && len(devices) <= s.minClients:

@@ -45,7 +45,7 @@ func (p *process) checkRead(round int64, act string) {
 
 func (p *process) checkEntryOrder(e *entry) {
 	// A new owner completes an intent before it claims.
-	if slices.Contains([]string{"progress", "intent", "round", "tasks", "evaluation"}, e.Kind) && e.Cause != "rollback" && e.intent == nil {
+	if slices.Contains([]string{"progress", "intent", "round", "tasks", "evaluation"}, e.Kind) && e.Restored == nil && e.intent == nil {
 		p.world.require(p.readBack, "%s appended %v before it had read back its last entry", p.name, e)
 		p.checkReleased(e.open()-1, "appended the next entry")
 	}

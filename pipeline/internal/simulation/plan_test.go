@@ -50,8 +50,8 @@ type plan struct {
 	// secure has devices mask their updates, under a task with these terms.
 	secure bool
 	terms  terms
-	// size is the model's.
-	size int
+	// size is the model's at first. Unless fixed is 0, reshapes replace all but that many elements.
+	size, fixed int
 	// usual, unless nil, is the correlated noise that restarts keep or stray from.
 	usual *noiseSettings
 	// renewal is zero if the budget is for the pipeline's life.

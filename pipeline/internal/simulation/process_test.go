@@ -34,6 +34,8 @@ type process struct {
 	target *int64
 	// model is what a rollback to a saved model returns to.
 	model []float64
+	// added is the x that a reshape gives the model.
+	added []float64
 
 	paused, gone bool
 	dead         atomic.Bool
@@ -166,7 +168,7 @@ func (p *process) config(checkpoints ...*checkpointStore) pipeline.Config {
 		config.Reports = sideClient{p, "reports", w.devices.reports}
 	}
 	if w.plan.initial != nil {
-		config.Model = modelOf(w.plan.initial)
+		config.Model = w.plan.variablesOf(w.plan.initial)
 	}
 	if w.plan.tuning != nil {
 		config.Model = w.plan.tuning.modelOf(w.plan.initial)

@@ -64,6 +64,7 @@ type call struct {
 	// client is empty only on a trusting gateway.
 	client string
 	share  *share
+	*fitted
 
 	control *http.ResponseController
 	timeout time.Duration
@@ -165,7 +166,7 @@ func (s *Server) handle(endpoint func(*call) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		c := &call{
 			ResponseWriter: w, request: request, control: http.NewResponseController(w),
-			timeout: s.timeout, bodyEnded: request.ContentLength == 0,
+			timeout: s.timeout, bodyEnded: request.ContentLength == 0, fitted: s.fitted.Load(),
 		}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		err := endpoint(c)
@@ -205,13 +206,13 @@ func (s *Server) guard(cost int, endpoint func(*call) error) http.Handler {
 		}
 		if c.client == "" {
 			// Nothing tells such requests apart, so each has a share of its own.
-			c.share = s.clients.newShare()
+			c.share = c.clients.newShare()
 		} else {
 			upload := c.request.Method == http.MethodPost && c.request.URL.Path != gatewayapi.CheckInPath
-			if c.share, err = s.clients.admit(c.client, cost, upload, time.Now()); err != nil {
+			if c.share, err = c.clients.admit(c.client, cost, upload, time.Now()); err != nil {
 				return err
 			}
-			defer s.clients.finish(c.share, upload)
+			defer c.clients.finish(c.share, upload)
 		}
 		s.connections.setSpare(connOf(c.request), false)
 		return endpoint(c)

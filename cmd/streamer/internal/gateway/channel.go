@@ -23,7 +23,7 @@ type follower struct {
 	// topic is empty if the pipeline has none.
 	topic  string
 	reader *releases.Reader
-	put    func(releases.Release) error
+	put    func(context.Context, releases.Release) error
 	// reset is told that what was read before may be another pipeline's, and whether the topic is empty.
 	reset func(ctx context.Context, empty bool) error
 }
@@ -57,7 +57,9 @@ func (f *follower) reload(ctx context.Context) error {
 	return f.next(ctx)
 }
 
-func (f *follower) next(ctx context.Context) error { return f.reader.Try(ctx, true, f.put) }
+func (f *follower) next(ctx context.Context) error {
+	return f.reader.Try(ctx, true, func(next releases.Release) error { return f.put(ctx, next) })
+}
 
 // follow ends with ctx, or with a fault that will not pass.
 func (f *follower) follow(ctx context.Context) (err error) {
@@ -101,7 +103,8 @@ func (s *Server) newChannel(topic string) *channel {
 		cache: &releaseCache{changed: make(chan struct{})}, reading: semaphore.NewWeighted(1),
 		demanded: make(chan struct{}), loaded: make(chan struct{}),
 	}
-	c.follower = follower{server: s, topic: topic, reset: c.forget, put: func(next releases.Release) error { return c.cache.put(next.Round, next.Data) }}
+	put := func(_ context.Context, next releases.Release) error { return c.cache.put(next.Round, next.Data) }
+	c.follower = follower{server: s, topic: topic, reset: c.forget, put: put}
 	return c
 }
 

@@ -38,8 +38,8 @@ type checker struct {
 	memory  *semaphore.Weighted
 }
 
-func newChecker(intake *config.Intake, cache *releaseCache) (*checker, error) {
-	rule, model := intake.Rule, intake.Model
+func newChecker(intake *config.Intake, model schemas.Model, cache *releaseCache) (*checker, error) {
+	rule := intake.Rule
 	c := &checker{rule: rule, reading: intake.Columns.Reading(rule), ignores: intake.Ignores, cache: cache, memory: semaphore.NewWeighted(checkBudget)}
 	c.reading.Private = privacy.Of(rule) != nil
 	state, err := rule.Start(model)

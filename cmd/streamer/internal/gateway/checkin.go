@@ -22,7 +22,7 @@ func (s *Server) loadPlan(ctx context.Context) error {
 		}
 		return nil
 	}
-	s.plans.put = func(value releases.Release) error {
+	s.plans.put = func(_ context.Context, value releases.Release) error {
 		if next, err := plan.Read(value.Data); err != nil {
 			s.warn("cannot read the pipeline's plan", err)
 		} else {
@@ -42,7 +42,7 @@ func (s *Server) postCheckIn(c *call) error {
 		return err
 	}
 	var in *plan.CheckIn
-	err = s.store.receive(c, plan.MaxCheckIn, func(data []byte) (err error) {
+	err = c.store.receive(c, plan.MaxCheckIn, func(data []byte) (err error) {
 		in, err = plan.ReadCheckIn(c.client, data)
 		return err
 	})

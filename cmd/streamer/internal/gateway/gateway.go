@@ -48,7 +48,7 @@ type Server struct {
 	tls     *tls.Config
 	revoked *revocations
 	logger  *slog.Logger
-	maxBody int64
+	limits  limits
 	// timeout is how long a request's headers, or each 32 KiB of a body, may take.
 	timeout time.Duration
 
@@ -57,9 +57,7 @@ type Server struct {
 	newest, stable *channel
 	dispatcher     *dispatcher
 	plans          *follower
-	checker        *checker
-	store          *store
-	clients        *clientLimits
+	fitted         atomic.Pointer[fitted]
 	connections    *connections
 	// senders maps recent receipts to the keys of their records.
 	senders       sync.Map

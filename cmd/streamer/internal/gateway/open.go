@@ -17,7 +17,6 @@ import (
 	"github.com/fedstreamer/streamer/config"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
-	"github.com/fedstreamer/streamer/schemas"
 )
 
 // Open reads the gateway's files, connects, and creates the topics of updates if
@@ -34,7 +33,7 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 		return nil, err
 	}
 	s.newest, s.stable = s.newChannel(s.intake.ModelTopic), s.newChannel(s.intake.StableTopic)
-	s.newest.onReload = s.forgetReceipts
+	s.newest.onReload, s.newest.put = s.forgetReceipts, s.putNewest
 	if err := s.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -42,16 +41,15 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 }
 
 func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
-	s.maxBody = cmp.Or(config.Get[int64](cfg, "gateway.max_body"), usualMaxBody(s.intake.Model))
 	s.connections = &connections{limit: config.Get[int](cfg, "gateway.max_connections"), open: map[net.Conn]*list.Element{}}
 	s.timeout = config.Get[time.Duration](cfg, "gateway.timeout")
-	spool := cmp.Or(config.Get[int64](cfg, "gateway.max_spool"), max(4*s.maxBody, 4<<30))
-	if spool < 2*s.maxBody {
-		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", s.maxBody)
+	s.limits = limits{
+		maxBody: config.Get[int64](cfg, "gateway.max_body"), maxSpool: config.Get[int64](cfg, "gateway.max_spool"), rate: config.Get[float64](cfg, "gateway.rate"),
 	}
-	s.store = &store{heap: semaphore.NewWeighted(heapBudget), disk: semaphore.NewWeighted(spool)}
-	s.clients = newClientLimits(config.Get[float64](cfg, "gateway.rate"), s.connections.limit, max(s.maxBody, spool/spoolShares))
-	if s.checker, err = newChecker(s.intake, s.newest.cache); err != nil {
+	if maxBody := s.limits.bodyLimit(s.intake.Model); s.limits.maxSpool != 0 && s.limits.maxSpool < 2*maxBody {
+		return cfg.Errorf("gateway.max_spool", "must be at least twice gateway.max_body, which is %d bytes", maxBody)
+	}
+	if err := s.fit(s.intake.Model); err != nil {
 		return err
 	}
 	if s.kafka, err = kafka.Dial(ctx, s.intake.Cluster); err != nil {
@@ -115,16 +113,4 @@ func readTLS(cfg *config.Config) (*tls.Config, error) {
 		loaded.ClientAuth = tls.VerifyClientCertIfGiven
 	}
 	return loaded, nil
-}
-
-// usualMaxBody fits the model in float64, with room to spare.
-func usualMaxBody(model schemas.Model) int64 {
-	if model == nil {
-		return 4 << 30
-	}
-	size := int64(64 << 20)
-	for _, tensor := range model {
-		size += 8 * int64(tensor.Len())
-	}
-	return min(size, schemas.MaxRecordSize)
 }

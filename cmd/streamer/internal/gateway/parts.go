@@ -31,7 +31,7 @@ func (s *Server) postPart(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	return s.store.receive(c, min(gatewayapi.MaxPartSize, s.maxBody), func(data []byte) error { return s.storePart(c, data) })
+	return c.store.receive(c, min(gatewayapi.MaxPartSize, c.maxBody), func(data []byte) error { return s.storePart(c, data) })
 }
 
 func (s *Server) storePart(c *call, data []byte) error {
@@ -69,7 +69,7 @@ func (s *Server) postUpload(c *call) error {
 	if err != nil {
 		return err
 	}
-	body, sum := s.store.newBody(upload.Size, c.share.spool), sha256.New()
+	body, sum := c.store.newBody(upload.Size, c.share.spool), sha256.New()
 	defer body.close()
 	for i, name := range upload.Parts {
 		found, err := s.readRecord(c.ctx(), s.partsTopic(), name, func(record *kafka.Record) error {
@@ -100,7 +100,7 @@ func (s *Server) postUpload(c *call) error {
 }
 
 func (s *Server) readUpload(c *call) (upload gatewayapi.Upload, sum []byte, _ error) {
-	err := s.store.receive(c, maxUploadBytes, func(data []byte) error {
+	err := c.store.receive(c, maxUploadBytes, func(data []byte) error {
 		if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &upload); err != nil {
 			return badRequest("the body must be JSON with parts, size and sha256: %v", err)
 		}
@@ -111,8 +111,8 @@ func (s *Server) readUpload(c *call) (upload gatewayapi.Upload, sum []byte, _ er
 	}
 	sum, err = hex.DecodeString(upload.SHA256)
 	switch {
-	case upload.Size > s.maxBody:
-		return upload, nil, errBodySize(s.maxBody)
+	case upload.Size > c.maxBody:
+		return upload, nil, errBodySize(c.maxBody)
 	case len(upload.Parts) == 0 || len(upload.Parts) > gatewayapi.MaxParts:
 		return upload, nil, badRequest("parts must list 1 to %d parts", gatewayapi.MaxParts)
 	case upload.Size < 1:

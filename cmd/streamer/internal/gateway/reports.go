@@ -18,9 +18,9 @@ func (s *Server) postReport(c *call) error {
 	if s.intake.ReportsTopic == "" || (!s.intake.Evaluates && !s.dispatcher.hasSeenEvaluation()) {
 		return notFound("this pipeline evaluates no release, since its config has no evaluation section")
 	}
-	err := s.store.receive(c, plan.MaxReport, func(data []byte) (err error) {
+	err := c.store.receive(c, plan.MaxReport, func(data []byte) (err error) {
 		if bytes.HasPrefix(data, []byte(gzipMagic)) {
-			expanded := s.store.newBody(plan.MaxReport, c.share.spool)
+			expanded := c.store.newBody(plan.MaxReport, c.share.spool)
 			defer expanded.close()
 			if data, err = gunzip(expanded, data); err != nil {
 				return err

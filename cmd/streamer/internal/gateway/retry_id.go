@@ -22,7 +22,7 @@ var errNoRetryKey = schemas.Reject(schemas.ReasonSchema,
 func (s *Server) addUpdateID(c *call, named *body, data []byte, found findings) (_ []byte, err error) {
 	sum, step := sha256.Sum256(data), int64(1)
 	first := int64(binary.BigEndian.Uint64(sum[:]) >> 2)
-	if s.checker.tabular {
+	if c.checker.tabular {
 		// A window takes a record's rows together, and need remember only one id.
 		step = 0
 	}
@@ -44,7 +44,7 @@ func (s *Server) addUpdateID(c *call, named *body, data []byte, found findings) 
 		return nil, err
 	}
 	// What is published is what was checked.
-	_, err = s.checker.check(c, rewritten, schemas.MaxRecordSize)
+	_, err = c.checker.check(c, rewritten, schemas.MaxRecordSize)
 	if rejection, rejected := errors.AsType[*schemas.Rejection](err); rejected && rejection.Reason == schemas.ReasonSchema {
 		return nil, errNoRetryKey
 	}

@@ -25,19 +25,19 @@ func (s *Server) postUpdate(c *call) error {
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}
-	return s.store.receive(c, s.maxBody, func(data []byte) error { return s.submit(c, data) })
+	return c.store.receive(c, c.maxBody, func(data []byte) error { return s.submit(c, data) })
 }
 
 // submit is the only way onto the updates topic, and sees each update whole.
 func (s *Server) submit(c *call, data []byte) (err error) {
 	if bytes.HasPrefix(data, []byte(gzipMagic)) {
-		expanded := s.store.newBody(s.maxBody, c.share.spool)
+		expanded := c.store.newBody(c.maxBody, c.share.spool)
 		defer expanded.close()
 		if data, err = gunzip(expanded, data); err != nil {
 			return err
 		}
 	}
-	found, err := s.checker.check(c, data, s.maxBody)
+	found, err := s.checkUpdate(c, data)
 	if err != nil {
 		s.dispatcher.noteRefusal(c.client, plan.Train, err)
 		return err
@@ -45,7 +45,7 @@ func (s *Server) submit(c *call, data []byte) (err error) {
 	if len(found.unnamed) > 0 {
 		// The copy does not count against the client's share, or the largest bodies would
 		// have no room for it. It is brief, since it does not wait for the client.
-		named := s.store.newBody(schemas.MaxRecordSize, semaphore.NewWeighted(schemas.MaxRecordSize))
+		named := c.store.newBody(schemas.MaxRecordSize, semaphore.NewWeighted(schemas.MaxRecordSize))
 		defer named.close()
 		if data, err = s.addUpdateID(c, named, data, found); err != nil {
 			return err
