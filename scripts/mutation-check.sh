@@ -268,7 +268,7 @@ mutate "tuning: a checkpoint forgets the steps that a variable missed" executor/
 
 mutate "tuning: a worker's products are lost" executor/training/divisible.go \
   'f.loadProducts(&in, tree["products"], s.products)' '' \
-  'the oracle has|also released as'
+  'the oracle has|differs from the ledger'
 
 mutate "tuning: an index may repeat" internal/format/compact/compact.go \
   'case int(index) <= previous:' 'case int(index) < previous:' \
