@@ -225,9 +225,9 @@ mutate "blt: a rollback rewinds the buffers" pipeline/internal/history/budget.go
   'buffersAfter[[2]any{budget.Pipeline, entry.Round}] = budget.Account.Buffers()
    return next.withBudget(budget, p.arithmetic), nil' \
   pipeline/internal/history/server.go \
-  'if entry.RestoresModel() {' \
+  'if entry.StandsAlone() {' \
   'newest.Account = newest.Account.WithBuffers(buffersAfter[[2]any{newest.Pipeline, entry.Restored.Round}])
-   if entry.RestoresModel() {' \
+   if entry.StandsAlone() {' \
   'deviations of .*outlived a rollback'
 
 mutate "blt: every release has the same draws" executor/privacy/noise.go \
