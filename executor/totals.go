@@ -58,8 +58,9 @@ func (l *lane) read(s span, buffer *[]float64, w *workspace) ([]float64, error) 
 	return total, l.disk.read(s, total, w)
 }
 
+// Parallel has every thread, since a plan knows nothing of the work that a form does beside its vectors.
 func (t *totals) Parallel(tasks int, do func(task int) error) error {
-	return forkJoin(t.plan.threads, tasks, func(_, task int) error { return do(task) })
+	return forkJoin(t.executor.factory.options.Threads, tasks, func(_, task int) error { return do(task) })
 }
 
 func (t *totals) Spare() int64 { return t.executor.factory.options.Memory / 8 }
