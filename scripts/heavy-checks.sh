@@ -69,7 +69,7 @@ check_mnist() {
 
 check_lora() {
   need_binary
-  with_client examples/lora/federate.py --streamer "$STREAMER_BIN"
+  with_client examples/lora/fine_tune.py --streamer "$STREAMER_BIN"
 }
 
 [[ $# -gt 0 ]] || set -- saved-model conformance pytorch fashion-mnist uplink mnist lora private direction
