@@ -67,14 +67,17 @@ func (s *scheme) bind(columns *schemas.Columns) *binding {
 		}
 		b.columns[i] = column
 	}
+	// Beside an unknown name, a missing one is more likely misspelt than frozen.
+	advice := "; if clients do not train it, give it sync: none in model.variables, or see model.partial"
 	for i, name := range columns.Variables {
 		if !known[i] && s.rule.settings.treatment(name).Sync != schemas.SynchronizationNone {
 			faults = append(faults, unknownColumn(columns.Variables, name))
+			advice = ""
 			break
 		}
 	}
 	if faults != nil {
-		b.fault = schemas.Reject(schemas.ReasonSchema, "%s", strings.Join(faults, ", and "))
+		b.fault = schemas.Reject(schemas.ReasonSchema, "%s%s", strings.Join(faults, ", and "), advice)
 	}
 	return b
 }

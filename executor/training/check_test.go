@@ -41,6 +41,7 @@ func TestBadUpdateHarmsOnlyItself(t *testing.T) {
 		{bad("b", f32(1)), `schema: the model has no variable "b"`},
 		{bad(strings.Repeat("b", 1<<20), f32(1)), `bbb"...`},
 		{w(f32(1)), `schema: variable "a" is missing, and the model has no variable "w"`},
+		{send(schemas.Model{"a": f32(1, 2)}), `schema: variable "n" is missing; if clients do not train it, give it sync: none`},
 		{model(9, nil).times(math.NaN()), `bad_weight: `},
 		{send(nil).measuring(map[string]float64{strings.Repeat("m", 257): 1}), `too_large: the name of metric`},
 		{send(nil).measuring(manyMetrics("m", 1025)), `too_large: the update has 1025 metrics, and the limit is 1024`},

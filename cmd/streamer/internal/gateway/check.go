@@ -22,7 +22,8 @@ const (
 	// checkBudget is shared by the checks in progress. One that needs more runs alone.
 	checkBudget = 256 << 20
 	minCheck    = checkBudget / 4
-	// expansion is what a byte may take once dequantized, and itself.
+	// expansion is what a byte may take once dequantized, and itself. A byte of 4-bit codes takes more,
+	// but an executor.Checker keeps no more of those on the heap than minCheck, and spools the rest.
 	expansion = 5
 )
 
