@@ -1,4 +1,4 @@
-// Package lora knows the names of the two factors of a LoRA adapter.
+// Package lora knows the names and ranks of the factors of a LoRA adapter.
 package lora
 
 import "strings"

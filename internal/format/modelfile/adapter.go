@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/fedstreamer/streamer/internal/format/textfile"
 )
 
 // loraScale is the part of adapter_config.json from which PEFT works out each layer's scale.
@@ -66,4 +68,24 @@ func allPositive(patterns json.RawMessage) bool {
 		}
 	}
 	return true
+}
+
+// retargeted gives an adapter_config.json that targets just these layers.
+func retargeted(config []byte, layers []string) ([]byte, error) {
+	text, err := textfile.Decode(config)
+	if err != nil {
+		return nil, err
+	}
+	// Raw values keep the order of the patterns.
+	var settings map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(withoutNonFinite(text)), &settings); err != nil {
+		return nil, err
+	}
+	for _, narrowing := range []string{"exclude_modules", "layers_to_transform", "layers_pattern"} {
+		delete(settings, narrowing)
+	}
+	if settings["target_modules"], err = json.Marshal(layers); err != nil {
+		return nil, err
+	}
+	return json.MarshalIndent(settings, "", "  ")
 }

@@ -113,3 +113,21 @@ func TestAdapterScale(t *testing.T) {
 		assert.ErrorContains(t, err, message)
 	}
 }
+
+func TestAnAdaptersConfigTargetsTheLayersThatItIsWrittenWith(t *testing.T) {
+	const config = `{"peft_type": "LORA", "target_modules": ["q"], "layers_to_transform": [0], "rank_pattern": {"z": 1, "a": 2}}`
+	factor := schemas.Zeros(schemas.Float32, 1, 1)
+	model := schemas.Model{"base_model.model.h.0.q.lora_A.weight": factor}
+	template, err := ReadTemplate(cached(t, files{adapterConfig: config, adapterWeights: saved(t, model)}))
+	require.NoError(t, err)
+	written := func() string {
+		dir := t.TempDir()
+		require.NoError(t, template.Write(dir, model, nil))
+		text, err := os.ReadFile(filepath.Join(dir, adapterConfig))
+		require.NoError(t, err)
+		return string(text)
+	}
+	assert.Equal(t, config, written())
+	model["base_model.model.wte.lora_embedding_A"] = factor
+	assert.Equal(t, `{"peft_type":"LORA","rank_pattern":{"z":1,"a":2},"target_modules":["h.0.q","wte"]}`, strings.Join(strings.Fields(written()), ""))
+}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/internal/system/atomicfile"
 	"github.com/fedstreamer/streamer/schemas"
 )
@@ -25,6 +27,8 @@ var companions = []string{
 type Template struct {
 	weights string
 	files   map[string][]byte
+	// layers are those of a LoRA adapter's own weights, which its config targets.
+	layers []string
 }
 
 // ReadTemplate reads a folder's config and tokenizer files into memory.
@@ -47,11 +51,37 @@ func ReadTemplate(dir string) (*Template, error) {
 	if config == adapterConfig {
 		// With this, transformers would look for the base model's weights beside the adapter.
 		delete(t.files, modelConfig)
+		if err := t.readLayers(dir); err != nil {
+			return nil, err
+		}
 	}
 	if t.namesOwnCode() {
 		return t, t.add(dir, []string{"*.py"})
 	}
 	return t, nil
+}
+
+func (t *Template) readLayers(dir string) error {
+	var config struct {
+		Type string `json:"peft_type"`
+	}
+	if err := readJSON(filepath.Join(dir, adapterConfig), &config); err != nil || config.Type != "LORA" {
+		return err
+	}
+	adapter, err := readFolder(dir)
+	t.layers = lora.Layers(adapter)
+	return err
+}
+
+// filesFor has an adapter's config target the model's layers, since PEFT skips any others in silence.
+func (t *Template) filesFor(model schemas.Model) (files map[string][]byte, err error) {
+	layers := lora.Layers(model)
+	if t.layers == nil || layers == nil || slices.Equal(layers, t.layers) {
+		return t.files, nil
+	}
+	files = maps.Clone(t.files)
+	files[adapterConfig], err = retargeted(files[adapterConfig], layers)
+	return files, err
 }
 
 func (t *Template) add(dir string, patterns []string) error {
@@ -82,7 +112,11 @@ func (t *Template) namesOwnCode() bool {
 
 // Write makes the folder dir, with the model as its weights, and syncs it.
 func (t *Template) Write(dir string, model schemas.Model, metadata map[string]string) error {
-	for name, content := range t.files {
+	files, err := t.filesFor(model)
+	if err != nil {
+		return err
+	}
+	for name, content := range files {
 		path := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 			return err
