@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/internal/system/glob"
 	"github.com/fedstreamer/streamer/pipeline/internal/history"
 	"github.com/fedstreamer/streamer/pipeline/internal/ledger"
@@ -103,6 +104,9 @@ func (c Reshaping) describe(env *setup.Env, h *history.History, entry *ledger.En
 	names, err := c.namesIn(h.Server.Specs())
 	if err != nil {
 		return err
+	}
+	if err := lora.CheckRanks(h.Adapter, c.Add); err != nil {
+		return fmt.Errorf("%w. An adapter's ranks and scale are fixed for the pipeline's life, since devices and from_pretrained read its factors by them", err)
 	}
 	state, err := h.Server.Reshaped(env.Rule, names.Dropped, c.Add)
 	if err != nil {

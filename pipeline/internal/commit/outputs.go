@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -166,6 +167,10 @@ func (o *Outputs) checkAtMost(newest int64, ledgerHolds string) error {
 
 // Release hands a history's newest round to every output.
 func (o *Outputs) Release(ctx context.Context, facts history.Facts, server history.Server) error {
+	// Recovery releases rounds before the claim's checks, and a sink may have read the edited settings.
+	if err := facts.CheckAdapter(o.env.Adapter); err != nil {
+		return err
+	}
 	round := facts.Tip.Round
 	o.released = -1
 	o.before = o.state()
@@ -189,7 +194,7 @@ func (o *Outputs) Release(ctx context.Context, facts history.Facts, server histo
 // instructions are for the round after a release.
 func (o *Outputs) instructions(facts *history.Facts, release int64) (given schemas.Instructions) {
 	given = setup.Instructions(o.env.Rule)
-	given.Adapter = o.env.Adapter
+	given.Adapter = cmp.Or(facts.Adapter, o.env.Adapter)
 	given.Updates, _ = setup.Expects(o.env.Rule, nil)
 	given.Secure = setup.IsSecure(o.env.Rule)
 	if facts.Roster.Devices == nil {

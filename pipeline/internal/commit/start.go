@@ -139,7 +139,13 @@ func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledge
 			return nil, err
 		}
 	}
+	if err := h.CheckAdapter(env.Adapter); err != nil {
+		return nil, err
+	}
 	entry := &ledger.Entry{Kind: ledger.Claim}
+	if h.Adapter == "" {
+		entry.Adapter = env.Adapter
+	}
 	if givenModel {
 		entry = origin(env)
 	}
@@ -155,7 +161,7 @@ func claimEntry(ctx context.Context, env *setup.Env, h *history.History) (*ledge
 }
 
 func origin(env *setup.Env) *ledger.Entry {
-	return &ledger.Entry{Kind: ledger.Origin, Digest: history.ModelDigest(env.Model), Schema: env.Model.Specs()}
+	return &ledger.Entry{Kind: ledger.Origin, Digest: history.ModelDigest(env.Model), Schema: env.Model.Specs(), Adapter: env.Adapter}
 }
 
 // startState gives the state that a term's first round starts from, under the term's

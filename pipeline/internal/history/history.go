@@ -4,6 +4,7 @@
 package history
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ type Facts struct {
 	Tip ledger.Tip `json:"tip"`
 	// Initial is the initial model's digest, or empty if there was none.
 	Initial string `json:"initial,omitempty"`
+	// Adapter has the settings that scale the model's LoRA factors, once an entry has recorded them.
+	Adapter string `json:"adapter,omitempty"`
 	// SchemaFrom is the client whose update stood in for an initial model.
 	SchemaFrom string `json:"schema_from,omitempty"`
 	// Closed is when the tip's round closed, and Opened when the one before did.
@@ -72,6 +75,7 @@ func (h *History) Originate(entry *ledger.Entry, tip ledger.Tip, model schemas.M
 		Server: Server{Initial: model, Budget: Budget{Pipeline: tip.Pipeline}},
 		Book:   cut.NewBook(entry),
 	}
+	h.Adapter = entry.Adapter
 	h.noteStart(entry)
 	return h.Book.AddProgress(entry)
 }
@@ -101,9 +105,19 @@ func CheckInitial(recorded string, model schemas.Model) error {
 	}
 }
 
+// CheckAdapter refuses a scale under which the trained factors would mean another model.
+func (f Facts) CheckAdapter(configured string) error {
+	if f.Adapter == "" || configured == "" || configured == f.Adapter {
+		return nil
+	}
+	return fmt.Errorf("the adapter of model.init has %s, but this pipeline's factors are scaled by %s: "+
+		"put those settings back, or start afresh under another name", configured, f.Adapter)
+}
+
 // AddClaim takes in a claim. One that has cursors has the log read again from them.
 func (h *History) AddClaim(entry *ledger.Entry, tip ledger.Tip) error {
 	h.Tip, h.RecordSchemas = tip, entry.SchemasAfter(h.RecordSchemas)
+	h.Adapter = cmp.Or(h.Adapter, entry.Adapter)
 	h.direct(entry, rounds.Settings{})
 	if entry.Resume.Cursors == nil {
 		return nil

@@ -91,6 +91,8 @@ type Entry struct {
 	RecordSchemas []RecordSchema `json:"record_schemas,omitempty"`
 	// Start is the source.start that gave an origin's or a claim's cursors, unless that is earliest.
 	Start string `json:"start,omitempty"`
+	// Adapter is the scale of a LoRA adapter, in the origin or the first claim that knew it.
+	Adapter string `json:"adapter,omitempty"`
 
 	// ReadWith is a hash of the settings under which progress was made.
 	ReadWith string `json:"read_with,omitempty"`
