@@ -140,7 +140,12 @@ func (p *Past) Reshape(ctx context.Context, change replay.Reshaping) (replay.Res
 	if err != nil {
 		return replay.Reshaped{}, err
 	}
-	return replay.Reshape(ctx, writable, change)
+	done, err := replay.Reshape(ctx, writable, change)
+	if name, found := p.config.outgrowsTemplate(done); found {
+		p.logger.Warn("the huggingface sink copies the config files of model.init, and from_pretrained skips a variable that those do not describe; "+
+			"unless they fit already, edit them and restart the pipeline", "variable", name)
+	}
+	return done, err
 }
 
 // Promote opens the ledger for writing, and makes a release the stable one. See [replay.Promote].

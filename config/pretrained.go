@@ -2,9 +2,12 @@ package config
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/internal/format/modelfile"
 	"github.com/fedstreamer/streamer/pipeline"
+	"github.com/fedstreamer/streamer/pipeline/replay"
 	"github.com/fedstreamer/streamer/schemas"
 )
 
@@ -26,6 +29,19 @@ func (c *Config) loadPretrained(parts *pipeline.Config) (err error) {
 		}
 	}
 	return nil
+}
+
+// outgrowsTemplate gives a reshaped variable that a huggingface sink cannot describe by itself, as it does LoRA's factors.
+func (c *Config) outgrowsTemplate(done replay.Reshaped) (variable string, found bool) {
+	if !slices.ContainsFunc(c.allReleases(), func(r *releaseItem) bool { return r.Sink == "huggingface" }) {
+		return "", false
+	}
+	for _, name := range slices.Concat(done.Added, done.Dropped) {
+		if partner, _ := lora.Partner(name); partner == "" {
+			return name, true
+		}
+	}
+	return "", false
 }
 
 // ReadModel reads a file or folder, of any kind that model.init takes, for use in this

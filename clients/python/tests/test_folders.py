@@ -60,6 +60,9 @@ def test_the_commands_take_and_write_folders(project):
     assert client.fetch_stable().adapter == SCALE
     server.terminate()
     assert server.wait(60) == 0
+    fedstreamer.save_model(project.folder / "head.safetensors", {"head": [0.0]})
+    reshape = [project.streamer, "reshape", project.config, "--add", project.folder / "head.safetensors"]
+    assert b"from_pretrained skips a variable" in subprocess.run(reshape, capture_output=True, check=True).stderr
     for folder in "trial", "stable":
         assert load_file(project.folder / folder / "release_1/adapter_model.safetensors")[B][0, 0] == 1
 
