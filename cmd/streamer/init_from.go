@@ -33,7 +33,7 @@ func configFrom(path, dir string, given userfiles.Columns) (string, error) {
 		if _, err := modelfile.Read(path); err != nil {
 			return "", usagef("--from %s: name one data file or model file, or a model's folder: %w", path, err)
 		}
-		return withModel, nil
+		return forPretrained(withModel, path)
 	}
 	if !info.Mode().IsRegular() {
 		return "", usagef("--from %s: name one data file or model file", path)
@@ -59,6 +59,18 @@ func configFrom(path, dir string, given userfiles.Columns) (string, error) {
 		return "", err
 	}
 	return fmt.Sprintf("name: %s\nsource:\n  files:\n    paths: [%s]  # or a glob, for more files like it\n%s", yamlText(nameFor(path)), yamlText(shown), settings), nil
+}
+
+// forPretrained has a config release folders like the one that it starts from.
+func forPretrained(config, dir string) (string, error) {
+	if _, err := modelfile.ReadTemplate(dir); err == nil {
+		config = strings.Replace(config, "- safetensors: {dir: models}", "- huggingface: {dir: models}", 1)
+	}
+	scale, err := modelfile.AdapterScale(dir)
+	if scale != "" {
+		config = strings.Replace(config, "\naggregate:", "\n  lora: product                   # averages B·A, from devices of any rank\naggregate:", 1)
+	}
+	return config, err
 }
 
 // settings gives the config from source.columns on.

@@ -57,6 +57,21 @@ func TestInitFromAModelStartsFromIt(t *testing.T) {
 	}
 }
 
+func TestInitFromAnAdapterAveragesProductsAndReleasesFolders(t *testing.T) {
+	t.Parallel()
+	var weights bytes.Buffer
+	factors := schemas.Model{"q.lora_A.weight": schemas.Zeros(schemas.Float32, 2, 3), "q.lora_B.weight": schemas.Zeros(schemas.Float32, 3, 2)}
+	require.NoError(t, modelfile.WriteSafetensors(&weights, factors, nil))
+	p, adapter := &project{t: t, dir: t.TempDir()}, &project{t: t, dir: t.TempDir()}
+	adapter.write("adapter_model.safetensors", weights.Bytes())
+	adapter.write("adapter_config.json", []byte(`{"peft_type": "LORA", "r": 2, "lora_alpha": 2}`))
+	succeed(t, "init", "--from", adapter.dir, p.dir)
+	text, err := os.ReadFile(p.path("streamer.yaml"))
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)\n  lora: product.*huggingface: \{dir: models\}`, string(text))
+	succeed(t, "check", p.path("streamer.yaml"))
+}
+
 func TestInitAsksForWhatItCannotGuess(t *testing.T) {
 	t.Parallel()
 	p := &project{t: t, dir: t.TempDir()}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/lora"
 	"github.com/fedstreamer/streamer/schemas"
@@ -54,6 +55,9 @@ func (s *scheme) findPairs() error {
 		v := &s.variables[i]
 		if !v.factor {
 			continue
+		}
+		if strings.HasSuffix(v.Name, ".bias") {
+			return fmt.Errorf("model.lora: product cannot be used with lora_bias, since %s is no part of a product", quote(v.Name))
 		}
 		name, isA := lora.Partner(v.Name)
 		j, found := slices.BinarySearchFunc(s.variables, name, func(v variable, name string) int { return cmp.Compare(v.Name, name) })

@@ -39,7 +39,7 @@ func (f *form) readPair(p pair, columns []int, input *executor.Input) (sent sent
 	sentA, sentB := &input.Update.Variables[columns[p.a]], &input.Update.Variables[columns[p.b]]
 	sent.rank = sentA.Len() / p.inputs
 	if highest := max(commonRank, p.rank); sent.rank < 1 || sent.rank > highest {
-		return sent, schemas.Reject(schemas.ReasonSchema, "variable %s must have from 1 to %d rows of %d elements, and has %d elements",
+		return sent, schemas.Reject(schemas.ReasonSchema, "variable %s must have a rank from 1 to %d, in rows of %d elements, and has %d elements",
 			quote(a.Name), highest, p.inputs, sentA.Len())
 	}
 	if sent.a, err = a.acceptFactor(sentA, 0, sent.rank, input); err != nil {

@@ -124,7 +124,7 @@ func TestBadFactorsAreRejectedAndHugeOnesStopNoRound(t *testing.T) {
 	ones := []float64{1, 1}
 	for want, update := range map[string]schemas.Model{
 		"both are needed":   {nameA: schemas.NewTensor(ones, 1, 2)},
-		"from 1 to 64 rows": adapter(65, make([]float64, 130), make([]float64, 130)),
+		"rank from 1 to 64": adapter(65, make([]float64, 130), make([]float64, 130)),
 		"has shape [2 2]":   {nameA: schemas.NewTensor(ones, 1, 2), nameB: schemas.Zeros(schemas.Float64, 2, 2)},
 		"beyond ±1e+15":     adapter(1, ones, []float64{1e16, 0}),
 		"NaN":               adapter(1, []float64{math.NaN(), 0}, ones),
@@ -145,6 +145,7 @@ func TestAModelWhoseFactorsMakeNoPairIsRefused(t *testing.T) {
 	rule := must(New(Settings{LoRA: loraProduct}))
 	for want, model := range map[string]schemas.Model{
 		"finds no variables": {"w": f64(1)},
+		"lora_bias":          {"q.lora_B.bias": f32(0)},
 		"needs both":         {nameB: schemas.Zeros(schemas.Float32, 2, 1)},
 		"[rank, inputs]":     {nameA: schemas.Zeros(schemas.Float32, 2, 3), nameB: schemas.Zeros(schemas.Float32, 3, 1)},
 	} {

@@ -310,6 +310,10 @@ func (o *windows) checkCostAndResult(e *entry, rows []row, r release) {
 // checkClients allows for a private window's noise, which has a thousandth of the release's cost.
 func (o *windows) checkClients(e *entry, devices int, r release) {
 	tooFew, slack := o.plan.private && devices <= e.settings.minClients, math.Round(farOut*e.settings.noise*math.Sqrt(1000))
+	if e.settings.laplace {
+		// That has a hundredth of the cost, and passes 23 times its scale as rarely.
+		slack = math.Round(23 * e.settings.noise * 100)
+	}
 	if tooFew {
 		devices, slack = 0, 0
 	}

@@ -44,7 +44,9 @@ func readExample(t *testing.T, name string) string {
 
 // promtool tests the alerts on series that are written by hand, so those must be the real ones.
 func TestAlertsAndTheirTestsNameRealSeries(t *testing.T) {
-	windows := serveWindows(t, privateSettings())
+	renewing := privateSettings()
+	renewing.Privacy.Period = 24 * time.Hour
+	windows := serveWindows(t, renewing)
 	windows.send(0, crowd(2, "eu")...)
 	windows.wait(2 * time.Hour)
 	directed, _ := serve(t, Options{}, gated())
