@@ -16,6 +16,9 @@ func (c *Config) loadPretrained(parts *pipeline.Config) (err error) {
 	if parts.Adapter, err = modelfile.AdapterScale(c.initialModel); err != nil {
 		return c.Errorf("model.init", "%v", err)
 	}
+	if err := lora.CheckRanks(parts.Adapter, parts.Model); err != nil {
+		return c.Errorf("model.init", "%v", err)
+	}
 	for _, r := range c.allReleases() {
 		if r.Sink != "huggingface" {
 			continue

@@ -70,6 +70,9 @@ func TestInitFromAnAdapterAveragesProductsAndReleasesFolders(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, `(?s)\n  lora: product.*huggingface: \{dir: models\}`, string(text))
 	succeed(t, "check", p.path("streamer.yaml"))
+
+	adapter.write("adapter_config.json", []byte(`{"peft_type": "LORA", "r": 4, "lora_alpha": 2}`))
+	assert.Contains(t, fail(t, 2, "check", p.path("streamer.yaml")), "rank")
 }
 
 func TestInitAsksForWhatItCannotGuess(t *testing.T) {
