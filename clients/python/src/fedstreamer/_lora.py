@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._tensors import Array, to_array
+from ._tensors import Array, as_loaded, subtract, to_array
 from .errors import StreamerError
 
 if TYPE_CHECKING:
@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 _FACTOR_A = re.compile(r"(?P<layer>.+)\.lora_(?P<embedding>embedding_)?A(?P<suffix>\.weight)?")
 # What PEFT puts before the base model's names.
-_PREFIX = "base_model.model."
+PREFIX = "base_model.model."
+
+# The variables that change what a pair computes, and the settings that add them.
+_EXTRAS = {
+    "lora_magnitude_vector": "use_dora",
+    "lora_magnitude_vector.weight": "use_dora",
+    "lora_B.bias": "lora_bias",
+}
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,19 @@ class Layer:
             factors[self.bias] = _wide(released[self.bias]) * self.ratio
         return factors
 
-    def to_server(self, trained: Mapping[str, Array]) -> dict[str, Array]:
+    def to_server(self, trained: Mapping[str, Array], released: Mapping[str, Array]) -> dict[str, Array]:
         """`trained` lacks what is frozen."""
-        factors = {self.bias: _wide(trained[self.bias]) / self.ratio} if self.bias in trained else {}
+        factors = {}
+        if self.bias in trained:
+            factors[self.bias] = self._moved(self.bias, _wide(released[self.bias]), self.ratio)
         if self.a not in trained and self.b not in trained:
             return factors
-        a, b = to_array(self.tensors[self.a]), _wide(to_array(self.tensors[self.b])) / self.ratio
+        rank = len(self.tensors[self.a])
+        first_a = _with_rank(released[self.a], 0, rank)
+        a = self._moved(self.a, first_a, 1)
+        b = self._moved(self.b, _with_rank(released[self.b], 1, rank), self.ratio)
+        # The random A of a dead component is no training while its B is zero.
+        a[[not (first_a[i].any() or b[:, i].any()) for i in range(rank)]] = 0
         if self.any_rank:
             # A product needs a frozen factor too.
             return factors | {self.a: a, self.b: b}
@@ -65,13 +79,36 @@ class Layer:
                 f"{self.a!r} has rank {len(a)}, above the release's {self.server_rank}: "
                 "the pipeline needs `model.lora: product` for that"
             )
-        padded = {self.a: _with_rank(a, 0, self.server_rank), self.b: _with_rank(b, 1, self.server_rank)}
+        # The components that the client did not load stay as they are.
+        padded = {
+            self.a: np.concatenate([a, _wide(released[self.a])[rank:]]),
+            self.b: np.concatenate([b, _wide(released[self.b])[:, rank:]], axis=1),
+        }
         return factors | {name: factor for name, factor in padded.items() if name in trained}
 
+    def _moved(self, name: str, start: Array, ratio: float) -> Array:
+        """Adds the client's change to the server's factor, so that rounding in the conversion is not sent."""
+        own = to_array(self.tensors[name])
+        return start + subtract(own, as_loaded(start * ratio, own)) / ratio
 
-def layers(module: Any, tensors: Mapping[str, Any], release: "Release") -> Iterator[Layer]:
+
+def check_same_kind(own: Mapping[str, Any], released: Mapping[str, Array]) -> None:
+    """Refuses a pair that computes one thing in the release and another in the module."""
+    paths = {match["layer"] for name in released if name in own and (match := _FACTOR_A.fullmatch(name))}
+    for name in sorted(own.keys() ^ released.keys()):
+        path, _, rest = name.rpartition(".lora_")
+        setting = _EXTRAS.get(f"lora_{rest}")
+        if path in paths and (setting or name in released):
+            has, lacks = ("release", "module") if name in released else ("module", "release")
+            raise ValueError(
+                f"the {has} has {name!r} and the {lacks} does not, so the same factors would give another model. "
+                f"Give the module's LoraConfig the {setting or 'settings'} of the pipeline's adapter_config.json"
+            )
+
+
+def layers(module: Any, adapter: str | None, tensors: Mapping[str, Any], release: "Release") -> Iterator[Layer]:
     """Yields the pairs among a PEFT model's tensors, which have the release's names."""
-    if getattr(getattr(module, "active_peft_config", None), "peft_type", None) != "LORA":
+    if adapter is None or module.peft_config[adapter].peft_type != "LORA":
         return
     if not release.adapter:
         raise StreamerError(
@@ -83,10 +120,12 @@ def layers(module: Any, tensors: Mapping[str, Any], release: "Release") -> Itera
             continue
         path = match["layer"]
         b = f"{path}.lora_{match['embedding'] or ''}B{match['suffix'] or ''}"
-        rank, scale = rank_and_scale(release.adapter, path.removeprefix(_PREFIX))
+        rank, scale = rank_and_scale(release.adapter, path.removeprefix(PREFIX))
         if b not in tensors or rank != len(release.model[name]):
             raise StreamerError(f"{name!r} is not one of a pair of rank {rank}, as adapter_config.json has it")
-        ratio = scale / module.get_submodule(path).scaling[module.active_adapter]
+        # A model with transformers' own add_adapter has the prefix only in its checkpoint.
+        own_path = path if hasattr(module, "active_peft_config") else path.removeprefix(PREFIX)
+        ratio = scale / module.get_submodule(own_path).scaling[adapter]
         yield Layer(name, b, f"{path}.lora_B.bias", tensors, rank, ratio, release.lora == "product")
 
 

@@ -97,6 +97,32 @@ def subtract(left: Array, right: Array) -> Array:
         return np.asarray(left.astype(wide, copy=False) - right.astype(wide, copy=False))
 
 
+def as_loaded(initial: Array, trained: Array) -> Array:
+    """Gives `initial` as a model of the type of `trained` held it, so that rounding is not taken for training."""
+    if initial.dtype == trained.dtype or initial.itemsize < trained.itemsize or not is_float(trained):
+        return initial
+    # PyTorch rounds to 16 bits by way of 32.
+    through = np.float64 if trained.itemsize == 8 else np.float32
+    with np.errstate(over="ignore"):
+        return initial.astype(through, copy=False).astype(trained.dtype, copy=False)
+
+
+def unrounded(trained: Array, initial: Array, *, statistic: bool = False) -> Array:
+    """Gives `initial` plus what training changed, if loading it rounded it.
+
+    A statistic keeps its changed elements as they are, since a correction could make a variance negative.
+    """
+    if not is_float(initial) or initial.shape != trained.shape:
+        return trained
+    loaded = as_loaded(initial, trained)
+    if loaded is initial or not subtract(initial, loaded).any():
+        return trained
+    wide = np.float64 if initial.itemsize == 8 else np.float32
+    if statistic:
+        return np.where(trained == loaded, initial.astype(wide), trained.astype(wide))
+    return np.asarray(initial.astype(wide, copy=False) + subtract(trained, loaded))
+
+
 def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str] = ()) -> dict[str, Array]:
     """Gives trained - initial, for a pipeline with `updates: deltas`.
 
@@ -114,7 +140,7 @@ def deltas(trained: Variables, initial: Variables, *, untrainable: Iterable[str]
             continue
         if name not in before or before[name].shape != after.shape:
             raise ValueError(f"the initial model has no variable {name!r} of shape {after.shape}")
-        changes[name] = subtract(after, before[name])
+        changes[name] = subtract(after, as_loaded(before[name], after))
     return changes
 
 

@@ -12,7 +12,7 @@ from ._deadline import Deadline
 from ._quantize import Quantize, checked_bits
 from ._release import Release
 from ._task import Attributes, Only, Task
-from ._tensors import Array, Deltas, Variables, is_float, subtract, to_arrays
+from ._tensors import Array, Deltas, Variables, as_loaded, is_float, subtract, to_arrays, unrounded
 from ._top_k import TopK
 from ._update import Kind
 from .errors import NotFound, Rejected
@@ -195,5 +195,9 @@ def _update(trained: Variables, release: Release, kind: Kind | None, as_values: 
         if after.shape != before.shape:
             raise ValueError(f"train returned {name!r} with shape {after.shape}, but the model's is {before.shape}")
         if kind in ("deltas", "gradients") and is_float(before) and name not in as_values:
-            update[name] = subtract(after, before) if kind == "deltas" else subtract(before, after)
+            loaded = as_loaded(before, after)
+            update[name] = subtract(after, loaded) if kind == "deltas" else subtract(loaded, after)
+        else:
+            # Plain tensors do not say which of them are statistics.
+            update[name] = unrounded(after, before, statistic=True)
     return update
