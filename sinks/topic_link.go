@@ -31,6 +31,7 @@ func openTopicLink(ctx context.Context, brokers cluster.Config, logger *slog.Log
 	if err != nil {
 		return nil, err
 	}
+	topic.Logger = logger
 	if err := client.EnsureTopic(ctx, topic); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}

@@ -12,7 +12,13 @@ import (
 )
 
 // AlterTopic gives a topic those settings that it lacks, and waits until the cluster shows them.
-func (c *Client) AlterTopic(ctx context.Context, topic string, wanted Settings) error {
+// It treats refused settings as EnsureTopic does.
+func (c *Client) AlterTopic(ctx context.Context, topic Topic) error {
+	_, err := withAcceptedSettings(ctx, topic, func(topic Topic) error { return c.alterTopic(ctx, topic.Name, topic.Config) })
+	return err
+}
+
+func (c *Client) alterTopic(ctx context.Context, topic string, wanted Settings) error {
 	resource := kafkago.IncrementalAlterConfigsRequestResource{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic}
 	var spelled []string
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -33,7 +34,33 @@ var versions = map[protocol.ApiKey]struct{ oldest, newest int16 }{
 	protocol.FindCoordinator: {0, 2}, protocol.JoinGroup: {1, 5}, protocol.SyncGroup: {0, 3}, protocol.Heartbeat: {0, 3},
 	protocol.LeaveGroup: {0, 3}, protocol.OffsetCommit: {2, 7}, protocol.DescribeGroups: {0, 4}, protocol.OffsetFetch: {2, 5},
 	protocol.InitProducerId: {0, 1}, protocol.AddPartitionsToTxn: {0, 2}, protocol.EndTxn: {0, 2},
+	protocol.IncrementalAlterConfigs: {0, 0},
 }
+
+// purposes say what is lost on a service that leaves a request out.
+var purposes = map[protocol.ApiKey]string{
+	protocol.CreateTopics: "create topics", protocol.DeleteRecords: "delete records",
+	protocol.DescribeConfigs: "tell a topic's settings", protocol.IncrementalAlterConfigs: "change a topic's settings",
+	protocol.InitProducerId: transactionsPurpose, protocol.AddPartitionsToTxn: transactionsPurpose, protocol.EndTxn: transactionsPurpose,
+}
+
+const transactionsPurpose = "run transactions, which a topic of rows needs"
+
+// lackingError is a request that a broker takes in no version that would do.
+type lackingError struct {
+	request protocol.ApiKey
+	// offered is the broker's newest version, or -1 if it has none.
+	offered int16
+}
+
+func (e *lackingError) Error() string {
+	if e.offered >= 0 {
+		return fmt.Sprintf("%v: it must take %s requests of version %d or later", errTooOld, e.request, versions[e.request].oldest)
+	}
+	return fmt.Sprintf("the broker takes no %s requests, so it cannot %s", e.request, cmp.Or(purposes[e.request], "serve Streamer"))
+}
+
+func (*lackingError) Is(target error) bool { return target == errors.ErrUnsupported }
 
 var (
 	errNotKafka = errors.New("its answer is not in Kafka's protocol")
@@ -72,8 +99,8 @@ func (e *exchange) Required(common map[protocol.ApiKey]int16) bool {
 // RawExchange sends the request and reads the answer. After an error, Transport
 // closes the connection.
 func (e *exchange) RawExchange(stream io.ReadWriter) (protocol.Message, error) {
-	if oldest := versions[e.ApiKey()].oldest; e.version < oldest {
-		return nil, fmt.Errorf("%w: it must take %s requests of version %d or later", errTooOld, e.ApiKey(), oldest)
+	if e.version < versions[e.ApiKey()].oldest {
+		return nil, &lackingError{request: e.ApiKey(), offered: e.version}
 	}
 	if err := e.ctx.Err(); err != nil {
 		return nil, err

@@ -34,7 +34,7 @@ func (c *Client) explain(ctx context.Context, address string, request protocol.A
 		return err
 	case isStale:
 		return unavailable("the broker at %s: %w", address, err)
-	case errors.Is(err, errTooOld):
+	case errors.Is(err, errTooOld), errors.Is(err, errors.ErrUnsupported):
 		return fmt.Errorf("%s: %w", address, err)
 	case c.config.SASL != nil:
 		return c.explainLogin(address, err)

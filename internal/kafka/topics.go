@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"regexp"
@@ -19,6 +20,9 @@ const createTimeout = 15 * time.Second
 
 const timestampType, brokerTime = "message.timestamp.type", "LogAppendTime"
 
+// usualReplicas is asked for where a cluster refuses its own default.
+const usualReplicas = 3
+
 // DefaultPartitions is how many partitions a new topic of updates gets.
 const DefaultPartitions = 4
 
@@ -30,6 +34,8 @@ type Topic struct {
 	// Config overrides the defaults, which are no compaction and the broker's timestamps.
 	// With its producers' timestamps, one wrong clock could have a segment deleted at once.
 	Config map[string]string
+	// Logger hears of settings that the cluster refuses. It defaults to slog.Default.
+	Logger *slog.Logger
 }
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -45,7 +51,8 @@ func CheckTopicName(name string) error {
 }
 
 // EnsureTopic creates a topic, with the broker's default replication, unless it
-// exists. An existing topic is left as it is.
+// exists. An existing topic is left as it is. Of the settings that a cluster refuses,
+// it does without those that keep no record safe, and fails for any other.
 func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 	_, err := retryBriefly(ctx, isPassing, func() ([]*leader, error) { return c.lookUp(ctx, topic.Name) })
 	if !errors.Is(err, ErrNoTopic) {
@@ -54,8 +61,12 @@ func (c *Client) EnsureTopic(ctx context.Context, topic Topic) error {
 	config := map[string]string{"cleanup.policy": "delete", timestampType: brokerTime}
 	maps.Copy(config, topic.Config)
 	topic.Partitions, topic.Config = max(topic.Partitions, 1), config
-	_, err = retryBriefly(ctx, isPassing, func() (any, error) { return nil, c.createTopic(ctx, topic) })
-	if _, is := errors.AsType[*refusal](err); is && !isPassing(err) {
+	topic, err = withAcceptedSettings(ctx, topic, func(topic Topic) error {
+		_, err := retryBriefly(ctx, isPassing, func() (any, error) { return nil, c.createTopic(ctx, topic) })
+		return err
+	})
+	_, isRefusal := errors.AsType[*refusal](err)
+	if isRefusal && !isPassing(err) || errors.Is(err, errors.ErrUnsupported) {
 		return fmt.Errorf("topic %s does not exist and could not be created (%w); create it with: %s", topic.Name, err, c.createCommand(topic))
 	}
 	if err != nil {
@@ -80,11 +91,27 @@ func (c *Client) createTopic(ctx context.Context, topic Topic) error {
 			controller = brokerAddress(broker.Host, broker.Port)
 		}
 	}
+	err = c.requestTopic(ctx, controller, wanted)
+	if refusesReplication(err) {
+		// A cluster with brokers down refuses its default too, and must not get fewer replicas for that.
+		wanted.ReplicationFactor = usualReplicas
+		err = c.requestTopic(ctx, controller, wanted)
+	}
+	return err
+}
+
+// refusesReplication recognises a broker before Kafka 2.4, which has no default to ask for, and a policy against the default.
+func refusesReplication(err error) bool {
+	return errors.Is(err, kafkago.InvalidReplicationFactor) ||
+		errors.Is(err, kafkago.PolicyViolation) && strings.Contains(strings.ToLower(err.Error()), "replication factor")
+}
+
+func (c *Client) requestTopic(ctx context.Context, controller string, wanted kafkago.TopicConfig) error {
 	answer, err := c.admin(controller).CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{wanted}})
 	if err != nil {
 		return errors.Unwrap(err)
 	}
-	if err := answer.Errors[topic.Name]; !errors.Is(err, kafkago.TopicAlreadyExists) {
+	if err := answer.Errors[wanted.Topic]; !errors.Is(err, kafkago.TopicAlreadyExists) {
 		return asRefusal(err)
 	}
 	return nil

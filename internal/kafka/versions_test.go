@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -99,4 +100,21 @@ func TestABrokerWithoutReadCommittedIsRefused(t *testing.T) {
 	_, err := newLogIn(t, config).fetch(0)
 	require.ErrorContains(t, err, "it must take Fetch requests of version 4 or later")
 	require.NotErrorIs(t, err, kafka.ErrUnavailable)
+}
+
+func TestARequestThatTheBrokerLacksIsNamed(t *testing.T) {
+	_, config := newLimitedFake(t, limits{kmsg.DeleteRecords: -1, kmsg.InitProducerID: -1, kmsg.IncrementalAlterConfigs: -1})
+	l := newLogIn(t, config)
+	_, noTransactions := l.NewTransactor(t.Context(), "id", l.topic)
+	_, config = newLimitedFake(t, limits{kmsg.CreateTopics: -1})
+	for want, err := range map[string]error{
+		"no DeleteRecords requests, so it cannot delete records": l.DeleteBefore(t.Context(), l.topic, 0, 1),
+		"transactions, which a topic of rows needs":              noTransactions,
+		"--add-config retention.ms=5":                            l.AlterTopic(t.Context(), kafka.Topic{Name: l.topic, Config: kafka.Settings{"retention.ms": "5"}}),
+		"--create --topic absent":                                dial(t, config).EnsureTopic(t.Context(), kafka.Topic{Name: "absent"}),
+	} {
+		require.ErrorContains(t, err, want)
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		require.NotErrorIs(t, err, kafka.ErrUnavailable)
+	}
 }

@@ -78,7 +78,8 @@ func openTarget(ctx context.Context, options PlayOptions, partitions []sources.P
 }
 
 func (t *target) prepare(ctx context.Context, partitions []sources.Partition, logger *slog.Logger) error {
-	if err := t.client.EnsureTopic(ctx, kafka.Topic{Name: t.topic, Partitions: len(partitions), Config: targetSettings}); err != nil {
+	topic := kafka.Topic{Name: t.topic, Partitions: len(partitions), Config: targetSettings, Logger: logger}
+	if err := t.client.EnsureTopic(ctx, topic); err != nil {
 		return err
 	}
 	held, err := t.client.Bounds(ctx, t.topic)
@@ -98,7 +99,7 @@ func (t *target) prepare(ctx context.Context, partitions []sources.Partition, lo
 		logger.Warn("the topic has had records before, so it may not keep these records' timestamps, and its reader may cut other rounds than production", "topic", t.topic)
 		return nil
 	default:
-		return t.client.AlterTopic(ctx, t.topic, targetSettings)
+		return t.client.AlterTopic(ctx, topic)
 	}
 }
 

@@ -30,8 +30,12 @@ func (m *StateManager) surplus(index stateIndex, saved int64) []int64 {
 func (m *StateManager) prune(ctx context.Context, index stateIndex) {
 	err := m.cutAndMove(ctx, index)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, sources.ErrUnavailable) {
+		warning := "old checkpoints cannot be deleted, so the topic grows"
+		if !errors.Is(err, errors.ErrUnsupported) {
+			warning += ": allow Delete on it"
+		}
 		m.pruneFailed.Do(func() {
-			m.logger.WarnContext(ctx, "old checkpoints cannot be deleted, so the topic grows: allow Delete on it", "topic", m.topic, "cause", err)
+			m.logger.WarnContext(ctx, warning, "topic", m.topic, "cause", err)
 		})
 	}
 }

@@ -97,6 +97,7 @@ func (s *Stores) open(ctx context.Context, config Config) error {
 
 // ensureTopic makes sure of a topic that may expire, but is not compacted.
 func ensureTopic(ctx context.Context, client *kafka.Client, topic kafka.Topic, logger *slog.Logger) error {
+	topic.Logger = logger
 	if err := client.EnsureTopic(ctx, topic); err != nil {
 		return err
 	}
@@ -110,7 +111,7 @@ func (s *Stores) Close() error { return s.client.Close() }
 // ensureLastingTopic makes sure of a topic from which the broker deletes
 // nothing by itself.
 func ensureLastingTopic(ctx context.Context, client *kafka.Client, topic string, partitions int, logger *slog.Logger) error {
-	err := client.EnsureTopic(ctx, kafka.Topic{Name: topic, Partitions: partitions, Config: map[string]string{
+	err := client.EnsureTopic(ctx, kafka.Topic{Name: topic, Partitions: partitions, Logger: logger, Config: map[string]string{
 		"retention.ms": "-1", "retention.bytes": "-1",
 		// Disk is freed, and the embedded broker recovers, a segment at a time.
 		"segment.bytes": "16777216",

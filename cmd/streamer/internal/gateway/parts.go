@@ -41,7 +41,7 @@ func (s *Server) storePart(c *call, data []byte) error {
 	var name string
 	err := s.withKafka(c.ctx(), func() error {
 		if !s.partsReady.Load() {
-			if err := s.kafka.EnsureTopic(c.ctx(), kafka.Topic{Name: s.partsTopic(), Partitions: partsPartitions, Config: partsConfig}); err != nil {
+			if err := s.kafka.EnsureTopic(c.ctx(), kafka.Topic{Name: s.partsTopic(), Partitions: partsPartitions, Config: partsConfig, Logger: s.logger}); err != nil {
 				return err
 			}
 			if _, err := s.kafka.CheckTopic(c.ctx(), s.partsTopic(), kafka.Needs{}, s.logger); err != nil {
