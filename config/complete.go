@@ -60,6 +60,9 @@ func (c *Config) completeKafka() error {
 	if k.Embedded() && (k.TLS != nil || k.SASL != nil) {
 		return c.Errorf("source.kafka.brokers", "is required with tls or sasl, since the embedded broker has neither")
 	}
+	if err := c.completeSASL(); err != nil {
+		return err
+	}
 	key := "source.kafka.topics"
 	switch {
 	case k.topic != "" && k.Topics != nil:

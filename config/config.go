@@ -76,6 +76,8 @@ type kafkaSection struct {
 	SASL         *cluster.SASL
 
 	topic string
+	// oauthTLS is for the token endpoint.
+	oauthTLS *tlsfiles.Files
 }
 
 // executorSection limits the arithmetic. Zero leaves the choice to the factory.

@@ -91,7 +91,10 @@ func (c *Connection) connect(ctx context.Context) (err error) {
 // cluster gives the brokers and credentials, reading any TLS files. It has no
 // brokers if the pipeline uses the embedded one.
 func (c *Config) cluster() (reach cluster.Config, err error) {
-	reach = cluster.Config{Brokers: c.kafka.Brokers, SASL: c.kafka.SASL}
+	reach = cluster.Config{Brokers: c.kafka.Brokers}
+	if reach.SASL, err = c.loadSASL(); err != nil {
+		return reach, err
+	}
 	if c.kafka.TLS != nil {
 		reach.TLS, err = c.kafka.TLS.Load(func(key string, problem error) error { return c.Errorf("source.kafka.tls."+key, "%v", problem) })
 	}

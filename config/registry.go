@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/fedstreamer/streamer/internal/format/textfile"
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
@@ -127,7 +126,7 @@ func (c *Config) openRegistry(key string, r *registrySection) (*registry.Client,
 func (c *Config) registryConfig(key string, r *registrySection) (reach registry.Config, err error) {
 	reach = registry.Config{URL: r.URL, Username: r.Username, Password: r.Password, Subjects: r.Subjects}
 	if r.PasswordFile != "" {
-		if reach.Password, err = readPassword(r.PasswordFile); err != nil {
+		if reach.Password, err = textfile.ReadSecret(r.PasswordFile); err != nil {
 			return reach, c.Errorf(key+".password_file", "%v", err)
 		}
 	}
@@ -135,19 +134,6 @@ func (c *Config) registryConfig(key string, r *registrySection) (reach registry.
 		reach.TLS, err = r.TLS.Load(func(file string, problem error) error { return c.Errorf(key+".tls."+file, "%v", problem) })
 	}
 	return reach, err
-}
-
-func readPassword(path string) (string, error) {
-	data, err := textfile.ReadSmall(path, maxSecretFile)
-	if err != nil {
-		return "", err
-	}
-	text, err := textfile.Decode(data)
-	password := strings.TrimRight(text, "\r\n")
-	if err == nil && password == "" {
-		err = fmt.Errorf("%s is empty", path)
-	}
-	return password, err
 }
 
 // describeSchemas is empty if records need no schema.

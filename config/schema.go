@@ -63,11 +63,7 @@ func (c *Config) kafkaSettings(path valueType[string]) []*setting {
 			return clientTLSSettings(t, path, "the brokers' certificates", "each broker's host")
 		}),
 		optionalSection("sasl", &k.SASL, "Turns on SASL.", func(s *cluster.SASL) []*setting {
-			return []*setting{
-				scalar("mechanism", &s.Mechanism, choice(kafka.SASLMechanisms...), "The SASL mechanism.").mandatory(),
-				scalar("username", &s.Username, anyText, "The user to log in as.").mandatory(),
-				scalar("password", &s.Password, anyText, "The password, best given as `${VAR}`. It is never printed.").mandatory().hidden(),
-			}
+			return c.saslSettings(s, path)
 		}),
 	}
 }

@@ -133,7 +133,7 @@ func (c *Config) loadSecure(parts *pipeline.Config) error {
 	if s.TokenFile == "" {
 		return nil
 	}
-	if parts.Helper.Token, err = readPassword(s.TokenFile); err != nil {
+	if parts.Helper.Token, err = textfile.ReadSecret(s.TokenFile); err != nil {
 		return c.Errorf("secure.token_file", "%v", err)
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/fedstreamer/streamer/internal/format/tlsfiles"
 	"github.com/fedstreamer/streamer/internal/kafka"
 	"github.com/fedstreamer/streamer/internal/kafka/broker"
+	"github.com/fedstreamer/streamer/internal/kafka/login"
 )
 
 const passwordVariable = "STREAMER_SASL_PASSWORD"
@@ -25,6 +26,7 @@ type clusterFlags struct {
 	useTLS              bool
 	tls                 tlsfiles.Files
 	sasl                cluster.SASL
+	tokenFile           string
 }
 
 func (f *clusterFlags) addTo(command *cobra.Command) {
@@ -36,8 +38,10 @@ func (f *clusterFlags) addTo(command *cobra.Command) {
 	flags.StringVar(&f.tls.CertFile, "tls-cert-file", "", "PEM `file` of the client certificate")
 	flags.StringVar(&f.tls.KeyFile, "tls-key-file", "", "PEM `file` of the client key")
 	flags.StringVar(&f.tls.ServerName, "tls-server-name", "", "`name` to expect in the brokers' certificates")
-	flags.StringVar(&f.sasl.Mechanism, "sasl-mechanism", "", "`mechanism`: plain, scram-sha-256 or scram-sha-512")
+	flags.StringVar(&f.sasl.Mechanism, "sasl-mechanism", "", "`mechanism`: plain, scram-sha-256, scram-sha-512 or oauthbearer")
 	flags.StringVar(&f.sasl.Username, "sasl-username", "", "SASL user `name`; the password comes from $"+passwordVariable)
+	flags.StringVar(&f.sasl.PasswordFile, "sasl-password-file", "", "`file` that holds the password, in place of that variable")
+	flags.StringVar(&f.tokenFile, "sasl-token-file", "", "`file` that holds the token for oauthbearer")
 }
 
 // loadConfig gives the config of --config, or nil without that flag.
@@ -64,17 +68,30 @@ func (f *clusterFlags) cluster() (reach cluster.Config, err error) {
 			return reach, err
 		}
 	}
-	if f.sasl == (cluster.SASL{}) {
-		return reach, nil
+	if f.sasl != (cluster.SASL{}) || f.tokenFile != "" {
+		reach.SASL, err = f.login()
 	}
-	reach.SASL = &cluster.SASL{Mechanism: strings.ToLower(f.sasl.Mechanism), Username: f.sasl.Username, Password: os.Getenv(passwordVariable)}
+	return reach, err
+}
+
+func (f *clusterFlags) login() (*cluster.SASL, error) {
+	settings := f.sasl
+	settings.Mechanism = strings.ToLower(settings.Mechanism)
+	usesToken := settings.Mechanism == login.OAuthBearer
+	if usesToken {
+		settings.OAuth = &cluster.OAuth{TokenFile: f.tokenFile}
+	} else if settings.PasswordFile == "" {
+		settings.Password = os.Getenv(passwordVariable)
+	}
 	switch {
-	case !slices.Contains(kafka.SASLMechanisms, reach.SASL.Mechanism):
-		return reach, usagef("--sasl-mechanism must be one of %s", strings.Join(kafka.SASLMechanisms, ", "))
-	case reach.SASL.Username == "" || reach.SASL.Password == "":
-		return reach, usagef("SASL needs --sasl-username, and the password in the environment variable %s", passwordVariable)
+	case !slices.Contains(login.Mechanisms, settings.Mechanism):
+		return nil, usagef("--sasl-mechanism must be one of %s", strings.Join(login.Mechanisms, ", "))
+	case usesToken != (f.tokenFile != ""), usesToken && settings.Username+settings.PasswordFile != "":
+		return nil, usagef("--sasl-mechanism oauthbearer goes with --sasl-token-file, and no other --sasl flag; other sources of tokens need --config")
+	case !usesToken && (settings.Username == "" || settings.Password+settings.PasswordFile == ""):
+		return nil, usagef("SASL needs --sasl-username, and the password in the environment variable %s or in --sasl-password-file", passwordVariable)
 	}
-	return reach, nil
+	return &settings, nil
 }
 
 // withClient calls use with a client of cfg's cluster, or of the flags' if cfg is nil.

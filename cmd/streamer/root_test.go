@@ -15,24 +15,25 @@ import (
 func TestWrongCallsExitWith2(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]string{
-		"rnu":                                "did you mean run",
-		"run":                                "the CONFIG argument is missing (see `streamer run --help`)",
-		"run a b":                            `unexpected argument "b"`,
-		"run a --until":                      "unknown flag: --until",
-		"run a --rounds 0":                   "--rounds must be 1 or more",
-		"run absent.yaml":                    "absent.yaml: no such file",
-		"check .":                            "is a directory",
-		"version --log-level loud":           "--log-level is debug, info, warn or error",
-		"broker --listen nowhere":            "is not an address",
-		"tail":                               "name a topic with -t",
-		"tail -t a/b":                        "is not a Kafka topic name",
-		"tail -t a -o middle":                "-o is beginning, end",
-		"tail -t a -b 9092":                  "-b is not an address",
-		"tail -t a -b k --config c":          "leave out -b",
-		"tail -t a --sasl-username u":        "--sasl-mechanism must be one of",
-		"tail -t a --tls-ca-file absent.pem": "--tls-ca-file: cannot read absent.pem",
-		"produce -t a .":                     "is a folder",
-		"demo --init-only --devices-only":    "init-only",
+		"rnu":                                    "did you mean run",
+		"run":                                    "the CONFIG argument is missing (see `streamer run --help`)",
+		"run a b":                                `unexpected argument "b"`,
+		"run a --until":                          "unknown flag: --until",
+		"run a --rounds 0":                       "--rounds must be 1 or more",
+		"run absent.yaml":                        "absent.yaml: no such file",
+		"check .":                                "is a directory",
+		"version --log-level loud":               "--log-level is debug, info, warn or error",
+		"broker --listen nowhere":                "is not an address",
+		"tail":                                   "name a topic with -t",
+		"tail -t a/b":                            "is not a Kafka topic name",
+		"tail -t a -o middle":                    "-o is beginning, end",
+		"tail -t a -b 9092":                      "-b is not an address",
+		"tail -t a -b k --config c":              "leave out -b",
+		"tail -t a --sasl-username u":            "--sasl-mechanism must be one of",
+		"tail -t a --sasl-mechanism oauthbearer": "goes with --sasl-token-file",
+		"tail -t a --tls-ca-file absent.pem":     "--tls-ca-file: cannot read absent.pem",
+		"produce -t a .":                         "is a folder",
+		"demo --init-only --devices-only":        "init-only",
 	} {
 		assert.Contains(t, fail(t, exitWrongCall, strings.Fields(args)...), want)
 	}
@@ -123,6 +124,8 @@ release: [topic: {name: secured.model}]
 	assert.Contains(t, fail(t, exitFailure, "run", p.config, "--set", "source.kafka.tls=true"), "certificate")
 
 	t.Setenv(passwordVariable, "wr0ng")
+	succeed(t, append(tail, "--sasl-password-file", p.write("password", []byte("s3cret: #1\n")))...)
+	succeed(t, "run", p.config, "--until-end", "--set", "source.kafka.sasl={mechanism: scram-sha-256, username: ann, password_file: password}")
 	for _, args := range [][]string{{"run", p.config}, tail} {
 		message := fail(t, exitFailure, args...)
 		assert.Contains(t, message, "password")

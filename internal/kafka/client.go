@@ -22,6 +22,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/metadata"
 
 	"github.com/fedstreamer/streamer/cluster"
+	"github.com/fedstreamer/streamer/internal/kafka/login"
 	"github.com/fedstreamer/streamer/internal/system/retry"
 )
 
@@ -75,7 +76,7 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 			return nil, fmt.Errorf("the broker address %q must be host:port, as in 127.0.0.1:9092", address)
 		}
 	}
-	mechanism, err := newMechanism(config.SASL)
+	mechanism, err := login.New(config.SASL)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +88,8 @@ func Dial(ctx context.Context, config cluster.Config) (*Client, error) {
 	c.open, c.end = context.WithCancel(context.Background())
 	c.transport = &kafkago.Transport{
 		ClientID: clientID, SASL: mechanism, IdleTimeout: maxIdle,
+		// This leaves time to get a token. The socket limits every other step.
+		DialTimeout: 2 * login.TokenTimeout,
 		// Nothing reads Transport's metadata cache, so it is kept empty.
 		MetadataTopics: []string{}, MetadataTTL: 24 * time.Hour,
 		Dial: func(ctx context.Context, _, address string) (net.Conn, error) {

@@ -14,13 +14,21 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/apiversions"
+
+	"github.com/fedstreamer/streamer/internal/kafka/login"
 )
 
 // explain names the cause of an error of Transport's, and marks those that may pass.
 func (c *Client) explain(ctx context.Context, address string, request protocol.ApiKey, err error) error {
 	_, isStale := errors.AsType[*staleError](err)
 	lost, isLost := errors.AsType[*lostError](err)
+	missing, isMissing := errors.AsType[*login.CredentialError](err)
 	switch {
+	case isMissing && (missing.MayPass || c.proven.Load()):
+		// A file may be in the middle of its rotation.
+		return unavailable("%w", missing)
+	case isMissing:
+		return missing
 	case isLost && lost.request == protocol.ApiVersions:
 		return c.explainGreeting(ctx, address, lost.cause)
 	case isLost && lost.request != request:
@@ -65,16 +73,33 @@ func (c *Client) explainGreeting(ctx context.Context, address string, err error)
 }
 
 func (c *Client) explainLogin(address string, err error) error {
-	login := c.config.SASL
+	settings := c.config.SASL
 	switch {
 	// Some brokers hang up on a wrong password without a word.
 	case errors.Is(err, kafkago.SASLAuthenticationFailed), isHangUp(err) && !c.proven.Load():
-		return fmt.Errorf("the broker at %s refused the SASL login (%s): check the user name, password and mechanism", address, login)
+		return c.explainRefusedLogin(address, err)
 	case isNetwork(err):
 		return unavailable("logging in to the broker at %s: %w", address, rootCause(err))
 	default:
-		return fmt.Errorf("the SASL login (%s) to the broker at %s failed: %w", login, address, err)
+		return fmt.Errorf("the SASL login (%s) to the broker at %s failed: %w", settings, address, err)
 	}
+}
+
+// explainRefusedLogin leaves out the broker's own text, which may quote what it was sent.
+func (c *Client) explainRefusedLogin(address string, err error) error {
+	settings, advice := c.config.SASL, "check the user name, password and mechanism"
+	if settings.OAuth != nil {
+		advice = "check the token's issuer, audience, scope and expiry"
+	}
+	if token, is := errors.AsType[*login.RefusedTokenError](err); is {
+		advice = token.Error() + "; " + advice
+	}
+	refused := fmt.Errorf("the broker at %s refused the SASL login (%s): %s", address, settings, advice)
+	if c.proven.Load() && (settings.OAuth != nil || settings.PasswordFile != "") {
+		// The broker and the secret's source seldom change at the same moment.
+		return unavailable("%w", refused)
+	}
+	return refused
 }
 
 // probe greets a broker, and does not log in.

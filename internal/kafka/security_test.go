@@ -108,7 +108,7 @@ func TestAMissingLogin(t *testing.T) {
 func TestBadSettings(t *testing.T) {
 	_, config := newFake(t)
 	config.SASL = &cluster.SASL{Mechanism: "kerberos"}
-	requireRefused(t, config, "use plain, scram-sha-256 or scram-sha-512")
+	requireRefused(t, config, "must be one of plain, scram-sha-256, scram-sha-512, oauthbearer")
 	config.SASL = &cluster.SASL{Mechanism: "scram-sha-256", Username: "ann", Password: password + "\x07"}
 	requireRefused(t, config, "SCRAM forbids")
 	requireRefused(t, cluster.Config{}, "no Kafka broker")

@@ -107,7 +107,7 @@ func TestOnlyTestKitsInInternalReachThePipeline(t *testing.T) {
 func TestLibrariesStayBehindTheirPackages(t *testing.T) {
 	g := readGraph(t)
 	for library, users := range map[string][]string{
-		kafkaGo:                    {"internal/kafka", "internal/testkit/soak"},
+		kafkaGo:                    {"internal/kafka", "internal/kafka/login", "internal/testkit/soak"},
 		"github.com/twmb/franz-go": {"internal/kafka/broker"},
 		"github.com/gomlx":         {"executor/backends/xla/internal/device"},
 		"github.com/spf13/cobra":   {"cmd/streamer"},
