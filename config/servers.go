@@ -15,6 +15,7 @@ import (
 type gatewaySection struct {
 	Listen, SecretFile, RevokedFile string
 	TLS                             *tlsfiles.Files
+	Issuer                          *issuerSection
 	MaxBody, MaxSpool               int64
 	Rate                            float64
 	MaxConnections                  int
@@ -24,9 +25,10 @@ type gatewaySection struct {
 func (c *Config) gatewaySettings() *setting {
 	g, path := &c.gateway, pathFrom(c.dir)
 	return section("gateway", "The HTTP front door, which `streamer gateway` serves. See [the gateway](gateway.md).",
-		scalar("listen", &g.Listen, serverAddress("127.0.0.1:8443 or :8443"), "Where it listens. Anything but loopback needs `secret_file` or `tls.client_ca_file`. Port 0 takes a free port.").withDefault("127.0.0.1:8443"),
-		scalar("secret_file", &g.SecretFile, path, "Turns on tokens, which this file's content signs. It needs 16 bytes or more."),
+		scalar("listen", &g.Listen, serverAddress("127.0.0.1:8443 or :8443"), "Where it listens. Anything but loopback needs `secret_file`, `issuer` or `tls.client_ca_file`. Port 0 takes a free port.").withDefault("127.0.0.1:8443"),
+		scalar("secret_file", &g.SecretFile, path, "Turns on tokens, which this file's content signs. It needs 16 bytes or more, and under 32 causes a warning."),
 		scalar("revoked_file", &g.RevokedFile, path, "Client ids and tokens to refuse, one on each line. Changes apply at once.").implying("`<name>.revoked`, if it exists"),
+		c.issuerSettings(),
 		optionalSection("tls", &g.TLS, "Turns on HTTPS.", func(t *tlsfiles.Files) []*setting {
 			return []*setting{
 				scalar("cert_file", &t.CertFile, path, "The gateway's PEM certificate, followed by any intermediate ones.").mandatory(),
@@ -44,11 +46,11 @@ func (c *Config) gatewaySettings() *setting {
 
 func (c *Config) completeGateway() error {
 	g := &c.gateway
-	authenticates := g.SecretFile != "" || (g.TLS != nil && g.TLS.CAFile != "")
+	authenticates := g.SecretFile != "" || g.Issuer != nil || (g.TLS != nil && g.TLS.CAFile != "")
 	uploads := c.name + ".uploads"
 	switch {
 	case !authenticates && broker.CheckListen(g.Listen) != nil:
-		return c.Errorf("gateway.listen", "is not a loopback address, so devices need credentials: set gateway.secret_file or gateway.tls.client_ca_file")
+		return c.Errorf("gateway.listen", "is not a loopback address, so devices need credentials: set gateway.secret_file or gateway.tls.client_ca_file, or name a gateway.issuer")
 	case g.Timeout == 0:
 		return c.Errorf("gateway.timeout", "must be above zero")
 	case g.MaxBody > schemas.MaxRecordSize:
@@ -58,7 +60,7 @@ func (c *Config) completeGateway() error {
 	case slices.Contains(c.kafka.Topics, uploads) && authenticates:
 		return c.Errorf("source.kafka", "topic %s is where the gateway keeps unchecked parts, so it cannot be a source", uploads)
 	}
-	return nil
+	return c.completeIssuer()
 }
 
 const minTokenLength = 16

@@ -251,7 +251,7 @@ paths:
   /healthz:
     get:
       operationId: getHealth
-      summary: Whether this instance can reach Kafka
+      summary: Whether this instance can reach Kafka and check some credential
       security: []
       responses:
         "204": {description: It can.}
@@ -261,7 +261,10 @@ components:
     token:
       type: http
       scheme: bearer
-      description: Printed by `streamer token CONFIG --client ID`.
+      bearerFormat: JWT
+      description: |
+        Printed by `streamer token CONFIG --client ID`, or signed by the config's `gateway.issuer`.
+        A 401 names its cause in `detail`. A token gets 503 while the issuer's keys are needed and cannot be read.
   parameters:
     Wait: {name: wait, in: query, description: Seconds to wait. More than 300 counts as 300., schema: {type: number, minimum: 0, default: 0}}
     Client:
@@ -301,7 +304,7 @@ components:
       content:
         application/json: {schema: {$ref: "#/components/schemas/Error"}}
     Later:
-      description: Over a rate limit (429), or busy, stopping or cut off from Kafka (503).
+      description: Over a rate limit (429), or busy, stopping or cut off from Kafka or the tokens' issuer (503).
       headers:
         Retry-After: {required: true, description: Seconds., schema: {type: integer, minimum: 1}}
       content:

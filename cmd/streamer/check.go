@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fedstreamer/streamer/cmd/streamer/internal/gateway"
 	"github.com/fedstreamer/streamer/config"
 )
 
@@ -23,6 +24,7 @@ It needs no broker and writes nothing. Warnings do not change the exit status.`,
 			if err != nil {
 				return err
 			}
+			report.Warnings = append(report.Warnings, gateway.Warnings(cfg)...)
 			for _, warning := range report.Warnings {
 				fmt.Fprintln(app.stderr, "warning:", warning)
 			}

@@ -13,7 +13,8 @@ import (
 // is a task, so rounds are quicker than with devices that return to Kafka after a pause.
 // The URL is empty if the config asks for credentials or TLS, which the devices lack.
 func startDemoGateway(ctx context.Context, app *app, cfg *config.Config) (url string, stop func() error, err error) {
-	if config.Get[string](cfg, "gateway.secret_file") != "" || config.Get[string](cfg, "gateway.tls.cert_file") != "" {
+	isSet := func(key string) bool { return config.Get[string](cfg, key) != "" }
+	if isSet("gateway.secret_file") || isSet("gateway.issuer.name") || isSet("gateway.tls.cert_file") {
 		return "", func() error { return nil }, nil
 	}
 	server, err := gateway.Open(ctx, cfg, app.logger)

@@ -42,9 +42,10 @@ type Server struct {
 	intake *config.Intake
 	// name is the pipeline's.
 	name string
-	// tokens and tls may be nil. With neither tokens nor tls.ClientCAs, clients
+	// tokens, issuer and tls may be nil. With no tokens, issuer or tls.ClientCAs, clients
 	// are taken on trust, and only on loopback.
 	tokens  *Tokens
+	issuer  *issuer
 	tls     *tls.Config
 	revoked *revocations
 	logger  *slog.Logger
@@ -117,6 +118,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	group.Go(func() error { return s.followStable(ctx) })
 	group.Go(func() error { return s.plans.follow(ctx) })
 	group.Go(func() error { return s.relayCheckIns(ctx) })
+	if s.issuer != nil {
+		group.Go(func() error {
+			s.issuer.keys.follow(ctx, func(err error) { s.warn(keysWarning, err) })
+			return nil
+		})
+	}
 	group.Go(func() error {
 		for wait.For(ctx, probeEvery) == nil {
 			if err := s.probe(ctx); err != nil && ctx.Err() == nil {
@@ -210,6 +217,9 @@ func (s *Server) warn(message string, err error) {
 }
 
 func (s *Server) getHealth(c *call) error {
+	if err := s.checkAdmitsAnyone(); err != nil {
+		return err
+	}
 	if _, err := s.updatePartitions(c.ctx()); err != nil {
 		return err
 	}

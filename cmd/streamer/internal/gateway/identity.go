@@ -18,7 +18,20 @@ import (
 )
 
 func (s *Server) trusting() bool {
-	return s.tokens == nil && (s.tls == nil || s.tls.ClientCAs == nil)
+	return !s.takesTokens() && !s.takesCertificates()
+}
+
+func (s *Server) takesCertificates() bool { return s.tls != nil && s.tls.ClientCAs != nil }
+
+// checkAdmitsAnyone fails if the only credential is an issuer's token, and there is no key to check one.
+func (s *Server) checkAdmitsAnyone() error {
+	if s.issuer == nil || s.tokens != nil || s.takesCertificates() {
+		return nil
+	}
+	if keys, _ := s.issuer.keys.current(); len(keys) == 0 {
+		return keysUnavailable()
+	}
+	return nil
 }
 
 // identify gives the client that a request speaks for.
@@ -42,7 +55,7 @@ func (s *Server) identify(request *http.Request) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if revoked[client] || revoked[token] {
+	if revoked[client] || revoked[tokenEntry(token)] {
 		return "", unauthorized("the credential has been revoked")
 	}
 	if claimed != "" && claimed != client {
@@ -64,17 +77,19 @@ func (s *Server) credential(request *http.Request) (client, token string, err er
 	}
 	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
-	if s.tokens == nil || !strings.EqualFold(scheme, "Bearer") {
+	if !s.takesTokens() || !strings.EqualFold(scheme, "Bearer") {
 		switch {
 		case certified:
 			return client, "", nil
-		case s.tokens == nil:
+		case !s.takesTokens():
 			return "", "", unauthorized("a client certificate is needed")
+		case s.issuer != nil:
+			return "", "", unauthorized("send `Authorization: Bearer TOKEN`, with a token from the issuer")
 		default:
 			return "", "", unauthorized("send `Authorization: Bearer TOKEN`, with a token from `streamer token`")
 		}
 	}
-	bearer, err := s.tokens.verify(token)
+	bearer, err := s.verifyBearer(request.Context(), token)
 	if err == nil && certified && bearer != client {
 		err = forbidden("the token and the certificate name different clients")
 	}
@@ -108,6 +123,16 @@ type revocations struct {
 	lines map[string]bool
 }
 
+// tokenEntry is what a token is revoked by. It leaves out the signature, since anyone
+// can turn one of ECDSA into a second that is as valid. No client's id has a NUL.
+func tokenEntry(token string) string {
+	dot := strings.LastIndexByte(token, '.')
+	if dot < 0 {
+		return token
+	}
+	return "\x00" + token[:dot]
+}
+
 func (r *revocations) current() (map[string]bool, error) {
 	info, err := os.Stat(r.path)
 	if errors.Is(err, fs.ErrNotExist) && !r.required {
@@ -133,7 +158,8 @@ func (r *revocations) current() (map[string]bool, error) {
 		// An id may itself look like a comment or a header, so each reading counts.
 		uncommented := comment.ReplaceAllString(line, "")
 		for _, entry := range []string{line, uncommented, bearerPrefix.ReplaceAllString(uncommented, "")} {
-			r.lines[strings.TrimSpace(entry)] = true
+			entry = strings.TrimSpace(entry)
+			r.lines[entry], r.lines[tokenEntry(entry)] = true, true
 		}
 	}
 	// A client with a certificate has an empty token, which a blank line must not revoke.

@@ -37,8 +37,8 @@ func TestOnlySoundTokensAreTakenAndNoneIsLogged(t *testing.T) {
 		r.token(r.Name, "a", -time.Minute):                                   "expired",
 		r.token("other", "a", time.Hour):                                     "another pipeline",
 		sign(jwt.SigningMethodHS256, []byte("another secret"), later):        "another secret",
-		sign(jwt.SigningMethodNone, jwt.UnsafeAllowNoneSignatureType, later): "damaged",
-		sign(jwt.SigningMethodHS256, []byte(secret), nil):                    "damaged",
+		sign(jwt.SigningMethodNone, jwt.UnsafeAllowNoneSignatureType, later): "not signed",
+		sign(jwt.SigningMethodHS256, []byte(secret), nil):                    "no expiry",
 		sound[:len(sound)-1] + string(sound[len(sound)-1]+1):                 "damaged",
 	} {
 		r.bearer(token).admitted().refused(http.StatusUnauthorized, "unauthorized", detail)

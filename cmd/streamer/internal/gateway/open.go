@@ -26,7 +26,7 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (_ *Serv
 		name: config.Get[string](cfg, "name"), logger: logger,
 		dispatcher: newDispatcher(), kafkaCalls: semaphore.NewWeighted(maxKafkaCalls), stopping: make(chan struct{}),
 	}
-	if err := s.readCredentials(cfg); err != nil {
+	if err := s.readCredentials(ctx, cfg); err != nil {
 		return nil, err
 	}
 	if s.intake, err = config.OpenIntake(ctx, cfg, config.Options{Logger: logger}); err != nil {
@@ -65,8 +65,14 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	return cmp.Or(s.newest.load(ctx), s.loadPlan(ctx))
 }
 
-func (s *Server) readCredentials(cfg *config.Config) (err error) {
+func (s *Server) readCredentials(ctx context.Context, cfg *config.Config) (err error) {
 	if s.tokens, err = TokensOf(cfg); err != nil {
+		return err
+	}
+	for _, warning := range Warnings(cfg) {
+		s.logger.Warn(warning.Error())
+	}
+	if s.issuer, err = openIssuer(ctx, cfg, s.warn); err != nil {
 		return err
 	}
 	if s.tls, err = readTLS(cfg); err != nil {
@@ -92,6 +98,17 @@ func TokensOf(cfg *config.Config) (*Tokens, error) {
 		return nil, cfg.Errorf("gateway.secret_file", "%v", err)
 	}
 	return tokens, nil
+}
+
+// Warnings lists the gateway's weak settings. A secret that cannot be read is not
+// among them, since only the gateway's hosts need to have it.
+func Warnings(cfg *config.Config) []*config.Error {
+	tokens, _ := TokensOf(cfg)
+	if tokens == nil || !tokens.shortSecret {
+		return nil
+	}
+	return []*config.Error{cfg.Errorf("gateway.secret_file",
+		"has fewer than %d bytes, so whoever holds a token may be able to guess it; `openssl rand -hex 32` prints a good one", soundSecretBytes)}
 }
 
 // readTLS gives nil for plain HTTP.

@@ -17,14 +17,17 @@ import (
 
 const (
 	minSecretBytes, maxSecretBytes = 16, 64 << 10
-	maxClientBytes                 = 1024
+	// soundSecretBytes is what RFC 7518 asks of a key for HS256.
+	soundSecretBytes = 32
+	maxClientBytes   = 1024
 )
 
 // Tokens issues and verifies one pipeline's tokens, which are JWTs signed with
 // HS256. It prints without its secret.
 type Tokens struct {
-	pipeline string
-	key      jwt.Keyfunc
+	pipeline    string
+	key         jwt.Keyfunc
+	shortSecret bool
 }
 
 // LoadTokens reads the secret. A text file gives the same secret however it was
@@ -47,7 +50,7 @@ func LoadTokens(pipeline, secretFile string) (*Tokens, error) {
 	if len(secret) < minSecretBytes {
 		return nil, fmt.Errorf("the secret in %s has fewer than %d bytes; %s", secretFile, minSecretBytes, advice)
 	}
-	return &Tokens{pipeline: pipeline, key: func(*jwt.Token) (any, error) { return secret, nil }}, nil
+	return &Tokens{pipeline: pipeline, key: func(*jwt.Token) (any, error) { return secret, nil }, shortSecret: len(secret) < soundSecretBytes}, nil
 }
 
 // CheckClient tells whether a credential can name a client.
@@ -79,16 +82,17 @@ func (t *Tokens) Issue(client string, expires time.Time) (string, error) {
 // verify gives a sound token's client. Its errors never quote the token.
 func (t *Tokens) verify(token string) (client string, _ error) {
 	var claims jwt.RegisteredClaims
-	// Strict decoding leaves each token one spelling, by which it is revoked.
 	_, err := jwt.ParseWithClaims(token, &claims, t.key, jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}),
 		jwt.WithAudience(t.pipeline), jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
 	switch {
-	case errors.Is(err, jwt.ErrTokenExpired):
-		return "", unauthorized("the token has expired")
-	case errors.Is(err, jwt.ErrTokenInvalidAudience):
-		return "", unauthorized("the token is for another pipeline")
+	case errors.Is(err, jwt.ErrTokenInvalidClaims):
+		return "", claimsRefusal(err, claims, "pipeline")
+	case errors.Is(err, jwt.ErrTokenMalformed):
+		return "", unauthorized("one of the token's standard claims has the wrong type, such as a number for sub")
 	case err != nil:
 		return "", unauthorized("the token is damaged, or signed with another secret")
+	case claims.Subject == "":
+		return "", unauthorized("the token names no client (sub)")
 	}
 	return claims.Subject, nil
 }
