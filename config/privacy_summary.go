@@ -127,9 +127,11 @@ func (c *Config) compareMechanisms(s privacy.Settings) string {
 	if s.BLT == nil {
 		otherName = correlated
 		other.MaxParticipations = cmp.Or(s.MaxParticipations, int(ceilDivide(rounds, c.separation())))
-		if other.BLT, _ = privacy.FitBLT(rounds, c.separation(), other.MaxParticipations); other.BLT == nil {
+		fitted, err := privacy.FitBLT(rounds, c.separation(), other.MaxParticipations)
+		if err != nil {
 			return ""
 		}
+		other.BLT = fitted
 	}
 	other, err := other.WithNoiseFor(c.plannedReleases(other))
 	if err != nil {

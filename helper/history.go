@@ -111,7 +111,8 @@ func (h *history) stopForGood(why string) {
 // problemOf says what earlier batches hold against a report. An honest leader can lack that, if
 // it never committed one of them. It is only advice: record has the last word.
 func (h *history) problemOf(report masking.Report) (problem string) {
-	if problem = h.budget.Load().problemOf(report.Client); problem != "" {
+	problem = h.budget.Load().problemOf(report.Client)
+	if problem != "" {
 		return problem
 	}
 	_ = h.folder.db.View(func(tx *bbolt.Tx) error {
