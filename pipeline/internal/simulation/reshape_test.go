@@ -71,7 +71,8 @@ func (o *operator) reshape() {
 	}
 	o.launch("reshape", o.settings, overtaken, func(p *process) func(context.Context) error {
 		config, change := p.config(o.stateTopic).ForReplay(), replay.Reshaping{}
-		if p.added = o.vectorOf(size); size > 0 {
+		p.added = o.vectorOf(size)
+		if size > 0 {
 			change.Add = schemas.Model{"x": schemas.NewTensor(p.added)}
 		}
 		if has > 0 {
